@@ -1,0 +1,1 @@
+"""Decide which forecast to serve, on evidence."""

@@ -1,0 +1,1 @@
+"""Folds, the engine that forecasts them, their scores and the leakage audit."""

@@ -1,0 +1,1 @@
+"""Config, calendar, table schemas, identities and errors: what every other layer shares."""

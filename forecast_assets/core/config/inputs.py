@@ -1,0 +1,58 @@
+"""Where a product's tables are, how they are spelled, and what the observations' columns mean."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from forecast_assets.core.config.base import KEYWORD, Duration, Names, Section
+
+
+class Sql(Section):
+    url_env: str = Field(description="The environment variable that holds the SQLAlchemy URL.")
+    query: str = Field(description="The query that returns the table.")
+
+
+class Location(Section):
+    """A table's place and spelling. Whatever is left out is inferred."""
+
+    path: str | None = Field(None, description="A file, folder or glob, relative to the project folder.")
+    sql: Sql | None = Field(None, description="A query to read instead of files.")
+    sheet: str | None = Field(None, description="The worksheet of an xlsx file.")
+    separator: str | None = Field(None, description="The column separator of a text file.")
+    encoding: str | None = Field(None, description="The encoding of a text file.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
+    day_first: bool | None = Field(None, description="Whether 03/04/2024 is 3 April.")
+    timezone: str | None = Field(None, description="The zone of stamps that have none. Default: the product's.")
+    delete_ingested: bool = Field(False, description="Delete files under `inbox/` once the store holds their rows.")
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if (self.path is None) == (self.sql is None):
+            raise ValueError("give either path or sql")
+        return self
+
+
+class Observations(Location):
+    layout: Annotated[Literal["auto", "long", "lines", "wide", "hubverse"], KEYWORD] = Field(
+        "auto", description="One row per period, order lines to sum, one column per period, or a hub's target data."
+    )
+    id: Names | None = Field(None, description="The columns that name a series. Default: `series`, if there is one.")
+    variable: str | None = Field(None, description="The column that names the variable. Default: `variable`.")
+    time: str | None = Field(None, description="The time column. Default: `time`.")
+    value: Names | None = Field(None, description="The value column, or one per variable. Default: `value`.")
+    known_at: str | None = Field(None, description="The column with the time at which a row became known.")
+    gaps: Annotated[Literal["auto", "zero", "unknown"], KEYWORD] = Field(
+        "auto", description="What a period with no row means."
+    )
+    returns: Annotated[Literal["net", "gross", "signed"], KEYWORD] = Field(
+        "net", description="Negative demand: net it and floor the period at 0, leave it out, or keep it as it is."
+    )
+    stamp: Annotated[Literal["start", "end"], KEYWORD] = Field(
+        "start", description="Whether a stamp marks the start or the end of the time that its value covers."
+    )
+    delay: Duration | None = Field(None, description="How long after its period a row with no `known_at` is known.")
+    vintage: Annotated[Literal["latest", "first"], KEYWORD] = Field(
+        "latest", description="Which vintage of revised truth scores a forecast."
+    )
+    wait: bool = Field(True, description="Keep a partition pending until its due truth has arrived.")
+    grace: Duration = Field("14d", validate_default=True, description="How overdue truth may be before a run fails.")

@@ -1,0 +1,172 @@
+"""One forecasting job. Every default that depends on the kind of product is settled here, once."""
+
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal
+from zoneinfo import available_timezones
+
+from pydantic import Field, field_validator, model_validator
+
+from forecast_assets.core.calendar import Calendar, Weekday, minutes_of
+from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Names, Number, Section
+from forecast_assets.core.config.chain import Chain
+from forecast_assets.core.config.gate import Gate, LiveGate
+from forecast_assets.core.config.inputs import Observations
+from forecast_assets.core.config.methods import Backtest, MethodEntry
+from forecast_assets.core.config.operations import Compute, Webhook
+from forecast_assets.core.config.sources import Forecasts, Provenance
+from forecast_assets.core.config.variables import Semantics, Variable
+
+Kind = Literal["demand", "sources", "nowcast"]
+Cadence = Literal["day", "week", "month"]
+PolicyName = Literal["blend", "champion", "chain", "gate"]
+Preset = Literal["fast", "standard", "thorough"]
+
+BAND = (0.1, 0.9)
+_HORIZONS = {"day": 14, "week": 13, "month": 6, "quarter": 4, "year": 3}
+_REFERENCES: dict[Kind, tuple[str, ...]] = {
+    "demand": ("blend", "SeasonalNaive"),
+    "sources": ("blend", "equal_weight", "best_provider", "damped_grounded_equal_weight"),
+    "nowcast": ("persistence", "path"),
+}
+_PROBABILITY_REFERENCES = ("blend", "equal_weight", "best_provider")
+
+
+class ProductConfig(Section):
+    name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", description="Default: the config file's name.")
+    description: str = Field("", description="Shown in the UI and the report.")
+    simulated: bool = Field(False, description="Labels every output as made from simulated data.")
+    kind: Annotated[Kind, KEYWORD] = Field(
+        "demand",
+        description="Where cases come from: each origin (demand), the sources' issues, or every few minutes (nowcast). "
+        "Default: `sources` when there are forecasts and the policy is `gate`.",
+    )
+    frequency: Annotated[str, KEYWORD] = Field(description="hour, day, week, month, quarter, year, or such as 5min.")
+    timezone: str = Field("UTC", description="The IANA zone of local days and of cutoffs.")
+    week_start: Annotated[Weekday, KEYWORD] = Field("monday", description="The first day of a week.")
+    cadence: Annotated[Cadence, KEYWORD] = Field("day", description="How often a decision is made.")
+    start: date | None = Field(None, description="The first partition. Default: where the data starts.")
+    horizon: Count = Field(1, ge=1, le=10_000, description="Periods ahead, for demand and nowcasts.")
+    observations: Observations = Field(description="The truth.")
+    forecasts: Annotated[tuple[Forecasts, ...], ONE_OR_MANY] = Field((), description="One or more source tables.")
+    variables: dict[str, Variable] = Field({}, description="The variables to forecast. Default: all.")
+    quantiles: tuple[Annotated[Number, Field(gt=0, lt=1)], ...] = Field(
+        (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95), description="The grid of levels. 0.1 and 0.9 are always on it."
+    )
+    lead_buckets: Literal["default", "steps"] | tuple[Count, ...] = Field(
+        "default", description="The usual buckets, one per step, or each bucket's first step."
+    )
+    slices: Annotated[Literal["pooled", "series"], KEYWORD] = Field(
+        "pooled", description="Whether the gate selects for all series together or for each."
+    )
+    policy: Annotated[PolicyName, KEYWORD] = Field("blend", description="Default: `gate`, or `blend` for demand.")
+    preset: Annotated[Preset, KEYWORD] = Field("standard", description="Trades time for accuracy.")
+    methods: Annotated[tuple[MethodEntry, ...], ONE_OR_MANY] = Field((), description="Methods to add.")
+    exclude: Names = Field((), description="Built-in methods to leave out.")
+    references: Names | None = Field(None, description="The methods to beat, named in advance.")
+    backtest: Backtest = Backtest()
+    gate: Gate = Gate()
+    live_gate: LiveGate = LiveGate()
+    chain: Chain = Chain()
+    compute: Compute = Compute()
+    webhook: Webhook | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_by_kind(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        data = {key: value for key, value in data.items() if value is not None}
+        frequency, policy = (str(data.get(key, "")).strip().lower() for key in ("frequency", "policy"))
+        data.setdefault("kind", "sources" if data.get("forecasts") and policy in ("", "gate") else "demand")
+        kind = str(data["kind"]).strip().lower()
+        data.setdefault("policy", "blend" if kind == "demand" else "gate")
+        if frequency:
+            minutes = minutes_of(frequency)
+            span = 60 if kind == "nowcast" else 1440
+            data.setdefault("horizon", max(1, span // minutes) if minutes else _HORIZONS[frequency])
+            data.setdefault("cadence", "day" if minutes else frequency if frequency in ("day", "week") else "month")
+        return data
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        if zone != "UTC" and zone not in available_timezones():
+            raise ValueError(f"'{zone}' is not an IANA time zone, such as UTC or Europe/Paris")
+        return zone
+
+    @field_validator("quantiles")
+    @classmethod
+    def _with_band(cls, levels: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted({round(level, 6) for level in (*levels, *BAND)}))
+
+    @field_validator("variables", mode="before")
+    @classmethod
+    def _names_alone(cls, variables: Any) -> Any:
+        if isinstance(variables, list | tuple):
+            return {name: {} for name in variables}
+        return {name: entry or {} for name, entry in variables.items()} if isinstance(variables, dict) else variables
+
+    @model_validator(mode="after")
+    def _coherent(self) -> "ProductConfig":
+        if self.kind != "demand" and self.policy != "gate":
+            raise ValueError(f"policy {self.policy} is for kind demand; kind {self.kind} uses policy gate")
+        if self.kind == "sources" and not self.forecasts:
+            raise ValueError("kind sources needs a forecasts section")
+        if self.kind == "nowcast" and (self.calendar.minutes or 60) >= 60:
+            raise ValueError("kind nowcast needs a frequency below an hour, such as 5min")
+        return self
+
+    @property
+    def calendar(self) -> Calendar:
+        """The periods of the data."""
+        return Calendar(self.frequency, self.timezone, self.week_start)
+
+    @property
+    def partitions(self) -> Calendar:
+        """The periods of the decisions."""
+        return Calendar(self.cadence, self.timezone, self.week_start)
+
+    @property
+    def provenance(self) -> Provenance:
+        return self.forecasts[0].provenance if self.forecasts else "live"
+
+    @property
+    def default_method(self) -> str:
+        """What is served when there is no evidence at all."""
+        return "persistence" if self.kind == "nowcast" else "blend"
+
+    def variable(self, name: str) -> Variable:
+        return self.variables.get(name) or Variable()
+
+    def semantics(self, variable: str) -> Semantics:
+        usual: Semantics = "sum" if self.kind == "demand" else "inst" if self.calendar.minutes else "mean"
+        return self.variable(variable).semantics or usual
+
+    def bounds(self, variable: str) -> tuple[float | None, float | None]:
+        if self.semantics(variable) == "event":
+            return (0.0, 1.0)
+        is_demand = self.kind == "demand" and self.semantics(variable) == "sum"
+        floor = 0.0 if is_demand and self.observations.returns != "signed" else None
+        return self.variable(variable).bounds or (floor, None)
+
+    def references_for(self, variable: str) -> tuple[str, ...]:
+        is_probability = self.kind == "sources" and self.semantics(variable) == "event"
+        usual = _PROBABILITY_REFERENCES if is_probability else _REFERENCES[self.kind]
+        return self.variable(variable).references or self.references or usual
+
+    def known_after(self, variable: str) -> timedelta:
+        """How long after its period's *end* a value with no `known_at` is known.
+
+        An instant is over at its stamp, which is the period's start, so this can be negative.
+        """
+        minutes = self.calendar.minutes
+        instant = self.calendar.length if minutes and self.semantics(variable) == "inst" else timedelta()
+        if self.observations.delay is not None:
+            return self.observations.delay - instant
+        if self.kind == "demand" or not self.forecasts:
+            return -instant
+        if minutes is None:
+            return timedelta(hours=1) if self.frequency == "day" else timedelta()
+        if minutes < 60:
+            return timedelta(minutes=5) - instant
+        return max(timedelta(hours=2) - self.calendar.length, -instant)

@@ -1,0 +1,35 @@
+"""Errors that a user can act on. Each carries the exit code that the command line gives for it."""
+
+
+class ForecastAssetsError(Exception):
+    """A run failed for a reason that the message explains."""
+
+    exit_code = 1
+
+
+class InputError(ForecastAssetsError):
+    """Bad or ambiguous input. The message names the file, the column, the cause and the fix."""
+
+    exit_code = 2
+
+
+class ConfigError(InputError):
+    """A product's config is wrong."""
+
+
+class MixedProvenanceError(InputError):
+    """Live and synthetic source forecasts would be pooled."""
+
+
+class LeakageError(ForecastAssetsError):
+    """A method's forecasts depend on something that was not known when they were issued."""
+
+
+class StoreError(ForecastAssetsError):
+    """A stored file is missing, damaged or from a newer format. The message names its path."""
+
+
+class BusyError(ForecastAssetsError):
+    """Another process held the product's lock for the whole wait."""
+
+    exit_code = 75

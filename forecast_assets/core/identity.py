@@ -1,0 +1,49 @@
+"""Fingerprints that depend on content alone: not on row order, file times or the version of Polars."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
+_NULL = np.uint64(0x9E3779B97F4A7C15)
+
+
+def fingerprint(*parts: Any) -> str:
+    """Sixteen hex digits for any JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def mix(bits: Hashes) -> Hashes:
+    """The SplitMix64 finaliser: every input bit affects every output bit."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def _bits(column: pl.Series) -> Hashes:
+    if column.dtype == pl.String:
+        words = column.drop_nulls().unique()
+        digests = b"".join(hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words)
+        codes = pl.Series(np.frombuffer(digests, dtype="<u8"))
+        bits = column.replace_strict(words, codes, default=0, return_dtype=pl.UInt64).fill_null(0).to_numpy()
+    elif column.dtype.is_float():
+        bits = (column.cast(pl.Float64).fill_nan(None).fill_null(0).to_numpy() + 0.0).view(np.uint64)
+    else:
+        bits = column.to_physical().cast(pl.Int64).fill_null(0).to_numpy().view(np.uint64)
+    return np.where(column.is_null().to_numpy(), _NULL, bits) if column.has_nulls() else bits
+
+
+def row_hashes(frame: pl.DataFrame) -> Hashes:
+    """One hash per row. Their wrapping sum identifies any set of rows, so prefixes come from one cumulative sum."""
+    hashes = np.zeros(frame.height, dtype=np.uint64)
+    for column in frame:
+        hashes = mix((hashes + _NULL) ^ _bits(column))
+    return hashes
+
+
+def frame_fingerprint(frame: pl.DataFrame) -> str:
+    return fingerprint(frame.columns, frame.height, int(row_hashes(frame).sum()))

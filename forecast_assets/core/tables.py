@@ -1,0 +1,136 @@
+"""Each table's schema, declared once. Instants are UTC, and a period is named by its start."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from forecast_assets.core.calendar import INSTANT
+
+Column = tuple[Any, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    description: str
+    columns: Mapping[str, Column]
+
+    @property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
+
+    def empty(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.schema)
+
+    def of(self, rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+        return pl.DataFrame(list(rows), schema=self.schema)
+
+    def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame with exactly these columns and types. A missing column is null."""
+        return frame.with_columns(
+            (pl.col(name) if name in frame.columns else pl.repeat(None, pl.len())).cast(dtype).alias(name)
+            for name, dtype in self.schema.items()
+        ).select(self.schema.names())
+
+    def concat(self, frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        return pl.concat([self.empty(), *(self.conform(frame) for frame in frames)])
+
+
+def quantile_column(level: float) -> str:
+    return f"q{level:g}"
+
+
+KEY: dict[str, Column] = {
+    "series": (pl.String, "What is forecast: the id columns' values, joined by ' | '."),
+    "variable": (pl.String, "The quantity."),
+}
+CASE: dict[str, Column] = {
+    **KEY,
+    "issue_time": (INSTANT, "When the forecast was issued."),
+    "valid_time": (INSTANT, "The start of the period that is forecast."),
+}
+LEAD: dict[str, Column] = {
+    "lead": (pl.Int32, "Periods ahead."),
+    "lead_bucket": (pl.String, "The lead's bucket."),
+}
+SLICE: dict[str, Column] = {
+    "series": (pl.String, "The slice's series; null for all series."),
+    "variable": KEY["variable"],
+    "lead_bucket": (pl.String, "The slice's lead bucket; null for all leads."),
+}
+METHOD: dict[str, Column] = {"method": (pl.String, "The method's name.")}
+PIT_BINS = 10
+
+TRUTH = Table(
+    "truth",
+    "Observations with the time at which each became known. A revision is a further row.",
+    {
+        **KEY,
+        "time": (INSTANT, "The start of the period, or a raw sample's stamp."),
+        "value": (pl.Float64, "The observation; null when it is unknown or flagged."),
+        "known_at": (INSTANT, "When this vintage became known."),
+    },
+)
+PANEL = Table(
+    "panel",
+    "Every series and period as known at the cutoff.",
+    {**KEY, "time": (INSTANT, "The start of the period."), "value": (pl.Float64, "Null when unknown.")},
+)
+SOURCES = Table(
+    "sources",
+    "Other people's forecasts, as issued.",
+    {
+        "source": (pl.String, "Who made the forecast."),
+        **CASE,
+        "quantile_level": (pl.Float64, "Null for a point forecast or a probability."),
+        "value": (pl.Float64, "The forecast."),
+    },
+)
+SCORES = Table(
+    "scores",
+    "Sums of errors per slice, round, cell and method. Any mean on any methods' common cases follows from them.",
+    {
+        **SLICE,
+        "round": (INSTANT, "The end of the round in which the cases were issued."),
+        "cell": (pl.Int32, "Within a slice and round, the cases that exactly the same methods forecast."),
+        **METHOD,
+        "due": (INSTANT, "When the last truth of this slice and round is due."),
+        "lead": (pl.Int32, "The longest lead of this slice and round."),
+        "first_valid": (INSTANT, "The cell's first valid time."),
+        "last_valid": (INSTANT, "The cell's last valid time."),
+        "valid_times": (pl.Int32, "The cell's distinct valid times."),
+        "n": (pl.Int32, "The cell's cases that have truth."),
+        "loss": (pl.Float64, "Sum of the promotion loss. For demand it is scaled per series."),
+        "n_loss": (pl.Int32, "Cases where that loss is defined; the same for all of a cell's methods."),
+        "error": (pl.Float64, "Sum of forecast − truth."),
+        "absolute": (pl.Float64, "Sum of absolute errors."),
+        "squared": (pl.Float64, "Sum of squared errors."),
+        "truth": (pl.Float64, "Sum of absolute truth."),
+        "n_scaled": (pl.Int32, "Cases that have a MASE scale."),
+        "scaled_absolute": (pl.Float64, "Sum of absolute errors over the MASE scale."),
+        "scaled_squared": (pl.Float64, "Sum of squared errors over the squared RMSSE scale."),
+        "n_quantiles": (pl.Int32, "Cases whose quantiles were scored."),
+        "pinball": (pl.Float64, "Sum of the mean pinball loss over the grid."),
+        "crps_ensemble": (pl.Float64, "Sum of the CRPS with the quantiles as ensemble members."),
+        "crps_weighted": (pl.Float64, "Sum of the CRPS with pinball losses weighted by the levels' spacing."),
+        "covered": (pl.Int32, "Cases inside the 80% band."),
+        "pit": (pl.List(pl.Float32), "Counts in 10 bins of the PIT, or of a probability forecast."),
+        "bin_forecast": (pl.List(pl.Float32), "Probabilities only: the sum of forecasts in each bin."),
+        "bin_outcome": (pl.List(pl.Float32), "Probabilities only: the events in each bin."),
+    },
+)
+CHOICES = Table(
+    "choices",
+    "What a policy would serve in each slice, and why.",
+    {
+        **SLICE,
+        **METHOD,
+        "reason": (pl.String, "Why, in words."),
+        "rule": (pl.String, "The policy or gate rule that decided."),
+        "n": (pl.Int64, "The backtest cases behind the decision."),
+        "backtest_error": (pl.Float64, "The method's mean promotion loss on them; the root of a squared loss."),
+        "retained": (pl.Boolean, "Whether it stays as the incumbent although another method leads."),
+    },
+)

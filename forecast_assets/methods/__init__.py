@@ -1,0 +1,1 @@
+"""Everything that forecasts: models, combiners and their quantiles."""

@@ -1,0 +1,136 @@
+"""What a method receives and returns.
+
+A method is handed only what was known when its forecast was issued. Neither `History` nor `Cases` has a place for the
+truth of the cases to be forecast, and both refuse to be built with it. NaN always means unknown, or abstaining.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from forecast_assets.core.calendar import Calendar
+from forecast_assets.core.errors import LeakageError
+
+Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+CASE_FEATURES = frozenset(
+    {"series", "variable", "issue_time", "valid_time", "lead", "lead_bucket"}
+    | {"latest_time", "latest_value"}  # sources and nowcasts: the newest clean observation at the issue time
+    | {"demand_class", "length", "scale", "squared_scale"}  # demand: from the history at the origin
+)
+
+
+@dataclass(frozen=True)
+class History:
+    """One variable's series as known at an origin: a row per series and a column per period, oldest first.
+
+    A row is NaN before its series starts and in unknown gaps. Periods below a day are laid out on the local clock, so
+    a season is always the same number of columns.
+    """
+
+    values: Array
+    end: int  # the calendar index of the first period to forecast, one past the last column
+    seasons: tuple[int, ...]
+    frequency: str
+    levels: tuple[float, ...] = (0.1, 0.9)
+    served: bool = False  # whether this origin's forecast is served, and so deserves a full search
+    panel_length: int = 0  # periods in the whole panel, which a subset of rows cannot tell
+
+    def rows(self, which: Any) -> Self:
+        return replace(self, values=self.values[which])
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Points shaped (series, steps) from a model or (cases,) from a combiner. Quantiles add an axis of levels.
+
+    With no quantiles, or NaN ones, they are calibrated on the method's earlier out-of-sample errors.
+    """
+
+    point: Array
+    quantiles: Array | None = None
+
+
+class Model(Protocol):
+    """Learns from the series' history."""
+
+    def forecast(self, history: History, horizon: int) -> Forecast: ...
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Cases of one variable, with what was known at each one's issue time. All arrays follow the frame's rows."""
+
+    frame: pl.DataFrame
+    sources: Mapping[str, Array] = field(default_factory=dict)  # each feeding source's point forecast
+    source_quantiles: Mapping[str, Array] = field(default_factory=dict)  # (cases, levels), for those that give them
+    source_latest: Mapping[str, Array] = field(default_factory=dict)  # what each forecast for `latest_time`
+    members: Mapping[str, Array] = field(default_factory=dict)  # out-of-sample points of the methods in `needs`
+
+    def __post_init__(self) -> None:
+        if foreign := sorted(set(self.frame.columns) - CASE_FEATURES):
+            raise LeakageError(f"Cases cannot hold {', '.join(foreign)}: only what is known at the issue time.")
+        if "latest_time" in self.frame.columns and (self.frame["latest_time"] > self.frame["issue_time"]).any():
+            raise LeakageError("Cases cannot hold an observation from after the issue time.")
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def rows(self, which: Mask | NDArray[np.intp] | slice) -> Self:
+        frame = self.frame.filter(which) if isinstance(which, np.ndarray) and which.dtype == bool else self.frame[which]
+        groups = (self.sources, self.source_quantiles, self.source_latest, self.members)
+        return type(self)(frame, *({name: values[which] for name, values in group.items()} for group in groups))
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a combiner learns from: earlier cases of one variable whose truth was known at the origin."""
+
+    origin: datetime
+    cases: Cases  # in order of issue time
+    truth: Array  # finite, one per case
+    observed: pl.DataFrame  # series, time, value: the variable's clean truth as known at the origin
+    calendar: Calendar
+    levels: tuple[float, ...]
+    loss: Literal["absolute", "squared", "brier", "pinball"]
+
+
+class Combiner(Protocol):
+    """Learns from the earlier out-of-sample forecasts of models and sources."""
+
+    def fit(self, training: Training) -> None: ...
+
+    def predict(self, cases: Cases) -> Forecast: ...
+
+
+@dataclass(frozen=True)
+class Method:
+    """A named factory. Each fold calls it again, so nothing can be carried from one fold to another.
+
+    Scopes: a `series` model looks at each row alone, so rows are split over workers and reused one by one; a `panel`
+    model sees all rows together; a `combiner` is fitted per variable; a `source` is taken as issued, with no factory.
+    """
+
+    name: str
+    scope: Literal["series", "panel", "combiner", "source"]
+    factory: Callable[..., Any] | None = None  # called with `params`; must be picklable
+    params: Mapping[str, Any] = field(default_factory=dict)
+    version: str = "1"
+    needs: tuple[str, ...] = ()  # a combiner's members; those that do not run are left out of `Cases.members`
+    applies: Callable[[History], Mask] | None = None  # the rows that a model is run on; default all
+    trains: bool = True  # False for a combiner that can forecast during the warm-up; `fit` then gets no rows
+    vectorised: bool = False  # a model so cheap that sending it to a worker would cost more than running it
+    family: str = "statistical"
+    cost: int = 50  # the rank of its complexity; ties in a selection go to the lowest
+    rolling: bool = False  # a combiner trained on the rolling window only
+
+    def create(self) -> Any:
+        if self.factory is None:
+            raise TypeError(f"{self.name} is a source and is not fitted")
+        return self.factory(**self.params)

@@ -1,0 +1,1 @@
+"""The stages of a product's run, as plain functions that work without Dagster."""

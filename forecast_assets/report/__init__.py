@@ -1,0 +1,1 @@
+"""HTML, Excel and JSON for people."""

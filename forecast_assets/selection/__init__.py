@@ -1,0 +1,1 @@
+"""From scores to selections: the leaderboard, evidence and the policies."""

@@ -1,0 +1,1 @@
+"""Releases, approvals, served forecasts, the live gate and retention."""

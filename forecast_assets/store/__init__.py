@@ -1,0 +1,1 @@
+"""Plain Parquet and JSON files, written atomically under one lock per product."""
