@@ -45,3 +45,13 @@ class ScoredFold(FoldForecasts):
     """A fold with its truth as known at some cutoff, NaN where it is not."""
 
     truth: Array = field(kw_only=True)
+
+
+@dataclass(frozen=True, order=True)
+class Window:
+    """A demand fold in calendar indexes, as a policy plans it: history before `end`, then `horizon` periods."""
+
+    end: int
+    horizon: int
+    served: bool = False
+    layer: str = "backtest"

@@ -134,3 +134,31 @@ CHOICES = Table(
         "retained": (pl.Boolean, "Whether it stays as the incumbent although another method leads."),
     },
 )
+SERIES = Table(
+    "series",
+    "Each demand series: its class, its method and why, and how well the policy did on it.",
+    {
+        **KEY,
+        "demand_class": (pl.String, "smooth, erratic, intermittent or lumpy."),
+        **METHOD,
+        "reason": CHOICES.columns["reason"],
+        "fallback_reason": (pl.String, "Why the policy's usual choice could not be made; null if it could."),
+        "band": (pl.String, "Where the band comes from."),
+        "validated": (pl.Boolean, "Whether the series took part in a backtest."),
+        "mase": (pl.Float64, "The policy's backtest MASE."),
+        "wape": (pl.Float64, "The policy's backtest WAPE."),
+        "score_note": (pl.String, "Why a score is null."),
+    },
+)
+CANDIDATES = Table(
+    "candidates",
+    "Each method's backtest scores on each demand series.",
+    {
+        **KEY,
+        **METHOD,
+        "n": (pl.Int32, "Cases scored."),
+        "mase": (pl.Float64, "Mean absolute scaled error; null with no scale."),
+        "rmsse": (pl.Float64, "Root mean squared scaled error; null with no scale."),
+        "wape": (pl.Float64, "Absolute errors over absolute truth; null when all truth is 0."),
+    },
+)
