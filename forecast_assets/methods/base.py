@@ -72,6 +72,7 @@ class Cases:
     source_quantiles: Mapping[str, Array] = field(default_factory=dict)  # (cases, levels), for those that give them
     source_latest: Mapping[str, Array] = field(default_factory=dict)  # what each forecast for `latest_time`
     members: Mapping[str, Array] = field(default_factory=dict)  # out-of-sample points of the methods in `needs`
+    source_amounts: Mapping[str, Array] = field(default_factory=dict)  # events: the amount behind a source's 0 or 1
 
     def __post_init__(self) -> None:
         if foreign := sorted(set(self.frame.columns) - CASE_FEATURES):
@@ -84,7 +85,7 @@ class Cases:
 
     def rows(self, which: Mask | NDArray[np.intp] | slice) -> Self:
         frame = self.frame.filter(which) if isinstance(which, np.ndarray) and which.dtype == bool else self.frame[which]
-        groups = (self.sources, self.source_quantiles, self.source_latest, self.members)
+        groups = (self.sources, self.source_quantiles, self.source_latest, self.members, self.source_amounts)
         return type(self)(frame, *({name: values[which] for name, values in group.items()} for group in groups))
 
 

@@ -33,4 +33,5 @@ class Backtest(Section):
         "expanding", description="Sources: train on all history, on the last `rolling` of it, or show both."
     )
     rolling: Duration = Field("180d", validate_default=True, description="The length of a rolling training window.")
-    issue_every: Duration | None = Field(None, description="Nowcast: the time between issues.")
+    issue_every: Duration | None = Field(None, description="Nowcast: the time between issues. Default: 30min.")
+    pool_series: bool = Field(False, description="Sources: learn one correction per source for all series together.")
