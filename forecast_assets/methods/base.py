@@ -128,6 +128,7 @@ class Method:
     trains: bool = True  # False for a combiner that can forecast during the warm-up; `fit` then gets no rows
     vectorised: bool = False  # a model so cheap that sending it to a worker would cost more than running it
     family: str = "statistical"
+    structure: str = ""  # shared by the configurations of one model; default its own name
     cost: int = 50  # the rank of its complexity; ties in a selection go to the lowest
     rolling: bool = False  # a combiner trained on the rolling window only
 
