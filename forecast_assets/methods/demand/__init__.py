@@ -1,0 +1,1 @@
+"""Models that learn from the history of demand, and their blend."""

@@ -1,0 +1,64 @@
+"""What the history at an origin says of each series: its class, its age and the scales of its errors."""
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.methods.base import Array, History, Mask
+from forecast_assets.methods.demand.rows import blocks, known, lengths, ratio, row_mean
+
+ADI_LIMIT = 1.32
+CV2_LIMIT = 0.49
+CLASSES = ("smooth", "erratic", "intermittent", "lumpy")
+SPARSE_CLASSES = CLASSES[2:]
+_RECENT = 24  # periods, or two seasons where that is more
+
+
+def is_sparse(history: History) -> Mask:
+    """Whether the mean interval between non-zero periods is long. A series of zeros is sparse."""
+    return _is_sparse(history.values)
+
+
+def is_dense(history: History) -> Mask:
+    return ~_is_sparse(history.values)
+
+
+def _is_sparse(values: Array) -> Mask:
+    return known(values) >= ADI_LIMIT * np.count_nonzero(np.abs(values) > 0, axis=1)
+
+
+def profile(history: History) -> pl.DataFrame:
+    """A row per series. An undefined number is NaN.
+
+    `scale` and `squared_scale` divide MASE and RMSSE. The rest shapes bands: `noise` is the recent error of the better
+    naive forecast, `dispersion` the variance over the mean, and `count_unit` the size of one count.
+    """
+    season = history.seasons[0]
+    lag = season if (history.panel_length or history.values.shape[1]) >= 2 * season else 1
+    return pl.concat(_profile(history.values[rows], lag) for rows in blocks(*history.values.shape))
+
+
+def _profile(values: Array, lag: int) -> pl.DataFrame:
+    size = np.abs(values)
+    demands = np.where(size > 0, size, np.nan)
+    mean_demand = row_mean(demands)
+    varied = row_mean((demands - mean_demand[:, None]) ** 2) >= CV2_LIMIT * mean_demand**2
+    seasonal, first = (np.abs(values[:, step:] - values[:, :-step]) for step in (lag, 1))
+    scale = _first_positive(row_mean(seasonal), row_mean(first))
+    recent = (_first_positive(row_mean(change[:, -max(_RECENT, 2 * lag) :])) for change in (seasonal, first))
+    mean = row_mean(size)
+    fractional = (size > np.floor(size)).any(axis=1)
+    return pl.DataFrame(
+        {
+            "demand_class": pl.Series(CLASSES).gather(2 * _is_sparse(values) + varied),
+            "length": lengths(values).astype(np.int32),
+            "scale": scale,
+            "squared_scale": _first_positive(row_mean(seasonal**2), row_mean(first**2)),
+            "noise": _first_positive(np.fmin(*recent), scale),
+            "dispersion": ratio(row_mean((size - mean[:, None]) ** 2), mean),
+            "count_unit": np.where(fractional, mean_demand / 4, 1.0),
+        }
+    )
+
+
+def _first_positive(*choices: Array) -> Array:
+    return np.select([choice > 0 for choice in choices], choices, np.nan)
