@@ -1,0 +1,1 @@
+"""The families of models that policy `chain` chooses from."""
