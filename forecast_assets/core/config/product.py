@@ -49,6 +49,7 @@ class ProductConfig(Section):
     observations: Observations = Field(description="The truth.")
     forecasts: Annotated[tuple[Forecasts, ...], ONE_OR_MANY] = Field((), description="One or more source tables.")
     variables: dict[str, Variable] = Field({}, description="The variables to forecast. Default: all.")
+    quality_control: bool = Field(True, description="False turns off every rule that nulls a sample or a source.")
     quantiles: tuple[Annotated[Number, Field(gt=0, lt=1)], ...] = Field(
         (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95), description="The grid of levels. 0.1 and 0.9 are always on it."
     )
