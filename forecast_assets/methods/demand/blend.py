@@ -1,0 +1,53 @@
+"""The default forecast of demand: a fixed combination of its members, by the series' class and age.
+
+Nothing is fitted, so there is nothing to overfit. A member that abstains passes its weight to the others.
+"""
+
+import numpy as np
+
+from forecast_assets.methods.base import Array, Cases, Forecast, Training
+from forecast_assets.methods.demand.profile import SPARSE_CLASSES
+from forecast_assets.methods.demand.rows import known, row_mean
+
+GLOBAL = "global"
+STATISTICAL = ("AutoETS", "DynamicOptimizedTheta", "AutoCES", "AutoARIMA")
+LEVELS = ("HistoricAverage", "CrostonSBA", "TSB")
+SPARSE_BATTERY = ("CrostonClassic", "CrostonSBA", "TSB", "ADIDA", "IMAPA", "Naive", "HistoricAverage")
+_GLOBAL_WEIGHT = 0.5
+
+
+def mature_length(season: int) -> int:
+    """The age from which trends and seasons are estimated: two seasons, within reason."""
+    return min(max(2 * season, 6), 24)
+
+
+class Blend:
+    def __init__(self) -> None:
+        self._season = 1
+
+    def fit(self, training: Training) -> None:
+        self._season = training.calendar.seasons[0]
+
+    def predict(self, cases: Cases) -> Forecast:
+        def members(*names: str) -> Array:
+            absent = np.full(len(cases), np.nan)
+            return np.column_stack([cases.members.get(name, absent) for name in names])
+
+        level = row_mean(members(*LEVELS))
+        mature = cases.frame["length"].to_numpy() >= mature_length(self._season)
+        local = _or(np.where(mature, row_mean(members(*STATISTICAL)), np.nan), level)
+        dense = _or(local + _GLOBAL_WEIGHT * (members(GLOBAL)[:, 0] - local), local)
+        sparse = cases.frame["demand_class"].is_in(SPARSE_CLASSES).to_numpy()
+        point = np.where(sparse, _median(members(*SPARSE_BATTERY, "SeasonalNaive")), dense)
+        if np.isnan(point).any() and cases.members:  # the usual members were excluded
+            point = _or(point, _median(members(*cases.members)))
+        return Forecast(point)
+
+
+def _or(first: Array, second: Array) -> Array:
+    return np.where(np.isnan(first), second, first)
+
+
+def _median(members: Array) -> Array:
+    ordered, count, rows = np.sort(members, axis=1), known(members), np.arange(len(members))
+    return np.asarray((ordered[rows, (count - 1) // 2] + ordered[rows, count // 2]) / 2)

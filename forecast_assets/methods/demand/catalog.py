@@ -1,0 +1,50 @@
+"""Every built-in demand method, by name. A policy picks from these and says which series each is run on."""
+
+from collections.abc import Callable
+from functools import partial
+
+from forecast_assets.methods.base import Array, History, Mask, Method
+from forecast_assets.methods.demand import levels
+from forecast_assets.methods.demand.blend import GLOBAL, SPARSE_BATTERY, STATISTICAL, Blend
+from forecast_assets.methods.demand.boosted import Boosted
+from forecast_assets.methods.demand.rows import lengths
+from forecast_assets.methods.demand.statistical import auto_arima, auto_ets, searched
+
+
+def above_one_season(history: History) -> Mask:
+    return lengths(history.values) > history.seasons[0]
+
+
+def _flat(name: str, level: Callable[[Array], Array], cost: int, family: str = "intermittent") -> Method:
+    return Method(name, "series", partial(levels.Flat, level), vectorised=True, family=family, cost=cost)
+
+
+MODELS: dict[str, Method] = {
+    method.name: method
+    for method in (
+        _flat("Naive", levels.naive, 1, "statistical"),
+        _flat("HistoricAverage", levels.historic_average, 2, "statistical"),
+        Method("SeasonalNaive", "series", levels.SeasonalNaive, applies=above_one_season, vectorised=True, cost=3),
+        _flat("CrostonClassic", levels.croston, 10),
+        _flat("CrostonSBA", levels.croston_sba, 11),
+        _flat("TSB", levels.tsb, 12),
+        _flat("ADIDA", levels.adida, 13),
+        _flat("IMAPA", levels.imapa, 14),
+        Method("DynamicOptimizedTheta", "series", partial(searched, "DynamicOptimizedTheta"), cost=20),
+        Method("AutoTheta", "series", partial(searched, "AutoTheta"), cost=21),
+        Method("AutoCES", "series", partial(searched, "AutoCES"), cost=22),
+        Method("AutoETS", "series", auto_ets, cost=30),
+        Method("AutoARIMA", "series", auto_arima, cost=40),
+        Method(GLOBAL, "panel", Boosted, family="tree", cost=45),
+    )
+}
+
+BLEND = Method(
+    "blend",
+    "combiner",
+    Blend,
+    needs=(*STATISTICAL, GLOBAL, *SPARSE_BATTERY, "SeasonalNaive"),
+    trains=False,
+    family="ensemble",
+    cost=0,
+)

@@ -1,0 +1,136 @@
+"""Policy `blend`: combine by default, and let a series deviate only on strong evidence.
+
+Choosing the best of many methods on a few folds mostly chooses luck. So a series leaves the blend only for a method
+that wins every fold by a wide margin, and the accuracy reported is that of choices made before their truth was known.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.backtest.records import FoldForecasts, ScoredFold, Window
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.methods.base import Array, History, Mask, Method
+from forecast_assets.methods.demand.blend import GLOBAL, LEVELS, SPARSE_BATTERY, mature_length
+from forecast_assets.methods.demand.catalog import BLEND, MODELS
+from forecast_assets.methods.demand.profile import is_dense, is_sparse
+from forecast_assets.methods.demand.rows import lengths, ratio
+from forecast_assets.selection import demand_scores as scoring
+from forecast_assets.selection.demand_bands import calibrated
+from forecast_assets.selection.demand_folds import on_the_grid
+from forecast_assets.selection.demand_scores import Grid, Names
+from forecast_assets.selection.policy import Backtest, Decision
+
+FEWEST_FOLDS = 4
+LEAST_GAIN = 0.2
+MOST_BIAS = 0.25  # of the total truth
+
+_STATISTICAL = {
+    "fast": ("DynamicOptimizedTheta", "AutoCES"),
+    "standard": ("DynamicOptimizedTheta", "AutoCES", "AutoETS"),
+    "thorough": ("DynamicOptimizedTheta", "AutoCES", "AutoETS", "AutoARIMA"),
+}
+_GLOBAL = {"fast": {"rows": 80_000, "trees": 120}, "standard": {}, "thorough": {"rows": 500_000, "trees": 500}}
+
+
+def _dense_and_mature(history: History) -> Mask:
+    return is_dense(history) & (lengths(history.values) >= mature_length(history.seasons[0]))
+
+
+class BlendPolicy:
+    def methods(self, config: ProductConfig) -> list[Method]:
+        models = [
+            MODELS[scoring.NAIVE],
+            *(replace(MODELS[name], applies=None if name in LEVELS else is_sparse) for name in SPARSE_BATTERY),
+            *(replace(MODELS[name], applies=_dense_and_mature) for name in _STATISTICAL[config.preset]),
+            replace(MODELS[GLOBAL], applies=is_dense, params=_GLOBAL[config.preset]),
+        ]
+        models = [model for model in models if model.name not in config.exclude]
+        return [*models, replace(BLEND, needs=tuple(model.name for model in models))]
+
+    def plan(self, config: ProductConfig, first: int, end: int, served: Collection[int]) -> list[Window]:
+        return on_the_grid(config, first, end, served)
+
+    def choose(self, backtest: Backtest) -> Decision:
+        series = scoring.series_of(backtest.folds[-1])
+        grids = [Grid(fold, series) for fold in backtest.folds[:-1]]
+        scores = {name: scoring.method_scores(grids, name, series.height) for name in backtest.methods}
+        methods, gains = _departures(backtest.methods, grids, Grid(backtest.folds[-1], series))
+        tested = np.sum([one.n for one in scores.values()], axis=0) > 0
+        if not grids:
+            methods = scoring.fallback(Grid(backtest.folds[-1], series), BLEND.name)
+        picks = _explained(series.with_columns(method=methods, gain=gains, tested=tested))
+        served_then = scoring.nested(backtest, series, partial(_pick, backtest.methods), FEWEST_FOLDS)
+        return scoring.decide(picks, "blend", grids, scores, served_then)
+
+    def quantiles(
+        self, config: ProductConfig, earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str
+    ) -> Array:
+        return calibrated(earlier, fold, method, config.quantiles)
+
+
+def _pick(methods: Mapping[str, Method], earlier: Sequence[Grid], target: Grid) -> Names:
+    return _departures(methods, earlier, target)[0]
+
+
+def _departures(methods: Mapping[str, Method], earlier: Sequence[Grid], target: Grid) -> tuple[Names, Array]:
+    """Each series' method, and its median gain over the blend."""
+    names = [BLEND.name, *sorted(set(methods) - {BLEND.name}, key=lambda name: (methods[name].cost, name))]
+    gains = np.zeros((len(names), target.shape[0]))
+    if len(earlier) >= FEWEST_FOLDS:
+        blend_losses = _losses(earlier, BLEND.name)
+        for row, name in enumerate(names[1:], start=1):
+            point = target.point(name)
+            servable = np.isfinite(point).all(axis=1) & (point != 0).any(axis=1)
+            gains[row] = np.where(servable, _proved_gain(earlier, name, blend_losses), 0)
+    return np.array(names)[gains.argmax(axis=0)], gains.max(axis=0)
+
+
+def _losses(grids: Sequence[Grid], method: str) -> Array:
+    """Squared error per series and fold; NaN with no truth or a missing forecast. A fold's scale cancels in a gain."""
+    losses = []
+    for grid in grids:
+        unknown = np.isnan(grid.truth)
+        total = np.where(unknown, 0, (grid.point(method) - grid.truth) ** 2).sum(axis=1)
+        losses.append(np.where(unknown.all(axis=1), np.nan, total))
+    return np.column_stack(losses)
+
+
+def _proved_gain(grids: Sequence[Grid], method: str, blend_losses: Array) -> Array:
+    """A method's median gain where it meets every condition for leaving the blend, and otherwise 0."""
+    gains = 1 - ratio(_losses(grids, method), blend_losses)
+    counted = ~np.isnan(blend_losses)
+    rows = np.flatnonzero(((gains > 0) | ~counted).all(axis=1) & (counted.sum(axis=1) >= FEWEST_FOLDS))
+    proved = np.zeros(len(gains))
+    if len(rows):
+        truth = np.hstack([grid.truth[rows] for grid in grids])
+        error = np.hstack([grid.point(method)[rows] for grid in grids]) - truth
+        unbiased = np.abs(np.nansum(error, axis=1)) < MOST_BIAS * np.nansum(np.abs(truth), axis=1)
+        median = np.nanmedian(gains[rows], axis=1)
+        proved[rows] = np.where(unbiased & (median >= LEAST_GAIN), median, 0)
+    return proved
+
+
+def _explained(picks: pl.DataFrame) -> pl.DataFrame:
+    sparse, tested = pl.lit(pl.Series(scoring.is_sparse(picks))), pl.col("tested")
+    percent = (100 * pl.col("gain")).round().cast(pl.Int64)
+    return picks.with_columns(
+        reason=pl.when(pl.col("gain") > 0)
+        .then(
+            pl.format("{} beat the blend in every backtest, typically with {}% less squared error.", "method", percent)
+        )
+        .when(~tested)
+        .then(pl.format("The history is too short for a backtest, so {} is served without validation.", "method"))
+        .when(sparse)
+        .then(pl.lit("Demand is sparse, so this is the median of several methods. None alone proved clearly better."))
+        .otherwise(pl.lit("This is an average of several methods. None alone proved clearly better.")),
+        fallback_reason=pl.when(~tested).then(pl.lit("The history is too short for a backtest.")),
+        band=pl.when(sparse)
+        .then(pl.when(tested.any()).then(pl.lit("negative binomial")).otherwise(pl.lit("in-sample negative binomial")))
+        .when(tested.any())
+        .then(pl.lit("pooled backtest errors"))
+        .otherwise(pl.lit("in-sample errors")),
+    )

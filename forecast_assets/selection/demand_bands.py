@@ -1,0 +1,164 @@
+"""Quantiles of demand, from the errors that were known at a fold's origin and from nothing later.
+
+A dense series takes the errors of all series of its class, each divided by its own recent noise. A sparse series takes
+a negative binomial around its forecast. With no errors yet, both rest on the series' history alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtri
+
+from forecast_assets.backtest.records import FoldForecasts, ScoredFold
+from forecast_assets.methods.base import Array
+from forecast_assets.methods.demand.profile import CLASSES, SPARSE_CLASSES
+from forecast_assets.methods.demand.rows import ratio
+from forecast_assets.selection.demand_scores import series_of
+
+_SIGMA_PER_MEAN_ABSOLUTE = np.sqrt(np.pi / 2)
+_PRIOR_ERRORS = 10  # the weight of the in-sample band, in errors
+_OWN_STEP_ERRORS = 100  # the errors with which a step's own spread counts as much as the curve through all steps
+_FEWEST_IN_CLASS = 30  # series
+_MOST_SERIES = 5000  # per fold, evenly spaced
+_MOST_COUNTS = 4000
+_DISPERSION_FACTORS = (1.0, 0.7, 1.4, 2.0, 3.0)
+_GRID = 0.03  # the relative spacing of the means and dispersions for which count quantiles are computed
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """Earlier forecasts and their truth as (series and folds, steps), with a row of profile for each."""
+
+    series: pl.DataFrame
+    point: Array
+    truth: Array
+
+    def of(self, classes: Sequence[str]) -> "_Errors":
+        rows = self.series["demand_class"].is_in(classes).to_numpy() & ~np.isnan(self.point - self.truth).all(axis=1)
+        return _Errors(self.series.filter(rows), self.point[rows], self.truth[rows])
+
+
+def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, levels: Sequence[float]) -> Array:
+    """A method's quantiles, (cases, levels). They are NaN where it abstains."""
+    series, grid = series_of(fold), np.asarray(levels)
+    point = fold.points[method].reshape(-1, fold.fold.horizon)
+    errors = _earlier_errors(earlier, method, series, fold.fold.horizon)
+    quantiles = np.full((*point.shape, len(grid)), np.nan)
+    for name in CLASSES:
+        rows = (series["demand_class"] == name).to_numpy() & ~np.isnan(point).all(axis=1)
+        if not rows.any():
+            continue
+        sparse = name in SPARSE_CLASSES
+        similar = errors.of([name])
+        if len(similar.point) < _FEWEST_IN_CLASS:
+            similar = errors.of([other for other in CLASSES if (other in SPARSE_CLASSES) == sparse])
+        quantiles[rows] = (_counts if sparse else _pooled)(series.filter(rows), point[rows], similar, grid)
+    return around(quantiles.reshape(-1, len(grid)), point.ravel(), grid)
+
+
+def around(quantiles: Array, point: Array, levels: Array) -> Array:
+    """The 80% band and those outside it contain the forecast."""
+    quantiles[:, levels <= 0.1] = np.minimum(quantiles[:, levels <= 0.1], point[:, None])
+    quantiles[:, levels >= 0.9] = np.maximum(quantiles[:, levels >= 0.9], point[:, None])
+    return quantiles
+
+
+def in_sample(series: pl.DataFrame, point: Array, levels: Array) -> Array:
+    """Normal quantiles, (series, steps, levels), as wide as the naive forecast's errors within the history."""
+    spread = _noise(series, point) * _SIGMA_PER_MEAN_ABSOLUTE * _prior_growth(point.shape[1])
+    return np.asarray(point[:, :, None] + spread[:, :, None] * ndtri(levels))
+
+
+def _earlier_errors(earlier: Sequence[ScoredFold], method: str, like: pl.DataFrame, horizon: int) -> _Errors:
+    columns = ["demand_class", "noise", "dispersion", "count_unit"]
+    series, points, truths = [like.select(columns).clear()], [np.empty((0, horizon))], [np.empty((0, horizon))]
+    for fold in (fold for fold in earlier if method in fold.points):
+        steps = fold.fold.horizon
+        point, truth = fold.points[method].reshape(-1, steps), fold.truth.reshape(-1, steps)
+        rows = np.flatnonzero(~np.isnan(point[:, 0]))
+        rows = rows[:: 1 + len(rows) // _MOST_SERIES]
+        series.append(fold.cases.select(columns)[rows * steps])
+        for parts, values in ((points, point), (truths, truth)):
+            parts.append(np.pad(values[rows, :horizon], ((0, 0), (0, max(0, horizon - steps))), constant_values=np.nan))
+    return _Errors(pl.concat(series), np.vstack(points), np.vstack(truths))
+
+
+def _noise(series: pl.DataFrame, point: Array) -> Array:
+    """A history that never varied says nothing of its errors, so they are taken to be as large as a count's."""
+    noise = series["noise"].to_numpy()[:, None]
+    return np.where(np.isnan(noise), np.sqrt(np.abs(point)), noise)
+
+
+def _prior_growth(horizon: int) -> Array:
+    return np.arange(1, horizon + 1) ** 0.25
+
+
+def _pooled(series: pl.DataFrame, point: Array, errors: _Errors, levels: Array) -> Array:
+    scaled = (errors.truth - errors.point) / errors.series["noise"].to_numpy()[:, None]
+    prior = in_sample(series, point, levels)
+    if not (np.abs(scaled) > 0).any():
+        return prior
+    spread = _spread_by_step(scaled)
+    standard = (scaled / spread)[~np.isnan(scaled)]
+    shape = np.quantile(standard, levels, method="weibull")
+    # A few series share their shocks, so a lean to one side is theirs and does not last.
+    own = len(scaled) / (len(scaled) + _OWN_STEP_ERRORS)
+    shape = own * shape + (1 - own) * (shape - np.quantile(standard, 1 - levels, method="weibull")) / 2
+    pooled = point[:, :, None] + (_noise(series, point) * spread)[:, :, None] * shape
+    return np.asarray(prior + (pooled - prior) * len(standard) / (len(standard) + _PRIOR_ERRORS))
+
+
+def _spread_by_step(scaled: Array) -> Array:
+    """The mean absolute error of each step, drawn toward a power of the step, and widened beyond the last one seen."""
+    size = np.abs(scaled)
+    size = np.minimum(size, np.quantile(size[size > 0], 0.98))
+    count, steps = (~np.isnan(size)).sum(axis=0), np.arange(1, size.shape[1] + 1)
+    mean = np.nan_to_num(ratio(np.nansum(size, axis=0), count))
+    seen = mean > 0
+    power = 0.0
+    if seen.sum() > 1:
+        power = np.polyfit(np.log(steps[seen]), np.log(mean[seen]), 1, w=np.sqrt(count[seen]))[0].clip(0, 1)
+    last = steps[count > 0][-1]
+    curve = np.minimum(steps, last) ** power
+    curve *= (mean * count).sum() / (curve * count).sum()
+    spread = curve + (mean - curve) * count / (count + _OWN_STEP_ERRORS)
+    return np.where(steps > last, spread[last - 1] * (steps / last) ** max(power, 0.5), spread)
+
+
+def _counts(series: pl.DataFrame, point: Array, errors: _Errors, levels: Array) -> Array:
+    rows, steps = np.nonzero(~np.isnan(errors.point - errors.truth))
+    ahead = np.arange(1, point.shape[1] + 1)
+    factor = np.ones(len(ahead))
+    if len(rows):
+        sample = np.s_[:: 1 + len(rows) // _MOST_COUNTS]
+        cases = (rows[sample], steps[sample])
+        best = _best_factor(errors.series[cases[0]], errors.point[cases][:, None], errors.truth[cases][:, None])
+        factor = best * np.sqrt(np.maximum(ahead / (steps.max() + 1), 1))
+    return _negative_binomial(series, point, factor, levels)
+
+
+def _best_factor(series: pl.DataFrame, point: Array, truth: Array) -> float:
+    """The multiple of each series' own dispersion that gave the 80% band its least pinball loss."""
+    levels = np.array([0.1, 0.9])
+
+    def loss(factor: float) -> float:
+        miss = truth[:, :, None] - _negative_binomial(series, point, np.array([factor]), levels)
+        return float((np.maximum(levels * miss, (levels - 1) * miss).sum(axis=2) / _noise(series, point + 1)).sum())
+
+    return min(_DISPERSION_FACTORS, key=loss) if len(point) >= _OWN_STEP_ERRORS else 1.0
+
+
+def _negative_binomial(series: pl.DataFrame, point: Array, factor: Array, levels: Array) -> Array:
+    from scipy.stats import nbinom
+
+    unit = series["count_unit"].to_numpy()[:, None]
+    mean = np.maximum(np.nan_to_num(np.abs(point)) / unit, 1e-3)
+    dispersion = np.maximum(np.nan_to_num(series["dispersion"].to_numpy()[:, None]) / unit, 1) * factor
+    cells = [np.round(np.log(value) / _GRID).astype(np.int32) for value in (mean, np.maximum(dispersion, 1.05))]
+    _, first, which = np.unique(cells[0].astype(np.int64) << 32 | cells[1], return_index=True, return_inverse=True)
+    mean, dispersion = (np.exp(cell.ravel()[first, None] * _GRID) for cell in cells)
+    counts = nbinom.ppf(levels, mean / (dispersion - 1), 1 / dispersion)[which.reshape(point.shape)]
+    # Net returns can make a forecast negative: its counts then lie around it, not around its size.
+    return np.asarray(counts * unit[:, :, None] + 2 * np.minimum(point, 0)[:, :, None])
