@@ -84,7 +84,7 @@ def classic_confidence_set(losses: Array, *, stop_at: float = 1.0) -> Array:
     return _eliminate(losses, step, stop_at)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=8)
 def _normals(degrees: int) -> NDArray[np.float32]:
     return np.random.default_rng(_SEED).standard_normal((degrees, (degrees + 1) * DRAWS), dtype=np.float32)
 

@@ -74,7 +74,7 @@ def interval_score(truth: Array, lower: Array, upper: Array, alpha: float) -> Ar
     """The width of a central 1 − alpha interval, plus 2/alpha times the distance by which it misses."""
     import scoringrules
 
-    return scoringrules.interval_score(truth, lower, upper, alpha, backend="numpy")
+    return scoringrules.interval_score(truth, lower, upper, alpha, backend="numpy").reshape(truth.shape)
 
 
 def brier(truth: Array, probability: Array) -> Array:

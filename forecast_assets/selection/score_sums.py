@@ -1,0 +1,64 @@
+"""Totals of the scores table per slice and method.
+
+Rows are added in one fixed order, so a total is the same to the last bit however the table was sorted or stored.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from forecast_assets.core.tables import METHOD, PIT_BINS, SLICE
+
+SLICE_KEYS = list(SLICE)
+METHOD_KEYS = [*SLICE, *METHOD]
+
+Indexes = NDArray[np.intp]
+
+
+def sorted_codes(frame: pl.DataFrame, names: Sequence[str]) -> Indexes:
+    """A number per row that sorts as these text columns do, nulls first."""
+    codes = np.zeros(frame.height, dtype=np.intp)
+    for name in names:
+        words = frame[name].unique().drop_nulls().sort()
+        if words.len():
+            ranks = frame[name].cast(pl.Enum(words)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+            codes = codes * (words.len() + 1) + ranks + 1
+    return codes
+
+
+def cell_codes(scores: pl.DataFrame) -> Indexes:
+    """A number per row that sorts by round, then cell."""
+    minutes, cells = scores["round"].to_physical().to_numpy() // 60_000_000, scores["cell"].to_numpy().astype(np.intp)
+    return (minutes - minutes.min()) * (np.ptp(cells) + 1) + cells - cells.min()
+
+
+def run_starts(values: NDArray[np.integer]) -> Indexes:
+    """Where each run of equal values starts."""
+    return np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
+
+
+def method_totals(scores: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+    """The sums of these columns, with the longest `lead`, in order of slice and method. Null counts as 0."""
+    if scores.is_empty():
+        return scores.select(*METHOD_KEYS, "lead", *columns)
+    groups = sorted_codes(scores, METHOD_KEYS)
+    order = np.lexsort((cell_codes(scores), groups))
+    starts = run_starts(groups[order])
+
+    def total(column: pl.Series) -> pl.Series:
+        if column.dtype == pl.List:
+            bins = np.nan_to_num(column.list.to_array(PIT_BINS).to_numpy(), copy=False)
+            return pl.Series(column.name, np.add.reduceat(bins[order], starts, dtype=float)).arr.to_list()
+        values = column.fill_null(0).to_numpy()[order]
+        return pl.Series(column.name, np.add.reduceat(values, starts, dtype=np.result_type(values, np.int64)))
+
+    lead = pl.Series("lead", np.maximum.reduceat(scores["lead"].to_numpy()[order], starts))
+    return scores.select(METHOD_KEYS)[order[starts]].with_columns(lead, *(total(scores[name]) for name in columns))
+
+
+def ratio(numerator: str, denominator: str) -> pl.Expr:
+    """Null where it is undefined."""
+    value = pl.col(numerator) / pl.col(denominator)
+    return pl.when(value.is_finite()).then(value)
