@@ -5,7 +5,6 @@ the result is moved onto the point of all of them, so that a band always lies ar
 """
 
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 
 import numpy as np
 
@@ -20,8 +19,9 @@ from forecast_assets.methods.combiners.arrays import (
     zero_if_absent,
 )
 from forecast_assets.methods.combiners.grounding import Centre, Grounding, Scale
-from forecast_assets.methods.combiners.rows import DAY, MIN_ROWS, Labels, instants, sampled
+from forecast_assets.methods.combiners.rows import DAY, MIN_ROWS, Labels, day_or_period, instants, sampled
 
+_RANKING_ROWS = 30_000
 _EXPERT_ROUNDS = 60
 _LEARNING_RATE = 0.5
 _FIXED_SHARE = 0.05
@@ -59,7 +59,7 @@ class BestProvider:
     """
 
     def fit(self, training: Training) -> None:
-        training = sampled(training, 30_000)
+        training = sampled(training, _RANKING_ROWS)
         self._buckets = Labels.of(training.cases.frame, "lead_bucket")
         bucket = self._buckets.codes(training.cases.frame)
         self._ranks: dict[str, list[tuple[int, float]]] = {}
@@ -99,14 +99,14 @@ class GroundedAverage:
 class _Weighted:
     """A weighted mean of the grounded sources. A subclass learns the weights per bucket, around 1 for an unseen one."""
 
-    def __init__(self, *, pool_series: bool = False) -> None:
-        self._pool_series = pool_series
+    def __init__(self, *, pool_series: bool = False, centre: Centre = "mean") -> None:
+        self._pool_series, self._centre = pool_series, centre
 
     def fit(self, training: Training) -> None:
         sample = sampled(training)
-        self._grounding = Grounding(sample, pool_series=self._pool_series)
+        self._grounding = Grounding(sample, pool_series=self._pool_series, centre=self._centre)
         self._scale = Scale(self._grounding.mean(sample.cases) - sample.truth, sample)
-        self._weights = self._learn(training, sample) if sample.cases.sources else {}
+        self._weights = self._learn(training, sample)
 
     def _learn(self, training: Training, sample: Training) -> dict[str, Array]:
         raise NotImplementedError
@@ -132,7 +132,7 @@ class InverseMse(_Weighted):
         usual = zero_if_absent(mean_present(np.array([mse for mse, _ in fits]))) + _SMALLEST_MSE
         return {
             name: usual / shrunk(mse, count, usual, MIN_ROWS)
-            for name, (mse, count) in zip(sample.cases.sources, fits, strict=True)
+            for name, (mse, count) in zip(sample.cases.sources, fits, strict=False)
         }
 
 
@@ -143,7 +143,7 @@ class OnlineExperts(_Weighted):
     """
 
     def _learn(self, training: Training, sample: Training) -> dict[str, Array]:
-        recent = sampled(training, since=_EXPERT_ROUNDS * max(timedelta(days=1), training.calendar.length))
+        recent = sampled(training, since=_EXPERT_ROUNDS * day_or_period(training.calendar))
         frame, buckets = recent.cases.frame, self._grounding.buckets
         days, day = np.unique(instants(frame, "issue_time") // DAY, return_inverse=True)
         cell, shape = day * len(buckets) + buckets.codes(frame), (len(days), len(buckets))
@@ -174,15 +174,12 @@ class Blend:
 
 
 class QuantileBlend:
-    """The level-by-level trimmed mean of the raw sources; their plain mean until there is anything to learn from."""
-
-    def __init__(self, *, trim: float) -> None:
-        self._trim = trim
+    """Level by level, halfway between the raw sources' mean and median. In the warm-up it is their mean."""
 
     def fit(self, training: Training) -> None:
-        self._fitted = len(training.cases) > 0
+        self._warm = len(training.cases) > 0
 
     def predict(self, cases: Cases) -> Forecast:
-        if not self._fitted:
+        if not self._warm:
             return combine(cases, cases.sources, mean_present)
-        return combine(cases, cases.sources, lambda stack: trimmed_present(stack, self._trim))
+        return combine(cases, cases.sources, lambda stack: (mean_present(stack) + trimmed_present(stack, 0.5)) / 2)

@@ -13,14 +13,14 @@ from forecast_assets.methods.combiners.averages import (
     OnlineExperts,
     QuantileBlend,
 )
-from forecast_assets.methods.combiners.grounding import EwmaGrounded
+from forecast_assets.methods.combiners.grounding import Centre, EwmaGrounded
 from forecast_assets.methods.combiners.nowcast import AnchoredPath, FittedPath, Path
 from forecast_assets.methods.combiners.observed import Anchored, Climatology, DampedGrounded, Persistence
 from forecast_assets.methods.combiners.probabilities import Logistic
 from forecast_assets.methods.combiners.stacks import GbmStack, RidgeStack
 
-_ROWS = {"fast": 4_000, "standard": 8_000, "thorough": 40_000}
-_TREES = {"fast": 25, "standard": 50, "thorough": 200}
+_ROWS = {"fast": 3_000, "standard": 6_000, "thorough": 40_000}
+_TREES = {"fast": 20, "standard": 40, "thorough": 200}
 _DECAYS = {"15min": 0.25, "30min": 0.5, "1h": 1.0, "3h": 3.0}
 _TRIM = 0.2
 
@@ -33,11 +33,12 @@ def combiner_methods(config: ProductConfig, variable: str, *, quantile_sources: 
     if config.semantics(variable) == "event":
         return [*plain, *_probabilities(config)]
     if quantile_sources:
-        return [*plain, *_points(config), _method("blend", QuantileBlend, 12, trains=False, trim=0.5)]
-    return [*plain, *_points(config), _blend("ewma_grounded", "ridge_stack", "gbm_stack")]
+        return [*plain, *_points(config, "none"), _method("blend", QuantileBlend, 12, trains=False)]
+    return [*plain, *_points(config, "mean"), _blend("ewma_grounded", "ridge_stack", "gbm_stack")]
 
 
-def _points(config: ProductConfig) -> list[Method]:
+def _points(config: ProductConfig, centre: Centre) -> list[Method]:
+    """Quantile sources are averaged as issued: moving a whole distribution by a past error ruins its coverage."""
     pool: dict[str, Any] = {"pool_series": config.backtest.pool_series}
     rows = _ROWS[config.preset]
     return [
@@ -45,13 +46,13 @@ def _points(config: ProductConfig) -> list[Method]:
         _method("climatology", Climatology, 2),
         _method("grounded_equal_weight", GroundedAverage, 20, **pool),
         _method("median_grounded_equal_weight", GroundedAverage, 21, centre="median", **pool),
-        _method("median", GroundedAverage, 22, trim=0.5, **pool),
-        _method("trimmed_mean", GroundedAverage, 23, trim=_TRIM, **pool),
-        _method("inverse_mse", InverseMse, 24, **pool),
+        _method("median", GroundedAverage, 22, trim=0.5, centre=centre, **pool),
+        _method("trimmed_mean", GroundedAverage, 23, trim=_TRIM, centre=centre, **pool),
+        _method("inverse_mse", InverseMse, 24, centre=centre, **pool),
         _method("damped_grounded_equal_weight", DampedGrounded, 25, **pool),
         _method("anchored", Anchored, 26, **pool),
         _method("ewma_grounded", EwmaGrounded, 30, **pool),
-        _method("online_experts", OnlineExperts, 31, **pool),
+        _method("online_experts", OnlineExperts, 31, centre=centre, **pool),
         _method("ridge_stack", RidgeStack, 40, rows=rows, **pool),
         _method("gbm_stack", GbmStack, 60, rows=rows, trees=_TREES[config.preset], **pool),
     ]

@@ -4,12 +4,10 @@ A source with too few rows at a series is left as issued. It is never given anot
 product pools them, because series can differ in size by orders of magnitude.
 """
 
-from datetime import timedelta
 from typing import Literal
 
 import numpy as np
 
-from forecast_assets.core.calendar import TICK
 from forecast_assets.methods.base import Array, Cases, Forecast, Training
 from forecast_assets.methods.combiners.arrays import (
     Codes,
@@ -21,14 +19,22 @@ from forecast_assets.methods.combiners.arrays import (
     shrunk,
     stacked,
 )
-from forecast_assets.methods.combiners.rows import MIN_ROWS, Labels, day_share, instants, latest_values, sampled
+from forecast_assets.methods.combiners.rows import (
+    MIN_ROWS,
+    Labels,
+    day_or_period,
+    day_share,
+    latest_values,
+    recency,
+    sampled,
+)
 
-Centre = Literal["mean", "median"]
+Centre = Literal["mean", "median", "none"]  # which error is removed
 
 _BUCKET_PRIOR_ROWS = 48
-HL = 10
-HP = 5
-BP = 100
+_HALF_LIFE = 14  # days, or periods where those are longer
+_RECENT_HOUR_PRIOR_ROWS = 5
+_RECENT_BUCKET_PRIOR_ROWS = 30
 _HOURS = 24
 
 
@@ -43,7 +49,7 @@ class Grounding:
         estimate = group_means if centre == "mean" else group_medians
         self._all_leads: dict[str, Array] = {}
         self._by_bucket: dict[str, Array] = {}
-        for name, values in training.cases.sources.items():
+        for name, values in training.cases.sources.items() if centre != "none" else ():
             errors = values - training.truth
             overall, count = estimate(errors, series, len(self.series))
             local, local_count = estimate(errors, cell, len(self.series) * len(self.buckets))
@@ -80,11 +86,10 @@ class Scale:
 
     def __init__(self, values: Array, training: Training) -> None:
         self._series = Labels.of(training.cases.frame, "series")
-        sizes = np.abs(values)
-        size, count = group_means(sizes, self._series.codes(training.cases.frame), len(self._series))
+        size, _ = group_means(np.abs(values), self._series.codes(training.cases.frame), len(self._series))
         usable = size > 0
         usual = np.median(size[usable]) if usable.any() else 1.0
-        self._size = np.where(usable, shrunk(size, count, np.minimum(size, usual), 1), usual)
+        self._size = np.where(usable, size, usual)
 
     def of(self, cases: Cases) -> Array:
         return self._size[self._series.codes(cases.frame)]
@@ -97,14 +102,13 @@ class EwmaGrounded:
         self._pool_series = pool_series
 
     def fit(self, training: Training) -> None:
-        half_life = max(timedelta(days=HL), HL * training.calendar.length)
-        training = sampled(training, since=5 * half_life)
+        half_life = _HALF_LIFE * day_or_period(training.calendar)
+        training = sampled(training, since=4 * half_life)
         frame = training.cases.frame
         self._calendar = training.calendar
         self._series = Labels.of(frame, "series", pooled=self._pool_series)
         self._buckets = Labels.of(frame, "lead_bucket")
-        valid = instants(frame, "valid_time")
-        weights = 0.5 ** ((valid.max(initial=0) - valid) / (half_life // TICK))
+        weights = recency(frame, half_life)
         cells = self._cells(training.cases)
         self._errors = {
             name: self._recent_error(values - training.truth, weights, *cells)
@@ -124,9 +128,9 @@ class EwmaGrounded:
         errors = np.where(group_means(errors, series, size)[1][series] >= MIN_ROWS, errors, np.nan)
         overall = ratio(*group_sums(errors, series, size, weights), 0.0)
         total, weight = group_sums(errors, hour, size * _HOURS, weights)
-        by_hour = shrunk(ratio(total, weight), weight, overall.repeat(_HOURS), HP)
+        by_hour = shrunk(ratio(total, weight), weight, overall.repeat(_HOURS), _RECENT_HOUR_PRIOR_ROWS)
         total, weight = group_sums(errors - by_hour[hour], bucket, size * len(self._buckets), weights)
-        return by_hour, total / (weight + BP)
+        return by_hour, total / (weight + _RECENT_BUCKET_PRIOR_ROWS)
 
     def predict(self, cases: Cases) -> Forecast:
         _, hour, bucket = self._cells(cases)

@@ -16,6 +16,7 @@ from forecast_assets.methods.combiners.rows import DAY, MIN_ROWS, Labels, instan
 
 _USUAL_DAYS = 7
 _TRAINING_DAYS = 14
+_TRAINING_ROWS = 20_000
 _HOURS = 24
 _HOUR = DAY // _HOURS
 
@@ -93,7 +94,7 @@ class FittedPath:
 
     def fit(self, training: Training) -> None:
         self._usual = _UsualDay(training, _TRAINING_DAYS)
-        sample = sampled(training, 20_000, since=timedelta(days=_TRAINING_DAYS - 1))
+        sample = sampled(training, _TRAINING_ROWS, since=timedelta(days=_TRAINING_DAYS - 1))
         path, residual = _path_and_residual(sample.cases, self._usual)
         self._buckets = Labels.of(sample.cases.frame, "lead_bucket")
         bucket = self._buckets.codes(sample.cases.frame)

@@ -49,6 +49,16 @@ def instants(frame: pl.DataFrame, column: str) -> Codes:
     return frame[column].to_physical().fill_null(0).to_numpy()
 
 
+def day_or_period(calendar: Calendar) -> timedelta:
+    return max(timedelta(days=1), calendar.length)
+
+
+def recency(frame: pl.DataFrame, half_life: timedelta) -> Array:
+    """Weights that halve with each half-life before the newest valid time."""
+    valid = instants(frame, "valid_time")
+    return 0.5 ** ((valid.max(initial=0) - valid) / (half_life // TICK))
+
+
 def latest_values(cases: Cases) -> Array:
     return cases.frame["latest_value"].to_numpy()
 
@@ -59,10 +69,10 @@ def day_share(times: pl.Series, calendar: Calendar) -> Array:
 
 
 def harmonics(times: pl.Series, calendar: Calendar) -> Array:
-    """Sines and cosines of the year and, for data finer than a day, of the day and the half day."""
+    """The sine and cosine of the year and then, for data finer than a day, of the day and the half day."""
     year, day = times.to_physical().to_numpy() / (365.2425 * DAY), day_share(times, calendar)
-    angles = 2 * np.pi * np.array([year % 1, day, 2 * day] if calendar.minutes else [year % 1])
-    return np.concatenate([np.sin(angles), np.cos(angles)])
+    cycles = (year % 1, day, 2 * day) if calendar.minutes else (year % 1,)
+    return np.array([wave(2 * np.pi * cycle) for cycle in cycles for wave in (np.sin, np.cos)])
 
 
 @dataclass(frozen=True)

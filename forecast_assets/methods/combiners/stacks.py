@@ -1,15 +1,17 @@
 """Stacks: regressions that learn the grounded mean's error.
 
-Features and errors are divided by each series' typical error, so that all series share one fit. Only sources that were
+Features and errors are divided by each series' typical size, so that all series share one fit. Only sources that were
 seen in training are features, so one that starts later changes nothing before it does.
 """
 
-from datetime import timedelta
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from forecast_assets.core.calendar import TICK
 from forecast_assets.methods.base import Array, Cases, Forecast, Training
 from forecast_assets.methods.combiners.arrays import (
     group_means,
@@ -21,123 +23,162 @@ from forecast_assets.methods.combiners.arrays import (
     zero_if_absent,
 )
 from forecast_assets.methods.combiners.grounding import Grounding, Scale
-from forecast_assets.methods.combiners.rows import Labels, harmonics, instants, latest_values, sampled, spread_evenly
+from forecast_assets.methods.combiners.observed import Climatology
+from forecast_assets.methods.combiners.rows import (
+    Labels,
+    day_or_period,
+    harmonics,
+    latest_values,
+    recency,
+    sampled,
+    spread_evenly,
+)
 
-P = dict(pen=100.0, bpen=300.0, hl=180, lr=0.12, leaves=12, leaf=40, mf=0.5, inter=1, huber=2, cur=1, bins=63, l2=10)
+_OUTLIER = 6.0  # typical sizes; features and errors are held within it
 _RIDGE_MIN_ROWS = 200
+_RIDGE_HALF_LIFE = 180  # days, or periods where those are longer
+_SHARED_PENALTY = 200.0
+_BUCKET_PENALTY = 100.0
 _GBM_MIN_ROWS = 1_000
-_OUTLIER = 6.0
+_GBM_TOTAL_RATE = 6.0  # trees × learning rate, so that more trees take smaller steps
 
 
-class _Stack:
-    def __init__(self, *, pool_series: bool = False, rows: int) -> None:
-        self._pool_series, self._rows = pool_series, rows
+@dataclass(frozen=True)
+class _Described:
+    base: Array  # the grounded mean
+    scale: Array  # its typical error at the case's series
+    features: Array  # (features, cases), 0 for what is absent
+    year: Array  # the annual harmonics
+    day: Array  # the daily ones, if any
 
-    def _prepare(self, training: Training) -> tuple[Training, Array, Array, Array]:
-        """The sample, with its features, its scaled errors and weights that favour recent rows."""
-        sample = sampled(training, self._rows)
-        cases = sample.cases
-        self._calendar, self._names = training.calendar, list(cases.sources)
-        self._grounding = Grounding(sample, pool_series=self._pool_series)
-        base = self._grounding.mean(cases)
-        self._scale = Scale(base - sample.truth, sample)
-        self._series = Labels.of(cases.frame, "series")
-        series = self._series.codes(cases.frame)
+    def scaled_errors(self, truth: Array) -> Array:
+        return np.clip((truth - self.base) / self.scale, -_OUTLIER, _OUTLIER)
+
+
+class _Features:
+    """Each source's deviation, their spread, the current error, and the base against the present and the usual."""
+
+    def __init__(self, sample: Training, *, pool_series: bool) -> None:
+        self.grounding = Grounding(sample, pool_series=pool_series)
+        self._calendar, self._names = sample.calendar, list(sample.cases.sources)
+        self._climatology = Climatology()
+        self._climatology.fit(sample)
+        self._series = Labels.of(sample.cases.frame, "series")
+        base, series = self.grounding.mean(sample.cases), self._series.codes(sample.cases.frame)
         self._level = group_means(base, series, len(self._series))[0]
-        self._range = Scale(base - self._level[series], sample)
-        errors = np.clip((sample.truth - base) / self._scale.of(cases), -_OUTLIER, _OUTLIER)
-        valid = instants(cases.frame, "valid_time")
-        half_life = max(timedelta(days=P["hl"]), P["hl"] * training.calendar.length)
-        weights = 0.5 ** ((valid.max(initial=0) - valid) / (half_life // TICK))
-        return sample, self._features(cases)[1], errors, weights
+        self._error_size = Scale(base - sample.truth, sample)
+        self._swing = Scale(base - self._level[series], sample)
 
-    def _features(self, cases: Cases) -> tuple[Array, Array]:
-        """The grounded mean, and (features, cases) with 0 for what is absent."""
-        grounded = self._grounding.sources(cases)
-        stack, scale = stacked(grounded, len(cases)), self._scale.of(cases)
-        base = mean_present(stack)
-        deviations = [(grounded.get(name, base) - base) / scale for name in self._names]
-        spread = mean_present(np.abs(stack - base)) / scale
-        level = (base - self._level[self._series.codes(cases.frame)]) / self._range.of(cases)
-        current = self._grounding.current_error(cases) / scale * P["cur"]
-        change = (latest_values(cases) - base) / self._range.of(cases) * P["cur"]
-        relative = np.clip(zero_if_absent(np.array([*deviations, spread, current, change, level])), -_OUTLIER, _OUTLIER)
-        return base, np.concatenate([relative, harmonics(cases.frame["valid_time"], self._calendar)])
+    def describe(self, cases: Cases) -> _Described:
+        grounded = self.grounding.sources(cases)
+        stack = stacked(grounded, len(cases))
+        base, scale = mean_present(stack), self._error_size.of(cases)
+        small = [
+            *(grounded.get(name, base) - base for name in self._names),
+            mean_present(np.abs(stack - base)),
+            self.grounding.current_error(cases),
+            base - self._climatology.predict(cases).point,
+        ]
+        large = [latest_values(cases) - base, base - self._level[self._series.codes(cases.frame)]]
+        features = zero_if_absent(np.concatenate([np.array(small) / scale, np.array(large) / self._swing.of(cases)]))
+        waves = harmonics(cases.frame["valid_time"], self._calendar)
+        return _Described(base, scale, np.clip(features, -_OUTLIER, _OUTLIER), waves[:2], waves[2:])
 
 
-class RidgeStack(_Stack):
-    """A robust ridge regression over all leads, and one per bucket on what is left."""
+class RidgeStack:
+    """A ridge regression over all leads that favours recent rows, and one per bucket on what is left."""
+
+    def __init__(self, *, rows: int, pool_series: bool = False) -> None:
+        self._rows, self._pool_series = rows, pool_series
 
     def fit(self, training: Training) -> None:
-        sample, features, errors, weights = self._prepare(training)
-        usable = ~np.isnan(errors)
+        sample = sampled(training, self._rows)
+        self._features = _Features(sample, pool_series=self._pool_series)
+        described = self._features.describe(sample.cases)
+        usable = ~np.isnan(described.base)
         self._coefficients: Array | None = None
         if usable.sum() < _RIDGE_MIN_ROWS:
             return
-        buckets = self._grounding.buckets
-        bucket = buckets.codes(sample.cases.frame)[usable]
-        terms, errors, weights = self._terms(features[:, usable]), errors[usable], weights[usable]
-        shared = ridge(terms, errors, P["pen"], weights)
-        weights = weights / np.maximum(np.abs(errors - shared @ terms), 1) ** (P["huber"] > 0)
-        shared = ridge(terms, errors, P["pen"], weights)
-        left = errors - shared @ terms
+        terms, errors = _terms(described)[:, usable], described.scaled_errors(sample.truth)[usable]
+        weights = recency(sample.cases.frame, _RIDGE_HALF_LIFE * day_or_period(sample.calendar))[usable]
+        # One Huber reweighting, because promotion is judged by absolute error.
+        weights /= np.maximum(np.abs(errors - ridge(terms, errors, _SHARED_PENALTY, weights) @ terms), 1)
+        shared = ridge(terms, errors, _SHARED_PENALTY, weights)
+        left, buckets = errors - shared @ terms, self._features.grounding.buckets
         own = [
-            ridge(terms[:, rows], left[rows], P["bpen"], weights[rows]) for rows in rows_by_group(bucket, len(buckets))
+            ridge(terms[:, rows], left[rows], _BUCKET_PENALTY, weights[rows])
+            for rows in rows_by_group(buckets.codes(sample.cases.frame)[usable], len(buckets))
         ]
         self._coefficients = (shared + np.array(own)).T
-
-    def _terms(self, features: Array) -> Array:
-        """The features, a constant, and a daily cycle that can change with the season."""
-        terms = [features, np.ones((1, features.shape[1]))]
-        if self._calendar.minutes and P["inter"]:
-            year, day = features[[-6, -3]], features[[-5, -4, -2, -1]]
-            terms += [year[0] * day, year[1] * day]
-        return np.concatenate(terms)
 
     def predict(self, cases: Cases) -> Forecast:
         if self._coefficients is None:
             return Forecast(np.full(len(cases), np.nan))
-        base, features = self._features(cases)
-        coefficients = self._coefficients[:, self._grounding.buckets.codes(cases.frame)]
-        return Forecast(base + self._scale.of(cases) * weighted_sum(self._terms(features), coefficients))
+        described = self._features.describe(cases)
+        coefficients = self._coefficients[:, self._features.grounding.buckets.codes(cases.frame)]
+        return Forecast(described.base + described.scale * weighted_sum(_terms(described), coefficients))
 
 
-class GbmStack(_Stack):
-    """One gradient-boosted model for all leads, with the lead as a feature."""
+def _terms(described: _Described) -> Array:
+    """The features, a constant, and a daily cycle that can change with the season."""
+    year, day = described.year, described.day
+    return np.vstack([described.features, np.ones(len(described.base)), year, day, year[0] * day, year[1] * day])
 
-    def __init__(self, *, pool_series: bool = False, rows: int, trees: int) -> None:
-        super().__init__(pool_series=pool_series, rows=rows)
-        self._trees = trees
+
+class GbmStack:
+    """One gradient-boosted model for all leads.
+
+    It is not told the time of year: from a year or two of data, trees use that to memorise single days.
+    """
+
+    def __init__(self, *, rows: int, trees: int, pool_series: bool = False) -> None:
+        self._rows, self._trees, self._pool_series = rows, trees, pool_series
 
     def fit(self, training: Training) -> None:
-        sample, features, errors, weights = self._prepare(training)
-        usable = np.flatnonzero(~np.isnan(errors))
+        sample = sampled(training, self._rows)
+        self._features = _Features(sample, pool_series=self._pool_series)
+        cases = sample.cases
+        usable = np.flatnonzero(~np.isnan(mean_present(stacked(cases.sources, len(cases)))))
         self._model: Any = None
         if len(usable) < _GBM_MIN_ROWS:
             return
         from sklearn.ensemble import HistGradientBoostingRegressor
-        from threadpoolctl import threadpool_limits
 
         rows = usable[spread_evenly(len(usable), self._rows)]
+        cases = cases.rows(rows)
+        described = self._features.describe(cases)
         self._model = HistGradientBoostingRegressor(
-            learning_rate=P["lr"],
+            learning_rate=_GBM_TOTAL_RATE / self._trees,
             max_iter=self._trees,
-            max_leaf_nodes=P["leaves"],
-            min_samples_leaf=P["leaf"],
-            max_features=P["mf"],
-            max_bins=P["bins"],
-            l2_regularization=P["l2"],
+            max_leaf_nodes=10,
+            min_samples_leaf=60,
+            max_features=0.4,
+            max_bins=32,
+            l2_regularization=10,
             early_stopping=False,
             random_state=0,
         )
-        self._model.fit(_with_lead(features, sample.cases)[rows], errors[rows])
+        with _one_thread():
+            self._model.fit(_columns(described, cases), described.scaled_errors(sample.truth[rows]))
 
     def predict(self, cases: Cases) -> Forecast:
         if self._model is None or not len(cases):
             return Forecast(np.full(len(cases), np.nan))
-        base, features = self._features(cases)
-        return Forecast(base + self._scale.of(cases) * self._model.predict(_with_lead(features, cases)))
+        described = self._features.describe(cases)
+        with _one_thread():
+            return Forecast(described.base + described.scale * self._model.predict(_columns(described, cases)))
 
 
-def _with_lead(features: Array, cases: Cases) -> Array:
-    return np.column_stack([*features, cases.frame["lead"].to_numpy()])
+def _columns(described: _Described, cases: Cases) -> Array:
+    return np.vstack([described.features, described.day, cases.frame["lead"].to_numpy()]).T
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding the pools is slow, so it is done once, after scikit-learn has loaded its own."""
+    return ThreadpoolController()
+
+
+def _one_thread() -> AbstractContextManager[Any]:
+    """A fit this small is slower on several threads, and much slower beside other workers."""
+    return _thread_pools().limit(limits=1, user_api="openmp")
