@@ -11,7 +11,7 @@ import polars as pl
 
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import Table
-from forecast_assets.selection.calibration_scenarios import SCENARIOS, Scenario, absolute_errors
+from forecast_assets.selection.calibration_scenarios import SCENARIOS, Scenario, autoregressive
 from forecast_assets.selection.eligibility import MIN_CASES
 from forecast_assets.selection.gate_rules import RULES, Look
 from forecast_assets.stats.arrays import Array, Mask
@@ -131,15 +131,15 @@ def calibrate_gate(
 
 
 def calibrate_confidence_sets(runs: int, rounds: int = 365, seed: int = 0, *, alpha: float = 0.1) -> pl.DataFrame:
-    """Ten methods with absolute AR(1) errors, independent of each other: all tied, or one of them worse."""
+    """Ten methods with AR(1) losses, independent of each other: all tied, or one worse by some standard deviations."""
     rows = []
-    for correlation, worse in ((0, 0), (0.8, 0), (0, 0.2), (0.8, 0.2), (0.8, 0.4)):
-        name = f"AR({correlation}) errors, " + (f"one {worse:.0%} worse" if worse else "all tied")
-        draw, generator = absolute_errors(candidates=9, correlation=correlation, gain=-worse), _generator(seed, name)
+    for correlation, worse in ((0, 0), (0.8, 0), (0, 0.2), (0.8, 0.2), (0.8, 0.6)):
+        name = f"AR({correlation}) losses, " + (f"one worse by {worse} deviations" if worse else "all tied")
+        simulated = autoregressive(_generator(seed, name), (runs, 10, rounds), correlation)
+        simulated[:, 0] += worse
         row = {"scenario": name, "measures": "power" if worse else "coverage", "runs": runs}
-        simulated = draw(generator, runs, rounds)
         for form, p_values in (("default", confidence_set), ("classic", classic_confidence_set)):
             inside = np.array([p_values(losses, stop_at=alpha) >= alpha for losses in simulated])
-            row[form] = float((~inside[:, 1] if worse else inside.all(axis=1)).mean())
+            row[form] = float((~inside[:, 0] if worse else inside.all(axis=1)).mean())
         rows.append(row)
     return SET_CALIBRATION.of(rows)

@@ -64,7 +64,7 @@ def _differences(noise: Noise) -> Draw:
     return draw
 
 
-def absolute_errors(*, candidates: int, correlation: float, gain: float = 0, shared: float = 0) -> Draw:
+def _absolute_errors(*, candidates: int, correlation: float, gain: float = 0, shared: float = 0) -> Draw:
     """Absolute AR(1) errors. `shared` is the correlation between methods, and `gain` the first candidate's skill."""
 
     def draw(generator: Generator, runs: int, rounds: int) -> Array:
@@ -100,12 +100,12 @@ def _null(name: str, draw: Draw, *, candidates: int = 1, overlap: int = 1) -> Sc
 
 
 def _crowd(candidates: int) -> Scenario:
-    draw = absolute_errors(candidates=candidates, correlation=0.8)
+    draw = _absolute_errors(candidates=candidates, correlation=0.8)
     return _null(f"{candidates} candidates, AR(0.8) errors", draw, candidates=candidates)
 
 
 def _gain(name: str, *, shared: float, gain: float = 0.1, candidates: int = 1) -> Scenario:
-    draw = absolute_errors(candidates=candidates, correlation=0.5, gain=gain, shared=shared)
+    draw = _absolute_errors(candidates=candidates, correlation=0.5, gain=gain, shared=shared)
     return Scenario(f"{gain:.0%} gain, AR(0.5) errors, {name}", "power", draw, candidates)
 
 

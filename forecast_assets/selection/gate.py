@@ -19,9 +19,9 @@ from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import CHOICES, METHOD, SLICE, Table
 from forecast_assets.selection.eligibility import MIN_CASES
 from forecast_assets.selection.gate_rules import RULES, Row
-from forecast_assets.selection.score_sums import METHOD_KEYS, SLICE_KEYS, method_totals, ratio
+from forecast_assets.selection.score_sums import METHOD_KEYS, SLICE_KEYS
 from forecast_assets.selection.shortfall import shortfall, what_would_change
-from forecast_assets.selection.slice_losses import Slice, SliceLosses, gate_slice, pool_of, slice_losses
+from forecast_assets.selection.slice_losses import Slice, SliceLosses, gate_slice, slice_losses
 from forecast_assets.stats.arrays import ROUNDING
 from forecast_assets.stats.diebold_mariano import MIN_ROUNDS
 from forecast_assets.stats.variance import standard_error
@@ -87,13 +87,15 @@ def _by_slice(frame: pl.DataFrame) -> dict[Slice, dict[str, Row]]:
     return found
 
 
-def _boards(scores: pl.DataFrame, losses: Mapping[str, Loss]) -> dict[Slice, dict[str, Row]]:
-    mean = ratio("loss", "n_loss")
-    is_squared = pl.col("variable").is_in([variable for variable, loss in losses.items() if loss == "squared"])
-    totals = method_totals(scores, ["loss", "n_loss"]).with_columns(
-        n="n_loss", backtest_error=pl.when(is_squared).then(mean.sqrt()).otherwise(mean)
-    )
-    return _by_slice(totals.sort("series", "variable", pl.col("lead").max().over(SLICE_KEYS), "lead_bucket", "method"))
+def _board(losses: SliceLosses, key: Slice, loss_name: Loss) -> dict[str, Row]:
+    own = losses.part == losses.parts.index(key)
+    cases, totals = (losses.present * losses.cases)[:, own].sum(axis=1), losses.loss[:, own].sum(axis=1)
+    power = 0.5 if loss_name == "squared" else 1
+    return {
+        method: {"n": int(count), "backtest_error": float(total / count) ** power}
+        for method, count, total in zip(losses.methods, cases, totals, strict=True)
+        if count
+    }
 
 
 def _terms(config: ProductConfig, variable: str, loss: Loss | None) -> str:
@@ -184,8 +186,8 @@ def _choice(hearing: _Hearing) -> dict[str, Any]:
             method, retained = incumbent, True
     if hearing.barred:
         reason += f" The live gate has demoted {', '.join(sorted(hearing.barred))}."
-    if pool := pool_of(hearing.config, hearing.key.lead_bucket):
-        reason += f" The buckets {', '.join(pool)} are pooled for the gate."
+    if len(pool := hearing.losses.parts) > 1:
+        reason += f" The buckets {', '.join(str(part.lead_bucket) for part in pool)} are pooled for the gate."
     figures = hearing.board.get(method, {})
     return {
         **hearing.key._asdict(),
@@ -202,8 +204,7 @@ def _price(hearing: _Hearing, choice: Row) -> dict[str, Any] | None:
     served = choice["backtest_error"]
     if served is None:
         return None
-    errors = ((row["backtest_error"], method) for method, row in hearing.board.items())
-    lowest, best = min(entry for entry in errors if entry[0] is not None)
+    lowest, best = min((row["backtest_error"], method) for method, row in hearing.board.items())
     if served <= lowest * (1 + _PRICE_SHOWN_ABOVE):
         return None
     lacks = shortfall(
@@ -237,18 +238,18 @@ def choose(
     reference is left, and loses its proof.
     """
     evidence, serving, demoted, earlier = map(_by_slice, (evidence_table, incumbents, barred, proofs))
-    gated = {part.key: part.counted() for part in slice_losses(scores, config, cutoff, pooled=True)}
-    boards = _boards(scores, losses)
-    choices, prices, standing = [], [], []
-    for key in boards | earlier:
+    gated = {key: whole for whole in slice_losses(scores, config, cutoff, pooled=True) for key in whole.parts}
+    choices, prices = [], []
+    standing: list[Row] = []
+    for key in dict.fromkeys([*gated, *earlier]):
         rows, out = evidence.get(gate_slice(config, key), {}), demoted.get(key, {})
         terms = _terms(config, key.variable, losses.get(key.variable))
         proved = _standing_proofs(key, earlier.get(key, {}), rows, config, terms, cutoff, identities)
         proved = {method: proof for method, proof in proved.items() if method not in out}
-        standing += proved.values()
-        if key in boards:
-            incumbent = min(serving.get(key, ()), default=None)
-            hearing = _Hearing(key, config, gated[gate_slice(config, key)], rows, boards[key], proved, out, incumbent)
+        standing.extend(proved.values())
+        if key in gated:
+            board, incumbent = _board(gated[key], key, losses[key.variable]), min(serving.get(key, ()), default=None)
+            hearing = _Hearing(key, config, gated[key].counted(), rows, board, proved, out, incumbent)
             choices.append(_choice(hearing))
             prices.append(_price(hearing, choices[-1]))
     return GateDecision(CHOICES.of(choices), PROOFS.of(standing).sort(METHOD_KEYS), PRICE.of(filter(None, prices)))

@@ -17,14 +17,20 @@ METHOD_KEYS = [*SLICE, *METHOD]
 Indexes = NDArray[np.intp]
 
 
+def ranks(column: pl.Series) -> tuple[list[str], Indexes]:
+    """A text column's distinct values in order, and each row's place among them; −1 for null."""
+    if column.null_count() == column.len():
+        return [], np.full(column.len(), -1)
+    words = column.unique().drop_nulls().sort()
+    return words.to_list(), column.cast(pl.Enum(words)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+
+
 def sorted_codes(frame: pl.DataFrame, names: Sequence[str]) -> Indexes:
     """A number per row that sorts as these text columns do, nulls first."""
     codes = np.zeros(frame.height, dtype=np.intp)
     for name in names:
-        words = frame[name].unique().drop_nulls().sort()
-        if words.len():
-            ranks = frame[name].cast(pl.Enum(words)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-            codes = codes * (words.len() + 1) + ranks + 1
+        words, places = ranks(frame[name])
+        codes = codes * (len(words) + 1) + places + 1
     return codes
 
 
@@ -49,8 +55,9 @@ def method_totals(scores: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
 
     def total(column: pl.Series) -> pl.Series:
         if column.dtype == pl.List:
-            bins = np.nan_to_num(column.list.to_array(PIT_BINS).to_numpy(), copy=False)
-            return pl.Series(column.name, np.add.reduceat(bins[order], starts, dtype=float)).arr.to_list()
+            bins = column.list.to_array(PIT_BINS).to_numpy()[order]
+            bins[np.isnan(bins)] = 0
+            return pl.Series(column.name, np.add.reduceat(bins, starts, dtype=float)).arr.to_list()
         values = column.fill_null(0).to_numpy()[order]
         return pl.Series(column.name, np.add.reduceat(values, starts, dtype=np.result_type(values, np.int64)))
 

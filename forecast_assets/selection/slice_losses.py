@@ -16,10 +16,11 @@ import polars as pl
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.leads import round_calendar
-from forecast_assets.selection.score_sums import SLICE_KEYS, Indexes, cell_codes, run_starts, sorted_codes
+from forecast_assets.selection.score_sums import SLICE_KEYS, Indexes, cell_codes, ranks, run_starts, sorted_codes
 from forecast_assets.stats.arrays import ROUNDING, Array, Mask
 
 _POOL_JOINER = " + "
+_VALID = ("first_valid", "last_valid", "valid_times")
 
 
 class Slice(NamedTuple):
@@ -28,14 +29,10 @@ class Slice(NamedTuple):
     lead_bucket: str | None
 
 
-def pool_of(config: ProductConfig, lead_bucket: str | None) -> tuple[str, ...]:
-    """The buckets that are gated together with this one, itself included; empty if it is gated alone."""
-    return next((pool for pool in config.gate.pool if lead_bucket in pool and len(pool) > 1), ())
-
-
 def gate_slice(config: ProductConfig, key: Slice) -> Slice:
-    """The slice whose evidence decides this one."""
-    return key._replace(lead_bucket=_POOL_JOINER.join(pool_of(config, key.lead_bucket)) or key.lead_bucket)
+    """The slice whose evidence decides this one: its pool, or itself."""
+    pool = next((pool for pool in config.gate.pool if key.lead_bucket in pool), None)
+    return key._replace(lead_bucket=_POOL_JOINER.join(pool)) if pool else key
 
 
 @dataclass(frozen=True)
@@ -58,6 +55,7 @@ class Differences:
 @dataclass(frozen=True)
 class SliceLosses:
     key: Slice
+    parts: tuple[Slice, ...]  # the slices of a pool, or only this one
     methods: tuple[str, ...]  # sorted
     references: tuple[str, ...]  # those that have scores here, in the config's order
     overlap: int
@@ -65,6 +63,7 @@ class SliceLosses:
     loss: Array  # (methods, cells): sums, 0 where absent
     cases: Array  # this and the rest are per cell
     round: Indexes  # microseconds since the epoch
+    part: Indexes
     is_due: Mask
     valid: Indexes  # (3, cells): the first and the last valid time, and the number of distinct ones
 
@@ -73,9 +72,8 @@ class SliceLosses:
 
     def counted(self) -> Self:
         """Only the rounds whose truth is due."""
-        due = self.is_due
-        cells = {name: getattr(self, name)[..., due] for name in ("present", "loss", "cases", "round", "valid")}
-        return replace(self, is_due=due[due], **cells)
+        per_cell = ("present", "loss", "cases", "round", "part", "is_due", "valid")
+        return replace(self, **{name: np.compress(self.is_due, getattr(self, name), axis=-1) for name in per_cell})
 
     @cached_property
     def _round_starts(self) -> Indexes:
@@ -112,55 +110,69 @@ class SliceLosses:
 
 
 def _integers(column: pl.Series) -> Indexes:
-    return column.to_physical().to_numpy().astype(np.intp, copy=False)
+    return column.to_physical().fill_null(0).to_numpy().astype(np.intp, copy=False)
 
 
-def _pivot(scores: pl.DataFrame, key: Slice, config: ProductConfig, cutoff: datetime) -> SliceLosses:
-    """One slice's rows, which may span the buckets of a pool."""
-    methods = tuple(scores["method"].unique().sort())
-    buckets = sorted_codes(scores, ["lead_bucket"])
-    cells, first, columns = np.unique(
-        cell_codes(scores) * (buckets.max() + 1) + buckets, return_index=True, return_inverse=True
-    )
-    loss = np.full((len(methods), cells.size), np.nan)
-    loss[sorted_codes(scores, ["method"]) - 1, columns] = scores["loss"].to_numpy()
-    cases = scores["n_loss"].fill_null(0).to_numpy()[first].astype(float)
-    present = np.isfinite(loss) & (cases > 0)
+def _pooled_due(due: Indexes, rounds: Indexes, parts: Indexes) -> Indexes:
+    """A recent round has no row yet for the pool's longer buckets, so its own `due` would count it too early."""
+    wait = max(int(np.median((due - rounds)[parts == part])) for part in np.unique(parts))
+    starts = run_starts(rounds)
+    return np.maximum(np.repeat(np.maximum.reduceat(due, starts), np.diff(starts, append=due.size)), rounds + wait)
 
-    rounds, due, buckets = _integers(scores["round"])[first], _integers(scores["due"])[first], buckets[first]
-    if (pooled := np.unique(buckets)).size > 1:
-        # A recent round has no row yet for the pool's longer buckets, so its own `due` would count it too early.
-        wait = max(int(np.median((due - rounds)[buckets == bucket])) for bucket in pooled)
-        starts = run_starts(rounds)
-        due = np.maximum(np.repeat(np.maximum.reduceat(due, starts), np.diff(starts, append=due.size)), rounds + wait)
-    longest = int(scores["lead"].to_numpy().max()) * config.calendar.length
-    return SliceLosses(
-        key=key,
-        methods=methods,
-        references=tuple(name for name in dict.fromkeys(config.references_for(key.variable)) if name in methods),
-        overlap=max(1, ceil(longest / round_calendar(config).length)),
-        present=present,
-        loss=np.where(present, loss, 0),
-        cases=cases,
-        round=rounds,
-        is_due=due <= round(cutoff.timestamp() * 1e6),
-        valid=np.stack([_integers(scores[name])[first] for name in ("first_valid", "last_valid", "valid_times")]),
-    )
+
+class _Pivot:
+    """The scores as plain arrays, with their text turned into numbers once."""
+
+    def __init__(self, scores: pl.DataFrame) -> None:
+        codes = sorted_codes(scores, SLICE_KEYS)
+        order = np.argsort(codes, kind="stable")
+        starts = run_starts(codes[order])
+        keys = [Slice(*row) for row in scores.select(SLICE_KEYS)[order[starts]].iter_rows()]
+        self.rows = dict(zip(keys, np.split(order, starts[1:]), strict=True))
+        self.names, self.method = ranks(scores["method"])
+        self.cell, self.loss = cell_codes(scores), scores["loss"].to_numpy()
+        self.columns = {name: _integers(scores[name]) for name in ("round", "due", "lead", "n_loss", *_VALID)}
+        self.lead = {key: int(self.columns["lead"][rows].max()) for key, rows in self.rows.items()}
+
+    def losses(self, key: Slice, parts: Sequence[Slice], config: ProductConfig, cutoff: datetime) -> SliceLosses:
+        rows = np.concatenate([self.rows[part] for part in parts])
+        part = np.repeat(np.arange(len(parts)), [self.rows[part].size for part in parts])
+        _, first, cell = np.unique(self.cell[rows] * len(parts) + part, return_index=True, return_inverse=True)
+        method = self.method[rows]
+        occurs = np.bincount(method) > 0
+        methods = tuple(self.names[code] for code in np.flatnonzero(occurs))
+        loss = np.full((len(methods), first.size), np.nan)
+        loss[np.cumsum(occurs)[method] - 1, cell] = self.loss[rows]
+
+        cells = {name: column[rows[first]] for name, column in self.columns.items()}
+        present = np.isfinite(loss) & (cells["n_loss"] > 0)
+        due = _pooled_due(cells["due"], cells["round"], part[first]) if len(parts) > 1 else cells["due"]
+        longest = max(self.lead[part] for part in parts) * config.calendar.length
+        return SliceLosses(
+            key=key,
+            parts=tuple(parts),
+            methods=methods,
+            references=tuple(name for name in dict.fromkeys(config.references_for(key.variable)) if name in methods),
+            overlap=max(1, ceil(longest / round_calendar(config).length)),
+            present=present,
+            loss=np.where(present, loss, 0),
+            cases=cells["n_loss"].astype(float),
+            round=cells["round"],
+            part=part[first],
+            is_due=due <= round(cutoff.timestamp() * 1e6),
+            valid=np.stack([cells[name] for name in _VALID]),
+        )
 
 
 def slice_losses(
     scores: pl.DataFrame, config: ProductConfig, cutoff: datetime, *, pooled: bool = False
 ) -> Iterator[SliceLosses]:
     """Every slice, or with `pooled` every slice of the gate, in order of series, variable and lead."""
-    needed = ("method", "round", "cell", "due", "lead", "loss", "n_loss", "first_valid", "last_valid", "valid_times")
-    parts: dict[Slice, list[pl.DataFrame]] = {}
-    for values, part in scores.select(*SLICE_KEYS, *needed).partition_by(SLICE_KEYS, as_dict=True).items():
-        key = Slice(*values)
-        parts.setdefault(gate_slice(config, key) if pooled else key, []).append(part)
-
-    def position(key: Slice) -> tuple[str, str, int, str]:
-        lead = max(int(part["lead"].to_numpy().max()) for part in parts[key])
-        return key.series or "", key.variable, lead, key.lead_bucket or ""
-
-    for key in sorted(parts, key=position):
-        yield _pivot(pl.concat(parts[key]), key, config, cutoff)
+    if scores.is_empty():
+        return
+    pivot = _Pivot(scores)
+    parts: dict[Slice, list[Slice]] = {}
+    for key in sorted(pivot.rows, key=lambda key: (key.series or "", key.variable, pivot.lead[key])):
+        parts.setdefault(gate_slice(config, key) if pooled else key, []).append(key)
+    for key, members in parts.items():
+        yield pivot.losses(key, members, config, cutoff)
