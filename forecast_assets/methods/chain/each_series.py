@@ -1,4 +1,8 @@
-"""A model from a function of one series. A row sees no other row, and one that fails abstains alone."""
+"""A model from a function of one series. A row sees no other row, and one that fails abstains alone.
+
+Unlike `PerSeries`, this hands over the series and its season as they are, however long: a user's function must see the
+user's numbers, and a hybrid the same history as its base.
+"""
 
 import logging
 import warnings
@@ -8,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_assets.methods.base import Array, Forecast, History
+from forecast_assets.methods.demand.per_series import plausible
 
 SeriesFunction = Callable[[Array, int, int], Array]  # (y, horizon, season) to one point per step
 
@@ -22,9 +27,15 @@ class EachSeries:
             warnings.simplefilter("ignore")
             for row, values in enumerate(history.values):
                 try:
-                    known = np.flatnonzero(np.isfinite(values))
-                    y = np.interp(np.arange(known[0], len(values)), known, values[known])
-                    points[row] = np.asarray(self.function(y, horizon, history.seasons[0]), float).reshape(horizon)
+                    points[row] = self._points(values, horizon, history.seasons[0])
                 except Exception:
                     logging.getLogger(__name__).debug("%r abstains", self.function, exc_info=True)
+        points[~plausible(history.values, points)] = np.nan
         return Forecast(points)
+
+    def _points(self, values: Array, horizon: int, season: int) -> Array:
+        """Gaps are bridged by straight lines, and unknown periods at the end are forecast first."""
+        known = np.flatnonzero(np.isfinite(values))
+        y = np.interp(np.arange(known[0], known[-1] + 1), known, values[known])
+        steps = horizon + len(values) - 1 - int(known[-1])
+        return np.asarray(self.function(y, steps, season), dtype=float).reshape(steps)[-horizon:]
