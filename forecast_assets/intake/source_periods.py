@@ -163,7 +163,7 @@ def _aggregates(rows: pl.DataFrame, config: ProductConfig, name: str) -> pl.Data
         .agg(_VALUE.drop_nulls(), pl.col("stamp").dt.epoch("us"))
         .filter(
             covers(_VALUE.list.len(), step, pl.col("valid_time"), calendar, variable),
-            _ISSUE + LAST_SECOND < calendar.end(pl.col("valid_time")),
+            calendar.end(pl.col("valid_time")) > _ISSUE + LAST_SECOND,
         )
         .with_columns(value=combine(_VALUE, variable))
     )
