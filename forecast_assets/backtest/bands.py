@@ -4,7 +4,9 @@ The errors are out of sample and were known at the fold's origin, so a band is a
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property, lru_cache
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,7 @@ import polars as pl
 from forecast_assets.backtest.records import FoldForecasts, ScoredFold
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Array
-from forecast_assets.methods.combiners.arrays import Codes, group_means, shrunk
+from forecast_assets.methods.combiners.arrays import Codes, group_means, rows_by_group, shrunk
 from forecast_assets.methods.combiners.rows import Labels
 
 _MIN_ERRORS = 20
@@ -34,41 +36,62 @@ def error_quantiles(config: ProductConfig, earlier: Sequence[ScoredFold], fold: 
     own = fold.quantiles.get(method)
     quantiles = np.full((fold.cases.height, len(config.quantiles)), np.nan) if own is None else own.copy()
     point = fold.points[method]
-    wanted = np.isnan(quantiles).any(axis=1) & ~np.isnan(point)
-    scored = [past for past in earlier if method in past.points]
-    if not scored or not wanted.any() or config.semantics(fold.cases["variable"][0]) == "event":
+    wanted = ~np.isnan(point) if own is None else np.isnan(own).any(axis=1) & ~np.isnan(point)
+    if not earlier or not wanted.any() or config.semantics(fold.cases["variable"][0]) == "event":
         return quantiles
-    errors = np.concatenate([past.truth - past.points[method] for past in scored])
-    past_size, size = _sizes(errors, scored, fold)
-    errors = errors / past_size
-    past_bucket, bucket = _codes("lead_bucket", scored, fold)
-    past_bucket = np.where(np.isnan(errors), -1, past_bucket)
-    for code in np.unique(bucket[wanted]):
-        rows, known = wanted & (bucket == code), errors[past_bucket == code]
+    frames = (*(past.cases for past in earlier), fold.cases)
+    groups = _shared(_Groups(tuple(map(id, frames)), frames))
+    errors = np.concatenate([past.truth - past.points.get(method, np.nan) for past in earlier])
+    size = _sizes(errors, *groups.series)
+    errors /= size[: len(errors)]
+    for past, new in groups.buckets:
+        known, rows = errors[past], new[wanted[new]]
+        known = known[~np.isnan(known)]
         if len(known) >= _MIN_ERRORS:
-            quantiles[rows] = point[rows, None] + size[rows, None] * _order_statistics(known, config.quantiles)
+            spread = size[len(errors) + rows, None] * _order_statistics(known, config.quantiles)
+            quantiles[rows] = point[rows, None] + spread
     return quantiles
 
 
-def _codes(column: str, earlier: Sequence[ScoredFold], fold: FoldForecasts) -> tuple[Codes, Codes]:
-    past = pl.concat([scored.cases[column] for scored in earlier]).to_frame()
-    labels = Labels.of(fold.cases, column)
-    return labels.codes(past), labels.codes(fold.cases)
+@dataclass(frozen=True)
+class _Groups:
+    """The series and buckets of the earlier folds' cases, followed by those of the new fold's."""
+
+    identities: tuple[int, ...]  # safe to compare, because holding the frames keeps their ids from being reused
+    frames: tuple[pl.DataFrame, ...] = field(compare=False)
+
+    def _codes(self, column: str) -> tuple[Codes, int]:
+        joined = pl.concat([frame[column] for frame in self.frames]).to_frame()
+        labels = Labels.of(joined, column)
+        return labels.codes(joined), len(labels)
+
+    @cached_property
+    def series(self) -> tuple[Codes, int]:
+        return self._codes("series")
+
+    @cached_property
+    def buckets(self) -> list[tuple[Codes, Codes]]:
+        """Each bucket's earlier rows and new rows."""
+        codes, count = self._codes("lead_bucket")
+        past, new = np.split(codes, [len(codes) - self.frames[-1].height])
+        return list(zip(rows_by_group(past, count), rows_by_group(new, count), strict=True))
 
 
-def _sizes(errors: Array, earlier: Sequence[ScoredFold], fold: FoldForecasts) -> tuple[Array, Array]:
-    """The typical error of each earlier and each new case's series, so that large and small series share a shape."""
-    series = pl.concat([*(scored.cases["series"] for scored in earlier), fold.cases["series"]]).to_frame()
-    labels = Labels.of(series, "series")
-    past, new = np.split(labels.codes(series), [len(errors)])
-    size, count = group_means(np.abs(errors), past, len(labels))
+@lru_cache(maxsize=1)
+def _shared(groups: _Groups) -> _Groups:
+    """Grouping costs more than all the rest, and is the same for every method of a fold."""
+    return groups
+
+
+def _sizes(errors: Array, series: Codes, count: int) -> Array:
+    """The typical error of each case's series, so that large and small series can share one shape of errors."""
+    size, known = group_means(np.abs(errors), series[: len(errors)], count)
     usable = size > 0
     if usable.sum() < 2:
-        return np.ones(len(past)), np.ones(len(new))
-    usual = np.log(np.median(size[usable]))
+        return np.ones(len(series))
     # The prior's pull falls with the square of the count: it steadies a few errors and leaves many alone.
-    size = np.exp(shrunk(np.log(np.where(usable, size, np.nan)), count**2, usual, _PRIOR_ERRORS))
-    return size[past], size[new]
+    logs = shrunk(np.log(np.where(usable, size, np.nan)), known**2, np.log(np.median(size[usable])), _PRIOR_ERRORS)
+    return np.exp(logs)[series]
 
 
 def _order_statistics(errors: Array, levels: Sequence[float]) -> Array:

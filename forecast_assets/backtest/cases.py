@@ -18,7 +18,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.leads import with_lead_bucket
 from forecast_assets.core.tables import CASE
-from forecast_assets.methods.base import Array, Cases, Forecast
+from forecast_assets.methods.base import Array, Cases, Forecast, Mask
 
 _ISSUE_EVERY = timedelta(minutes=30)
 _RECENT = timedelta(hours=1)
@@ -32,7 +32,7 @@ class Issued:
     cases: Cases  # with the sources that feed combiners
     forecasts: dict[str, Forecast]  # every source as issued
 
-    def rows(self, which: slice) -> Self:
+    def rows(self, which: Mask | slice) -> Self:
         forecasts = {
             name: Forecast(forecast.point[which], None if forecast.quantiles is None else forecast.quantiles[which])
             for name, forecast in self.forecasts.items()

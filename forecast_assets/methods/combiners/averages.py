@@ -29,7 +29,7 @@ _SMALLEST_MSE = 1e-12
 
 
 def combine(cases: Cases, points: Mapping[str, Array], rule: Callable[[Array], Array]) -> Forecast:
-    """Applies a rule across the sources' (corrected) points, and across their quantiles moved by the same correction."""
+    """Applies a rule across the sources' corrected points, and across their quantiles with the same correction."""
     stack = stacked(points, len(cases))
     point = rule(stack)
     if not cases.source_quantiles:

@@ -1,7 +1,7 @@
 """Which training rows a combiner reads, and how it groups them.
 
-A fit reads a bounded sample, so that its cost follows the number of series and not the length of the archive. The sample
-depends on the training rows' positions alone, so it is the same in every run.
+A fit reads a bounded sample, so that its cost follows the number of series and not the length of the archive. The
+sample depends on the training rows' positions alone, so it is the same in every run.
 """
 
 from dataclasses import dataclass, replace
