@@ -40,7 +40,7 @@ _CENTURY_PIVOT = 69  # as in POSIX: 68 is 2068 and 69 is 1969
 
 @dataclass(frozen=True)
 class Spelled:
-    """The date under each order of day, month and year that fits. A week, month, quarter or year gives its first day."""
+    """The date under each order of day, month and year that fits. A longer period gives its first day."""
 
     meanings: dict[Order, date]
     grain: Grain

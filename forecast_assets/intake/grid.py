@@ -5,6 +5,7 @@ A row is left out only on evidence in the row itself, and always with a reason, 
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import polars as pl
 
@@ -40,7 +41,7 @@ def header_of(head: Sequence[Row]) -> int | None:
     in_use = {place for place, count in uses.items() if 2 * count > len(filled)}
     may_be_unnamed = {min(in_use)} if len(in_use) > 2 else set()
     candidates = [at for at, places in filled.items() if in_use - may_be_unnamed <= places]
-    for at, following in zip(candidates, candidates[1:], strict=False):
+    for at, following in pairwise(candidates):
         stands_apart = any(not any(row) for row in head[at:following]) and not _has_digits(head[following])
         if not stands_apart or head[at] == head[following]:
             return at

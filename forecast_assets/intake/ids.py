@@ -42,3 +42,19 @@ def series_key(id_columns: Sequence[str]) -> pl.Expr:
         return (parts[0] if parts else pl.lit(TOTAL)).alias("series")
     escaped = (part.str.replace_many(["\\", "|"], ["\\\\", "\\|"]) for part in parts)
     return pl.concat_str(escaped, separator=_JOINT).alias("series")
+
+
+def split_keys(keys: pl.Series, id_columns: Sequence[str]) -> pl.DataFrame:
+    """The inverse of `series_key`: `series`, and each id column. Beside others, an id called series is `series_id`."""
+    frame = keys.cast(pl.String).to_frame("series")
+    key = pl.col("series")
+    if len(id_columns) < 2:
+        return frame.with_columns(key.alias(name) for name in id_columns)
+    parts = (key + _JOINT).str.extract_all(r"(?s)(?:\\.|[^\\|])*\| ")
+    return frame.with_columns(
+        parts.list.get(place)
+        .str.strip_suffix(_JOINT)
+        .str.replace_all(r"\\(.)", "$1")
+        .alias("series_id" if name == "series" else name)
+        for place, name in enumerate(id_columns)
+    )

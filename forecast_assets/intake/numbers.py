@@ -75,7 +75,7 @@ def _first(table: RawTable, columns: Sequence[str], texts: pl.Series) -> tuple[s
 def _assumed(table: RawTable, texts: pl.Series) -> Mark | None:
     """What 1,234 or 1.234 means in a comma-separated file, whose maker does not use a decimal comma.
 
-    1.234 among whole numbers is still left open: three decimals on some values and none on the rest look like thousands.
+    1.234 among whole numbers stays open: three decimals on some values and none on the rest look like thousands.
     """
     has_point = texts.str.contains(".", literal=True)
     return "." if table.separator == "," and (has_point.all() or not has_point.any()) else None

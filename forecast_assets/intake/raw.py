@@ -57,6 +57,7 @@ class RawTable:
     separator: str | None = None
     notes: tuple[str, ...] = ()  # what the reader assumed, for the user to confirm
     repeated: frozenset[str] = frozenset()  # folded names that head more than one column
+    across: bool = False  # whether this is a header turned on its side, so that `rows` numbers columns
 
     @classmethod
     def of(cls, frame: pl.DataFrame, name: str, location: Location | None = None, path: Path | None = None) -> Self:
@@ -99,4 +100,6 @@ class RawTable:
 
     def at(self, column: str, index: int | None = None) -> str:
         """The start of a message about a column, or about its cell at a position in the frame."""
+        if self.across and index is not None:
+            return f"{self.name}, header of column {self.rows[index]}"
         return f"{self.name}, column '{column}'" + ("" if index is None else f", row {self.rows[index]}")

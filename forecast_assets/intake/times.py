@@ -4,7 +4,7 @@ Only distinct values are parsed, so the cost follows the length of the history a
 """
 
 from calendar import monthrange
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import pairwise
@@ -154,6 +154,14 @@ def _read_texts(
     )
     walls = parts.select(wall=pl.lit(days).cast(_WALL) + pl.col("since"), offset="offset", clock="clock")
     return walls, next(iter(grains)), order == "dmy" if needs_order else None
+
+
+def grains_of(texts: Sequence[str]) -> list[Grain | None]:
+    """What each text names, if it is a date or a stamp in any order of day and month."""
+    column = pl.Series(texts, dtype=pl.String)
+    if _counted(column) is not None:
+        return ["day"] * len(texts)
+    return [one.grain if (one := read_date(day)) else None for day in _split(column)["day"]]
 
 
 def _placed(walls: pl.DataFrame, zone: str) -> pl.DataFrame:

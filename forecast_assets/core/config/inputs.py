@@ -1,8 +1,10 @@
 """Where a product's tables are, how they are spelled, and what the observations' columns mean."""
 
+import codecs
 from typing import Annotated, Literal, Self
+from zoneinfo import available_timezones
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from forecast_assets.core.config.base import KEYWORD, Duration, Names, Section
 
@@ -25,6 +27,29 @@ class Location(Section):
     timezone: str | None = Field(None, description="The zone of stamps that have none. Default: the product's.")
     delete_ingested: bool = Field(False, description="Delete files under `inbox/` once the store holds their rows.")
 
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        separator = "\t" if separator in ("tab", "\\t") else separator
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError(f"'{separator}' is not a separator: write one character, such as ';', or tab")
+        return separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name.removesuffix("-sig")
+        except LookupError:
+            raise ValueError(f"'{encoding}' is not an encoding, such as utf-8, cp1251 or shift_jis") from None
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        if zone not in (None, "UTC") and zone not in available_timezones():
+            raise ValueError(f"'{zone}' is not an IANA time zone, such as UTC or Europe/Paris")
+        return zone
+
     @model_validator(mode="after")
     def _one_place(self) -> Self:
         if (self.path is None) == (self.sql is None):
@@ -38,11 +63,17 @@ class Observations(Location):
     )
     id: Names | None = Field(None, description="The columns that name a series. Default: `series`, if there is one.")
     variable: str | None = Field(None, description="The column that names the variable. Default: `variable`.")
-    time: str | None = Field(None, description="The time column. Default: `time`.")
+    time: Names | None = Field(
+        None, description="The time column, or several that spell it together, such as year and month. Default: `time`."
+    )
     value: Names | None = Field(None, description="The value column, or one per variable. Default: `value`.")
     known_at: str | None = Field(None, description="The column with the time at which a row became known.")
     gaps: Annotated[Literal["auto", "zero", "unknown"], KEYWORD] = Field(
         "auto", description="What a period with no row means."
+    )
+    overlap: Annotated[Literal["auto", "replace", "add"], KEYWORD] = Field(
+        "auto",
+        description="Where files cover the same series and times: the later one stands, or their demand adds up.",
     )
     returns: Annotated[Literal["net", "gross", "signed"], KEYWORD] = Field(
         "net", description="Negative demand: net it and floor the period at 0, leave it out, or keep it as it is."

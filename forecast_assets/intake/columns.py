@@ -1,0 +1,187 @@
+"""Which column is the id, the time and the value. Where a table allows more than one answer, the user is asked."""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from forecast_assets.core.errors import InputError
+from forecast_assets.intake.grid import TOTAL_WORDS
+from forecast_assets.intake.ids import id_text
+from forecast_assets.intake.numbers import NULL_TOKENS, number_share
+from forecast_assets.intake.raw import RawTable, folded, listed, setting
+from forecast_assets.intake.times import grains_of
+
+
+def _vocabulary(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_TIME = _vocabulary("time date datetime timestamp period month week day quarter year datum fecha monat mois ts dt")
+_BOOKKEEPING = _vocabulary("updated modified loaded exported extracted")
+_QUANTITY = (
+    _vocabulary("quantity qty units demand sold menge cantidad quantite quantité"),
+    _vocabulary("sales volume count value"),
+)
+_NOT_QUANTITY = _vocabulary("price cost lat latitude lon lng longitude elevation altitude index record unnamed flag")
+_ITEM = _vocabulary("sku item product article artikel part material stock stockcode station sensor meter device series")
+_ID = _ITEM | _vocabulary(
+    "id code no nr number key store shop customer client location site region dept department zip"
+)
+_LINE = _vocabulary("invoice order transaction receipt line row index unnamed note notes comment comments currency uom")
+_PROSE = _vocabulary("description desc status flag quality unit")
+_CLOCK = r"(?i)^\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([ap]m)?$"
+_SAMPLE = 200
+
+
+def words_of(name: str) -> set[str]:
+    """The words of a name such as InvoiceDate, unit_price or Temp (°C)."""
+    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def _texts(column: pl.Series) -> pl.Series:
+    texts = id_text(column.drop_nulls().head(100_000).unique(maintain_order=True).head(_SAMPLE))
+    return texts.filter(~texts.str.contains(NULL_TOKENS))
+
+
+def _plain(table: RawTable, taken: Sequence[str | None]) -> list[str]:
+    """The columns that are free, not empty, and hold single values."""
+    return [
+        column.name
+        for column in table.frame
+        if column.name not in taken and column.count() and not column.dtype.is_nested() and column.dtype != pl.Binary
+    ]
+
+
+def _holds_dates(column: pl.Series) -> bool:
+    if column.dtype in (pl.Date, pl.Datetime):
+        return True
+    if column.dtype.is_temporal():
+        return False
+    texts = _texts(column)
+    # Quantities and ids can look like years or like Excel's day counts, so a number needs a name that says time.
+    if number_share(texts) > 0.5 and not words_of(column.name) & (_TIME | {"ds"}):
+        return texts.str.contains(r"^(19|20)\d\d[01]\d[0-3]\d$").all() and not words_of(column.name) & _ID
+    return sum(grain is not None for grain in grains_of(texts.to_list())) > len(texts) / 2
+
+
+def _ask(table: RawTable, key: str, candidates: Sequence[str]) -> InputError:
+    if candidates:
+        return InputError(f"{table.name}: the {key} column can be {listed(candidates)}. Choose with {setting(key)}.")
+    wanted = {"time": "dates such as 2024-03-31, and no columns headed like 2024-03", "value": "numbers"}[key]
+    return InputError(
+        f"{table.name}: found no column of {wanted}. The columns are {listed(table.columns)}. "
+        f"Name the {key} column with {setting(key)}."
+    )
+
+
+def time_columns(table: RawTable, taken: Sequence[str | None]) -> list[str]:
+    """The time column, or the columns that spell the time together."""
+    free = _plain(table, taken)
+    dated = [name for name in free if _holds_dates(table.frame[name])]
+    clocks = [name for name in free if name not in dated and _is_clock(table.frame[name])]
+    standard = table.find("time", "ds")
+    if standard and standard not in clocks and (standard in dated or not dated):
+        return [standard]
+    parts = [found for name in ("year", "quarter", "month", "week", "day", "hour") if (found := table.find(name))]
+    if len(parts) > 1 and dated == parts[:1] and folded(parts[0]) == "year":
+        finest = [name for name in parts if folded(name) in ("month", "day", "hour")]
+        return [parts[0], *(finest if finest and (table.find("day") or not table.find("week")) else parts[-1:])]
+    if len(dated) > 1:
+        dated = [name for name in dated if not words_of(name) & _BOOKKEEPING] or dated
+        dated = [name for name in dated if name not in parts] or dated  # a month beside a date is derived from it
+    if len(dated) != 1:
+        raise _ask(table, "time", dated)
+    if grains_of([dated[0]])[0]:
+        raise InputError(f"{table.name}: the first row holds data ('{dated[0]}'). Add a header row of column names.")
+    is_bare = not _texts(table.frame[dated[0]]).str.contains(r"[1-9]\d?:\d\d|:[0-5][1-9]").any()
+    named = [name for name in clocks if words_of(name) <= _TIME | {"hour", "utc", "local", "uhrzeit", "zeit"}]
+    return [*dated, *(named or [name for name in parts if folded(name) == "hour"])[:1]] if is_bare else dated
+
+
+def _is_clock(column: pl.Series) -> bool:
+    return column.dtype == pl.Time or (column.dtype == pl.String and _texts(column).str.contains(_CLOCK).all())
+
+
+def _is_unnamed(name: str) -> bool:
+    return re.fullmatch(r"(column \d+)?", name) is not None
+
+
+def _is_number(table: RawTable, name: str) -> bool:
+    column = table.frame[name]
+    return column.dtype.is_numeric() or (not column.dtype.is_temporal() and number_share(_texts(column)) > 0.5)
+
+
+def value_columns(table: RawTable, taken: Sequence[str | None]) -> list[str]:
+    """The value column, or all that can be one."""
+    if (standard := table.find("value", "y")) and standard not in taken:
+        return [standard]
+    numeric = [name for name in _plain(table, taken) if _is_number(table, name) and not _is_unnamed(name)]
+    measures = [name for name in numeric if not words_of(name) & _NOT_QUANTITY]
+    for words in _QUANTITY:
+        if named := [name for name in measures if words_of(name) & words and not words_of(name) & {"id", "code"}]:
+            if len(named) > 1:
+                raise _ask(table, "value", named)
+            return named
+    free = [name for name in numeric if not words_of(name) & (_ID | _LINE) and not words_of(name) <= _TIME | {"hour"}]
+    found = [name for name in free if name in measures] or free
+    if not found:
+        raise _ask(table, "value", numeric)
+    return found
+
+
+def several_values(table: RawTable, names: Sequence[str]) -> InputError:
+    return _ask(table, "value", names)
+
+
+def id_columns(table: RawTable, taken: Sequence[str | None], within: Sequence[str]) -> list[str]:
+    """The fewest columns that tell series apart. `within` are those that tell one series' rows apart."""
+    if (standard := table.find("series", "unique_id")) and standard not in taken:
+        return [standard]
+    free = [name for name in _plain(table, taken) if not table.frame[name].dtype.is_temporal()]
+    if within:
+        free = [name for name in free if not _holds_dates(table.frame[name]) and not words_of(name) & _LINE]
+    first = None if within else table.columns[0]  # a wide table's first column labels its rows, whatever it holds
+    labels = [
+        name
+        for name in free
+        if (name == first or words_of(name) & _ID or not _is_number(table, name))
+        and not words_of(name) & {"price", "cost"}
+        and not re.fullmatch(TOTAL_WORDS, folded(name))
+    ]
+    frame = pl.DataFrame([id_text(table.frame[name]) for name in labels] + [table.frame[name] for name in within])
+
+    def distinct(names: Sequence[str]) -> int:
+        return frame.n_unique(names) if names else 1
+
+    rows = distinct([*labels, *within])
+    # The least likely go first: prose, then what is not named like an id, and among equals the rightmost.
+    for name in sorted(labels[::-1], key=lambda name: (not words_of(name) & _PROSE, bool(words_of(name) & _ID))):
+        others = [other for other in labels if other != name]
+        is_named = bool(words_of(name) & _ID) or name == first
+        adds_nothing = distinct(others) == distinct(labels) and (bool(others) or not is_named)
+        is_attribute = (
+            not is_named and distinct([*others, *within]) == rows and _varies_within(frame, name, others, within)
+        )
+        if adds_nothing or is_attribute or (words_of(name) & _PROSE and others and within):
+            labels = others
+    is_table = distinct([*labels, *within]) >= 0.99 * frame.height and _fills_grid(frame, labels, within)
+    if len(labels) < 2 or is_table:
+        return labels
+    items = [name for name in labels if words_of(name) & _ITEM]
+    if len(items) != 1:
+        raise InputError(
+            f"{table.name}: a series can be named by any of {listed(labels)}. Choose one or more with {setting('id')}."
+        )
+    return items
+
+
+def _fills_grid(frame: pl.DataFrame, ids: Sequence[str], within: Sequence[str]) -> bool:
+    """Whether series have rows at a fair share of all times, as in a table and unlike in order lines."""
+    series, times = (frame.n_unique(names) if names else 1 for names in (ids, within))
+    return frame.height >= 0.2 * series * times
+
+
+def _varies_within(frame: pl.DataFrame, name: str, others: Sequence[str], within: Sequence[str]) -> bool:
+    """Whether a column, such as a weekday or a remark, only describes the rows of a table that is whole without it."""
+    return bool(within) and _fills_grid(frame, others, within) and bool(others or frame[name].n_unique() > 1)

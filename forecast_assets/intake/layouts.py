@@ -1,0 +1,293 @@
+"""From a table in any layout to rows of one shape: a value, its series, variable and stamp, and where it came from.
+
+Nothing is summed or chosen here, so these rows can stand in for a file that has been deleted.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.core.calendar import INSTANT, Calendar
+from forecast_assets.core.config.inputs import Observations
+from forecast_assets.core.errors import InputError
+from forecast_assets.core.tables import Table
+from forecast_assets.intake import limits
+from forecast_assets.intake.dates import Grain
+from forecast_assets.intake.files import relative_name
+from forecast_assets.intake.grid import TOTAL_WORDS
+from forecast_assets.intake.ids import id_text, parse_ids, series_key
+from forecast_assets.intake.numbers import Numbers, parse_numbers
+from forecast_assets.intake.quality import Account
+from forecast_assets.intake.raw import AmbiguousError, RawTable, folded, listed, setting
+from forecast_assets.intake.times import Times, grains_of, parse_times
+
+ROWS = Table(
+    "rows",
+    "Each value of the observation files, as it was read.",
+    {
+        "file": (pl.Categorical(), "The file, relative to the project folder when it is inside it."),
+        "saved_at": (INSTANT, "When the file was last written. It tells two files of one name apart."),
+        "row": (pl.UInt32, "The row's number in the file."),
+        "id_columns": (pl.Categorical(), "The names of the id columns, as a JSON list."),
+        "series": (pl.Categorical(), "The series' key."),
+        "variable": (pl.Categorical(), "The variable's name in the file."),
+        "time": (INSTANT, "The stamp; null if the row has none."),
+        "clock_change": (pl.Int16, "0 in a missing hour; in a repeated one, the minutes to its later meaning."),
+        "value": (pl.Float64, "Null if the row has none."),
+        "known_at": (INSTANT, "Null unless the file states it."),
+    },
+)
+_Argument = TypeVar("_Argument")
+_Read = TypeVar("_Read")
+_TIME_PARTS = {"quarter": "Q{}", "qtr": "Q{}", "week": "W{}", "hour": "{}:00"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read the observations. The frequency is None while it is still being inferred."""
+
+    observations: Observations
+    timezone: str
+    frequency: str | None = None
+    feeds: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Parsed:
+    rows: pl.DataFrame  # those of a wide table also have `blank` and `is_total`
+    id_columns: tuple[str, ...]
+    unused: tuple[str, ...]
+    times: Times
+    numbers: tuple[Numbers, ...]
+
+
+def period_columns(table: RawTable) -> list[str]:
+    """The columns that are headed by a period, if there are several. Among months, a year or a quarter is a total."""
+    grains = {name: grains_of([name])[0] if any(map(str.isdigit, name)) else None for name in table.columns}
+    usual = Counter(filter(None, grains.values())).most_common(1)
+    return [name for name, grain in grains.items() if grain == usual[0][0]] if usual and usual[0][1] > 1 else []
+
+
+def _named(table: RawTable, names: Sequence[str] | None, key: str, *usual: str) -> dict[str, str]:
+    """The columns for a setting, by the names that they go by: as declared, or else the first usual one that is there."""
+    if names is not None:
+        return {name: table.column(name, key) for name in names}
+    return next(({name: found} for name in usual if (found := table.find(name))), {})
+
+
+def _one(table: RawTable, name: str | None, key: str) -> str | None:
+    return table.column(name, key) if name else table.find(key)
+
+
+def _labels(table: RawTable, ids: dict[str, str], variable: str | None) -> pl.DataFrame:
+    """Each row's series and, if a column names it, variable."""
+    texts = pl.DataFrame([table.rows, *(parse_ids(table, name).alias(f"id {name}") for name in ids.values())])
+    labels = texts.with_columns(series_key(texts.columns[1:])).select("series", row=table.rows)
+    if variable:
+        labels = labels.with_columns(variable=parse_ids(table, variable))
+    return labels.cast({pl.String: pl.Categorical})
+
+
+def _joined_time(table: RawTable, columns: Sequence[str]) -> tuple[RawTable, str]:
+    """One column from several that spell a time together, such as a date and a clock, or a year and a month."""
+    if len(columns) == 1:
+        return table, columns[0]
+    parts = []
+    for name in columns:
+        text = id_text(table.frame[name]).str.replace(r" 00:00:00(\.0+)?$", "")
+        parts.append(text.str.replace(r"^(\d{1,2})$", _TIME_PARTS.get(folded(name), "{}").format("${1}")))
+    name = " + ".join(columns)
+    return replace(table, frame=pl.select(pl.concat_str(parts, separator=" ").alias(name))), name
+
+
+def _stamps(times: Times) -> pl.DataFrame:
+    stamps = times.instants.to_frame("time")
+    if times.unclear is None or times.later is None:
+        return stamps
+    minutes = (times.later - times.instants).dt.total_minutes().fill_null(0)
+    return stamps.with_columns(clock_change=pl.when(times.unclear).then(minutes))
+
+
+def _known_at(table: RawTable, column: str, timezone: str) -> pl.Series:
+    """A bare date means by the end of that day."""
+    times = parse_times(table, column, timezone)
+    if not times.dates:
+        return times.instants
+    return times.instants.to_frame("day").select(Calendar("day", timezone).end(pl.col("day"))).to_series()
+
+
+def _long(table: RawTable, reading: Reading) -> Parsed:
+    declared = reading.observations
+    ids = _named(table, declared.id, "id", "series", "unique_id")
+    time = _named(table, declared.time, "time", "time", "ds") or _named(table, ["time"], "time")
+    variable, known_at = _one(table, declared.variable, "variable"), _one(table, declared.known_at, "known_at")
+    values = (
+        _named(table, declared.value, "value", "value", "y")
+        or {feed: found for feed in reading.feeds if (found := table.find(feed))}
+        or _named(table, ["value"], "value")
+    )
+    roles = Counter((*ids.values(), *time.values(), *values.values(), *filter(None, (variable, known_at))))
+    if twice := [name for name, count in roles.items() if count > 1]:
+        raise InputError(f"{table.at(twice[0])}: is given two roles. The id, time and value need columns of their own.")
+    if variable and len(values) > 1:
+        raise InputError(f"{table.at(variable)}: names the variables, so give one column with {setting('value')}.")
+    times = parse_times(*_joined_time(table, list(time.values())), reading.timezone, reading.frequency)
+    shared = _labels(table, ids, variable).hstack(_stamps(times))
+    if known_at:
+        shared = shared.with_columns(known_at=_known_at(table, known_at, reading.timezone))
+    numbers = _settled(
+        [table] * len(values), list(values.values()), parse_numbers, lambda read: {"decimal": read.decimal}
+    )
+    parts = (
+        shared.with_columns(value=read.values, variable="variable" if variable else pl.lit(name, pl.Categorical))
+        for name, read in zip(values, numbers, strict=True)
+    )
+    unused = tuple(name for name in table.columns if name not in roles)
+    return Parsed(pl.concat(parts), tuple(ids), unused, times, tuple(numbers))
+
+
+def _totals_rows(labels: pl.Series, values: pl.Series) -> pl.Series:
+    """The rows of a wide table that are labelled as a total, or not at all, and hold the sums of other rows."""
+    labelled = labels.cast(pl.String).str.contains(rf"(?i)\b{TOTAL_WORDS}\b|^[ |]*$|^all\b|\| $").to_numpy()
+    sheet = values.fill_null(0).to_numpy().reshape(-1, len(labels)).T
+    is_total = np.zeros(len(labels), dtype=bool)
+    if labelled.any():
+        everything = sheet[~labelled].sum(axis=0)
+        above, group, since = np.zeros(sheet.shape[1]), np.zeros(sheet.shape[1]), 0
+        for at in np.flatnonzero(labelled):
+            between = sheet[since:at].sum(axis=0)
+            above, group, since = above + between, group + between, at + 1
+            is_total[at] = sheet[at].any() and any(np.allclose(sheet[at], sums) for sums in (group, above, everything))
+            above, group = (above, 0 * group) if is_total[at] else (above + sheet[at], group + sheet[at])
+    return pl.Series(is_total)
+
+
+def _wide(table: RawTable, reading: Reading, periods: list[str]) -> Parsed:
+    declared = reading.observations
+    for name in periods:
+        table.find(name)  # refuses a period that heads two columns
+    limits.ROWS.check(table.frame.height * len(periods), table.name, " (one per series and period)")
+    variable = _one(table, declared.variable, "variable")
+    leading = [name for name in table.columns[: table.columns.index(periods[0])] if name != variable]
+    ids = _named(table, declared.id, "id", "series", "unique_id")
+    ids = ids if ids or declared.id is not None else {name: name for name in leading}
+    places = pl.Series([table.columns.index(name) + 1 for name in periods])
+    header = replace(table, frame=pl.DataFrame({"": periods}), rows=places, across=True)
+    times = parse_times(header, "", reading.timezone, reading.frequency)
+    numbers = parse_numbers(table, *periods)
+    labels = _labels(table, ids, variable)
+    if not variable:
+        labels = labels.with_columns(variable=pl.lit((declared.value or ("value",))[0], pl.Categorical))
+    labels = labels.with_columns(is_total=_totals_rows(labels["series"], numbers.values))
+    rows = _stamps(times).join(labels, how="cross", maintain_order="left_right").with_columns(value=numbers.values)
+    blank = pl.concat(table.frame[name].is_null().alias("blank") for name in periods)
+    unused = tuple(name for name in table.columns if name not in {*periods, *ids.values(), variable})
+    return Parsed(rows.with_columns(blank), tuple(ids), unused, times, (numbers,))
+
+
+def is_wide(table: RawTable, declared: Observations) -> bool:
+    if declared.layout == "wide":
+        return True
+    has_time = declared.time or table.find("time", "ds")
+    return declared.layout in ("auto", "lines") and not has_time and bool(period_columns(table))
+
+
+def _parse(table: RawTable, reading: Reading) -> Parsed:
+    if not is_wide(table, reading.observations):
+        return _long(table, reading)
+    if periods := period_columns(table):
+        return _wide(table, reading, periods)
+    raise InputError(
+        f"{table.name}: a wide table has one column per period, headed like 2024-03 or Mar 2024, "
+        f"but the columns are {listed(table.columns)}. Correct the header, or {setting('layout')}."
+    )
+
+
+def _settled(
+    tables: Sequence[RawTable],
+    arguments: Sequence[_Argument],
+    read: Callable[[RawTable, _Argument], _Read],
+    spelling: Callable[[_Read], dict[str, Any]],
+) -> list[_Read]:
+    """Read each one. What one leaves ambiguous is settled by the others' spelling, if they agree."""
+    done: dict[int, _Read] = {}
+    for at, (table, argument) in enumerate(zip(tables, arguments, strict=True)):
+        with suppress(AmbiguousError):
+            done[at] = read(table, argument)
+    shown = agreed(map(spelling, done.values()))
+    return [done[at] if at in done else read(tables[at].spelled(**shown), arguments[at]) for at in range(len(tables))]
+
+
+def agreed(spellings: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The settings on which all that show one agree."""
+    shown = {(key, value) for spelling in spellings for key, value in spelling.items() if value is not None}
+    keys = Counter(key for key, _ in shown)
+    return {key: value for key, value in sorted(shown) if keys[key] == 1}
+
+
+def _spelling(parsed: Parsed) -> dict[str, Any]:
+    return {"day_first": parsed.times.day_first, **agreed({"decimal": read.decimal} for read in parsed.numbers)}
+
+
+@dataclass(frozen=True)
+class Rows:
+    frame: pl.DataFrame  # ROWS
+    count: int  # the files' rows, with those that are not data
+    spelling: dict[str, Any]  # `day_first` and `decimal`, where the files show them
+    grain: Grain | None  # the longest period that a file's dates name
+    unused: tuple[str, ...]  # columns
+
+
+def read_rows(tables: Sequence[RawTable], reading: Reading, root: Path, account: Account) -> Rows:
+    """The rows of all tables. Those that are not data go to the account."""
+    count = 0
+    for table in tables:
+        account.warn(*table.notes)
+        for skipped in table.skipped:
+            count += skipped.count
+            account.count(skipped.reason, skipped.count, (f"{_name(table, root)}, row {row}" for row in skipped.rows))
+            if skipped.reason in ("totals row", "note"):
+                account.warn(f"Left out a {skipped.reason}: {_name(table, root)}, row {skipped.rows[0]}.")
+    tables = [table for table in tables if table.frame.height]
+    files = _settled(tables, [reading] * len(tables), _parse, _spelling)
+    frames = []
+    for table, parsed in zip(tables, files, strict=True):
+        account.warn(*(read.note for read in parsed.numbers))
+        count += parsed.rows.height
+        saved_at = datetime.fromtimestamp(table.path.stat().st_mtime, UTC) if table.path else None
+        rows = parsed.rows.with_columns(
+            file=pl.lit(_name(table, root), pl.Categorical),
+            saved_at=pl.lit(saved_at, INSTANT),
+            id_columns=pl.lit(json.dumps(parsed.id_columns), pl.Categorical),
+        )
+        frames.append(ROWS.conform(_only_data(rows, parsed, account) if "blank" in rows.columns else rows))
+    grains = [parsed.times.grain for parsed in files if parsed.times.grain]
+    return Rows(
+        ROWS.concat(frames),
+        count,
+        agreed(map(_spelling, files)),
+        max(grains, key=lambda grain: Calendar(grain).length, default=None),
+        tuple(dict.fromkeys(name for parsed in files for name in parsed.unused)),
+    )
+
+
+def _name(table: RawTable, root: Path) -> str:
+    return relative_name(table.path, root) if table.path else table.name
+
+
+def _only_data(cells: pl.DataFrame, parsed: Parsed, account: Account) -> pl.DataFrame:
+    """A wide table without its totals and its empty cells, whose meaning is that of a missing row."""
+    if parsed.unused:
+        account.warn(f"These columns are neither an id nor a period, and are not read: {listed(parsed.unused)}.")
+    # What is not data is in no total, so these rows are counted with no value.
+    cells = cells.with_columns(value=pl.when(~pl.col("is_total")).then("value"))
+    cells = account.set_aside(cells, pl.col("is_total"), "totals row")
+    return account.set_aside(cells, pl.col("blank"), "empty cell", warn=False)

@@ -1,0 +1,315 @@
+"""A product's observations as truth. Every row of the files is used, merged, or set aside with a reason."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from math import isclose
+from pathlib import Path
+
+import polars as pl
+
+from forecast_assets.core.calendar import TICK, Calendar
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.errors import ConfigError, InputError
+from forecast_assets.core.tables import TRUTH
+from forecast_assets.intake import limits
+from forecast_assets.intake.demand import Demand, demand_periods, latest
+from forecast_assets.intake.duplicates import FILE, without_overlaps, without_repeats
+from forecast_assets.intake.files import ignored_files, list_files
+from forecast_assets.intake.ids import split_keys
+from forecast_assets.intake.layouts import ROWS, Reading, Rows, read_rows
+from forecast_assets.intake.quality import Account, Ended, Gaps, QualityReport, Totals, counted, place, sums
+from forecast_assets.intake.raw import EXAMPLES, RawTable, folded, listed, setting
+from forecast_assets.intake.reading import read_tables
+from forecast_assets.intake.screening import with_repeated_hours_resolved, without_stray_dates, without_unclear_hours
+from forecast_assets.intake.spacing import STREAM, Spacing, spacing_of
+from forecast_assets.intake.vintages import per_distinct
+
+_TIME, _VALUE = pl.col("time"), pl.col("value")
+
+
+@dataclass(frozen=True)
+class Observed:
+    truth: pl.DataFrame  # TRUTH: demand per complete period with no zero fill, anything else at its own stamps
+    ids: pl.DataFrame  # `series`, and the id columns under their own names
+    gaps: Gaps  # what a period with no row means
+    through: datetime  # the end of the last complete period
+    report: QualityReport
+    rows: pl.DataFrame  # ROWS, including those that were kept
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The truth of the variables that are demand, or of those that are not."""
+
+    rows: pl.DataFrame
+    truth: pl.DataFrame
+    through: datetime
+    lines: bool = False
+    gaps: Gaps = "unknown"
+    demand: Demand | None = None
+
+
+def read_observations(config: ProductConfig, root: Path, kept: pl.DataFrame | None = None) -> Observed:
+    """`kept` holds the `rows` of files that have since been deleted. They count as if those files were still there."""
+    declared, account = config.observations, Account()
+    has_kept = kept is not None and kept.height > 0
+    tables = [] if has_kept and declared.path and not list_files(declared, root) else _tables(config, root)
+    if declared.layout == "hubverse":
+        declared = declared.model_copy(update=dict.fromkeys(("id", "variable", "time", "value", "known_at")))
+    elif ignored := ignored_files(declared, root):
+        account.warn(f"These files are in no known format and are not read: {listed(path.name for path in ignored)}.")
+    rows = read_rows(tables, Reading(declared, config.timezone, config.frequency, tuple(_feeds(config))), root, account)
+    return observe(config, rows, account, kept if has_kept else None)
+
+
+def _tables(config: ProductConfig, root: Path) -> list[RawTable]:
+    if config.observations.layout != "hubverse":
+        return read_tables(config.observations, root)
+    from forecast_assets.intake.hubverse import read_target_data
+
+    return read_target_data(config, root)
+
+
+def _feeds(config: ProductConfig) -> dict[str, list[str]]:
+    """Each variable in the files that the product needs, with the product's names for it."""
+    feeds: dict[str, list[str]] = {}
+    for name, variable in config.variables.items():
+        feeds.setdefault(variable.feed or name, []).append(name)
+    return feeds
+
+
+def _with_kept(rows: pl.DataFrame, kept: pl.DataFrame | None) -> pl.DataFrame:
+    if kept is None:
+        return rows
+    kept = ROWS.conform(kept).unique([*FILE, "row", "variable", "time"], keep="first", maintain_order=True)
+    return pl.concat([kept.join(rows.select(FILE).unique(), on=FILE, how="anti", maintain_order="left"), rows])
+
+
+def _id_columns(rows: pl.DataFrame) -> list[str]:
+    first, *others = rows.select("file", "id_columns").unique("id_columns", keep="first", maintain_order=True).rows()
+    names: list[str] = json.loads(first[1])
+    for file, spelled in others:
+        if len(json.loads(spelled)) != len(names) or (len(names) > 1 and folded(spelled) != folded(first[1])):
+            raise InputError(
+                f"{file}: its id columns are {spelled}, but those of {first[0]} are {first[1]}. "
+                f"Name the same ones for all files with {setting('id')}."
+            )
+    return names
+
+
+def _needed(rows: pl.DataFrame, config: ProductConfig, origin: str, account: Account) -> pl.DataFrame:
+    feeds, present = _feeds(config), sorted(rows["variable"].unique())
+    if not feeds:
+        return rows
+    if missing := [feed for feed in feeds if feed not in present]:
+        problem = f"{origin}: `variables` asks for {listed(missing)}, but the observations have {listed(present)}."
+        if len(missing) == len(feeds):
+            raise InputError(f"{problem} Use those names, or say which one a variable comes `from`.")
+        account.warn(problem)
+    return account.set_aside(rows, ~pl.col("variable").is_in(list(feeds)), "the variable is not forecast", warn=False)
+
+
+def _is_demand(config: ProductConfig, feed: str) -> bool:
+    kinds = {config.kind == "demand" and config.semantics(name) == "sum" for name in _feeds(config).get(feed, [feed])}
+    if len(kinds) > 1:
+        raise ConfigError(f"{config.name}: '{feed}' feeds both a sum and another kind of variable. Use two products.")
+    return kinds.pop()
+
+
+def _ends_at_stamp(config: ProductConfig, rows: pl.DataFrame) -> pl.Expr:
+    names = {feed: _feeds(config).get(feed, [feed])[0] for feed in rows["variable"].unique()}
+    ending = [
+        feed for feed, name in names.items() if (config.variable(name).stamp or config.observations.stamp) == "end"
+    ]
+    return pl.col("variable").is_in(ending)
+
+
+def dated_rows(rows: pl.DataFrame, origin: str, account: Account) -> pl.DataFrame:
+    """The rows that have a plausible time."""
+    rows = account.set_aside(rows, _TIME.is_null(), "the row has no time")
+    if rows["value"].count() == 0:
+        raise InputError(
+            f"{origin}: no row has both a time and a value. Check {setting('time')} and {setting('value')}."
+        )
+    return with_repeated_hours_resolved(without_stray_dates(rows, account))
+
+
+def _check_size(rows: pl.DataFrame, calendar: Calendar, origin: str) -> None:
+    starts = rows.group_by(STREAM).agg(_TIME.min())
+    limits.SERIES.check(starts.height, origin)
+    last = calendar.index_at(rows.select(_TIME.max()).item())
+    cells, longest = starts.select(n=last + 1 - calendar.index(_TIME)).select(pl.sum("n"), m=pl.max("n")).row(0)
+    limits.CELLS.check(cells, origin, f" ({starts.height:,} series over up to {longest:,} periods)")
+
+
+def _refuse_coarser(own: str | None, config: ProductConfig, origin: str) -> None:
+    if own and Calendar(own).length > config.calendar.length:
+        raise InputError(
+            f"{origin}: the data has one value per {own}, which cannot be split into periods of one "
+            f"{config.frequency}. Use {setting('frequency', own)} or a longer one."
+        )
+
+
+def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, account: Account) -> _Part:
+    declared, calendar = config.observations, config.calendar
+    spacing = spacing_of(rows, config.timezone)
+    may_be_lines = declared.layout == "auto" and declared.returns != "signed"
+    lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
+    is_full_grid = spacing.density > 0.9 and rows["time"].n_unique() > 2
+    _refuse_coarser(spacing.frequency if is_full_grid else read.grain, config, origin)
+    if spacing.frequency == "week" and calendar.length > spacing.step:
+        account.warn(f"Each week counts whole in the {config.frequency} of its date, so some have one week more.")
+    if not spacing.midnights:  # a bare date is the last day of what ends on it, and so is inside it already
+        rows = rows.with_columns(time=pl.when(_ends_at_stamp(config, rows)).then(_TIME - TICK).otherwise(_TIME))
+    if spacing.frequency == config.frequency and calendar.minutes is None:  # 1 March and 31 March are one period
+        rows = rows.with_columns(time=per_distinct(rows["time"], lambda time: calendar.start(calendar.index(time))))
+    rows = without_unclear_hours(rows, account, lines=lines)
+    rows = without_overlaps(rows, declared.overlap, account, lines=lines)
+    if not lines:
+        advice = f" If they are order lines to add up, use {setting('layout', 'lines')}."
+        rows = without_repeats(rows, calendar, account, advice + _zone_advice(config, spacing))
+    elif spacing.shared and (spacing.step > timedelta(days=1) or declared.layout == "auto"):
+        others = (
+            f" To keep them apart, add a column with {setting('id')}: {listed(read.unused)}." if read.unused else ""
+        )
+        account.warn(f"Rows with the same series and time are added up.{others}")
+    gaps = declared.gaps
+    if gaps == "auto":
+        gaps = "unknown" if declared.returns == "signed" and not lines else spacing.gaps(lines=lines)
+        if spacing.density < 1 and not lines:
+            other = "zero" if gaps == "unknown" else "unknown"
+            account.warn(f"A period with no row counts as {gaps}. If it is {other}, use {setting('gaps', other)}.")
+    demand = demand_periods(rows, config, spacing, account, lines=lines, gaps=gaps)
+    if demand.through is None or demand.truth["value"].count() == 0:
+        raise InputError(
+            f"{origin}: the data covers no complete {config.frequency}. Choose a shorter {setting('frequency')}."
+        )
+    return _Part(demand.rows, demand.truth, demand.through, lines, gaps, demand)
+
+
+def _zone_advice(config: ProductConfig, spacing: Spacing) -> str:
+    if spacing.midnights or (config.observations.timezone or config.timezone) != "UTC":
+        return ""
+    return f" If the clocks went back then, name the zone with {setting('timezone')}."
+
+
+def _samples(rows: pl.DataFrame, config: ProductConfig, account: Account) -> _Part:
+    calendar, spacing = config.calendar, spacing_of(rows, config.timezone)
+    rows = without_unclear_hours(rows, account, lines=False)
+    rows = without_overlaps(rows, config.observations.overlap, account, lines=False)
+    rows = without_repeats(rows, calendar, account, _zone_advice(config, spacing))
+    ends = _ends_at_stamp(config, rows)
+    inside = pl.when(ends).then(_TIME - TICK).otherwise(_TIME)
+    covered = pl.when(ends).then(_TIME).otherwise(_TIME + spacing.step)
+    has_value = _VALUE.is_not_null() | _VALUE.is_null().all()
+    last, reach = rows.select(a=inside.filter(has_value).max(), b=covered.filter(has_value).max()).row(0)
+    index = calendar.index_at(last)
+    is_complete = spacing.step >= 0.9 * calendar.length or reach + spacing.step / 2 >= calendar.start_at(index + 1)
+    return _Part(rows, rows.select(TRUTH.schema.names()), calendar.start_at(index + is_complete))
+
+
+def _totals(rows: pl.DataFrame, parts: list[_Part], account: Account) -> tuple[Totals, ...]:
+    """Each side is summed on its own, so a row that was lost or counted twice shows."""
+    in_files = sums(rows)
+    sizes = sums(rows.select("variable", _VALUE.abs()))
+    totals = []
+    for part in parts:
+        used, standing = sums(part.rows), sums(part.rows if part.lines else latest(part.rows))
+        for variable, in_truth in sums(latest(part.truth)).items():
+            set_aside, revised = account.amounts.get(variable, 0.0), used[variable] - standing[variable]
+            floored = part.demand.floored.get(variable, 0.0) if part.demand else 0.0
+            expected = in_files[variable] - set_aside - revised + floored
+            totals.append(
+                Totals(
+                    variable=variable,
+                    in_files=in_files[variable],
+                    set_aside=set_aside,
+                    revised=revised,
+                    floored=floored,
+                    in_truth=in_truth,
+                    reconciled=isclose(expected, in_truth, abs_tol=1e-9 * sizes[variable]),
+                )
+            )
+    return tuple(sorted(totals, key=lambda total: total.variable))
+
+
+def _ended(parts: list[_Part], calendar: Calendar, account: Account) -> Ended:
+    ended: set[str] = set()
+    for part in (part for part in parts if part.gaps == "unknown"):
+        since = calendar.start_at(calendar.index_at(part.through) - 1)
+        since = since if part.demand else min(since, part.through - timedelta(days=1))
+        lasts = part.truth.group_by("series").agg(_TIME.filter(_VALUE.is_not_null()).max())
+        ended.update(lasts.filter((since > _TIME).fill_null(True))["series"])
+    examples = tuple(sorted(ended)[:EXAMPLES])
+    if ended:
+        account.warn(
+            f"The data of {counted(len(ended), 'series')} stops early, and is unknown from there: {listed(examples)}."
+        )
+    return Ended(count=len(ended), examples=examples)
+
+
+def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -> None:
+    for part in parts:
+        if (nulls := part.rows.filter(_VALUE.is_null())).height:
+            account.warn(f"No value in {counted(nulls.height, 'row')}. See {place(nulls.row(0, named=True))}.")
+        if part.demand:
+            totals = part.truth.group_by("time").agg(_VALUE.abs().sum()).sort("time")["value"]
+            if ids.height >= 5 and totals[-1] == 0 and (totals > 0).sum() > len(totals) / 2:
+                account.warn("Every series is 0 in the last period. If that period is still to come, empty its cells.")
+    for name in ids.columns[1:] or ids.columns:
+        if blank := (ids[name] == "").sum():
+            account.warn(f"'{name}' is blank in {counted(int(blank), 'series')}, which are kept with a blank id.")
+    if (alike := ids["series"].filter(ids["series"].str.to_lowercase().is_duplicated())).len():
+        pair = alike.filter(alike.str.to_lowercase() == alike[0].lower())
+        account.warn(f"Ids that differ only in letter case are different series, such as {listed(pair)}.")
+
+
+def _sorted_truth(parts: list[_Part], keys: pl.Series) -> pl.DataFrame:
+    truth = pl.concat(part.truth.select(TRUTH.schema.names()) for part in parts)
+    # An Enum sorts by its place in the sorted keys, which is many times faster than comparing the text.
+    orders = {"series": pl.Enum(keys), "variable": pl.Enum(sorted(truth["variable"].unique()))}
+    return TRUTH.conform(truth.cast(orders).sort(*STREAM, "time", "known_at"))  # type: ignore[arg-type]
+
+
+def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFrame | None = None) -> Observed:
+    """The truth of rows that have been read."""
+    origin = config.observations.path or "the query"
+    everything = _with_kept(read.frame, kept)
+    rows = dated_rows(_needed(everything, config, origin, account), origin, account)
+    id_columns = _id_columns(everything)
+    _check_size(rows, config.calendar, origin)
+    _refuse_coarser(None if read.grain == "day" else read.grain, config, origin)
+    present = rows["variable"].unique().to_list()
+    summed = [feed for feed in present if _is_demand(config, feed)]
+    is_summed = pl.col("variable").is_in(summed)
+    parts = []
+    if summed:
+        parts.append(_demand(rows if summed == present else rows.filter(is_summed), config, read, origin, account))
+    if summed != present:
+        parts.append(_samples(rows.filter(~is_summed) if summed else rows, config, account))
+    keys = pl.concat(part.truth["series"].unique() for part in parts).unique().cast(pl.String).sort()
+    ids, truth, main = split_keys(keys, id_columns), _sorted_truth(parts, keys), parts[0]
+    ended = _ended(parts, config.calendar, account)
+    _warn_of_oddities(parts, ids, account)
+    if main.demand and main.demand.partial and (new := rows["series"].n_unique() - len(keys)):
+        account.warn(f"No complete period has a row of {counted(new, 'series')}, which cannot be forecast yet.")
+    report = QualityReport(
+        files=tuple(sorted(everything["file"].unique())),
+        layout="lines" if main.lines else "long",
+        gaps=main.gaps,
+        series=len(keys),
+        first=truth.select(_TIME.min()).item(),
+        through=main.through,
+        rows=read.count + everything.height - read.frame.height,
+        used=truth.height,
+        merged=sum(part.rows.height for part in parts) - truth.height,
+        set_aside=tuple(account.left_out.values()),
+        nulls=everything["value"].null_count(),
+        totals=_totals(everything, parts, account),
+        partial_period=main.demand.partial if main.demand else None,
+        returns=main.demand.returns if main.demand else None,
+        ended=ended,
+        warnings=tuple(account.warnings),
+    )
+    return Observed(truth, ids, main.gaps, main.through, report, everything)
