@@ -92,7 +92,7 @@ def _from_factory(factory: Callable[..., Any], name: str, params: dict[str, Any]
         _adapt(made, name, {})
         return Method(name, "series", partial(_made_model, factory), params)
     if _takes(made, "forecast", 2):
-        scope = getattr(made, "scope", "series")
+        scope: Any = getattr(made, "scope", "series")
         if scope not in ("series", "panel"):
             raise ConfigError(f"Method {name}: a model's scope is 'series' or 'panel', not {scope!r}.")
         return Method(name, scope, factory, params)
@@ -199,7 +199,9 @@ def _regressor_model(target: Any, /, lags: int | None = None, **settings: Any) -
 
 def _statsforecast_model(target: Any, /, **params: Any) -> Model:
     def forecast(y: Array, horizon: int, season: int) -> Array:
-        model = target(**_with_season(target, params, season)) if inspect.isclass(target) else copy.deepcopy(target)
+        model: Any = (
+            target(**_with_season(target, params, season)) if inspect.isclass(target) else copy.deepcopy(target)
+        )
         return model.forecast(y, horizon)["mean"]
 
     return EachSeries(forecast)

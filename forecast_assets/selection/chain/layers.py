@@ -41,7 +41,7 @@ def score_layer(
     for name, method in methods.items():
         losses = np.where(known, np.abs(points[name] - truth) ** power, 0).sum(axis=-1)
         errors[name] = np.where(np.isfinite(losses), losses / divisor, np.nan) ** (1 / power)
-        if method.family == "residual" and (base := method.params.get("base")) in points:
+        if method.family == "residual" and (base := method.params.get("base", "")) in points:
             ratio = _spread_ratio(points[name] - points[base], truth - points[base])
             variability[name] = np.where(units, ratio, np.nan)
     return Layer(units, errors, variability)
