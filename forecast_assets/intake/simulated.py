@@ -1,6 +1,6 @@
 """Simulated weather for the demo: one sensor log, three providers with known biases, and two challengers.
 
-Only the data is arranged. `simulated_equal` is as good as the providers' corrected mean, and `simulated_better` is
+Only the data is arranged. `simulated_equal` is about as good as the blend of the providers, and `simulated_better` is
 clearly better until `BREAKS_ON`. Whether either is promoted or demoted is left to the same rules as on real data.
 """
 
@@ -37,6 +37,7 @@ _HOURS = 24 * ((REPLAY_TO - FIRST_DAY).days + 2)
 _ISSUE_HOURS = np.arange(11, _HOURS, 12)
 _LEADS = np.arange(1, 25)
 _SHARED_ERROR, _OWN_ERROR = 0.8, 0.9
+_EQUAL_OWN_ERROR = 0.38  # gives about the MAE that the blend reaches
 _BREAK = 3.0
 _SPIKE = 15.0
 
@@ -96,7 +97,7 @@ def _forecasts(random: np.random.Generator, hourly: Array) -> pl.DataFrame:
         for name, (constant, daily) in PROVIDER_BIASES.items()
     }
     challengers = {
-        EQUAL_CHALLENGER: shared + noise(1.1 * _OWN_ERROR / np.sqrt(len(PROVIDER_BIASES))),
+        EQUAL_CHALLENGER: shared + noise(_EQUAL_OWN_ERROR),
         BETTER_CHALLENGER: 0.4 * shared + noise(0.4) + _BREAK * since(BREAKS_ON),
     }
     errors |= {name: np.where(since(CHALLENGERS_FROM), error, np.nan) for name, error in challengers.items()}
