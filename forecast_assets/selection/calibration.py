@@ -116,7 +116,7 @@ def calibrate_gate(
             first_promotions(scenario.draw(generator, min(batch, count - done), looks), scenario, alpha, mcs_every)
             for done in range(0, count, batch)
         ]
-        first = {name: np.concatenate([rounds[name] for rounds in batches]) for name in RULES}
+        first: dict[str, Array] = {name: np.concatenate([rounds[name] for rounds in batches]) for name in RULES}
         promoted = first["sequential"][np.isfinite(first["sequential"])]
         rows.append(
             {
@@ -137,7 +137,7 @@ def calibrate_confidence_sets(runs: int, rounds: int = 365, seed: int = 0, *, al
         name = f"AR({correlation}) losses, " + (f"one worse by {worse} deviations" if worse else "all tied")
         simulated = autoregressive(_generator(seed, name), (runs, 10, rounds), correlation)
         simulated[:, 0] += worse
-        row = {"scenario": name, "measures": "power" if worse else "coverage", "runs": runs}
+        row: dict[str, object] = {"scenario": name, "measures": "power" if worse else "coverage", "runs": runs}
         for form, p_values in (("default", confidence_set), ("classic", classic_confidence_set)):
             inside = np.array([p_values(losses, stop_at=alpha) >= alpha for losses in simulated])
             row[form] = float((~inside[:, 0] if worse else inside.all(axis=1)).mean())

@@ -5,7 +5,7 @@ expected loss. Otherwise the first candidate is the better one.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -19,7 +19,6 @@ Draw = Callable[[Generator, int, int], Array]  # from a generator, the runs and 
 Noise = Callable[[Generator, tuple[int, ...]], Array]
 
 _WEEK = 7
-_SLOW, _FAST = 0.05, 0.5
 _BURN_IN = 200
 
 
@@ -99,6 +98,11 @@ def _null(name: str, draw: Draw, *, candidates: int = 1, overlap: int = 1) -> Sc
     return Scenario(name, "false promotions", draw, candidates, overlap)
 
 
+def _smoothing(rate: float, *, against: float) -> Scenario:
+    draw = partial(_smoothers, rates=(against, rate))
+    return _null(f"Smoothing at {rate} against {against}, 7 steps", draw, overlap=_WEEK)
+
+
 def _crowd(candidates: int) -> Scenario:
     draw = _absolute_errors(candidates=candidates, correlation=0.8)
     return _null(f"{candidates} candidates, AR(0.8) errors", draw, candidates=candidates)
@@ -115,11 +119,12 @@ SCENARIOS = (
     _null("Skewed (lognormal)", _differences(lambda generator, shape: np.exp(0.5) - generator.lognormal(size=shape))),
     _null("Seven-step overlap", _differences(_overlapping), overlap=_WEEK),
     _null("AR(0.8)", _differences(partial(autoregressive, correlation=0.8))),
-    _null("Slow against fast smoothing, 7 steps", partial(_smoothers, rates=(_FAST, _SLOW)), overlap=_WEEK),
-    _null("Fast against slow smoothing, 7 steps", partial(_smoothers, rates=(_SLOW, _FAST)), overlap=_WEEK),
+    _smoothing(0.1, against=0.5),
+    _smoothing(0.5, against=0.1),
     _null("Naive against the mean", _mean_and_naive),
     _crowd(10),
     _crowd(40),
+    replace(_smoothing(0.05, against=0.5), measures="known limit"),
     Scenario("A yearly cycle in the differences", "known limit", _differences(_yearly_cycle)),
     Scenario("A blow-up once in 100 rounds", "known limit", _differences(_blow_ups)),
     _gain("correlated 0.8 between methods", shared=0.8),

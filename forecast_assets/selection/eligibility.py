@@ -24,16 +24,18 @@ class Standing:
 
 
 def _distinct_valid_times(valid: Indexes) -> int:
-    """A lower bound, from cells' first and last valid times and their counts."""
-    ends = np.unique(valid[:2]).size
-    if ends >= MIN_VALID_TIMES:
-        return ends
+    """A lower bound, from cells' first and last valid times and their counts. It may stop once there are enough."""
+    seen: set[int] = set()
+    for first, last, _ in valid.T:
+        seen |= {first, last}
+        if len(seen) >= MIN_VALID_TIMES:
+            return MIN_VALID_TIMES
     # Spans that do not touch share no valid time. Find the best such chain, in order of last valid time.
     best: dict[int, int] = {}
     for last, first, count in np.unique(valid[[1, 0, 2]], axis=1).T:
         before = max((total for end, total in best.items() if end < first), default=0)
         best[last] = max(best.get(last, 0), before + count)
-    return int(max([ends, *best.values()]))
+    return int(max([len(seen), *best.values()]))
 
 
 def _why_not(cases: int, coverage: float | None, valid: Indexes, min_coverage: float) -> str | None:

@@ -91,7 +91,7 @@ class _Pairs:
 
 
 def _standing_rows(losses: SliceLosses, config: ProductConfig, loss_name: Loss) -> Rows:
-    rounds = (losses.by_round(losses.present * losses.cases) > 0).sum(axis=1)
+    rounds = losses.rounds_forecast()
     return {
         method: {
             **losses.key._asdict(),
@@ -220,8 +220,8 @@ def _warnings(table: pl.DataFrame, config: ProductConfig) -> list[str]:
     found = []
     if measured := RULES[config.gate.rule].measured:
         found.append(
-            f"Gate rule {config.gate.rule} does not hold its error rate when it is read every round. In simulation "
-            f"it promoted an equally good candidate in {measured}. The default, sequential, holds it."
+            f"Gate rule {config.gate.rule} does not hold its error rate over repeated looks. In 1,000 simulated rounds "
+            f"it promoted an equally good candidate in {measured}. Rule sequential, the default, does so in 3% to 6%."
         )
     for variable in sorted(set(table["variable"]) - set(table.filter("is_reference")["variable"])):
         names = ", ".join(config.references_for(variable))

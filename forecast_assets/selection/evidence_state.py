@@ -65,7 +65,7 @@ def place_bets(
 
     new = (rounds > last[:, None]) & ~np.isnan(differences)
     bets = bets.after(np.where(new, differences, np.nan)[:, new.any(axis=0)])
-    for row in np.flatnonzero(new.any(axis=1)):
+    for row in np.flatnonzero(new.any(axis=1)).tolist():
         stored[pairs[row]] = Cursor(
             method=pairs[row][0],
             reference=pairs[row][1],

@@ -78,17 +78,20 @@ RULES: dict[Rule, GateRule] = {
         lambda look: look.betting_log_e >= -np.log(look.alpha),
         _betting_lacks,
         sticky=True,
+        measured="8% of runs with independent errors, and 98% with autocorrelated ones",
     ),
     "mcs": GateRule(
         "the model confidence set",
         lambda look: (look.mcs_p >= look.alpha) & (look.references_mcs_p < look.alpha),
         _mcs_lacks,
         sticky=False,
+        measured="23% of runs with independent errors and 37% with skewed ones, when read only every 50 rounds",
     ),
     "legacy": GateRule(
         "the classic Diebold–Mariano test",
         lambda look: (look.skill > 0) & (look.classic_dm_p < LEGACY_P),
         _legacy_lacks,
         sticky=False,
+        measured="25% of runs with independent errors, and 78% with autocorrelated ones",
     ),
 }

@@ -10,12 +10,14 @@ from datetime import datetime
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.tables import METHOD, PIT_BINS, SLICE, Table
 from forecast_assets.selection.score_sums import METHOD_KEYS, SLICE_KEYS, method_totals, ratio
 from forecast_assets.selection.slice_losses import SliceLosses, slice_losses
+from forecast_assets.stats.arrays import Array
 from forecast_assets.stats.diebold_mariano import classic_diebold_mariano, diebold_mariano
 from forecast_assets.stats.discoveries import benjamini_hochberg
 
@@ -101,36 +103,35 @@ _SCORES = {
 }
 
 
+def _context(scores: pl.DataFrame, config: ProductConfig, losses: Mapping[str, Loss], cutoff: datetime) -> pl.DataFrame:
+    """What a row of the board needs that is not a sum of its own scores."""
+    rows = []
+    for part in slice_losses(scores, config, cutoff):
+        variable = part.key.variable
+        of_slice = {
+            **part.key._asdict(),
+            "cases": int(part.scored.sum()),
+            "loss_name": losses[variable],
+            "is_probability": losses[variable] == "brier" or config.semantics(variable) == "event",
+        }
+        for method, rounds in zip(part.methods, part.counted().rounds_forecast().tolist(), strict=True):
+            rows.append({**of_slice, "method": method, "rounds": rounds, "is_reference": method in part.references})
+    return pl.DataFrame(rows, schema_overrides=dict.fromkeys(METHOD_KEYS, pl.String))
+
+
 def leaderboard(
     scores: pl.DataFrame, config: ProductConfig, losses: Mapping[str, Loss], cutoff: datetime
 ) -> pl.DataFrame:
     if scores.is_empty():
         return LEADERBOARD.empty()
     summed = sorted({name for score in _SCORES.values() for name in score.meta.root_names()})
-    cells = scores.group_by(*SLICE_KEYS, "round", "cell").agg(pl.col("n").first().cast(pl.Int64))
-    cases = cells.group_by(SLICE_KEYS).agg(cases=pl.col("n").sum())
-    due = scores.select(*METHOD_KEYS, "round", "due").filter(pl.col("due").dt.epoch("us") <= cutoff.timestamp() * 1e6)
-    rounds = due.group_by(METHOD_KEYS).agg(rounds=pl.col("round").n_unique())
-    variables = pl.DataFrame(
-        {
-            "variable": variable,
-            "loss_name": losses[variable],
-            "references": list(config.references_for(variable)),
-            "is_probability": losses[variable] == "brier" or config.semantics(variable) == "event",
-        }
-        for variable in scores["variable"].unique()
-    )
     board = (
         method_totals(scores, summed)
-        .join(cases, on=SLICE_KEYS, nulls_equal=True)
-        .join(rounds, on=METHOD_KEYS, nulls_equal=True, how="left")
-        .join(variables, on="variable")
+        .join(_context(scores, config, losses, cutoff), on=METHOD_KEYS, nulls_equal=True)
         .with_columns(
             **_SCORES,
             lead=pl.col("lead").max().over(SLICE_KEYS),
-            is_reference=pl.col("references").list.contains(pl.col("method")),
             coverage=ratio("n", "cases"),
-            rounds=pl.col("rounds").fill_null(0),
             brier=pl.when("is_probability").then(ratio("squared", "n")),
         )
     )
@@ -158,7 +159,7 @@ def _compare(losses: SliceLosses) -> pl.DataFrame:
     return frame.hstack(pl.DataFrame({**figures, "overlap": np.full(len(pairs), losses.overlap)}))
 
 
-def q_values(p_values: np.ndarray, references: np.ndarray) -> np.ndarray:
+def q_values(p_values: Array, references: NDArray[np.str_]) -> Array:
     """Benjamini–Hochberg within the comparisons with each reference."""
     adjusted = np.full(p_values.shape, np.nan)
     for reference in np.unique(references):

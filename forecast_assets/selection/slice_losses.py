@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from math import ceil
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -61,7 +61,8 @@ class SliceLosses:
     overlap: int
     present: Mask  # (methods, cells), with the cells in order of round
     loss: Array  # (methods, cells): sums, 0 where absent
-    cases: Array  # this and the rest are per cell
+    cases: Array  # those with a loss; this and the rest are per cell
+    scored: Indexes  # the cases with truth
     round: Indexes  # microseconds since the epoch
     part: Indexes
     is_due: Mask
@@ -72,8 +73,9 @@ class SliceLosses:
 
     def counted(self) -> Self:
         """Only the rounds whose truth is due."""
-        per_cell = ("present", "loss", "cases", "round", "part", "is_due", "valid")
-        return replace(self, **{name: np.compress(self.is_due, getattr(self, name), axis=-1) for name in per_cell})
+        per_cell = ("present", "loss", "cases", "scored", "round", "part", "is_due", "valid")
+        due: dict[str, Any] = {name: np.compress(self.is_due, getattr(self, name), axis=-1) for name in per_cell}
+        return replace(self, **due)
 
     @cached_property
     def _round_starts(self) -> Indexes:
@@ -86,6 +88,10 @@ class SliceLosses:
     def by_round(self, values: Array) -> Array:
         one_cell_each = self._round_starts.size == self.round.size
         return values if one_cell_each else np.add.reduceat(values, self._round_starts, axis=-1)
+
+    def rounds_forecast(self) -> Indexes:
+        """How many rounds each method has a loss in."""
+        return (self.by_round(self.present * self.cases) > 0).sum(axis=1)
 
     def common(self, rows: Indexes) -> tuple[Array, Array]:
         """These methods' mean loss in each round that has cases common to all, and the number of those cases."""
@@ -113,11 +119,14 @@ def _integers(column: pl.Series) -> Indexes:
     return column.to_physical().fill_null(0).to_numpy().astype(np.intp, copy=False)
 
 
-def _pooled_due(due: Indexes, rounds: Indexes, parts: Indexes) -> Indexes:
-    """A recent round has no row yet for the pool's longer buckets, so its own `due` would count it too early."""
-    wait = max(int(np.median((due - rounds)[parts == part])) for part in np.unique(parts))
+def _round_due(due: Indexes, rounds: Indexes, parts: Indexes) -> Indexes:
+    """When the whole of each cell's round is due."""
+    if parts.any():
+        # A recent round has no row yet for a pool's longer buckets, so its own `due` would count it too early.
+        wait = max(int(np.median((due - rounds)[parts == part])) for part in np.unique(parts))
+        due = np.maximum(due, rounds + wait)
     starts = run_starts(rounds)
-    return np.maximum(np.repeat(np.maximum.reduceat(due, starts), np.diff(starts, append=due.size)), rounds + wait)
+    return np.repeat(np.maximum.reduceat(due, starts), np.diff(starts, append=due.size))
 
 
 class _Pivot:
@@ -131,7 +140,7 @@ class _Pivot:
         self.rows = dict(zip(keys, np.split(order, starts[1:]), strict=True))
         self.names, self.method = ranks(scores["method"])
         self.cell, self.loss = cell_codes(scores), scores["loss"].to_numpy()
-        self.columns = {name: _integers(scores[name]) for name in ("round", "due", "lead", "n_loss", *_VALID)}
+        self.columns = {name: _integers(scores[name]) for name in ("round", "due", "lead", "n", "n_loss", *_VALID)}
         self.lead = {key: int(self.columns["lead"][rows].max()) for key, rows in self.rows.items()}
 
     def losses(self, key: Slice, parts: Sequence[Slice], config: ProductConfig, cutoff: datetime) -> SliceLosses:
@@ -146,7 +155,7 @@ class _Pivot:
 
         cells = {name: column[rows[first]] for name, column in self.columns.items()}
         present = np.isfinite(loss) & (cells["n_loss"] > 0)
-        due = _pooled_due(cells["due"], cells["round"], part[first]) if len(parts) > 1 else cells["due"]
+        due = _round_due(cells["due"], cells["round"], part[first])
         longest = max(self.lead[part] for part in parts) * config.calendar.length
         return SliceLosses(
             key=key,
@@ -157,6 +166,7 @@ class _Pivot:
             present=present,
             loss=np.where(present, loss, 0),
             cases=cells["n_loss"].astype(float),
+            scored=cells["n"],
             round=cells["round"],
             part=part[first],
             is_due=due <= round(cutoff.timestamp() * 1e6),
