@@ -29,7 +29,7 @@ FORECASTS_PATH = "data/simulated_forecasts.parquet"
 PROVIDER_BIASES = {"simulated_warm": (1.8, 0.3), "simulated_cold": (-0.6, -0.6), "simulated_flat": (0.6, -1.5)}
 EQUAL_CHALLENGER, BETTER_CHALLENGER = "simulated_equal", "simulated_better"
 
-_KEY = {"series": pl.lit("simulated_station"), "variable": pl.lit("temperature")}
+_KEY = (pl.lit("simulated_station").alias("series"), pl.lit("temperature").alias("variable"))
 _START = datetime.combine(FIRST_DAY, time(), UTC)
 _STEP = timedelta(minutes=5)
 _PER_HOUR = timedelta(hours=1) // _STEP
@@ -45,7 +45,7 @@ _SPIKE = 15.0
 @dataclass(frozen=True)
 class SimulatedWeather:
     observations: pl.DataFrame  # series, variable, time, value
-    forecasts: pl.DataFrame  # source, series, variable, issue_time, valid_time, value
+    forecasts: pl.DataFrame  # series, variable, issue_time, valid_time, source, value
 
 
 def simulate_weather(seed: int = 0) -> SimulatedWeather:
@@ -78,7 +78,7 @@ def _sensor_log(random: np.random.Generator, hourly: Array) -> pl.DataFrame:
     stuck = (STUCK_FROM - _START) // _STEP
     values[stuck : stuck + STUCK_FOR // _STEP] = values[stuck]
     values[(SPIKE_AT - _START) // _STEP] += _SPIKE
-    return pl.select(**_KEY, time=_START + pl.lit(pl.Series(steps)) * _STEP, value=pl.Series(values.round(2)))
+    return pl.select(*_KEY, time=_START + pl.lit(pl.Series(steps)) * _STEP, value=pl.Series(values.round(2)))
 
 
 def _forecasts(random: np.random.Generator, hourly: Array) -> pl.DataFrame:
@@ -101,12 +101,12 @@ def _forecasts(random: np.random.Generator, hourly: Array) -> pl.DataFrame:
         BETTER_CHALLENGER: 0.4 * shared + noise(0.4) + _BREAK * since(BREAKS_ON),
     }
     errors |= {name: np.where(since(CHALLENGERS_FROM), error, np.nan) for name, error in challengers.items()}
-    times = {
-        name: _START + pl.lit(pl.Series(hours.ravel())) * timedelta(hours=1)
+    times = [
+        (_START + pl.lit(pl.Series(hours.ravel())) * timedelta(hours=1)).alias(name)
         for name, hours in (("issue_time", issue), ("valid_time", valid))
-    }
+    ]
     tables = (
-        pl.select(source=pl.lit(name), **_KEY, **times, value=pl.Series((hourly[valid] + error).ravel().round(2)))
+        pl.select(*_KEY, *times, source=pl.lit(name), value=pl.Series((hourly[valid] + error).ravel().round(2)))
         for name, error in errors.items()
     )
     return pl.concat(tables).drop_nans("value").sort("issue_time", "source", "valid_time")

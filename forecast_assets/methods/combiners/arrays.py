@@ -87,7 +87,7 @@ def rows_by_group(group: Codes, groups: int) -> list[Codes]:
     return np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group, minlength=groups))[:-1])
 
 
-def ridge(features: Array, target: Array, penalty: Array | float, weights: Array | float = 1.0) -> Array:
-    """The coefficients that minimise Σ weight·error² + Σ penalty·coefficient², for (features, rows)."""
+def ridge(features: Array, target: Array, penalty: float, weights: Array | float = 1.0) -> Array:
+    """The coefficients that minimise Σ weight·error² + penalty·Σ coefficient², for (features, rows)."""
     weighted = features * weights
-    return np.linalg.solve(weighted @ features.T + np.eye(len(features)) * penalty, weighted @ target)
+    return np.linalg.solve(weighted @ features.T + np.eye(len(features)) * penalty, weighted @ target).astype(float)

@@ -45,7 +45,8 @@ class Logistic:
         self._series = Labels.of(cases.frame, "series", pooled=self._pool_series)
         amounts = mean_present(stacked(_roots(cases), len(cases)))
         given = amounts[~np.isnan(amounts)]
-        self._amount_centre, self._amount_size = (given.mean(), given.std() or 1.0) if len(given) else (np.nan, 1.0)
+        self._amount_centre: float = given.mean() if len(given) else np.nan
+        self._amount_size: float = (given.std() if len(given) else 0) or 1.0
 
         log_odds, features = self._features(cases)
         shared = _logistic_regression(features, outcome, log_odds, _PENALTY)
