@@ -33,7 +33,11 @@ _STATISTICAL = {
     "standard": ("DynamicOptimizedTheta", "AutoCES", "AutoETS"),
     "thorough": ("DynamicOptimizedTheta", "AutoCES", "AutoETS", "AutoARIMA"),
 }
-_GLOBAL = {"fast": {"rows": 80_000, "trees": 120}, "standard": {}, "thorough": {"rows": 500_000, "trees": 500}}
+_GLOBAL = {
+    "fast": {"rows": 120_000, "trees": 60, "networks": 2},
+    "standard": {},
+    "thorough": {"rows": 600_000, "trees": 400, "networks": 8},
+}
 
 
 def _dense_and_mature(history: History) -> Mask:

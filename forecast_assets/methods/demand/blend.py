@@ -13,7 +13,8 @@ GLOBAL = "global"
 STATISTICAL = ("AutoETS", "DynamicOptimizedTheta", "AutoCES", "AutoARIMA")
 LEVELS = ("HistoricAverage", "CrostonSBA", "TSB")
 SPARSE_BATTERY = ("CrostonClassic", "CrostonSBA", "TSB", "ADIDA", "IMAPA", "Naive", "HistoricAverage")
-_GLOBAL_WEIGHT = 0.5
+_GLOBAL_WEIGHT = 0.65
+_GLOBAL_WEIGHT_WHILE_YOUNG = 0.25
 
 
 def mature_length(season: int) -> int:
@@ -36,7 +37,8 @@ class Blend:
         level = row_mean(members(*LEVELS))
         mature = cases.frame["length"].to_numpy() >= mature_length(self._season)
         local = _or(np.where(mature, row_mean(members(*STATISTICAL)), np.nan), level)
-        dense = _or(local + _GLOBAL_WEIGHT * (members(GLOBAL)[:, 0] - local), local)
+        weight = np.where(mature, _GLOBAL_WEIGHT, _GLOBAL_WEIGHT_WHILE_YOUNG)
+        dense = _or(local + weight * (members(GLOBAL)[:, 0] - local), local)
         sparse = cases.frame["demand_class"].is_in(SPARSE_CLASSES).to_numpy()
         point = np.where(sparse, _median(members(*SPARSE_BATTERY, "SeasonalNaive")), dense)
         if np.isnan(point).any() and cases.members:  # the usual members were excluded
