@@ -77,7 +77,7 @@ def model_output_columns(table: RawTable, intake: Intake) -> Columns:
         [ValueColumn(table.column("value"), source=from_path["model"] if from_path else None)],
         id_columns(table, intake, "location", "series"),
         source,
-        column_for(table, entry, "variable"),
+        column_for(table, entry, "variable", "target"),
         table.column("output_type_id"),
     )
 
@@ -145,7 +145,7 @@ def _target_table(table: RawTable, config: ProductConfig) -> RawTable:
 
     ids = [table.column(name, "id") for name in stated.id or ()] or list(filter(None, [table.find("location")]))
     variable = column("variable", stated.variable, "target")
-    time = column("time", stated.time, *_DATES) or table.column("date", "time")
+    time = column("time", stated.time[0] if stated.time else None, *_DATES) or table.column("date", "time")
     value = column("value", stated.value[0] if stated.value else None, "observation", "value")
     columns = [
         series_key(ids),

@@ -23,7 +23,7 @@ from forecast_assets.intake.source_table import (
     no_issue_time,
 )
 
-_BOUND = re.compile(r"(?P<model>.+)-(?:(?P<side>lo|hi)-(?P<width>\d\d?(?:[.,]\d+)?)|median)", re.IGNORECASE)
+_BOUND = re.compile(r"(?P<model>.+)(?:[-_ ](?P<side>lo|hi)[-_ ](?P<width>\d\d?(?:[.,]\d+)?)|-median)", re.IGNORECASE)
 _NOT_MODELS = re.compile(r"y|index|level_0|__index_level_0__|unnamed.*|column_?\d+|provenance|h|horizon|fold|")
 
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
@@ -122,12 +123,19 @@ def _outliers(points: pl.DataFrame, floor: float) -> pl.Series:
     fresh[look[points["opens"].to_numpy()]] = True  # nothing is carried over from another valid time
     latest = np.maximum.accumulate(np.where(fresh, np.arange(len(issued))[:, None], 0), axis=0)
     standing = np.take_along_axis(issued, latest, axis=0)
-    median = np.nanmedian(standing, axis=1)
-    spread = _MAD_SCALE * np.nanmedian(np.abs(standing - median[:, None]), axis=1)
-    enough = (~np.isnan(standing)).sum(axis=1) >= _MIN_SOURCES
+    count = (~np.isnan(standing)).sum(axis=1)
+    median = _row_medians(standing, count)
+    spread = _MAD_SCALE * _row_medians(np.abs(standing - median[:, None]), count)
+    enough = count >= _MIN_SOURCES
     return points["index"].filter(
         enough[look] & (np.abs(value - median[look]) > np.maximum(_MADS * spread, floor)[look])
     )
+
+
+def _row_medians(values: NDArray[np.float64], count: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Several times faster than `np.nanmedian` on many short rows. NaN sorts last."""
+    ordered, rows = np.sort(values, axis=1), np.arange(len(values))
+    return (ordered[rows, (count - 1) // 2] + ordered[rows, count // 2]) / 2
 
 
 def _at_periods(rows: pl.DataFrame, config: ProductConfig, name: str, given: str) -> pl.DataFrame:

@@ -21,7 +21,7 @@ from forecast_assets.intake.vintages import per_distinct
 
 _USUAL_NAMES = {
     "source": ("source", "model", "model_id", "provider", "vendor"),
-    "variable": ("variable", "target"),
+    "variable": ("variable",),
     "issue_time": ("issue_time", "issue_date", "issued", "issued_at", "forecast_date", "init_time", "run_time"),
     "valid_time": ("valid_time", "valid_date", "target_end_date", "target_date", "target_time", "time", "date"),
     "value": ("value", "forecast"),
@@ -106,7 +106,7 @@ def long_columns(table: RawTable, intake: Intake) -> Columns:
     entry, config = intake.entry, intake.config
     if (issue_time := column_for(table, entry, "issue_time")) is None:
         raise no_issue_time(table)
-    valid_time = column_for(table, entry, "valid_time", config.observations.time)
+    valid_time = column_for(table, entry, "valid_time", *(config.observations.time or ()))
     if valid_time is None or valid_time == issue_time:
         raise _missing(table, "valid time, the time that is forecast", "valid_time")
     source = None if entry.name and not entry.source else column_for(table, entry, "source")
@@ -224,6 +224,12 @@ def _issue_times(issue: Times, columns: Columns, intake: Intake) -> pl.Series:
     if not issue.dates:
         if entry.deadline_days:
             raise InputError(f"{columns.table.at(columns.issue_time)}: `deadline_days` needs dates, not times of day.")
+        local = config.calendar.local(pl.lit(issue.instants.unique()))
+        if pl.select((local.dt.time() == pl.time()).all()).item():
+            intake.ledger.notes.append(
+                "Every issue time is midnight, and is taken as that instant. If they stand for whole days, "
+                "save them as dates: a forecast then counts from the end of its day."
+            )
         return issue.instants
     named_period = Calendar(issue.grain or "day", config.timezone, config.week_start)
     clock = Calendar("day", entry.timezone or config.timezone)

@@ -20,8 +20,9 @@ from forecast_assets.intake import hubverse, nixtla
 from forecast_assets.intake import source_proposal as proposal
 from forecast_assets.intake.files import ignored_files, list_files, relative_name
 from forecast_assets.intake.observations import read_observations
-from forecast_assets.intake.raw import RawTable, listed
+from forecast_assets.intake.raw import RawTable, folded, listed
 from forecast_assets.intake.reading import read_tables
+from forecast_assets.intake.semantics import feeds_of
 from forecast_assets.intake.source_overlap import check_overlap
 from forecast_assets.intake.source_periods import is_probability
 from forecast_assets.intake.source_proposal import Settings
@@ -113,7 +114,7 @@ def propose_forecasts(path: str | Path, root: Path, settings: Settings) -> tuple
         if grid := proposal.quantile_grid(rows):
             proposed["quantiles"] = grid
         if week_start := proposal.week_after_stamps(truth, config()):
-            observations = proposed.get("observations", settings["observations"])
+            observations = (settings | proposed)["observations"]
             proposed |= {"week_start": week_start, "observations": {**observations, "stamp": "end"}}
             notes.append(f"Weeks are stamped by their last day, and start on {week_start.title()}.")
     return proposed, [f"{len(sources.report.sources)} source(s): {listed(sources.report.sources)}.", *notes]
@@ -152,9 +153,22 @@ def _read_entry(intake: Intake, may_be_empty: bool) -> pl.DataFrame:
     rows = ledger.set_aside(
         rows, pl.col("valid_time") - pl.col("issue_time") > _LONGEST_LEAD, "issued over 30 years ahead"
     )
-    rows = align_stamps(rows, intake)
+    rows = align_stamps(_with_product_spelling(rows, intake), intake)
     _check_probabilities(rows, intake.config)
     return rows
+
+
+def _with_product_spelling(rows: pl.DataFrame, intake: Intake) -> pl.DataFrame:
+    """A variable in another letter case is the config's. One that it does not list is stored, and noted."""
+    wanted = {*intake.config.variables, *feeds_of(intake.config, []).values()}
+    spelled = {folded(name): name for name in sorted(wanted)}
+    others = sorted(set(rows["variable"].unique()) - wanted)
+    if unused := [name for name in others if folded(name) not in spelled and wanted]:
+        intake.ledger.notes.append(f"Not under `variables`, so stored but not scored: {listed(unused)}.")
+    if not (renamed := {name: spelled[folded(name)] for name in others if folded(name) in spelled}):
+        return rows
+    intake.ledger.change(rows.filter(pl.col("variable").is_in(list(renamed))), "variable spelled as in the config")
+    return rows.with_columns(pl.col("variable").replace(renamed))
 
 
 def _check_probabilities(rows: pl.DataFrame, config: ProductConfig) -> None:

@@ -125,6 +125,25 @@ def test_a_table_with_no_names_takes_the_observations_one_series_and_variable(re
     assert rows.select("source", "series", "variable", "value").rows() == [("f", "a", "tmax", 5)]
 
 
+def test_a_variable_in_another_case_is_the_configs_and_an_unknown_one_is_noted(read):
+    result = read("s,a,X,2024-01-01,2024-01-02,,1", "s,a,y,2024-01-01,2024-01-02,,1", variables=["x"])
+    assert result.rows["variable"].to_list() == ["x", "y"]
+    assert result.report.notes == ("Not under `variables`, so stored but not scored: 'y'.",)
+
+
+def test_a_workbook_with_date_cells_gives_the_same_rows(read, tmp_path):
+    rows = read("s,a,x,2024-01-01,2024-01-02,0.1,1.5", "s,a,x,2024-01-02,2024-01-03,,2").rows
+    pl.read_csv(tmp_path / "f.csv", try_parse_dates=True).write_excel(tmp_path / "f.xlsx")
+    assert_frame_equal(read_sources(product({"path": "f.xlsx"}), tmp_path).rows.drop("file"), rows.drop("file"))
+
+
+def test_columns_may_be_named_as_in_the_observations(read):
+    observations = {"path": "o.csv", "id": ["sku", "shop"], "time": "month", "value": "qty"}
+    header = "SKU,Shop,issue_date,Month,Qty"
+    rows = read("7,x,2024-01-31,2024-02,5", header=header, frequency="month", observations=observations).rows
+    assert rows.select("series", "variable", "valid_time").rows() == [("7 | x", "qty", at(2024, 2, 1))]
+
+
 def test_each_value_column_can_be_a_variable(read):
     rows = read("a,2024-01-01,2024-01-02,5,6", header="series,issue_time,valid_time,X,y", variables=["x", "y"]).rows
     assert rows.select("variable", "value").rows() == [("x", 5), ("y", 6)]
@@ -141,6 +160,7 @@ def test_each_value_column_can_be_a_variable(read):
         ("s,a,x,2024-01-05,2024-01-02,,1", {}, "no forecast is usable: 1 issued after"),
         ("s,a,x,2024-01-01,2024-01-02,,1", {"entry": {"value": "valeu"}}, "Did you mean 'value'"),
         ("s,a,x,2024-01-01,2024-01-02,,1", {"variables": {"x": {"stamp": "end"}}}, "Set `forecasts.stamp`"),
+        ("s,a,x,2024-01-01,2024-01-02,,1", {"entry": {"stamp": {"z": "end"}}}, "`forecasts.stamp` names 'z'"),
     ],
 )
 def test_what_cannot_be_read_names_its_cause(read, line, settings, message):
