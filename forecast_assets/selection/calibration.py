@@ -59,13 +59,16 @@ def _set_p_values(losses: Array, overlap: int, alpha: float, wanted: Mask) -> Ar
     return p_values
 
 
-def first_promotions(losses: Array, scenario: Scenario, alpha: float, mcs_every: int) -> dict[str, Array]:
+def first_promotions(
+    losses: Array, scenario: Scenario, alpha: float, mcs_every: int, min_rounds: int = 0
+) -> dict[str, Array]:
     """For each rule, the round of each run's first promotion; infinite if there is none."""
     differences, totals = losses[:, :1] - losses[:, 1:], losses.cumsum(axis=-1)
     counted = slice(1 if scenario.measures == "power" else None)
     first: dict[str, Array] = {name: np.full(len(losses), np.inf) for name in RULES}
-    bets = Bets.fresh(*differences.shape[:2]).after(differences[..., : MIN_CASES - 1])
-    for rounds in range(MIN_CASES, losses.shape[-1] + 1):
+    start = max(MIN_CASES, min_rounds)
+    bets = Bets.fresh(*differences.shape[:2]).after(differences[..., : start - 1])
+    for rounds in range(start, losses.shape[-1] + 1):
         bets = bets.after(differences[..., rounds - 1 : rounds])
         # A rule's test is not computed again for a run in which it has promoted.
         log_e, dm_p = np.zeros((2, *differences.shape[:2]))
@@ -95,6 +98,7 @@ def calibrate_gate(
     seed: int = 0,
     *,
     alpha: float = 0.1,
+    min_rounds: int = 0,
     mcs_every: int = 50,
     scenarios: Sequence[Scenario] = SCENARIOS,
     progress: Callable[[str], object] | None = None,
@@ -112,10 +116,8 @@ def calibrate_gate(
         generator = _generator(seed, scenario.name)
         count = min(runs, ceil(runs * _FULL_RUNS_UP_TO / scenario.candidates))
         batch = ceil(_SERIES_AT_ONCE / scenario.candidates)
-        batches = [
-            first_promotions(scenario.draw(generator, min(batch, count - done), looks), scenario, alpha, mcs_every)
-            for done in range(0, count, batch)
-        ]
+        draws = (scenario.draw(generator, min(batch, count - done), looks) for done in range(0, count, batch))
+        batches = [first_promotions(losses, scenario, alpha, mcs_every, min_rounds) for losses in draws]
         first: dict[str, Array] = {name: np.concatenate([rounds[name] for rounds in batches]) for name in RULES}
         promoted = first["sequential"][np.isfinite(first["sequential"])]
         rows.append(

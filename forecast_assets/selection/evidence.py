@@ -221,7 +221,7 @@ def _warnings(table: pl.DataFrame, config: ProductConfig) -> list[str]:
     if measured := RULES[config.gate.rule].measured:
         found.append(
             f"Gate rule {config.gate.rule} does not hold its error rate over repeated looks. In 1,000 simulated rounds "
-            f"it promoted an equally good candidate in {measured}. Rule sequential, the default, does so in 3% to 6%."
+            f"it promoted an equally good candidate in {measured}. The default, sequential, held alpha there."
         )
     for variable in sorted(set(table["variable"]) - set(table.filter("is_reference")["variable"])):
         names = ", ".join(config.references_for(variable))

@@ -78,7 +78,7 @@ RULES: dict[Rule, GateRule] = {
         lambda look: look.betting_log_e >= -np.log(look.alpha),
         _betting_lacks,
         sticky=True,
-        measured="8% of runs with independent errors, and 98% with autocorrelated ones",
+        measured="7.5% of runs with independent errors, and 98% with autocorrelated ones",
     ),
     "mcs": GateRule(
         "the model confidence set",
