@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache, partial
 
 import polars as pl
 
@@ -28,8 +29,9 @@ _ITEM = _vocabulary("sku item product article artikel part material stock stockc
 _ID = _ITEM | _vocabulary(
     "id code no nr number key store shop customer client location site region dept department zip"
 )
-_LINE = _vocabulary("invoice order transaction receipt line row index unnamed note notes comment comments currency uom")
-_PROSE = _vocabulary("description desc status flag quality unit")
+_DOCUMENT = _vocabulary("invoice order transaction receipt")
+_LINE = _DOCUMENT | _vocabulary("line row index unnamed note notes comment comments currency uom")
+_PROSE = _vocabulary("description desc status flag quality qc unit weekday holiday promo promotion weather remark")
 _CLOCK = r"(?i)^\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([ap]m)?$"
 _SAMPLE = 200
 
@@ -53,7 +55,7 @@ def _plain(table: RawTable, taken: Sequence[str | None]) -> list[str]:
     ]
 
 
-def _holds_dates(column: pl.Series) -> bool:
+def holds_dates(column: pl.Series) -> bool:
     if column.dtype in (pl.Date, pl.Datetime):
         return True
     if column.dtype.is_temporal():
@@ -65,7 +67,8 @@ def _holds_dates(column: pl.Series) -> bool:
     return sum(grain is not None for grain in grains_of(texts.to_list())) > len(texts) / 2
 
 
-def _ask(table: RawTable, key: str, candidates: Sequence[str]) -> InputError:
+def ask(table: RawTable, key: str, candidates: Sequence[str]) -> InputError:
+    """The error for a role that several columns can have, or none."""
     if candidates:
         return InputError(f"{table.name}: the {key} column can be {listed(candidates)}. Choose with {setting(key)}.")
     wanted = {"time": "dates such as 2024-03-31, and no columns headed like 2024-03", "value": "numbers"}[key]
@@ -78,7 +81,7 @@ def _ask(table: RawTable, key: str, candidates: Sequence[str]) -> InputError:
 def time_columns(table: RawTable, taken: Sequence[str | None]) -> list[str]:
     """The time column, or the columns that spell the time together."""
     free = _plain(table, taken)
-    dated = [name for name in free if _holds_dates(table.frame[name])]
+    dated = [name for name in free if holds_dates(table.frame[name])]
     clocks = [name for name in free if name not in dated and _is_clock(table.frame[name])]
     standard = table.find("time", "ds")
     if standard and standard not in clocks and (standard in dated or not dated):
@@ -91,7 +94,7 @@ def time_columns(table: RawTable, taken: Sequence[str | None]) -> list[str]:
         dated = [name for name in dated if not words_of(name) & _BOOKKEEPING] or dated
         dated = [name for name in dated if name not in parts] or dated  # a month beside a date is derived from it
     if len(dated) != 1:
-        raise _ask(table, "time", dated)
+        raise ask(table, "time", dated)
     if grains_of([dated[0]])[0]:
         raise InputError(f"{table.name}: the first row holds data ('{dated[0]}'). Add a header row of column names.")
     is_bare = not _texts(table.frame[dated[0]]).str.contains(r"[1-9]\d?:\d\d|:[0-5][1-9]").any()
@@ -121,52 +124,60 @@ def value_columns(table: RawTable, taken: Sequence[str | None]) -> list[str]:
     for words in _QUANTITY:
         if named := [name for name in measures if words_of(name) & words and not words_of(name) & {"id", "code"}]:
             if len(named) > 1:
-                raise _ask(table, "value", named)
+                raise ask(table, "value", named)
             return named
     free = [name for name in numeric if not words_of(name) & (_ID | _LINE) and not words_of(name) <= _TIME | {"hour"}]
     found = [name for name in free if name in measures] or free
     if not found:
-        raise _ask(table, "value", numeric)
+        raise ask(table, "value", numeric)
     return found
 
 
-def several_values(table: RawTable, names: Sequence[str]) -> InputError:
-    return _ask(table, "value", names)
-
-
-def id_columns(table: RawTable, taken: Sequence[str | None], within: Sequence[str]) -> list[str]:
-    """The fewest columns that tell series apart. `within` are those that tell one series' rows apart."""
-    if (standard := table.find("series", "unique_id")) and standard not in taken:
-        return [standard]
+def _label_columns(table: RawTable, taken: Sequence[str], within: Sequence[str]) -> list[str]:
+    """The columns that could name a series: text, or numbers under a name such as store or code."""
     free = [name for name in _plain(table, taken) if not table.frame[name].dtype.is_temporal()]
     if within:
-        free = [name for name in free if not _holds_dates(table.frame[name]) and not words_of(name) & _LINE]
+        free = [name for name in free if not holds_dates(table.frame[name]) and not words_of(name) & _LINE]
     first = None if within else table.columns[0]  # a wide table's first column labels its rows, whatever it holds
-    labels = [
+    return [
         name
         for name in free
         if (name == first or words_of(name) & _ID or not _is_number(table, name))
         and not words_of(name) & {"price", "cost"}
         and not re.fullmatch(TOTAL_WORDS, folded(name))
     ]
+
+
+def id_columns(table: RawTable, values: Sequence[str], within: Sequence[str], others: Sequence[str] = ()) -> list[str]:
+    """The fewest columns that tell series apart.
+
+    `within` tell one series' rows apart, and are empty for a wide table. `others` have some other role.
+    """
+    taken = [*values, *within, *others]
+    if (standard := table.find("series", "unique_id")) and standard not in taken:
+        return [standard]
+    labels = _label_columns(table, taken, within)
     frame = pl.DataFrame([id_text(table.frame[name]) for name in labels] + [table.frame[name] for name in within])
 
-    def distinct(names: Sequence[str]) -> int:
+    @cache
+    def distinct(*names: str) -> int:
         return frame.n_unique(names) if names else 1
 
-    rows = distinct([*labels, *within])
-    # The least likely go first: prose, then what is not named like an id, and among equals the rightmost.
-    for name in sorted(labels[::-1], key=lambda name: (not words_of(name) & _PROSE, bool(words_of(name) & _ID))):
-        others = [other for other in labels if other != name]
-        is_named = bool(words_of(name) & _ID) or name == first
-        adds_nothing = distinct(others) == distinct(labels) and (bool(others) or not is_named)
-        is_attribute = (
-            not is_named and distinct([*others, *within]) == rows and _varies_within(frame, name, others, within)
-        )
-        if adds_nothing or is_attribute or (words_of(name) & _PROSE and others and within):
-            labels = others
-    is_table = distinct([*labels, *within]) >= 0.99 * frame.height and _fills_grid(frame, labels, within)
-    if len(labels) < 2 or is_table:
+    def is_table(ids: Sequence[str]) -> bool:
+        """Whether these ids give one row per time, at a fair share of all times, unlike order lines."""
+        is_full = frame.height >= 0.2 * distinct(*ids) * distinct(*within)
+        return is_full and distinct(*ids, *within) >= 0.99 * frame.height
+
+    for name in sorted(labels, key=partial(_likelihood, labels)):
+        rest = [other for other in labels if other != name]
+        is_named = bool(words_of(name) & _ID) or not (rest or within)
+        adds_nothing = distinct(*rest) == distinct(*labels) and (bool(rest) or not is_named)
+        # A weekday or a remark only describes the rows of a table that is whole without it.
+        may_describe = bool(rest or words_of(name) & _PROSE or len(values) > 1)
+        describes = bool(within) and not is_named and may_describe and is_table(rest)
+        if adds_nothing or describes or (words_of(name) & _PROSE and rest and within):
+            labels = rest
+    if len(labels) < 2 or is_table(labels):
         return labels
     items = [name for name in labels if words_of(name) & _ITEM]
     if len(items) != 1:
@@ -176,12 +187,13 @@ def id_columns(table: RawTable, taken: Sequence[str | None], within: Sequence[st
     return items
 
 
-def _fills_grid(frame: pl.DataFrame, ids: Sequence[str], within: Sequence[str]) -> bool:
-    """Whether series have rows at a fair share of all times, as in a table and unlike in order lines."""
-    series, times = (frame.n_unique(names) if names else 1 for names in (ids, within))
-    return frame.height >= 0.2 * series * times
+def _likelihood(labels: Sequence[str], name: str) -> tuple[bool, bool, int]:
+    """Prose is the least likely id, then what is not named like one, and among equals the rightmost."""
+    return not words_of(name) & _PROSE, bool(words_of(name) & _ID), -labels.index(name)
 
 
-def _varies_within(frame: pl.DataFrame, name: str, others: Sequence[str], within: Sequence[str]) -> bool:
-    """Whether a column, such as a weekday or a remark, only describes the rows of a table that is whole without it."""
-    return bool(within) and _fills_grid(frame, others, within) and bool(others or frame[name].n_unique() > 1)
+def names_documents(names: Sequence[str]) -> bool:
+    """Whether a column numbers invoices or orders, which only order lines have."""
+    return any(
+        words & _DOCUMENT and words <= _DOCUMENT | {"id", "no", "nr", "number"} for words in map(words_of, names)
+    )

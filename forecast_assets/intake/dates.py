@@ -99,7 +99,7 @@ def _shape(text: str) -> tuple[str, list[int]]:
     shape, numbers = "", []
     for token in re.findall(r"[0-9]+|[a-z]+|[^\s/.,'_年月日-]", plain):
         if token.isascii() and token.isdigit():
-            shape += "n" if len(token) <= 2 else "Y" if len(token) == 4 and token[0] != "0" else "?"
+            shape += "n" if len(token) <= 2 else "Y" if len(token) == 4 and token >= "1700" else "?"
             numbers.append(int(token[:4]))
         elif token in _MONTHS:
             shape += "M"

@@ -26,12 +26,15 @@ class Demand:
     returns: Returns | None
 
 
-def _usual_margin(margins: pl.Series, length: timedelta) -> float:
-    """How many microseconds at a period's edge can be without a row and still be nothing unusual."""
-    if margins.is_empty():
-        return 0.15 * (length // TICK)
+def _usual_margin(margins: pl.Series, length: timedelta, step: timedelta | None) -> float:
+    """How many microseconds at a period's edge can be without a row and still be nothing unusual.
+
+    `step` is the spacing of a regular table. Order lines have none, and come at random, so they get more room.
+    """
     wide, narrow = margins.quantile(0.9, "nearest") or 0, margins.quantile(0) or 0
-    return wide + (wide - narrow) / 2 + 0.02 * (length // TICK)
+    if step is not None:
+        return max(wide, step // TICK) + 0.1 * (step // TICK)
+    return wide + (wide - narrow) / 2 + (0.02 if len(margins) else 0.15) * (length // TICK)
 
 
 def _edges(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
@@ -49,12 +52,12 @@ def _edges(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
     )
 
 
-def _partial(rows: pl.DataFrame, calendar: Calendar, account: Account) -> PartialPeriod | None:
+def _partial(rows: pl.DataFrame, calendar: Calendar, step: timedelta | None, account: Account) -> PartialPeriod | None:
     """The last period, if its rows stop earlier in it than is usual for the file."""
     edges = _edges(rows, calendar)
-    if edges.height > 2 and edges["before"][0] > _usual_margin(edges["before"][1:], calendar.length):
+    if edges.height > 2 and edges["before"][0] > _usual_margin(edges["before"][1:], calendar.length, step):
         account.warn(f"The data starts on {calendar.date_at(edges['first'][0])}, so its first period may be too low.")
-    if edges.is_empty() or edges["after"][-1] <= _usual_margin(edges["after"][:-1], calendar.length):
+    if edges.is_empty() or edges["after"][-1] <= _usual_margin(edges["after"][:-1], calendar.length, step):
         return None
     start, last = edges["period"][-1], edges["last"][-1]
     inside = rows.filter(period=start)
@@ -121,8 +124,9 @@ def demand_periods(
     calendar, handling = config.calendar, config.observations.returns
     rows = rows.with_columns(period=per_distinct(rows["time"], lambda time: calendar.start(calendar.index(time))))
     is_finer = spacing.frequency is None or spacing.step < 0.9 * calendar.length
-    must_add = (is_finer or lines) and rows.n_unique([*_PERIOD, "known_at"] if not is_finer else _PERIOD) < rows.height
-    partial = _partial(rows, calendar, account) if is_finer and must_add else None
+    has_several = is_finer and rows.n_unique(_PERIOD) < (rows.height if lines else rows.n_unique([*STREAM, "time"]))
+    step = None if lines or gaps == "zero" else spacing.step
+    partial = _partial(rows, calendar, step, account) if has_several else None
     if partial:
         rows = account.set_aside(rows, pl.col("period") >= partial.start, "the period is incomplete", warn=False)
     last = rows.select(pl.col("period").filter(_VALUE.is_not_null()).max()).item()
@@ -131,9 +135,9 @@ def demand_periods(
     negative = rows.filter(_VALUE < 0)
     if handling == "gross":
         rows = account.set_aside(rows, _VALUE < 0, "a return", warn=False)
-    if is_finer and must_add and gaps == "unknown":
+    if has_several and step is not None:
         rows = _without_thin_periods(rows, config, account)
-    truth = _summed(rows, lines=lines) if must_add or lines else rows.select(*_PERIOD, "known_at", "value")
+    truth = _summed(rows, lines=lines) if has_several or lines else rows.select(*_PERIOD, "known_at", "value")
     truth = truth.rename({"period": "time"})
     below = truth.clear() if handling == "signed" else latest(truth).filter(_VALUE < 0)
     if handling != "signed":

@@ -64,7 +64,8 @@ def _unclear(earlier: _File, later: pl.DataFrame) -> InputError:
     return InputError(
         f"{earlier.name} and {listed(later['file'].unique(maintain_order=True))} cover the same series and times with "
         "different values. Set the config key `observations.overlap` to `replace` if the later file corrects the "
-        f"earlier, or to `add` if they are parts of one total. If a column tells them apart, add it with {setting('id')}."
+        "earlier, or to `add` if they are parts of one total. "
+        f"If a column tells them apart, add it with {setting('id')}."
     )
 
 
@@ -102,7 +103,7 @@ def _readings_left(file: _File, later: pl.DataFrame, overlap: str, account: Acco
 
 def without_overlaps(rows: pl.DataFrame, overlap: str, account: Account, *, lines: bool) -> pl.DataFrame:
     """Where files cover the same series and times, the later one stands."""
-    if overlap == "add" or rows.n_unique(FILE) == 1:
+    if overlap == "add" or all((rows[name].eq_missing(rows[name][0])).all() for name in FILE):
         return rows
     files = _oldest_first(rows)
     left = []

@@ -1,31 +1,34 @@
 """A config from a file alone. What the user states is never overruled, and all that is inferred is written down."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from zoneinfo import available_timezones
 
 import polars as pl
 
-from forecast_assets.core.calendar import WEEKDAYS, Calendar
+from forecast_assets.core.calendar import TICK, WEEKDAYS, Calendar
 from forecast_assets.core.config import ProductConfig, parse_config
 from forecast_assets.core.config.inputs import Observations
 from forecast_assets.intake import columns
 from forecast_assets.intake.files import relative_name
-from forecast_assets.intake.layouts import Reading, is_wide, period_columns, read_rows
+from forecast_assets.intake.layouts import Reading, Rows, is_wide, period_columns, read_rows
 from forecast_assets.intake.observations import Observed, dated_rows, observe, read_observations
 from forecast_assets.intake.proposal import Proposal
 from forecast_assets.intake.quality import Account, counted
 from forecast_assets.intake.raw import RawTable, folded, listed, setting
 from forecast_assets.intake.reading import read_tables
 from forecast_assets.intake.sensors import propose_variables, variable_notes
+from forecast_assets.intake.sources import propose_forecasts, read_sources
 from forecast_assets.intake.spacing import Spacing, spacing_of
 
 __all__ = ["Proposal", "propose"]
 
 Settings = dict[str, Any]
 
-_PRODUCT_KEYS = ("timezone", "week_start")
+_ORIGIN = "the options"
+_LAYOUTS = {"long": "one row per time", "lines": "order lines, which are added up", "wide": "one column per period"}
 _LEVELS = {"temp", "temperature", "tmax", "tmin", "tavg", "dew", "dewpoint", "humidity", "pressure", "wind", "price"}
 _SIGNED = {"profit", "balance", "margin", "change", "anomaly"}
 _ENDING = {"end", "ending", "ended", "ends", "we"}
@@ -46,34 +49,32 @@ def _compact(names: Sequence[str]) -> str | list[str]:
 
 def _draft(settings: Settings) -> ProductConfig:
     """The settings so far as a config, so that a wrong option fails as it would in a file."""
-    return parse_config({"frequency": "day", **settings}, "the options")
+    return parse_config({"frequency": "day", **settings, "policy": None}, _ORIGIN)
 
 
-def _columns(table: RawTable, declared: Observations) -> Settings:
+def _roles(table: RawTable, declared: Observations) -> Settings:
     """The role of each column, under the file's own spelling."""
-    ids, time, value = (
-        ([table.column(name, key) for name in getattr(declared, key) or ()] for key in ("id", "time", "value"))
-        if not is_wide(table, declared)
-        else ([table.column(name, "id") for name in declared.id or ()], [], [])
-    )
-    variable = (
-        table.column(declared.variable, "variable")
-        if declared.variable
-        else table.find("variable", "metric", "parameter")
-    )
-    variable = None if variable in (*ids, *value) else variable
+
+    def stated(key: str) -> list[str]:
+        return [table.column(name, key) for name in _names(getattr(declared, key))]
+
+    def usual(*names: str, taken: Sequence[str]) -> list[str]:
+        return [found] if (found := table.find(*names)) and found not in taken else []
+
+    ids = stated("id")
+    variable = stated("variable") or usual("variable", "metric", "parameter", taken=ids)
     if is_wide(table, declared):
-        ids = ids or columns.id_columns(table, [*period_columns(table), variable], [])
-        return _stated(variable=variable) | {"id": _compact(ids)}
-    known_at = table.column(declared.known_at, "known_at") if declared.known_at else table.find("known_at", "as_of")
-    known_at = None if known_at in time else known_at
-    time = time or columns.time_columns(table, [*ids, *value, variable, known_at])
-    value = value or columns.value_columns(table, [*ids, *time, variable, known_at])
-    within = [*time, *filter(None, (variable, known_at))]
-    ids = ids or columns.id_columns(table, [*within, *value], within)
-    return _stated(variable=variable, time=_compact(time), value=_compact(value), known_at=known_at) | {
-        "id": _compact(ids)
-    }
+        roles = {"variable": variable}
+        ids = ids or columns.id_columns(table, period_columns(table), [], variable)
+    else:
+        time, value = stated("time"), stated("value")
+        known_at = stated("known_at") or usual("known_at", "as_of", taken=time)
+        time = time or columns.time_columns(table, [*ids, *value, *variable, *known_at])
+        within = [*time, *variable, *known_at]
+        value = value or columns.value_columns(table, [*ids, *within])
+        ids = ids or columns.id_columns(table, value, within)
+        roles = {"variable": variable, "time": time, "value": value, "known_at": known_at}
+    return {"id": _compact(ids)} | {key: _compact(names) for key, names in roles.items() if names}
 
 
 def _has_word(names: Sequence[str], words: set[str]) -> bool:
@@ -111,66 +112,125 @@ def _week_start(rows: pl.DataFrame, timezone: str, time: Sequence[str]) -> tuple
     return start, f"Weeks start on {start.title()} and are {dated}. If not, use {setting('week_start')}."
 
 
-def _describe(roles: Settings, layout: str, unused: Sequence[str]) -> list[str]:
-    shape = {"lines": "order lines, which are added up", "wide": "one column per period"}.get(
-        layout, "one row per time"
-    )
-    parts = [
-        f"{key} {listed(_names(roles[key])) or 'none'}"
-        for key in ("id", "variable", "time", "value", "known_at")
-        if key in roles
-    ]
-    return [f"Layout: {shape}.", f"Columns: {'; '.join(parts)}." + (f" Not used: {listed(unused)}." if unused else "")]
-
-
-def _summary(config: ProductConfig, observed: Observed) -> list[str]:
-    calendar, report = config.calendar, observed.report
-    last = calendar.date_at(observed.through - timedelta(microseconds=1))
-    notes = [
-        f"Frequency: {config.frequency}. {counted(report.series, 'series')} from {calendar.date_at(report.first)} to {last}."
-    ]
-    if config.kind == "demand":
-        other = "unknown" if observed.gaps == "zero" else "zero"
-        notes.append(f"A period with no row is {observed.gaps}. If it is {other}, use {setting('gaps', other)}.")
+def _describe(roles: Settings, layout: str, read: Rows) -> list[str]:
+    named = "; ".join(f"{key} {listed(_names(names)) or 'none'}" for key, names in roles.items())
+    unused = f" Not used: {listed(read.unused)}." if read.unused else ""
+    notes = [f"Layout: {_LAYOUTS[layout]}.", f"Columns: {named}.{unused}"]
+    if "day_first" in read.spelling:
+        notes.append(f"Dates have the {'day' if read.spelling['day_first'] else 'month'} first.")
     return notes
 
 
-def _with_forecasts(settings: Settings, forecasts: Path, root: Path) -> tuple[Settings, list[str]]:
-    from forecast_assets.intake.sources import propose_forecasts
-
-    further, notes = propose_forecasts(forecasts, root, settings)
+def _with_forecasts(settings: Settings, forecasts: Path, root: Path, *, keep_frequency: bool) -> Proposal:
+    further, notes = propose_forecasts(relative_name(forecasts, root), root, settings)
     observations = settings["observations"] | further.get("observations", {})
-    return settings | further | {"observations": observations}, notes
+    settings = settings | further | {"observations": observations}
+    config = parse_config(settings, _ORIGIN)
+    if config.kind == "sources":
+        issued = read_sources(config, root).rows
+        first = issued.select(pl.min("issue_time")).item()
+        settings.setdefault("start", _partition_start(config, first))
+        on_the_hour = issued.select(
+            (config.calendar.local(pl.col("valid_time").unique()).dt.minute() == 0).all()
+        ).item()
+        if not keep_frequency and (config.calendar.minutes or 60) < 60 and on_the_hour:
+            settings["frequency"] = "hour"
+    return Proposal(settings, tuple(notes))
 
 
-def _started(settings: Settings, config: ProductConfig, observed: Observed) -> Settings:
-    first = config.partitions.start_at(config.partitions.index_at(observed.report.first))
-    return (
-        {
-            "start": config.calendar.date_at(first),
-            "cadence": config.cadence,
-            "policy": config.policy,
-            "kind": config.kind,
-        }
-        | ({} if config.kind == "sources" else {"horizon": config.horizon})
-        | settings
-    )
+def _partition_start(config: ProductConfig, instant: datetime) -> date:
+    return config.calendar.date_at(config.partitions.start_at(config.partitions.index_at(instant)))
+
+
+def _finished(settings: Settings, notes: Sequence[str], observed: Observed) -> Proposal:
+    """With the defaults that a user is most likely to change written out, and a summary of the data."""
+    config, report = parse_config(settings, _ORIGIN), observed.report
+    usual: Settings = {key: getattr(config, key) for key in ("kind", "timezone", "cadence", "policy")}
+    usual["start"] = _partition_start(config, report.first)
+    if config.kind != "sources":
+        usual["horizon"] = config.horizon
+    first, last = map(config.calendar.date_at, (report.first, observed.through - TICK))
+    notes = [*notes, f"Frequency: {config.frequency}. {counted(report.series, 'series')} from {first} to {last}."]
+    if config.kind == "demand":
+        settings = settings | {"observations": settings["observations"] | {"gaps": observed.gaps}}
+        other = "unknown" if observed.gaps == "zero" else "zero"
+        notes.append(f"A period with no row is {observed.gaps}. If it is {other}, use {setting('gaps', other)}.")
+    return Proposal(usual | settings, tuple(notes))
 
 
 def _propose_hub(settings: Settings, root: Path, forecasts: Path | None) -> Proposal:
-    """A hub's own files say what their columns mean, and its rounds are weeks."""
-    settings = {"frequency": "week", "week_start": "sunday"} | settings
-    settings["observations"] |= {"layout": "hubverse"}
-    settings, notes = _with_forecasts(settings, forecasts, root) if forecasts else (settings, [])
-    config = _draft(settings)
-    observed = read_observations(config, root)
-    return Proposal(
-        _started(settings, config, observed), ("Layout: a hub's target data.", *_summary(config, observed), *notes)
+    """A hub's own files say what their columns mean, and its rounds are usually weeks."""
+    observations = settings["observations"] | {"layout": "hubverse"}
+    hub = Proposal({"frequency": "week", "week_start": "sunday"} | settings | {"observations": observations}, ())
+    if forecasts is not None:
+        hub = _with_forecasts(hub.settings, forecasts, root, keep_frequency=True)
+    observed = read_observations(parse_config(hub.settings, _ORIGIN), root)
+    return _finished(hub.settings, ["Layout: a hub's target data.", *hub.notes], observed)
+
+
+def _not_demand(settings: Settings, variables: Sequence[str], spacing: Spacing) -> Proposal:
+    """Settings for values that are forecast from their own history like demand, but are not demand."""
+    settings = settings | {"observations": settings["observations"] | {"returns": "signed"}}
+    notes = [f"The values are not demand, so negative ones are kept. If they are, use {setting('returns', 'net')}."]
+    levels = [variable for variable in variables if _has_word([variable], _LEVELS)]
+    if levels and spacing.step < 0.9 * _draft(settings).calendar.length:
+        settings["variables"] = {name: {"semantics": "mean"} if name in levels else {} for name in variables}
+        notes.append(f"Averaged over each period, not added up: {listed(levels)}.")
+    return Proposal(settings, tuple(notes))
+
+
+def _nowcast(settings: Settings, variables: Sequence[str], rows: pl.DataFrame) -> Proposal:
+    proposed = propose_variables(variables, rows.cast({"variable": pl.String}))
+    notes = ("A log that is finer than an hour: the product is a nowcast.", *variable_notes(proposed))
+    return Proposal(settings | {"kind": "nowcast", "variables": proposed}, notes)
+
+
+def _own_zone(table: RawTable, time: Sequence[str]) -> Settings:
+    """The zone that a typed time column carries."""
+    zone = getattr(table.frame.schema[time[0]], "time_zone", None) if time else None
+    return {"timezone": zone} if zone in available_timezones() else {}
+
+
+def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, nowcast: bool) -> Proposal:
+    stated, account = _draft(settings).observations, Account()
+    keep_frequency = "frequency" in settings
+    tables = read_tables(stated, root)
+    table = max(tables, key=lambda table: table.frame.height)
+    roles = _roles(table, stated)
+    settings = (
+        _own_zone(table, _names(roles.get("time"))) | settings | {"observations": settings["observations"] | roles}
     )
+    draft = _draft(settings)
+    frequency = draft.frequency if keep_frequency else None
+    read = read_rows(tables, Reading(draft.observations, draft.timezone, frequency, (), bool(forecasts)), root, account)
+    rows = dated_rows(read.frame, str(stated.path), Account())
+    spacing, variables = spacing_of(rows, draft.timezone, read.unused), sorted(rows["variable"].unique())
 
+    may_gate = folded(settings.get("policy", "gate")) == "gate"
+    has_sources = forecasts is not None and may_gate
+    is_log = not spacing.is_lines and spacing.step < timedelta(days=1)
+    signed = stated.returns == "signed" if "returns" in stated.model_fields_set else _is_signed(rows, spacing)
+    if not stated.value and len(values := _names(roles.get("value"))) > 1 and not (is_log or signed or has_sources):
+        raise columns.ask(table, "value", values)
+    lines = stated.layout == "lines" or (stated.layout == "auto" and spacing.is_lines and not (signed or has_sources))
+    layout = "lines" if lines else "wide" if is_wide(table, stated) else "long"
+    settings["observations"] |= read.spelling | {"layout": layout}
+    settings.setdefault("frequency", _frequency(rows, spacing, read.grain, lines=lines))
+    notes = [*_describe(roles, layout, read), *read.assumed]
+    if spacing.frequency == "week" and "week_start" not in settings:
+        settings["week_start"], note = _week_start(rows, draft.timezone, _names(roles.get("time")))
+        notes.append(note)
 
-def _is_hub(path: Path) -> bool:
-    return (path / "target-data").is_dir() or "target-data" in (path.name, path.parent.name)
+    proposal = Proposal(settings, ())
+    if nowcast and forecasts is None and may_gate and is_log and (_draft(settings).calendar.minutes or 60) < 60:
+        proposal = _nowcast(settings, variables, rows)
+    elif signed and not has_sources:
+        proposal = _not_demand(settings, variables, spacing)
+    notes += proposal.notes
+    if forecasts is not None:
+        proposal = _with_forecasts(proposal.settings, forecasts, root, keep_frequency=keep_frequency)
+        notes += proposal.notes
+    return _finished(proposal.settings, notes, observe(parse_config(proposal.settings, _ORIGIN), read, account))
 
 
 def propose(
@@ -190,69 +250,25 @@ def propose(
     nowcast: bool = True,
     **spelling: Any,
 ) -> Proposal:
-    """Infer a product's config. Paths are relative to the current folder.
+    """Infer a product's config, and fail here if the data cannot be read with it. Paths are as the user typed them.
 
     `spelling` takes `timezone`, `week_start` and the keys of the observations section. None means not stated.
     With `nowcast`, a log that is finer than an hour and has no forecasts becomes a product of that kind.
     """
-    section = _stated(
-        path=relative_name(observations, root),
-        id=_names(id),
-        time=_names(time),
-        value=_names(value),
-        **{key: stated for key, stated in spelling.items() if key not in _PRODUCT_KEYS},
+    product = {key: spelling.pop(key, None) for key in ("timezone", "week_start")}
+    path = relative_name(observations, root)
+    settings = _stated(
+        name=name,
+        frequency=frequency,
+        horizon=horizon,
+        policy=policy,
+        preset=preset,
+        cadence=cadence,
+        observations=_stated(path=path, id=_names(id), time=_names(time), value=_names(value), **spelling),
+        **product,
     )
-    settings = _stated(name=name, frequency=frequency, horizon=horizon, preset=preset, cadence=cadence, policy=policy)
-    settings |= _stated(**{key: spelling.get(key) for key in _PRODUCT_KEYS}) | {"observations": section}
-    draft = _draft(settings | {"policy": None})
-    declared = draft.observations
-    if declared.layout == "hubverse" or (declared.layout == "auto" and _is_hub(observations)):
+    layout = _draft(settings).observations.layout
+    is_target_data = (observations / "target-data").is_dir() or "target-data" in observations.parts[-3:]
+    if layout == "hubverse" or (layout == "auto" and is_target_data):
         return _propose_hub(settings, root, forecasts)
-
-    tables = read_tables(declared, root)
-    table = max(tables, key=lambda table: table.frame.height)
-    roles = _columns(table, declared)
-    wide, account = is_wide(table, declared), Account()
-    declared = _draft(settings | {"policy": None, "observations": section | roles}).observations
-    read = read_rows(tables, Reading(declared, draft.timezone, draft.frequency if frequency else None), root, account)
-    rows = dated_rows(read.frame, str(declared.path), Account())
-    spacing = spacing_of(rows, draft.timezone)
-    variables = sorted(rows["variable"].unique())
-    signed = declared.returns == "signed" or ("returns" not in section and _is_signed(rows, spacing))
-    has_sources = forecasts is not None and folded(policy or "gate") == "gate"
-    is_log = not spacing.is_lines and spacing.step < timedelta(days=1)
-    if not value and len(declared.value or ()) > 1 and not (is_log or signed or has_sources):
-        raise columns.several_values(table, declared.value or ())
-    lines = declared.layout == "lines" or (declared.layout == "auto" and spacing.is_lines and not signed)
-    layout = "lines" if lines else "wide" if wide else "long"
-    section |= roles | read.spelling | {"layout": layout}
-    settings.setdefault("frequency", _frequency(rows, spacing, read.grain, lines=lines))
-    notes = _describe(roles, layout, read.unused)
-    if read.spelling.get("day_first") is not None:
-        notes.append(f"Dates have the {'day' if read.spelling['day_first'] else 'month'} first.")
-    if spacing.frequency == "week" and "week_start" not in settings:
-        settings["week_start"], note = _week_start(rows, draft.timezone, declared.time or ())
-        notes.append(note)
-
-    calendar = _draft(settings | {"policy": None}).calendar
-    if forecasts is not None:
-        settings, further = _with_forecasts(settings, forecasts, root)
-        notes += further
-    elif nowcast and is_log and (calendar.minutes or 60) < 60 and folded(policy or "gate") == "gate":
-        settings |= {"kind": "nowcast", "variables": propose_variables(variables, rows.cast({"variable": pl.String}))}
-        notes += ["A log that is finer than an hour: the product is a nowcast.", *variable_notes(settings["variables"])]
-    config = parse_config(settings, "the options")
-    if config.kind == "demand" and signed:
-        settings["observations"]["returns"] = "signed"
-        notes.append(f"The values are not demand, so negative ones are kept. If not, use {setting('returns', 'net')}.")
-        levels = [variable for variable in variables if _has_word([variable], _LEVELS)]
-        if levels and spacing.step < 0.9 * calendar.length and "variables" not in settings:
-            settings["variables"] = {
-                variable: {"semantics": "mean"} if variable in levels else {} for variable in variables
-            }
-            notes.append(f"Averaged over each period, not added up: {listed(levels)}.")
-        config = parse_config(settings, "the options")
-    observed = observe(config, read, account)
-    if config.kind == "demand":
-        settings["observations"]["gaps"] = observed.gaps
-    return Proposal(_started(settings, config, observed), (*notes, *_summary(config, observed)))
+    return _propose_table(settings, root, forecasts, nowcast=nowcast)

@@ -5,12 +5,12 @@ Nothing is summed or chosen here, so these rows can stand in for a file that has
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,13 +20,14 @@ from forecast_assets.core.config.inputs import Observations
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import Table
 from forecast_assets.intake import limits
+from forecast_assets.intake.columns import holds_dates
 from forecast_assets.intake.dates import Grain
 from forecast_assets.intake.files import relative_name
 from forecast_assets.intake.grid import TOTAL_WORDS
 from forecast_assets.intake.ids import id_text, parse_ids, series_key
 from forecast_assets.intake.numbers import Numbers, parse_numbers
 from forecast_assets.intake.quality import Account
-from forecast_assets.intake.raw import AmbiguousError, RawTable, folded, listed, setting
+from forecast_assets.intake.raw import EXAMPLES, AmbiguousError, RawTable, folded, listed, setting
 from forecast_assets.intake.times import Times, grains_of, parse_times
 
 ROWS = Table(
@@ -45,8 +46,6 @@ ROWS = Table(
         "known_at": (INSTANT, "Null unless the file states it."),
     },
 )
-_Argument = TypeVar("_Argument")
-_Read = TypeVar("_Read")
 _TIME_PARTS = {"quarter": "Q{}", "qtr": "Q{}", "week": "W{}", "hour": "{}:00"}
 
 
@@ -58,6 +57,12 @@ class Reading:
     timezone: str
     frequency: str | None = None
     feeds: tuple[str, ...] = ()
+    has_forecasts: bool = False
+
+    def times(self, table: RawTable, column: str) -> Times:
+        # Beside forecasts a stamp stays the instant that it names, since theirs do and the two must meet.
+        by_day = not self.has_forecasts and Calendar(self.frequency or "day").minutes is None
+        return parse_times(table, column, self.timezone, self.frequency, midnights_are_dates=by_day)
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ def period_columns(table: RawTable) -> list[str]:
 
 
 def _named(table: RawTable, names: Sequence[str] | None, key: str, *usual: str) -> dict[str, str]:
-    """The columns for a setting, by the names that they go by: as declared, or else the first usual one that is there."""
+    """A setting's columns by the names that they go by: as declared, or else the first usual one that is there."""
     if names is not None:
         return {name: table.column(name, key) for name in names}
     return next(({name: found} for name in usual if (found := table.find(name))), {})
@@ -139,13 +144,12 @@ def _long(table: RawTable, reading: Reading) -> Parsed:
         raise InputError(f"{table.at(twice[0])}: is given two roles. The id, time and value need columns of their own.")
     if variable and len(values) > 1:
         raise InputError(f"{table.at(variable)}: names the variables, so give one column with {setting('value')}.")
-    times = parse_times(*_joined_time(table, list(time.values())), reading.timezone, reading.frequency)
+    times = reading.times(*_joined_time(table, list(time.values())))
     shared = _labels(table, ids, variable).hstack(_stamps(times))
     if known_at:
-        shared = shared.with_columns(known_at=_known_at(table, known_at, reading.timezone))
-    numbers = _settled(
-        [table] * len(values), list(values.values()), parse_numbers, lambda read: {"decimal": read.decimal}
-    )
+        spelled = table if times.day_first is None else table.spelled(day_first=times.day_first)
+        shared = shared.with_columns(known_at=_known_at(spelled, known_at, reading.timezone))
+    numbers = [parse_numbers(table, column) for column in values.values()]
     parts = (
         shared.with_columns(value=read.values, variable="variable" if variable else pl.lit(name, pl.Categorical))
         for name, read in zip(values, numbers, strict=True)
@@ -181,9 +185,20 @@ def _wide(table: RawTable, reading: Reading, periods: list[str]) -> Parsed:
     ids = ids if ids or declared.id is not None else {name: name for name in leading}
     places = pl.Series([table.columns.index(name) + 1 for name in periods])
     header = replace(table, frame=pl.DataFrame({"": periods}), rows=places, across=True)
-    times = parse_times(header, "", reading.timezone, reading.frequency)
+    times = reading.times(header, "")
     numbers = parse_numbers(table, *periods)
     labels = _labels(table, ids, variable)
+    sides = labels["series"].head(12).cast(pl.String)
+    if (
+        times.grain == "year"
+        and len(sides) == 12
+        and set(grains_of((sides + " 2000").to_list())) == {"month"}
+        and (declared.layout != "wide")
+    ):
+        raise InputError(
+            f"{table.name}: has a row for each month and a column for each year. Save it with one row per month "
+            f"and the columns year, month and value. If the rows are series, use {setting('layout', 'wide')}."
+        )
     if not variable:
         labels = labels.with_columns(variable=pl.lit((declared.value or ("value",))[0], pl.Categorical))
     labels = labels.with_columns(is_total=_totals_rows(labels["series"], numbers.values))
@@ -197,7 +212,10 @@ def is_wide(table: RawTable, declared: Observations) -> bool:
     if declared.layout == "wide":
         return True
     has_time = declared.time or table.find("time", "ds")
-    return declared.layout in ("auto", "lines") and not has_time and bool(period_columns(table))
+    if declared.layout not in ("auto", "lines") or has_time or not period_columns(table):
+        return False
+    # With dates down the side, headers that look like years or like Excel's day counts are names of series.
+    return not holds_dates(table.frame.to_series())
 
 
 def _parse(table: RawTable, reading: Reading) -> Parsed:
@@ -211,22 +229,17 @@ def _parse(table: RawTable, reading: Reading) -> Parsed:
     )
 
 
-def _settled(
-    tables: Sequence[RawTable],
-    arguments: Sequence[_Argument],
-    read: Callable[[RawTable, _Argument], _Read],
-    spelling: Callable[[_Read], dict[str, Any]],
-) -> list[_Read]:
-    """Read each one. What one leaves ambiguous is settled by the others' spelling, if they agree."""
-    done: dict[int, _Read] = {}
-    for at, (table, argument) in enumerate(zip(tables, arguments, strict=True)):
+def _parse_all(tables: Sequence[RawTable], reading: Reading) -> list[Parsed]:
+    """What one file leaves ambiguous is settled by the others' spelling, if they agree."""
+    done: dict[int, Parsed] = {}
+    for at, table in enumerate(tables):
         with suppress(AmbiguousError):
-            done[at] = read(table, argument)
-    shown = agreed(map(spelling, done.values()))
-    return [done[at] if at in done else read(tables[at].spelled(**shown), arguments[at]) for at in range(len(tables))]
+            done[at] = _parse(table, reading)
+    shown = _agreed(map(_spelling, done.values()))
+    return [done.get(at) or _parse(table.spelled(**shown), reading) for at, table in enumerate(tables)]
 
 
-def agreed(spellings: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def _agreed(spellings: Iterable[dict[str, Any]]) -> dict[str, Any]:
     """The settings on which all that show one agree."""
     shown = {(key, value) for spelling in spellings for key, value in spelling.items() if value is not None}
     keys = Counter(key for key, _ in shown)
@@ -234,7 +247,7 @@ def agreed(spellings: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _spelling(parsed: Parsed) -> dict[str, Any]:
-    return {"day_first": parsed.times.day_first, **agreed({"decimal": read.decimal} for read in parsed.numbers)}
+    return {"day_first": parsed.times.day_first, **_agreed({"decimal": read.decimal} for read in parsed.numbers)}
 
 
 @dataclass(frozen=True)
@@ -244,23 +257,25 @@ class Rows:
     spelling: dict[str, Any]  # `day_first` and `decimal`, where the files show them
     grain: Grain | None  # the longest period that a file's dates name
     unused: tuple[str, ...]  # columns
+    assumed: tuple[str, ...]  # encodings and decimal marks that the user should confirm
 
 
 def read_rows(tables: Sequence[RawTable], reading: Reading, root: Path, account: Account) -> Rows:
     """The rows of all tables. Those that are not data go to the account."""
     count = 0
     for table in tables:
-        account.warn(*table.notes)
         for skipped in table.skipped:
             count += skipped.count
             account.count(skipped.reason, skipped.count, (f"{_name(table, root)}, row {row}" for row in skipped.rows))
             if skipped.reason in ("totals row", "note"):
                 account.warn(f"Left out a {skipped.reason}: {_name(table, root)}, row {skipped.rows[0]}.")
     tables = [table for table in tables if table.frame.height]
-    files = _settled(tables, [reading] * len(tables), _parse, _spelling)
+    files = _parse_all(tables, reading)
+    notes = (*(note for table in tables for note in table.notes), *(read.note for one in files for read in one.numbers))
+    assumed = tuple(filter(None, notes))[:EXAMPLES]
+    account.warn(*assumed)
     frames = []
     for table, parsed in zip(tables, files, strict=True):
-        account.warn(*(read.note for read in parsed.numbers))
         count += parsed.rows.height
         saved_at = datetime.fromtimestamp(table.path.stat().st_mtime, UTC) if table.path else None
         rows = parsed.rows.with_columns(
@@ -273,9 +288,10 @@ def read_rows(tables: Sequence[RawTable], reading: Reading, root: Path, account:
     return Rows(
         ROWS.concat(frames),
         count,
-        agreed(map(_spelling, files)),
+        _agreed(map(_spelling, files)),
         max(grains, key=lambda grain: Calendar(grain).length, default=None),
         tuple(dict.fromkeys(name for parsed in files for name in parsed.unused)),
+        assumed,
     )
 
 

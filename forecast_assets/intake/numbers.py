@@ -73,10 +73,15 @@ def _first(table: RawTable, columns: Sequence[str], texts: pl.Series) -> tuple[s
 
 
 def _assumed(table: RawTable, texts: pl.Series) -> Mark | None:
-    """What 1,234 or 1.234 means in a comma-separated file, whose maker does not use a decimal comma.
+    """What 1,234 or 1.234 means, going by the rest of the file.
 
+    Other columns of amounts can show the mark. Failing that, a comma-separated file has no decimal comma. There,
     1.234 among whole numbers stays open: three decimals on some values and none on the rest look like thousands.
     """
+    samples = (_spellings([column.head(1000)]) for column in table.frame if column.dtype == pl.String)
+    fits = [[mark for mark, values in _readings(sample).items() if not values.has_nulls()] for sample in samples]
+    if shown := {marks[0] for marks in fits if len(marks) == 1}:
+        return shown.pop() if len(shown) == 1 else None
     has_point = texts.str.contains(".", literal=True)
     return "." if table.separator == "," and (has_point.all() or not has_point.any()) else None
 
@@ -99,7 +104,8 @@ def _decide(table: RawTable, columns: Sequence[str], texts: pl.Series) -> Number
     where, text = _first(table, columns, texts.filter(values != others))
     as_point, as_comma = (readings[mark].filter(texts == text)[0] for mark in _OTHER)
     if mark := _assumed(table, texts):
-        note = f"{where}: '{text}' is read as {as_point:g}. If it means {as_comma:g}, use {setting('decimal', ',')}."
+        taken, other = (as_point, as_comma) if mark == "." else (as_comma, as_point)
+        note = f"{where}: '{text}' is read as {taken:g}. If it means {other:g}, use {setting('decimal', _OTHER[mark])}."
         return Numbers(readings[mark], mark, note)
     raise AmbiguousError(
         f"{where}: '{text}' is {as_point:g} with a decimal point and {as_comma:g} with a decimal comma, "

@@ -16,6 +16,7 @@ from forecast_assets.intake import limits
 from forecast_assets.intake.demand import Demand, demand_periods, latest
 from forecast_assets.intake.duplicates import FILE, without_overlaps, without_repeats
 from forecast_assets.intake.files import ignored_files, list_files
+from forecast_assets.intake.grid import TOTAL_WORDS
 from forecast_assets.intake.ids import split_keys
 from forecast_assets.intake.layouts import ROWS, Reading, Rows, read_rows
 from forecast_assets.intake.quality import Account, Ended, Gaps, QualityReport, Totals, counted, place, sums
@@ -59,7 +60,8 @@ def read_observations(config: ProductConfig, root: Path, kept: pl.DataFrame | No
         declared = declared.model_copy(update=dict.fromkeys(("id", "variable", "time", "value", "known_at")))
     elif ignored := ignored_files(declared, root):
         account.warn(f"These files are in no known format and are not read: {listed(path.name for path in ignored)}.")
-    rows = read_rows(tables, Reading(declared, config.timezone, config.frequency, tuple(_feeds(config))), root, account)
+    reading = Reading(declared, config.timezone, config.frequency, tuple(_feeds(config)), bool(config.forecasts))
+    rows = read_rows(tables, reading, root, account)
     return observe(config, rows, account, kept if has_kept else None)
 
 
@@ -153,11 +155,11 @@ def _refuse_coarser(own: str | None, config: ProductConfig, origin: str) -> None
 
 def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, account: Account) -> _Part:
     declared, calendar = config.observations, config.calendar
-    spacing = spacing_of(rows, config.timezone)
+    spacing = spacing_of(rows, config.timezone, read.unused)
     may_be_lines = declared.layout == "auto" and declared.returns != "signed"
     lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
-    is_full_grid = spacing.density > 0.9 and rows["time"].n_unique() > 2
-    _refuse_coarser(spacing.frequency if is_full_grid else read.grain, config, origin)
+    is_grid = rows["time"].n_unique() > 2 and (spacing.density > 0.9 or not lines)
+    _refuse_coarser(spacing.frequency if is_grid else read.grain, config, origin)
     if spacing.frequency == "week" and calendar.length > spacing.step:
         account.warn(f"Each week counts whole in the {config.frequency} of its date, so some have one week more.")
     if not spacing.midnights:  # a bare date is the last day of what ends on it, and so is inside it already
@@ -260,6 +262,11 @@ def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -
     for name in ids.columns[1:] or ids.columns:
         if blank := (ids[name] == "").sum():
             account.warn(f"'{name}' is blank in {counted(int(blank), 'series')}, which are kept with a blank id.")
+    if (
+        ids.height > 1
+        and (totals_like := ids["series"].filter(ids["series"].str.contains(rf"(?i)^{TOTAL_WORDS}$"))).len()
+    ):
+        account.warn(f"{listed(totals_like)} is read as a series like the others. Remove it if it is their sum.")
     if (alike := ids["series"].filter(ids["series"].str.to_lowercase().is_duplicated())).len():
         pair = alike.filter(alike.str.to_lowercase() == alike[0].lower())
         account.warn(f"Ids that differ only in letter case are different series, such as {listed(pair)}.")

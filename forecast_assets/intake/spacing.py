@@ -1,5 +1,6 @@
 """What the stamps say about a table: its own frequency, whether it holds order lines, and what a missing row means."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from math import gcd
@@ -7,6 +8,7 @@ from math import gcd
 import polars as pl
 
 from forecast_assets.core.calendar import TICK, Calendar
+from forecast_assets.intake.columns import names_documents
 from forecast_assets.intake.quality import Gaps
 
 STREAM = ("series", "variable")
@@ -26,12 +28,13 @@ class Spacing:
     repeats: bool  # whether those rows only repeat the other's value, among values that otherwise vary
     zeros: float  # the share of values that are 0
     whole: bool  # whether all values are whole numbers
+    documents: bool  # whether a column numbers invoices or orders
 
     @property
     def is_lines(self) -> bool:
         """Whether rows are events to add up. In a full grid a few rows with one stamp are a mistake instead."""
-        is_sparse = self.step <= timedelta(days=1) and self.density < 0.6 and self.zeros < 0.05
-        return self.frequency is None or is_sparse or (self.shared > 0.1 and not self.repeats)
+        is_sparse = self.frequency == "day" and self.density < 0.6 and self.zeros < 0.05
+        return self.frequency is None or self.documents or is_sparse or (self.shared > 0.1 and not self.repeats)
 
     def gaps(self, *, lines: bool) -> Gaps:
         """A table that writes its zeros down does not mean zero by a missing row. Nor does a meter."""
@@ -74,8 +77,8 @@ def _sample(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(pl.col("series").is_in(keys.gather_every(rows.height // _SAMPLE_ROWS).implode()))
 
 
-def spacing_of(rows: pl.DataFrame, timezone: str) -> Spacing:
-    """The spacing of ROWS that all have a time."""
+def spacing_of(rows: pl.DataFrame, timezone: str, unused: Sequence[str] = ()) -> Spacing:
+    """The spacing of ROWS that all have a time. `unused` are the names of their table's other columns."""
     time, value = pl.col("time"), pl.col("value")
     days, distinct_times = Calendar("day", timezone), rows.select(time.unique())
     walls = distinct_times.select(days.local(time)).to_series()
@@ -105,5 +108,6 @@ def spacing_of(rows: pl.DataFrame, timezone: str) -> Spacing:
         shared=1 - distinct / sample.height,
         repeats=sample.n_unique([*key, "value"]) == distinct and sample["value"].n_unique() > 3,
         zeros=rows.select((value == 0).mean()).item() or 0.0,
+        documents=names_documents(unused),
         whole=rows.select((value == value.round()).all()).item(),
     )

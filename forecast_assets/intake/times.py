@@ -28,7 +28,7 @@ _PACKED = r"(?i)^((?:19|20)\d{6})t?([0-2]\d)([0-5]\d)([0-5]\d)?(z|[-+]\d{4})?$"
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _DAY_ORDER = "--day-first or --month-first (config key `day_first`)"
 _REGULAR = 0.8  # the share of a calendar's periods that must be there
-_STEPS = {"day": (0, 1), "week": (0, 7), "month": (1, 0), "quarter": (3, 0), "year": (12, 0)}
+_FEWEST_REGULAR = 4
 
 Locate = Callable[[Iterable[str]], tuple[str, str]]  # the place of the first of some texts, and that text
 
@@ -44,18 +44,17 @@ class Times:
     later: pl.Series | None = None  # the later meaning in a repeated hour; null elsewhere
 
 
-def _step(days: list[date]) -> tuple[int, int] | None:
-    """The step of the regular calendar that these sorted dates lie on, as months and days."""
-    monthly = len({day.day for day in days}) == 1 or all(day.day == monthrange(day.year, day.month)[1] for day in days)
+def _is_regular(days: list[date]) -> bool:
+    """Whether sorted dates are nearly every day, week, month, quarter or year of their span."""
+    if len(days) < _FEWEST_REGULAR:
+        return False
+    monthly = all(day.day in (1, monthrange(day.year, day.month)[1]) for day in days)
     places = [day.year * 12 + day.month if monthly else day.toordinal() for day in days]
-    step = min((after - before for before, after in pairwise(places)), default=0)
-    if not step or len(days) < _REGULAR * ((places[-1] - places[0]) / step + 1):
-        return None
-    found = (step, 0) if monthly else (0, step)
-    return found if found in _STEPS.values() else None
+    step = min(after - before for before, after in pairwise(places))
+    return step in ((1, 3, 12) if monthly else (1, 7)) and len(days) >= _REGULAR * ((places[-1] - places[0]) / step + 1)
 
 
-def _order(spelled: dict[str, Spelled], day_first: bool | None, frequency: str | None, locate: Locate) -> Order:
+def _order(spelled: dict[str, Spelled], day_first: bool | None, locate: Locate) -> Order:
     allowed: tuple[Order, ...] = ORDERS if day_first is None else ("dmy",) if day_first else ("mdy",)
     misfits = {order: [text for text, one in spelled.items() if order not in one.meanings] for order in allowed}
     fitting = {
@@ -67,10 +66,8 @@ def _order(spelled: dict[str, Spelled], day_first: bool | None, frequency: str |
         basis = "the other dates have" if day_first is None else f"is set with {_DAY_ORDER}"
         first = {"dmy": "day", "mdy": "month", "ymd": "year"}[nearest]
         raise InputError(f"{where}: '{text}' is no date with the {first} first, as {basis}. Use one order throughout.")
-    steps = {order: _step(sorted(set(days))) for days, order in fitting.items()}
-    regular = [order for order, step in steps.items() if step]
-    wanted = [order for order in regular if steps[order] == _STEPS.get(frequency or "")]
-    for orders in (list(fitting.values()), regular, wanted):
+    regular = [order for days, order in fitting.items() if _is_regular(sorted(set(days)))]
+    for orders in (list(fitting.values()), regular):
         if len(orders) == 1:
             return orders[0]
     where, text = locate(text for text, one in spelled.items() if len(set(one.meanings.values())) > 1)
@@ -81,7 +78,8 @@ def _order(spelled: dict[str, Spelled], day_first: bool | None, frequency: str |
 def _refuse_days_without_year(spelled: dict[str, Spelled], locate: Locate) -> None:
     """Mar 24 is March 2024, unless the column runs Mar 24, Mar 25, Mar 26."""
     short = {text: one.meanings["ymd"] for text, one in spelled.items() if one.may_lack_year}
-    if len(short) > 1 and _step(sorted(set(short.values()))) not in (_STEPS["month"], _STEPS["quarter"]):
+    years, months = ({getattr(day, part) for day in short.values()} for part in ("year", "month"))
+    if len(years) >= 28 or len(years) > len(months) or (short and len(short) < 2 * (max(years) - min(years))):
         where, text = locate(short)
         raise InputError(f"{where}: '{text}' can be a month or a day with no year. Write the year with four digits.")
 
@@ -145,13 +143,11 @@ def _read_texts(
             f"{where}: '{text}' names a {rarest}, but '{example}' names a {other}. Use one kind of period."
         )
     _refuse_days_without_year(spelled, locate_day)
-    order = _order(spelled, day_first, frequency, locate_day)
+    order = _order(spelled, day_first, locate_day)
     days = parts["day"].replace_strict(
         {text: one.meanings[order] for text, one in spelled.items()}, return_dtype=pl.Date
     )
-    needs_order = order != "ymd" and any(
-        "ymd" not in one.meanings or len(set(one.meanings.values())) > 1 for one in spelled.values()
-    )
+    needs_order = order != "ymd" and any(one.meanings.get("dmy") != one.meanings.get("mdy") for one in spelled.values())
     walls = parts.select(wall=pl.lit(days).cast(_WALL) + pl.col("since"), offset="offset", clock="clock")
     return walls, next(iter(grains)), order == "dmy" if needs_order else None
 
@@ -180,14 +176,23 @@ def _placed(walls: pl.DataFrame, zone: str) -> pl.DataFrame:
     )
 
 
-def parse_times(table: RawTable, column: str, timezone: str, frequency: str | None = None) -> Times:
-    """A column's instants. `timezone` is the product's, and `frequency` helps where two calendars fit.
+def _all_midnight(walls: pl.Series) -> bool:
+    return (walls.dt.truncate("1d") == walls).all()
+
+
+def parse_times(
+    table: RawTable, column: str, timezone: str, frequency: str | None = None, *, midnights_are_dates: bool = False
+) -> Times:
+    """A column's instants. `timezone` is the product's, and under the `frequency` week, 2024-03 is the third week.
 
     A bare date is a day of the product's zone. A zone-less stamp is in the location's zone, if that has its own.
+    With `midnights_are_dates`, midnights in any zone are bare dates, so that no month slips into the one before.
     """
     cells = table.frame[column]
     if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone:
-        return Times(cells.dt.convert_time_zone("UTC").cast(INSTANT), dates=False)
+        if not (midnights_are_dates and _all_midnight(cells.unique().dt.replace_time_zone(None))):
+            return Times(cells.dt.convert_time_zone("UTC").cast(INSTANT), dates=False)
+        cells = cells.dt.date()
     if cells.count() == 0:
         return Times(pl.Series(column, [None] * len(cells), INSTANT), dates=False)
     if not (cells.dtype.is_numeric() or cells.dtype in (pl.Date, pl.Datetime, pl.String, pl.Categorical, pl.Enum)):
@@ -211,7 +216,7 @@ def parse_times(table: RawTable, column: str, timezone: str, frequency: str | No
     def spread(values: pl.Series) -> pl.Series:
         return cells.replace_strict(distinct, values, default=None, return_dtype=values.dtype)
 
-    if not walls["clock"].any():
+    if not walls["clock"].any() or (midnights_are_dates and _all_midnight(walls["wall"])):
         midnights = walls.select(Calendar("day", timezone).midnight(pl.col("wall").dt.date())).to_series()
         return Times(spread(midnights), True, grain, day_first)
     placed = _placed(walls, table.location.timezone or timezone)

@@ -5,27 +5,59 @@ from typing import Any
 
 import yaml
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from forecast_assets.core.config.product import ProductConfig
 from forecast_assets.core.errors import ConfigError
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that is given twice, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} gives '{key.value}' a second time. Keep one.")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+# A date stays text until its key is validated, so that 2024-13-01 gets a message with that key.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def _problem(problem: ErrorDetails) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"].startswith("date_"):
+        message = f"'{problem['input']}' is not a date: write it like 2024-03-31"
+    elif problem["type"] == "string_type" and isinstance(problem["input"], bool):
+        message = "YAML reads yes, no, on and off as true or false: put the name in quotes"
+    return ": ".join(filter(None, (".".join(map(str, problem["loc"])), message)))
 
 
 def parse_config(data: Any, origin: str) -> ProductConfig:
     try:
         return ProductConfig.model_validate(data)
     except ValidationError as error:
-        problems = (
-            ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))))
-            for problem in error.errors()
-        )
-        raise ConfigError(f"{origin}: {'; '.join(problems)}") from None
+        raise ConfigError(f"{origin}: {'; '.join(map(_problem, error.errors()))}") from None
 
 
 def load_config(path: Path) -> ProductConfig:
     try:
-        data = yaml.safe_load(path.read_bytes())
+        data = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{path}: byte {error.position} is not UTF-8 text. Save the file as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(
+            f"{path}{line}: not valid YAML: {error.problem}. Write `key: value` and indent with plain spaces, "
+            "here and on the line before."
+        ) from None
     except yaml.YAMLError as error:
-        raise ConfigError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+        raise ConfigError(f"{path}: {error}") from None
     if not isinstance(data, dict):
         raise ConfigError(f"{path}: expected keys such as frequency and observations. `init` writes a full example.")
     return parse_config({"name": path.stem, **data}, str(path))
