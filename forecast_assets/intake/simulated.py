@@ -16,9 +16,10 @@ Array = NDArray[np.float64]
 
 FIRST_DAY = date(2025, 1, 6)
 CHALLENGERS_FROM = FIRST_DAY + timedelta(weeks=2)
-BREAKS_ON = FIRST_DAY + timedelta(weeks=15)
-REPLAY_FROM = FIRST_DAY + timedelta(weeks=4)
-REPLAY_TO = FIRST_DAY + timedelta(weeks=19, days=-1)
+# Among this many candidates the sequential test needs over 100 daily rounds, even for a large gain.
+BREAKS_ON = FIRST_DAY + timedelta(weeks=24)
+REPLAY_FROM = FIRST_DAY + timedelta(weeks=12)
+REPLAY_TO = FIRST_DAY + timedelta(weeks=27, days=-1)
 STUCK_FROM = datetime(2025, 2, 12, 3, tzinfo=UTC)
 STUCK_FOR = timedelta(hours=9)
 SPIKE_AT = datetime(2025, 3, 4, 14, tzinfo=UTC)
@@ -98,7 +99,7 @@ def _forecasts(random: np.random.Generator, hourly: Array) -> pl.DataFrame:
     }
     challengers = {
         EQUAL_CHALLENGER: shared + noise(_EQUAL_OWN_ERROR),
-        BETTER_CHALLENGER: 0.4 * shared + noise(0.4) + _BREAK * since(BREAKS_ON),
+        BETTER_CHALLENGER: 0.25 * shared + noise(0.3) + _BREAK * since(BREAKS_ON),
     }
     errors |= {name: np.where(since(CHALLENGERS_FROM), error, np.nan) for name, error in challengers.items()}
     times = [
@@ -135,13 +136,15 @@ WEATHER_PRODUCTS: dict[str, dict[str, Any]] = {
         {"temperature": {}},
         frequency="hour",
         lead_buckets=[0, 13],
+        exclude=["median_grounded_equal_weight", "median", "trimmed_mean", "inverse_mse", "online_experts", "anchored"],
         preset="fast",
-        backtest={"warm_up": "14d"},
+        backtest={"warm_up": "13d"},
     ),
     "weather_daily": _product(
         "Tomorrow's simulated high, from the same sensor log and hourly forecasts.",
         {"high": {"from": "temperature", "semantics": "max"}},
         frequency="day",
+        exclude=[EQUAL_CHALLENGER, BETTER_CHALLENGER],
         preset="fast",
         backtest={"warm_up": "28d", "refit": "month"},
     ),
@@ -150,6 +153,7 @@ WEATHER_PRODUCTS: dict[str, dict[str, Any]] = {
         {"temperature": {}},
         kind="nowcast",
         frequency="5min",
+        exclude=[EQUAL_CHALLENGER, BETTER_CHALLENGER],
         forecasts={"staleness": "24h"},
         backtest={"refit": "week", "issue_every": "6h"},
     ),

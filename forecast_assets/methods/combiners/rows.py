@@ -46,7 +46,13 @@ def sampled(training: Training, rows: int = SAMPLE_ROWS, since: timedelta | None
 
 def instants(frame: pl.DataFrame, column: str) -> Codes:
     """Microseconds since the epoch; 0 for a null."""
-    return frame[column].to_physical().fill_null(0).to_numpy()
+    return _integers(frame[column], 0)
+
+
+def _integers(column: pl.Series, null: int) -> Codes:
+    """Filling is skipped where it can be, since it costs far more than the rest."""
+    physical = column.to_physical()
+    return (physical.cast(pl.Int64).fill_null(null) if column.has_nulls() else physical).to_numpy().astype(np.int64)
 
 
 def day_or_period(calendar: Calendar) -> timedelta:
@@ -92,5 +98,4 @@ class Labels:
     def codes(self, frame: pl.DataFrame) -> Codes:
         if self.names is None or len(self) == 1:
             return np.zeros(frame.height, dtype=np.int64)
-        known = frame[self.column].cast(self.names, strict=False).to_physical()
-        return known.cast(pl.Int64).fill_null(len(self) - 1).to_numpy()
+        return _integers(frame[self.column].cast(self.names, strict=False), len(self) - 1)
