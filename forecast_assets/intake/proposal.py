@@ -19,9 +19,9 @@ class Proposal:
     settings: dict[str, Any]  # what `parse_config` accepts
     notes: tuple[str, ...]  # what was inferred, one short line each
 
-    def yaml(self) -> str:
+    def yaml(self, title: str = "Inferred from the data. Check it, and change what is wrong.") -> str:
         """The config with each key's meaning above it. It has no `name`, since the file's own name gives that."""
-        head = ["# Inferred from the data. Check it, and change what is wrong.", "#"]
+        head = [f"# {title}"]
         head += (f"# {''.join(filter(str.isprintable, note))}" for note in self.notes)
         settings = {key: value for key, value in self.settings.items() if key != "name"}
         return "\n".join([*head, *_lines(settings, ProductConfig, "")]) + "\n"

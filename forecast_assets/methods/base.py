@@ -131,6 +131,7 @@ class Method:
     family: str = "statistical"
     structure: str = ""  # shared by the configurations of one model; default its own name
     cost: int = 50  # the rank of its complexity; ties in a selection go to the lowest
+    audit_params: Mapping[str, Any] = field(default_factory=dict)  # smaller sizes, for the sentinel's three fits
     rolling: bool = False  # a combiner trained on the rolling window only
 
     def create(self) -> Any:

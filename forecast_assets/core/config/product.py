@@ -62,12 +62,14 @@ class ProductConfig(Section):
     policy: Annotated[PolicyName, KEYWORD] = Field("blend", description="Default: `gate`, or `blend` for demand.")
     preset: Annotated[Preset, KEYWORD] = Field("standard", description="Trades time for accuracy.")
     methods: Annotated[tuple[MethodEntry, ...], ONE_OR_MANY] = Field((), description="Methods to add.")
+    plugins: Names = Field((), description="Modules to import first, which call `register_method`.")
     exclude: Names = Field((), description="Built-in methods to leave out.")
     references: Names | None = Field(None, description="The methods to beat, named in advance.")
     backtest: Backtest = Backtest()
     gate: Gate = Gate()
     live_gate: LiveGate = LiveGate()
     chain: Chain = Chain()
+    output: str | None = Field(None, description="The folder for the report and its files. Default: `output/NAME`.")
     compute: Compute = Compute()
     webhook: Webhook | None = None
 

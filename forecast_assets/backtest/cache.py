@@ -1,0 +1,57 @@
+"""Stored forecasts, a file per fold and a column per method identity.
+
+A file is only ever a saved result of a pure computation: losing or damaging it costs a refit and changes nothing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from forecast_assets.core.errors import StoreError
+from forecast_assets.methods.base import Forecast
+from forecast_assets.store.files import read_labels, read_table, write_table
+
+
+@dataclass(frozen=True)
+class ForecastCache:
+    folder: Path | None  # None stores nothing
+    identities: Mapping[str, str]
+
+    def _column(self, method: str) -> str:
+        return f"{method}@{self.identities[method]}"
+
+    def holds(self, name: str, seen: str) -> set[str]:
+        """The methods whose forecasts from exactly this data are in a file."""
+        if self.folder is None:
+            return set()
+        try:
+            labels = read_labels(self.folder / f"{name}.parquet")
+        except StoreError:
+            return set()
+        return {method for method in self.identities if labels.get(self._column(method)) == seen}
+
+    def load(self, name: str, seen: str | None = None) -> tuple[pl.DataFrame, dict[str, Forecast]]:
+        """A file's rows, and the forecasts in it whose method is unchanged and, if it is given, whose data is."""
+        try:
+            table = pl.DataFrame() if self.folder is None else read_table(self.folder / f"{name}.parquet")
+        except StoreError:
+            table = pl.DataFrame()
+        forecasts = {}
+        for method in self.identities if seen is None else self.holds(name, seen):
+            if (point := table.get_column(self._column(method), default=None)) is not None:
+                quantiles = table.get_column(f"{point.name}@quantiles", default=None)
+                forecasts[method] = Forecast(point.to_numpy(), None if quantiles is None else quantiles.to_numpy())
+        return table, forecasts
+
+    def save(self, name: str, seen: str, cases: pl.DataFrame, forecasts: Mapping[str, Forecast]) -> None:
+        if self.folder is None:
+            return
+        columns = []
+        for method, forecast in forecasts.items():
+            columns.append(pl.Series(self._column(method), forecast.point))
+            if forecast.quantiles is not None:
+                columns.append(pl.Series(f"{self._column(method)}@quantiles", forecast.quantiles))
+        labels = {self._column(method): seen for method in forecasts}
+        write_table(self.folder / f"{name}.parquet", cases.with_columns(columns), labels)

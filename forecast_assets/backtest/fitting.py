@@ -1,0 +1,76 @@
+"""Calling methods. Each call gets a fresh instance, and whatever goes wrong in it becomes an abstention."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from forecast_assets.methods.base import Array, Cases, Forecast, History, Method, Training
+from forecast_assets.methods.demand.per_series import plausible
+
+ROLLING_SUFFIX = "_rolling"
+Bounds = tuple[float | None, float | None]
+_log = logging.getLogger("forecast_assets")
+
+
+def bounded(values: Array, bounds: Bounds) -> Array:
+    return values if bounds == (None, None) else np.clip(values, *bounds)
+
+
+def _checked(forecast: Forecast, shape: tuple[int, ...], levels: int, bounds: Bounds) -> Forecast:
+    point = np.asarray(forecast.point, dtype=np.float64)
+    if point.shape != shape:
+        raise ValueError(f"it returned points shaped {point.shape}, not {shape}")
+    point = bounded(np.where(np.isfinite(point), point, np.nan), bounds)
+    if forecast.quantiles is None:
+        return Forecast(point)
+    quantiles = np.asarray(forecast.quantiles, dtype=np.float64).reshape(*shape, levels)
+    usable = np.isfinite(quantiles).all(axis=-1) & ~np.isnan(point)
+    return Forecast(point, np.where(usable[..., None], bounded(np.sort(quantiles), bounds), np.nan))
+
+
+def _abstention(method: Method, error: Exception, shape: tuple[int, ...]) -> Forecast:
+    _log.warning("%s abstains: %s: %s", method.name, type(error).__name__, error)
+    return Forecast(np.full(shape, np.nan))
+
+
+def run_model(method: Method, history: History, horizon: int, bounds: Bounds) -> Forecast:
+    shape = (len(history.values), horizon)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            own = replace(history, values=history.values.copy())
+            forecast = _checked(method.create().forecast(own, horizon), shape, len(history.levels), (None, None))
+    except Exception as error:
+        if method.scope == "panel" or shape[0] == 1:
+            return _abstention(method, error, shape)
+        # Halving finds the series at fault, so that the others keep their forecasts.
+        halves = [run_model(method, history.rows(half), horizon, bounds) for half in np.array_split(range(shape[0]), 2)]
+        return Forecast(np.concatenate([half.point for half in halves]))
+    point = np.where(plausible(history.values, forecast.point)[:, None], forecast.point, np.nan)
+    return _checked(Forecast(point, forecast.quantiles), shape, len(history.levels), bounds)
+
+
+def run_combiners(
+    methods: Sequence[Method],
+    training: Training,
+    cases: Cases,
+    done: Mapping[str, Array],
+    bounds: Bounds,
+    rolling: Training | None = None,
+) -> dict[str, Forecast]:
+    """Fit and apply combiners in order. `done` holds the points of members that have run already."""
+    points, forecasts = dict(done), {}
+    for method in methods:
+        members = {name.removesuffix(ROLLING_SUFFIX): points[name].copy() for name in method.needs if name in points}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                combiner = method.create()
+                combiner.fit(rolling if method.rolling and rolling is not None else training)
+                forecast = combiner.predict(replace(cases, members=members))
+                forecast = _checked(forecast, (len(cases),), len(training.levels), bounds)
+        except Exception as error:
+            forecast = _abstention(method, error, (len(cases),))
+        forecasts[method.name], points[method.name] = forecast, forecast.point
+    return forecasts

@@ -1,0 +1,160 @@
+"""Fitting models at many origins, each series once.
+
+A series' stored forecast is reused while its history is unchanged; a panel model's while every series' is.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from forecast_assets.backtest.cache import ForecastCache
+from forecast_assets.backtest.fitting import Bounds, run_model
+from forecast_assets.backtest.history import Origin
+from forecast_assets.backtest.workers import Workers
+from forecast_assets.core.identity import fingerprint
+from forecast_assets.methods.base import Forecast, History, Method
+
+Rows = NDArray[np.intp]
+_SERIES_A_TASK = 16
+_VECTORISED_CELLS = 1_000_000  # bounds the temporary arrays of a vectorised model
+_WORTH_A_WORKER = 150  # series fits
+
+
+@dataclass
+class _Results:
+    """One origin's forecasts, shaped (series, steps), while they are being filled in."""
+
+    origin: Origin
+    name: str
+    forecasts: dict[str, Forecast] = field(default_factory=dict)
+    changed: bool = False
+
+    def put(self, method: str, rows: Rows, forecast: Forecast) -> None:
+        shape = (len(self.origin.series), self.origin.window.horizon)
+        held = self.forecasts.get(method) or Forecast(np.full(shape, np.nan))
+        held.point[rows] = forecast.point
+        if forecast.quantiles is not None:
+            quantiles = held.quantiles
+            if quantiles is None:
+                quantiles = np.full((*shape, forecast.quantiles.shape[-1]), np.nan)
+            quantiles[rows] = forecast.quantiles
+            held = Forecast(held.point, quantiles)
+        self.forecasts[method] = held
+
+    def flat(self) -> dict[str, Forecast]:
+        return {
+            method: Forecast(
+                each.point.reshape(-1), None if each.quantiles is None else each.quantiles.reshape(each.point.size, -1)
+            )
+            for method, each in self.forecasts.items()
+        }
+
+
+@dataclass(frozen=True)
+class _Job:
+    results: _Results
+    method: Method
+    rows: Rows
+
+    def arguments(self) -> tuple[Method, History, NDArray[np.int64]]:
+        return self.method, self.results.origin.history.rows(self.rows), self.results.origin.steps
+
+
+def _run(jobs: Sequence[tuple[Method, History, NDArray[np.int64]]], bounds: Bounds) -> list[Forecast]:
+    done = []
+    for method, history, steps in jobs:
+        each = run_model(method, history, int(steps.max()) + 1, bounds)
+        done.append(Forecast(each.point[:, steps], None if each.quantiles is None else each.quantiles[:, steps]))
+    return done
+
+
+def _file_name(origin: Origin, bounds: Bounds) -> str:
+    history = origin.history
+    settings = (history.end, origin.steps.tolist(), history.served, history.frequency, history.levels, bounds)
+    start = origin.truth.calendar.start_at(origin.window.end)
+    return f"{start:%Y%m%dT%H%M}-{fingerprint(*settings, history.panel_length)}"
+
+
+def _reuse(results: _Results, models: Sequence[Method], cache: ForecastCache) -> Iterator[_Job]:
+    """Take what the store has, and yield what is left to fit."""
+    origin, horizon = results.origin, results.origin.window.horizon
+    table, stored = cache.load(results.name)
+    before = table["seen"].to_numpy()[::horizon] if stored else np.zeros(1, np.uint64)
+    order = np.argsort(before)
+    match = order[np.searchsorted(before, origin.seen, sorter=order).clip(max=len(before) - 1)]
+    same = before[match] == origin.seen
+    for method in models:
+        wanted = np.ones(len(same), bool) if method.applies is None else method.applies(origin.history)
+        if not wanted.any():
+            continue
+        if (old := stored.get(method.name)) and (method.scope == "series" or np.array_equal(before, origin.seen)):
+            rows = np.flatnonzero(wanted & same)
+            source = match[rows] if method.scope == "series" else rows
+            quantiles = None if old.quantiles is None else old.quantiles.reshape(len(before), horizon, -1)[source]
+            results.put(method.name, rows, Forecast(old.point.reshape(-1, horizon)[source], quantiles))
+            wanted = wanted & ~same
+        if wanted.any():
+            results.changed = True
+            yield _Job(results, method, np.flatnonzero(wanted))
+
+
+def _tasks(jobs: Sequence[_Job], workers: int) -> list[list[_Job]]:
+    """Panel models first, as they are the longest. Then a few series at a time, through all their origins."""
+    by_series = [job for job in jobs if job.method.scope == "series"]
+    tasks = [[job] for job in jobs if job.method.scope == "panel"]
+    if not by_series:
+        return tasks
+    everyone = by_series[0].results.origin.truth.series
+    codes = [everyone.search_sorted(job.results.origin.series.gather(job.rows)).to_numpy() for job in by_series]
+    distinct = np.unique(np.concatenate(codes))
+    size = int(np.clip(len(distinct) // (4 * workers), 1, _SERIES_A_TASK))
+    cuts = [np.searchsorted(each, [*distinct[::size], len(everyone)]) for each in codes]
+    for chunk in range(len(distinct[::size])):
+        parts = (
+            _Job(job.results, job.method, job.rows[cut[chunk] : cut[chunk + 1]])
+            for job, cut in zip(by_series, cuts, strict=True)
+        )
+        tasks.append([part for part in parts if len(part.rows)])
+    return tasks
+
+
+def _fit_here(job: _Job, bounds: Bounds) -> None:
+    cells = len(job.rows) * job.results.origin.history.values.shape[1]
+    for rows in np.array_split(
+        job.rows, 1 if job.method.scope == "panel" else min(len(job.rows), 1 + cells // _VECTORISED_CELLS)
+    ):
+        part = _Job(job.results, job.method, rows)
+        job.results.put(job.method.name, rows, _run([part.arguments()], bounds)[0])
+
+
+def fit_models(
+    origins: Sequence[Origin], models: Sequence[Method], bounds: Bounds, cache: ForecastCache, workers: Workers
+) -> tuple[list[dict[str, Forecast]], int]:
+    """Each origin's forecasts by method, a value per case, and the number of series fits that were not stored."""
+    results = [_Results(origin, _file_name(origin, bounds)) for origin in origins]
+    jobs = [job for each in results for job in _reuse(each, models, cache)]
+    slow = [job for job in jobs if not job.method.vectorised]
+    tasks = _tasks(slow, workers.count) if slow else []
+    finished = workers.map(
+        (partial(_run, [job.arguments() for job in task], bounds) for task in tasks),
+        total=len(tasks),
+        title="Fitting models",
+        heavy=sum(len(job.rows) for job in slow) >= _WORTH_A_WORKER,
+    )
+    for position, forecasts in finished:
+        for job, forecast in zip(tasks[position], forecasts, strict=True):
+            job.results.put(job.method.name, job.rows, forecast)
+    for job in jobs:
+        if job.method.vectorised:
+            _fit_here(job, bounds)
+    for each in results:
+        if each.changed:
+            horizon = each.origin.window.horizon
+            row, step = np.divmod(np.arange(len(each.origin.series) * horizon), horizon)
+            keys = {"series": each.origin.series.gather(row), "lead": step + 1, "seen": each.origin.seen[row]}
+            cache.save(each.name, "by series", pl.DataFrame(keys), each.flat())
+    return [each.flat() for each in results], sum(len(job.rows) for job in jobs)

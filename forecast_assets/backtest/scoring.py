@@ -1,0 +1,177 @@
+"""Scores of one fold, as sums per slice, round and cell.
+
+The sums are all that the leaderboard and the tests need, so a fold is scored once its truth is in and never read again:
+memory follows a fold and not the archive.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from forecast_assets.backtest.folds import Folds, rows_of
+from forecast_assets.backtest.records import Fold, FoldForecasts
+from forecast_assets.core.config import BAND, ProductConfig
+from forecast_assets.core.config.variables import Loss
+from forecast_assets.core.leads import round_of
+from forecast_assets.core.tables import PIT_BINS, SCORES
+from forecast_assets.methods.base import Array, Mask
+from forecast_assets.stats.scores import crps_ensemble, crps_weighted, pinball, pit_histogram
+
+_ROUND = ["series", "lead_bucket", "round"]
+_BITS = 62
+
+
+def promotion_loss(
+    loss: Loss, cases: pl.DataFrame, truth: Array, point: Array, quantiles: Array | None, levels: tuple[float, ...]
+) -> Array:
+    """Each case's loss. Demand is scaled per series, so that a large one does not decide for all."""
+    if loss == "pinball":
+        # A method with no quantiles yet is taken to put every level at its point.
+        spread = point[:, None] if quantiles is None else np.where(np.isnan(quantiles), point[:, None], quantiles)
+        losses = pinball(truth, np.broadcast_to(spread, (len(point), len(levels))), np.asarray(levels)).mean(axis=1)
+    else:
+        losses = np.abs(point - truth) if loss == "absolute" else (point - truth) ** 2
+    scale = "squared_scale" if loss == "squared" else "scale"
+    return losses / cases[scale].to_numpy() if scale in cases.columns and loss != "brier" else losses
+
+
+def _cells(
+    config: ProductConfig, variable: str, forecasts: FoldForecasts, scored: Mask
+) -> tuple[pl.DataFrame, NDArray[np.intp]]:
+    """A row per cell, and the cell of each scored case."""
+    names = sorted(forecasts.points)
+    patterns = {
+        f"pattern{first}": sum(
+            (~np.isnan(forecasts.points[name])).astype(np.int64) << bit
+            for bit, name in enumerate(names[first : first + _BITS])
+        )
+        for first in range(0, len(names), _BITS)
+    }
+    cases = (
+        forecasts.cases.select(
+            "lead_bucket",
+            "lead",
+            "valid_time",
+            series=pl.col("series") if config.slices == "series" else pl.lit(None, pl.String),
+            round=round_of(config, pl.col("issue_time")),
+        )
+        .with_columns(pl.Series(name, pattern) for name, pattern in patterns.items())
+        .with_columns(scored=scored)
+    )
+    due = config.calendar.end(pl.col("valid_time").max()) + config.known_after(variable)
+    rounds = cases.group_by(_ROUND).agg(pl.col("lead").max(), due=due)
+    cells = (
+        cases.filter("scored")
+        .with_row_index("case")
+        .group_by(*_ROUND, *patterns)
+        .agg(
+            "case",
+            first_valid=pl.col("valid_time").min(),
+            last_valid=pl.col("valid_time").max(),
+            valid_times=pl.col("valid_time").n_unique(),
+            n=pl.len(),
+        )
+        .join(rounds, on=_ROUND, nulls_equal=True)
+        .sort(*_ROUND, *patterns)
+        .with_columns(cell=pl.int_range(pl.len()).over(_ROUND), due=pl.max_horizontal("due", "round"))
+    )
+    cell_of = np.empty(int(scored.sum()), dtype=np.intp)
+    cell_of[cells["case"].explode().to_numpy()] = np.repeat(np.arange(cells.height), cells["n"].to_numpy())
+    return cells.drop("case", *patterns).with_columns(variable=pl.lit(variable)), cell_of
+
+
+class _Sums:
+    """Adds values up by cell, leaving NaN out."""
+
+    def __init__(self, cell_of: NDArray[np.intp], cells: int) -> None:
+        self._cell_of, self._cells = cell_of, cells
+
+    def __call__(self, values: Array | Mask) -> Array:
+        if values.ndim == 2:
+            return np.column_stack([self(column) for column in values.T])
+        return np.bincount(self._cell_of, np.where(np.isnan(values), 0, values), self._cells)
+
+    def rows(self, which: Mask) -> "_Sums":
+        return _Sums(self._cell_of[which], self._cells)
+
+
+def _point_sums(total: _Sums, cases: pl.DataFrame, truth: Array, point: Array, loss: Array) -> dict[str, Array]:
+    error = point - truth
+    sums = {
+        "loss": total(loss),
+        "n_loss": total(~np.isnan(loss)),
+        "error": total(error),
+        "absolute": total(np.abs(error)),
+        "squared": total(error**2),
+        "truth": total(np.abs(truth)),
+        "n_scaled": total(np.zeros(len(truth))),
+    }
+    if "scale" in cases.columns:
+        scaled = np.abs(error) / cases["scale"].to_numpy()
+        sums["n_scaled"], sums["scaled_absolute"] = total(~np.isnan(scaled)), total(scaled)
+        sums["scaled_squared"] = total(error**2 / cases["squared_scale"].to_numpy())
+    return sums
+
+
+def _quantile_sums(total: _Sums, truth: Array, quantiles: Array, levels: tuple[float, ...]) -> dict[str, Array]:
+    given = ~np.isnan(quantiles).any(axis=1)
+    total, truth, quantiles, grid = total.rows(given), truth[given], quantiles[given], np.asarray(levels)
+    if not given.any():
+        return {"n_quantiles": total(truth)}
+    low, high = (quantiles[:, levels.index(level)] for level in BAND)
+    return {
+        "n_quantiles": total(np.ones(len(truth))),
+        "pinball": total(pinball(truth, quantiles, grid).mean(axis=1)),
+        "crps_ensemble": total(crps_ensemble(truth, quantiles)),
+        "crps_weighted": total(crps_weighted(truth, quantiles, grid)),
+        "covered": total((low <= truth) & (truth <= high)),
+        "pit": total(pit_histogram(truth, quantiles, grid)),
+    }
+
+
+def _reliability_sums(total: _Sums, outcome: Array, probability: Array) -> dict[str, Array]:
+    inside = np.minimum(np.floor(probability * PIT_BINS), PIT_BINS - 1)[:, None] == np.arange(PIT_BINS)
+    return {
+        "n_quantiles": total(np.zeros(len(outcome))),
+        "pit": total(inside),
+        "bin_forecast": total(inside * probability[:, None]),
+        "bin_outcome": total(inside * outcome[:, None]),
+    }
+
+
+def score_fold(folds: Folds, fold: Fold) -> pl.DataFrame:
+    config, loss, levels = folds.config, folds.archive.loss, folds.config.quantiles
+    forecasts = folds.forecasts(fold)
+    truth = folds.as_known(forecasts, folds.cutoff).truth
+    scored = ~np.isnan(truth)
+    if not scored.any() or not forecasts.points:
+        return SCORES.empty()
+    cells, cell_of = _cells(config, folds.archive.name, forecasts, scored)
+    total, cases, truth = _Sums(cell_of, cells.height), forecasts.cases.filter(scored), truth[scored]
+    sample = None if loss == "pinball" else folds.sample(forecasts)
+    sampled = forecasts if sample is None else rows_of(forecasts, sample)
+    in_sample = np.ones(len(truth), bool) if sample is None else sample[scored]
+    tables = []
+    for method, points in forecasts.points.items():
+        point, quantiles = points[scored], None
+        if loss == "brier":
+            spread = _reliability_sums(total, truth, point)
+        else:
+            quantiles = folds.quantiles(sampled, method, sampled=sample is not None)
+            quantiles = quantiles[scored if sample is None else scored[sample]]
+            spread = _quantile_sums(total.rows(in_sample), truth[in_sample], quantiles, levels)
+        sums = _point_sums(total, cases, truth, point, promotion_loss(loss, cases, truth, point, quantiles, levels))
+        table = cells.hstack(pl.DataFrame(sums | spread)).with_columns(method=pl.lit(method))
+        tables.append(table.filter(total(~np.isnan(point)) > 0))
+    return SCORES.conform(pl.concat(tables, how="diagonal_relaxed"))
+
+
+def join_folds(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """One variable's folds as one table. A long round spans several folds, so each fold's cells get new numbers."""
+    joined, used = [SCORES.empty()], 0
+    for table in tables:
+        joined.append(table.with_columns(pl.col("cell") + used))
+        used += int(table["cell"].to_numpy().max(initial=0)) + 1
+    return pl.concat(joined, rechunk=True)

@@ -1,0 +1,104 @@
+"""Where models are fitted: in this process, in local worker processes, or on a Dask cluster.
+
+Every task is a pure function that runs on one thread, so the place changes no result.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.progress import track
+from threadpoolctl import threadpool_limits
+
+from forecast_assets.core.config.operations import Compute
+from forecast_assets.core.errors import ConfigError, ForecastAssetsError
+
+Result = TypeVar("Result")
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
+_TASKS_IN_FLIGHT_PER_WORKER = 3
+
+
+def _on_one_thread(task: Callable[[], Result]) -> Result:
+    with threadpool_limits(1):
+        return task()
+
+
+def _watch_parent(parent: int) -> None:
+    """End this worker when the run that started it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class Workers(ExitStack):
+    """Starts its processes or its cluster connection on first need, and ends them on exit."""
+
+    def __init__(self, compute: Compute | None = None, *, progress: bool = False) -> None:
+        super().__init__()
+        self._compute = compute or Compute(workers=1)
+        self._progress = progress
+
+    @cached_property
+    def count(self) -> int:
+        if self._compute.dask:
+            return max(1, sum(self._cluster.nthreads().values()))
+        from loky import cpu_count
+
+        return self._compute.workers or cpu_count()
+
+    @cached_property
+    def _cluster(self) -> Any:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ConfigError("compute.dask needs the dask extra: pip install '.[dask]'") from None
+        try:
+            return self.enter_context(Client(self._compute.dask, set_as_default=False))
+        except OSError as error:
+            raise ForecastAssetsError(f"compute.dask: no scheduler answers at {self._compute.dask}") from error
+
+    @cached_property
+    def _executor(self) -> Executor:
+        if self._compute.dask:
+            return self._cluster.get_executor(pure=False)
+        # loky starts fresh interpreters, as Polars needs, without re-running the caller's script.
+        from loky import ProcessPoolExecutor
+
+        pool = ProcessPoolExecutor(self.count, initializer=_watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
+        self.callback(pool.shutdown, kill_workers=True)
+        return pool
+
+    def map(
+        self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool
+    ) -> Iterator[tuple[int, Result]]:
+        """Each task's position and result, as they finish. Light work stays here, where it starts sooner."""
+        if not total:
+            return iter(())
+        if self._compute.dask or (heavy and self.count > 1):
+            results = self._spread(enumerate(tasks))
+        else:
+            results = enumerate(map(_on_one_thread, tasks))
+        if not (self._progress and heavy):
+            return results
+        return iter(track(results, description=title, total=total, console=Console(stderr=True), update_period=0.5))
+
+    def _spread(self, tasks: Iterator[tuple[int, Callable[[], Result]]]) -> Iterator[tuple[int, Result]]:
+        running: dict[Future[Result], int] = {}
+        while True:
+            for position, task in islice(tasks, self.count * _TASKS_IN_FLIGHT_PER_WORKER - len(running)):
+                running[self._executor.submit(_on_one_thread, task)] = position
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()

@@ -1,0 +1,122 @@
+"""The operator's commands: pin, unpin, rollback, prune, ui and calibrate."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from forecast_assets.cli import options as o
+from forecast_assets.core.errors import ForecastAssetsError, StoreError
+
+if TYPE_CHECKING:
+    from forecast_assets.serving.ledger import Entry
+
+Subject = StrEnum("Subject", ["all", "gate", "sets", "chain"])
+
+
+def _print_approval(entry: "Entry") -> None:
+    change = "The release is unchanged" if entry.approval is None else f"Approval {entry.approval}"
+    print(f"{change}: release {entry.release_id} is in force. `predict` serves it from now on.")
+
+
+def pin(
+    context: typer.Context,
+    name: o.Name,
+    method: Annotated[str, Argument(metavar="METHOD", help="The method to serve.")],
+    reason: o.Reason,
+    series: o.Series = None,
+    variable: o.Variable = None,
+    lead_bucket: o.LeadBucket = None,
+) -> None:
+    """Serve a method whatever the evidence says, in every slice or in some."""
+    from forecast_assets.serving import overrides
+    from forecast_assets.serving.state import Scope
+
+    scope = Scope(series=series, variable=variable, lead_bucket=lead_bucket)
+    _print_approval(overrides.pin(o.project_of(context).product(name).store, scope, method, reason))
+
+
+def unpin(
+    context: typer.Context,
+    name: o.Name,
+    reason: o.Reason,
+    series: o.Series = None,
+    variable: o.Variable = None,
+    lead_bucket: o.LeadBucket = None,
+) -> None:
+    """Hand pinned slices back to the policy."""
+    from forecast_assets.serving import overrides
+    from forecast_assets.serving.state import Scope
+
+    scope = Scope(series=series, variable=variable, lead_bucket=lead_bucket)
+    _print_approval(overrides.unpin(o.project_of(context).product(name).store, scope, reason))
+
+
+def rollback(
+    context: typer.Context,
+    name: o.Name,
+    reason: o.Reason,
+    to: Annotated[
+        str | None, Option(metavar="RELEASE", help="An approved release. Default: the one before this.")
+    ] = None,
+    lift: Annotated[bool, Option("--lift", help="End the rollback, and serve what the policy selects.")] = False,
+) -> None:
+    """Serve an earlier release until the rollback is lifted."""
+    from forecast_assets.serving import overrides
+
+    store = o.project_of(context).product(name).store
+    _print_approval(overrides.lift(store, reason) if lift else overrides.rollback(store, reason, to))
+
+
+def prune(
+    context: typer.Context,
+    name: o.AnyName = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would be deleted, and delete nothing.")] = False,
+) -> None:
+    """Verify the store, then delete the evaluations that nothing needs."""
+    from forecast_assets.serving import retention
+
+    project, codes = o.project_of(context), []
+    for each in project.chosen(name):
+        try:
+            verification = retention.prune(project.product(each), dry_run=dry_run)
+            if verification.suspended:
+                raise StoreError(f"{each}: {verification.describe()}")
+        except ForecastAssetsError as error:
+            codes.append(o.complain(error))
+            continue
+        print(
+            "\n".join(
+                [f"{each}: {verification.describe()}", *(f"  {path}" for path in verification.prunable if dry_run)]
+            )
+        )
+    raise typer.Exit(min(codes, default=0))
+
+
+def ui(
+    context: typer.Context,
+    port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 3000,
+    daemon: Annotated[bool, Option(help="Also start the daemon, which runs sensors, schedules and backfills.")] = True,
+) -> None:
+    """Open the Dagster UI on the project, with its daemon."""
+    from forecast_assets.orchestration.server import serve_ui
+
+    project = o.project_of(context)
+    project.chosen(None)
+    print(f"The Dagster UI is starting at http://127.0.0.1:{port}. Stop it with Ctrl-C.", flush=True)
+    raise typer.Exit(serve_ui(project, port, daemon=daemon))
+
+
+def calibrate(
+    what: Annotated[Subject, Option(help="The gate's rules, the confidence sets, policy chain, or all.")] = Subject.all,
+    runs: Annotated[int, Option(min=1, help="Simulated runs per scenario.")] = 100,
+    looks: Annotated[int, Option(min=50, help="Rounds per run of the gate. Each is a look.")] = 1000,
+    seed: Annotated[int, Option(min=0, help="The first random seed.")] = 0,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write each table there as CSV.")] = None,
+) -> None:
+    """Measure each rule's false promotions and power by simulation."""
+    from forecast_assets.cli.calibration import print_calibration
+
+    print_calibration(what, runs, looks, seed, out)

@@ -1,0 +1,65 @@
+"""Arguments that several commands share, and how errors reach the user."""
+
+import shlex
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from forecast_assets.store.project import Project
+
+Policy = StrEnum("Policy", ["blend", "champion", "chain", "gate"])
+Preset = StrEnum("Preset", ["fast", "standard", "thorough"])
+Cadence = StrEnum("Cadence", ["day", "week", "month"])
+
+Name = Annotated[str, Argument(help="The product.", metavar="NAME")]
+OnlyName = Annotated[str | None, Argument(help="The product, if the project has several.", metavar="[NAME]")]
+AnyName = Annotated[str | None, Argument(help="The product. Default: all.", metavar="[NAME]")]
+
+Ids = Annotated[
+    list[str] | None, Option("--id", metavar="COL", help="A column that names the series. Repeat it for several.")
+]
+Time = Annotated[str | None, Option(metavar="COL", help="The time column.")]
+Values = Annotated[
+    list[str] | None, Option("--value", metavar="COL", help="The value column. Repeat it for several variables.")
+]
+Horizon = Annotated[int | None, Option(min=1, metavar="N", help="Periods to forecast.")]
+Frequency = Annotated[str | None, Option(help="hour, day, week, month, quarter, year, or such as 15min.")]
+PolicyOption = Annotated[Policy | None, Option("--policy", case_sensitive=False, help="How a method is selected.")]
+PresetOption = Annotated[Preset | None, Option("--preset", case_sensitive=False, help="Trades time for accuracy.")]
+DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How to read 03/04/2024.")]
+Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,")]
+Separator = Annotated[str | None, Option(help="The column separator of a text file.")]
+Encoding = Annotated[str | None, Option(help="The encoding of a text file.")]
+Sheet = Annotated[str | None, Option(help="The worksheet of an xlsx file.")]
+Timezone = Annotated[str | None, Option(help="The zone of local days, and of stamps that have none. Default: UTC.")]
+WeekStart = Annotated[str | None, Option(help="The first day of a week, such as sunday.")]
+Layout = Annotated[str | None, Option(help="long, lines (order lines to add up) or wide (a column per period).")]
+Gaps = Annotated[str | None, Option(help="What a period with no row means: zero or unknown.")]
+Returns = Annotated[str | None, Option(help="Negative values: net, gross (leave them out) or signed (not demand).")]
+
+Series = Annotated[str | None, Option(help="One series. Several id values are joined by ' | '.")]
+Variable = Annotated[str | None, Option(help="One variable.")]
+LeadBucket = Annotated[str | None, Option(help="One lead bucket, such as 24-48h.")]
+Reason = Annotated[str, Option(help="Why. It goes into the approval log.")]
+
+
+def project_of(context: typer.Context) -> "Project":
+    from forecast_assets.store.project import Project
+
+    return Project(context.obj)
+
+
+def complain(error: Exception) -> int:
+    """Print an error, and return its exit code."""
+    print(f"Error: {error}", file=sys.stderr)
+    return int(getattr(error, "exit_code", 1))
+
+
+def project_flag(project: "Project") -> str:
+    """What a suggested command needs in order to find the project."""
+    return "" if project.root == Path.cwd() else f"--project {shlex.quote(str(project.root))} "

@@ -1,0 +1,118 @@
+"""The commands that show or hand over results: predict, status, explain, report and export."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from forecast_assets.cli import options as o
+
+ExportLayout = StrEnum("ExportLayout", ["table", "nixtla", "hubverse"])
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def predict(
+    context: typer.Context,
+    name: o.OnlyName = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write .parquet, .csv, .json or .xlsx. Default: CSV on stdout.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Forecast from current data under the approved release. Decides nothing."""
+    from forecast_assets.pipeline import prediction
+    from forecast_assets.report.export import csv_text, json_text, write_frame
+
+    product = o.project_of(context).product(name)
+    result = prediction.predict(product, progress=True)
+    about = {
+        "product": product.name,
+        "status": result.status,
+        "release_id": result.release_id,
+        "reasons": result.reasons,
+        "stale": result.stale,
+    }
+    forecasts = result.forecasts.drop("backtest_error", "demand_class", "scale", "squared_scale")
+    if out:
+        write_frame(forecasts, out)
+    if as_json:
+        print(json.dumps(about if out else {**about, "forecasts": json.loads(json_text(forecasts))}))
+        return
+    if not out:
+        print(csv_text(forecasts), end="")
+    lines = [
+        f"{product.name}: {forecasts.height:,} forecasts, status: {result.status}, "
+        f"release: {result.release_id or 'none'}"
+    ]
+    lines += [f"Degraded to {product.config.default_method}: {reason}." for reason in result.reasons]
+    lines += [f"Stale input: {text}." for text in result.stale]
+    print("\n".join(lines), file=sys.stdout if out else sys.stderr)
+
+
+def status(context: typer.Context, name: o.AnyName = None, as_json: AsJson = False) -> None:
+    """Show each product's last run, outcome, release, freshness and failing checks."""
+    from forecast_assets.report.status import status_lines, status_of
+
+    project = o.project_of(context)
+    statuses = [status_of(project, each) for each in (project.chosen(name) if name else project.names())]
+    if as_json:
+        print(json.dumps([each.model_dump(mode="json") for each in statuses], indent=1))
+    else:
+        none = f"There is no product in {project.root / 'configs'}. Make one with `forecast-assets init`."
+        print("\n\n".join("\n".join(status_lines(each)) for each in statuses) or none)
+
+
+def explain(
+    context: typer.Context,
+    name: o.AnyName = None,
+    series: o.Series = None,
+    variable: o.Variable = None,
+    lead_bucket: o.LeadBucket = None,
+) -> None:
+    """Say why each slice serves what it does, and what would change that."""
+    from forecast_assets.pipeline.published import Published
+    from forecast_assets.report.explain import explain as explanation
+    from forecast_assets.serving.state import Scope
+
+    project, scope = o.project_of(context), Scope(series=series, variable=variable, lead_bucket=lead_bucket)
+    print("\n\n".join("\n".join(explanation(Published(project.product(each)), scope)) for each in project.chosen(name)))
+
+
+def report(
+    context: typer.Context,
+    name: o.AnyName = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write only the HTML report, to this file.")] = None,
+) -> None:
+    """Write the HTML report, the workbook and the files beside them, from where the product stands."""
+    from forecast_assets.pipeline.published import Published
+    from forecast_assets.report.outputs import WRITERS, write_outputs
+
+    project = o.project_of(context)
+    if out:
+        WRITERS["report.html"](Published(project.product(name)), out)
+        print(out)
+        return
+    for each in project.chosen(name):
+        print("\n".join(map(str, write_outputs(Published(project.product(each))))))
+
+
+def export(
+    context: typer.Context,
+    name: o.Name,
+    table: Annotated[
+        str,
+        Argument(metavar="TABLE", help="leaderboard, served, releases, forecasts, backtest, … A wrong name lists all."),
+    ],
+    out: Annotated[Path, Option(metavar="FILE", help=".parquet, .csv, .json or .xlsx; a folder for hubverse.")],
+    layout: Annotated[ExportLayout, Option(help="Another tool's layout, for forecasts.")] = ExportLayout.table,
+) -> None:
+    """Write one of a product's tables to a file."""
+    from forecast_assets.pipeline.published import Published
+    from forecast_assets.report import formats
+
+    rows = formats.export(Published(o.project_of(context).product(name)), table, out, layout)
+    print(f"Wrote {rows:,} rows to {out}.")

@@ -1,0 +1,78 @@
+"""Running one product from the command line, and saying what came of it."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime
+
+from forecast_assets.core.errors import InputError
+from forecast_assets.pipeline.partitions import Partition, between, first_partition, last_complete
+from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.run_record import RunRecord
+from forecast_assets.report.summary import summary
+from forecast_assets.store.project import Product
+
+_EXIT_CODES = {"failed": 1, "pending": 3}
+
+
+def _partitions(run: Run, first: date | None, last: date | None) -> list[Partition]:
+    """A range is cut to where partitions exist: from the data's start to today, or to the data's end."""
+    config, manifest = run.config, run.ingested.manifest
+    earliest, complete = first_partition(config, manifest), last_complete(config, manifest)
+    latest = max(complete, Partition.at(config, datetime.now(UTC)))
+    start, end = (
+        Partition.containing(config, day) if day else usual for day, usual in ((first, earliest), (last, complete))
+    )
+    if start > latest:
+        raise InputError(f"{config.name}: {first} lies in the future. The last partition is {latest.key}.")
+    if start > end:
+        raise InputError(
+            f"{config.name}: --from {first} is after the last complete partition, {end.key}. Give --to as well."
+        )
+    return between(config, min(max(start, min(earliest, Partition.at(config, manifest.first))), end), min(end, latest))
+
+
+def _decisions(run: Run, record: RunRecord) -> Iterator[str]:
+    keys = " to ".join(dict.fromkeys((record.first_partition or "", record.last_partition or "")))
+    label = " (simulated data)" if run.config.simulated else ""
+    yield f"{run.config.name}{label} {keys}: {record.outcome}. {record.message}".rstrip()
+    evaluated = run.evaluated()
+    if len(evaluated) not in (0, len(run.partitions)):
+        yield f"{len(evaluated)} of {len(run.partitions)} partitions were evaluated."
+    if evaluated and run.ledger_for(evaluated[0]).replay:
+        yield "Dates before the first real decision went to the replay ledger: export replay_served or replay_releases."
+    elif evaluated and not run.committed:
+        yield "This was decided before. Its tables are rebuilt, and its release and served forecasts stand."
+    elif approvals := [entry for entry in run.committed if entry.approval]:
+        earlier = f", after {len(approvals) - 1} more in this run" if len(approvals) > 1 else ""
+        yield f"Approved release {approvals[-1].release_id}{earlier}. {approvals[-1].reason}"
+
+
+def _results(run: Run, record: RunRecord) -> Iterator[str]:
+    published = Published(run.product, run.ingested.archive)
+    warnings = (*published.manifest.warnings, *(published.evaluation.warnings if published.evaluation else ()))
+    yield from (f"Note: {warning}" for warning in warnings)
+    yield from (f"Check {check} is failing: {message}" for check, message in record.failing_checks.items())
+    if run.evaluated():
+        yield from summary(published)
+        yield f"Results: {run.product.output} (start with report.html)"
+
+
+def run_product(
+    product: Product,
+    first: date | None = None,
+    last: date | None = None,
+    *,
+    one_shot: bool = False,
+    say: Callable[[str], object] = print,
+) -> int:
+    """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them."""
+    with Run(product, progress=True) as run:
+        # Bad input is refused here, before a run starts and before Dagster is imported.
+        run.partitions = _partitions(run, first, last) if first or last else run.partitions
+        run.outcome(run.partitions[-1])
+        from forecast_assets.orchestration.execute import execute
+
+        record = execute(run)
+        decisions = () if one_shot and record.outcome == "evaluated" else _decisions(run, record)
+        say("\n".join([*decisions, *_results(run, record)]))
+    return _EXIT_CODES.get(record.outcome, 0)

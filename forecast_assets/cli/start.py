@@ -1,0 +1,144 @@
+"""The commands that make forecasts: demo, forecast, init and run."""
+
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from forecast_assets.cli import options as o
+from forecast_assets.core.errors import ForecastAssetsError, InputError
+
+_INFERRED = (
+    *("id", "time", "value", "horizon", "frequency", "policy", "preset", "day_first", "decimal"),
+    *("separator", "encoding", "sheet", "timezone", "week_start", "layout", "gaps", "returns"),
+)
+
+
+def _stated(context: typer.Context) -> dict[str, Any]:
+    given = {name: context.params[name] for name in _INFERRED}
+    return {
+        name: str(value) if isinstance(value, str) else value
+        for name, value in given.items()
+        if value not in (None, (), [])
+    }
+
+
+def _print_inferred(notes: tuple[str, ...]) -> None:
+    print("\n".join(notes), flush=True)
+
+
+def demo(context: typer.Context) -> None:
+    """Forecast real M3 shipments and replay simulated weather providers, in the project folder."""
+    from forecast_assets.cli.demo import run_demo
+
+    run_demo(o.project_of(context))
+
+
+def forecast(
+    context: typer.Context,
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A CSV, xlsx, Parquet or JSON Lines file, a folder or a glob.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
+    id: o.Ids = None,
+    time: o.Time = None,
+    value: o.Values = None,
+    horizon: o.Horizon = None,
+    frequency: o.Frequency = None,
+    policy: o.PolicyOption = None,
+    preset: o.PresetOption = None,
+    day_first: o.DayFirst = None,
+    decimal: o.Decimal = None,
+    separator: o.Separator = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    timezone: o.Timezone = None,
+    week_start: o.WeekStart = None,
+    layout: o.Layout = None,
+    gaps: o.Gaps = None,
+    returns: o.Returns = None,
+) -> None:
+    """Forecast a file with no config. Whatever is not given is inferred, and printed."""
+    from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
+
+    proposal = propose_one_shot(file, out, **_stated(context))
+    _print_inferred(proposal.notes)
+    from forecast_assets.cli.running import run_product
+
+    raise typer.Exit(run_product(start_over(proposal, out), one_shot=True))
+
+
+def init(
+    context: typer.Context,
+    name: o.Name,
+    observations: Annotated[Path, Option(metavar="FILE", help="The truth: a file, a folder or a glob.")],
+    forecasts: Annotated[Path | None, Option(metavar="FILE", help="Other people's forecasts of it.")] = None,
+    cadence: Annotated[o.Cadence | None, Option(case_sensitive=False, help="How often a decision is made.")] = None,
+    id: o.Ids = None,
+    time: o.Time = None,
+    value: o.Values = None,
+    horizon: o.Horizon = None,
+    frequency: o.Frequency = None,
+    policy: o.PolicyOption = None,
+    preset: o.PresetOption = None,
+    day_first: o.DayFirst = None,
+    decimal: o.Decimal = None,
+    separator: o.Separator = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    timezone: o.Timezone = None,
+    week_start: o.WeekStart = None,
+    layout: o.Layout = None,
+    gaps: o.Gaps = None,
+    returns: o.Returns = None,
+    force: Annotated[bool, Option("--force", help="Replace the product's config if it has one.")] = False,
+) -> None:
+    """Write a commented config for a product, inferred from its files."""
+    from forecast_assets.intake.inference import propose
+    from forecast_assets.store.files import write_text
+
+    project = o.project_of(context)
+    path = project.config_path(name)
+    if path.exists() and not force:
+        raise InputError(f"{path} exists. Edit it, choose another name, or pass --force to replace it.")
+    proposal = propose(
+        name, observations, project.root, forecasts=forecasts, cadence=cadence and str(cadence), **_stated(context)
+    )
+    _print_inferred(proposal.notes)
+    write_text(path, proposal.yaml())
+    print(f"Wrote {path}. Check it, then: forecast-assets {o.project_flag(project)}run {name}")
+
+
+def _day(flag: str, help: str) -> Any:
+    return Option(flag, formats=["%Y-%m-%d", "%Y-%m"], metavar="DATE", help=help)
+
+
+def run(
+    context: typer.Context,
+    name: o.AnyName = None,
+    date: Annotated[
+        datetime | None, _day("--date", "The partition with this date. Default: the last complete one.")
+    ] = None,
+    first: Annotated[datetime | None, _day("--from", "Backfill from the partition with this date.")] = None,
+    last: Annotated[datetime | None, _day("--to", "Backfill up to the partition with this date.")] = None,
+) -> None:
+    """Backtest, decide and serve: the last complete period, one date, or a range."""
+    if date and (first or last):
+        raise InputError("Give either --date, or --from and --to.")
+    if first and last and first > last:
+        raise InputError(f"--from {first:%Y-%m-%d} is after --to {last:%Y-%m-%d}.")
+    project = o.project_of(context)
+    names, codes = project.chosen(name), []
+    from forecast_assets.cli.running import run_product
+
+    for each in names:
+        try:
+            days = [day and day.date() for day in (date or first, date or last)]
+            codes.append(run_product(project.product(each), *days))
+        except ForecastAssetsError as error:  # one product never blocks another
+            codes.append(o.complain(error))
+        sys.stdout.flush()
+    raise typer.Exit(min(filter(None, codes), default=0))

@@ -1,0 +1,99 @@
+"""Pins, rollbacks and pruning as jobs, so that an operator never has to leave the UI."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dagster import Config, Failure, JobDefinition, OpExecutionContext, in_process_executor, job, op
+from pydantic import Field
+
+from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.orchestration.assets import prefix_of
+from forecast_assets.serving import overrides, retention
+from forecast_assets.serving.ledger import Entry
+from forecast_assets.serving.state import Scope
+from forecast_assets.store.project import Product, Project
+
+
+class Unpin(Config):
+    reason: str = Field(description="Why. It goes into the approval log.")
+    series: str | None = Field(None, description="Default: every series.")
+    variable: str | None = Field(None, description="Default: every variable.")
+    lead_bucket: str | None = Field(None, description="Default: every lead bucket.")
+
+    def scope(self) -> Scope:
+        return Scope(series=self.series, variable=self.variable, lead_bucket=self.lead_bucket)
+
+
+class Pin(Unpin):
+    method: str = Field(description="The method to serve.")
+
+
+class Rollback(Config):
+    reason: str = Field(description="Why. It goes into the approval log.")
+    to: str | None = Field(None, description="An approved release. Default: the one before this.")
+    lift: bool = Field(False, description="End the rollback, and serve what the policy selects.")
+
+
+class Prune(Config):
+    dry_run: bool = Field(True, description="Only list what would be deleted.")
+
+
+def _in_force(entry: Entry) -> str:
+    return f"Release {entry.release_id} is in force."
+
+
+def _pin(product: Product, config: Pin) -> str:
+    """Serve a method whatever the evidence says, until it is unpinned."""
+    return _in_force(overrides.pin(product.store, config.scope(), config.method, config.reason))
+
+
+def _unpin(product: Product, config: Unpin) -> str:
+    """Hand pinned slices back to the policy."""
+    return _in_force(overrides.unpin(product.store, config.scope(), config.reason))
+
+
+def _rollback(product: Product, config: Rollback) -> str:
+    """Serve an earlier release until the rollback is lifted, or lift it."""
+    store = product.store
+    return _in_force(
+        overrides.lift(store, config.reason) if config.lift else overrides.rollback(store, config.reason, config.to)
+    )
+
+
+def _prune(product: Product, config: Prune) -> str:
+    """Verify the store, then delete the evaluations that nothing needs."""
+    verification = retention.prune(product, dry_run=config.dry_run)
+    if verification.suspended:
+        raise Failure(verification.describe())
+    return verification.describe()
+
+
+def _job(project: Project, name: str, action: Callable[[Product, Any], str], settings: type[Config]) -> JobDefinition:
+    verb = action.__name__.lstrip("_")
+
+    @op(
+        name=f"{prefix_of(name)}__{verb}",
+        config_schema=settings.to_config_schema().as_field(),
+        description=action.__doc__,
+    )
+    def act(context: OpExecutionContext) -> None:
+        try:
+            context.log.info(action(project.product(name), settings(**context.op_config)))
+        except ForecastAssetsError as error:
+            raise Failure(str(error)) from None
+
+    @job(name=f"{prefix_of(name)}_{verb}", description=action.__doc__, executor_def=in_process_executor)
+    def operator_job() -> None:
+        act()
+
+    return operator_job
+
+
+def operator_jobs(project: Project, name: str) -> list[JobDefinition]:
+    actions: dict[Callable[[Product, Any], str], type[Config]] = {
+        _pin: Pin,
+        _unpin: Unpin,
+        _rollback: Rollback,
+        _prune: Prune,
+    }
+    return [_job(project, name, action, settings) for action, settings in actions.items()]

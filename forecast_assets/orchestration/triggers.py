@@ -1,0 +1,148 @@
+"""What starts a product's runs unattended: a sensor on its files, and a daily schedule."""
+
+import os
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from dagster import (
+    DagsterInstance,
+    DagsterRunStatus,
+    DefaultScheduleStatus,
+    DefaultSensorStatus,
+    RunRequest,
+    RunsFilter,
+    ScheduleDefinition,
+    ScheduleEvaluationContext,
+    SensorDefinition,
+    SensorEvaluationContext,
+    SkipReason,
+    schedule,
+    sensor,
+)
+from pydantic import BaseModel
+
+from forecast_assets.core.errors import InputError
+from forecast_assets.core.identity import fingerprint
+from forecast_assets.orchestration.assets import prefix_of
+from forecast_assets.orchestration.instance import PRODUCT_TAG, UNFINISHED, fail_orphans
+from forecast_assets.orchestration.partitions import range_tags
+from forecast_assets.pipeline.inputs import input_files
+from forecast_assets.pipeline.partitions import Partition
+from forecast_assets.pipeline.pending import pending_partitions
+from forecast_assets.serving.ledger import Ledger
+from forecast_assets.store.project import Product, Project
+
+_RUN_KEY_TAG = "dagster/run_key"
+_LONGEST_PAUSE = 3600  # seconds between retries
+
+
+def _interval() -> int:
+    return int(os.environ.get("FORECAST_ASSETS_SENSOR_SECONDS", "30"))
+
+
+class _Cursor(BaseModel):
+    files: str = ""  # their names, sizes and times at the last tick
+    settled: bool = False  # whether nothing is left to do for these files
+    requests: int = 0  # a run key is never requested twice, so each is numbered
+    failures: int = 0
+    run_key: str | None = None
+    requested_at: float = 0
+
+
+def _files(product: Product) -> tuple[str, float]:
+    """The files' signature, and when the last was written."""
+    found = []
+    for path in input_files(product):
+        try:
+            found.append((str(path), (stat := path.stat()).st_size, stat.st_mtime))
+        except FileNotFoundError:
+            continue
+    return fingerprint(found, product.config.model_dump(mode="json")), max((each[2] for each in found), default=0)
+
+
+def _is_running(instance: DagsterInstance, product: Product) -> bool:
+    fail_orphans(instance)
+    return bool(instance.get_runs_count(RunsFilter(statuses=UNFINISHED, tags={PRODUCT_TAG: product.name})))
+
+
+def _last_finished(product: Product) -> Partition:
+    return Partition.numbered(product.config, Partition.at(product.config, datetime.now(UTC)).index - 1)
+
+
+def _to_run(product: Product) -> list[Partition]:
+    try:
+        return pending_partitions(product)
+    except InputError:
+        return [_last_finished(product)]  # the run fails with the message, where an operator and the webhook see it
+
+
+def _request(partitions: list[Partition], run_key: str | None = None) -> RunRequest:
+    if len(partitions) == 1:
+        return RunRequest(run_key, partition_key=partitions[0].key)
+    return RunRequest(run_key, tags=range_tags(partitions))
+
+
+def _tick(instance: DagsterInstance, product: Product, cursor: _Cursor) -> RunRequest | SkipReason:
+    files, written = _files(product)
+    if files != cursor.files or 0 <= time.time() - written < _interval():
+        cursor.files, cursor.settled, cursor.run_key, cursor.failures = files, False, None, 0
+        return SkipReason("The files have just changed. Waiting to see that they are complete.")
+    if cursor.settled or not written:
+        return SkipReason("No new file.")
+    if _is_running(instance, product):
+        return SkipReason("A run of this product is under way.")
+    if cursor.run_key is not None:
+        last = instance.get_runs(RunsFilter(tags={_RUN_KEY_TAG: cursor.run_key}), limit=1)
+        if last and last[0].status != DagsterRunStatus.FAILURE:
+            cursor.settled = True
+            return SkipReason("These files have been run.")
+        if time.time() - cursor.requested_at < min(_interval() * 2**cursor.failures, _LONGEST_PAUSE):
+            return SkipReason("The last run failed. Waiting to try again.")
+        cursor.failures += 1
+    if not (partitions := _to_run(product)):
+        cursor.settled = True
+        return SkipReason("No partition is pending.")
+    cursor.requests, cursor.requested_at = cursor.requests + 1, time.time()
+    cursor.run_key = f"{product.name}-{files}-{cursor.requests}"
+    return _request(partitions, cursor.run_key)
+
+
+def file_sensor(project: Project, name: str, job: Any) -> SensorDefinition:
+    @sensor(
+        name=f"{prefix_of(name)}_files",
+        job=job,
+        minimum_interval_seconds=_interval(),
+        default_status=DefaultSensorStatus.RUNNING,
+        description="Runs the pending partitions when truth or source files arrive or change, and retries a failure.",
+    )
+    def watch(context: SensorEvaluationContext) -> RunRequest | SkipReason:
+        cursor = _Cursor.model_validate_json(context.cursor or "{}")
+        result = _tick(context.instance, project.product(name), cursor)
+        context.update_cursor(cursor.model_dump_json())
+        return result
+
+    return watch
+
+
+def daily_schedule(project: Project, name: str, timezone: str, job: Any) -> ScheduleDefinition:
+    @schedule(
+        name=f"{prefix_of(name)}_daily",
+        cron_schedule="0 4 * * *",
+        execution_timezone=timezone,
+        job=job,
+        default_status=DefaultScheduleStatus.RUNNING,
+        description="Runs the pending partitions. With none, it runs the one that is due, so that late truth shows.",
+    )
+    def daily(context: ScheduleEvaluationContext) -> RunRequest | SkipReason:
+        product = project.product(name)
+        if _is_running(context.instance, product):
+            return SkipReason("A run of this product is under way.")
+        if partitions := _to_run(product):
+            return _request(partitions)
+        due, head = _last_finished(product), Ledger(product.store).head()
+        if product.config.observations.wait and head is not None and head < due.cutoff:
+            return _request([due])
+        return SkipReason("No partition is pending.")
+
+    return daily

@@ -1,0 +1,246 @@
+"""What is checked on each partition, as plain functions. Orchestration turns each into an asset check."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import polars as pl
+
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.base import format_duration
+from forecast_assets.core.tables import CASE, KEY, SLICE, Table
+from forecast_assets.pipeline.arrivals import STORED_TRUTH
+from forecast_assets.pipeline.partitions import Partition, overdue
+from forecast_assets.pipeline.run import Run
+from forecast_assets.selection.leaderboard import LEADERBOARD
+from forecast_assets.serving.releases import RELEASE, load_release
+from forecast_assets.serving.retention import last_verification, prune
+from forecast_assets.serving.served import SERVED, served_by
+from forecast_assets.store.project import Product
+
+_MOST_LOST = 0.01  # of the rows
+_VERIFIED_WITHIN = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Result:
+    passed: bool
+    message: str
+    figures: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    description: str
+    evaluate: Callable[[Run, Partition], Result]
+    guards: bool = False  # it runs before the stage, and if it fails nothing is published
+    warns: bool = False
+    needs_evaluation: bool = True
+    applies: Callable[[ProductConfig], bool] = lambda config: True
+
+    def __call__(self, run: Run, partition: Partition) -> Result:
+        if self.needs_evaluation and (outcome := run.outcome(partition)).name != "evaluated":
+            return Result(True, f"Nothing to check: the partition is {outcome.name}.")
+        return self.evaluate(run, partition)
+
+
+def _unless(faults: list[str] | tuple[str, ...], otherwise: str, **figures: Any) -> Result:
+    return Result(not faults, "; ".join(faults) + "." if faults else otherwise, figures)
+
+
+def _data_quality(run: Run, _: Partition) -> Result:
+    manifest = run.ingested.manifest
+    report = manifest.observations
+    lost = sum(
+        each["count"] for each in report["set_aside"] if any(each["reason"] in text for text in report["warnings"])
+    )
+    faults = [
+        f"the total of {each['variable']} does not reconcile" for each in report["totals"] if not each["reconciled"]
+    ]
+    if lost + report["nulls"] > _MOST_LOST * report["rows"]:
+        faults.append(f"{lost:,} of {report['rows']:,} rows were set aside and {report['nulls']:,} have no value")
+    if (sources := manifest.forecasts) and (
+        aside := sum(each["count"] for each in sources["set_aside"])
+    ) > _MOST_LOST * sources["read"]:
+        faults.append(f"{aside:,} of {sources['read']:,} source values were set aside")
+    return _unless(faults, "Totals reconcile with the files.", rows=report["rows"], warnings=len(manifest.warnings))
+
+
+def _fresh_truth(run: Run, partition: Partition) -> Result:
+    if late := overdue(run.config, run.ingested.manifest, partition.cutoff):
+        return Result(False, late.reason)
+    calendar, faults = run.config.calendar, []
+    for name, variable in run.ingested.archive.variables.items():
+        span, due = variable.truth.span(partition.cutoff), partition.start - run.config.known_after(name)
+        if span and calendar.start_at(span[1] + 1) <= due:
+            faults.append(f"{name} has no truth since {calendar.date_at(calendar.start_at(span[1]))}")
+    return _unless(faults, "The truth that is due has arrived.")
+
+
+def _sensor_quality(run: Run, partition: Partition) -> Result:
+    flags = run.ingested.archive.flags.filter(pl.col("known_at").is_between(partition.start, partition.cutoff, "right"))
+    counts = flags.group_by("variable", "rule").agg(pl.len(), pl.col("series").n_unique()).sort("variable", "rule")
+    faults = [
+        f"{name}: {count:,} samples of {series} series flagged as {rule}"
+        for name, rule, count, series in counts.iter_rows()
+    ]
+    return _unless(faults, "No sample was flagged.", flagged=flags.height)
+
+
+def table_faults(table: Table, frame: pl.DataFrame, key: list[str], required: list[str]) -> list[str]:
+    faults = [
+        f"{name} is {frame.schema.get(name, 'missing')}, not {dtype}"
+        for name, dtype in table.schema.items()
+        if frame.schema.get(name) != dtype
+    ]
+    if faults:
+        return faults
+    faults += [f"{name} has nulls" for name in required if frame[name].has_nulls()]
+    if key and (repeats := frame.height - frame.select(key).n_unique()):
+        faults.append(f"{repeats:,} rows repeat another's {', '.join(key)}")
+    return faults
+
+
+def _schema(table: Table, key: list[str], required: list[str], read: Callable[[Run, Partition], pl.DataFrame]) -> Check:
+    def evaluate(run: Run, partition: Partition) -> Result:
+        return _unless(
+            table_faults(table, read(run, partition), key, required), f"As the {table.name} table is declared."
+        )
+
+    description = "The stored table has its declared columns and types, its required values, and no repeated key."
+    return Check("schema", description, evaluate, needs_evaluation=table is not STORED_TRUTH)
+
+
+def _defence(name: str, run: Run, partition: Partition) -> Result:
+    audit = run.look(partition).audit
+    if name != "poisoning_sentinel":
+        return _unless(getattr(audit, name), "Holds on the sampled folds.")
+    covered = f"No forecast changed. Sample: {'; '.join(audit.samples)}. Methods: {', '.join(audit.covered)}."
+    return _unless(audit.poisoning_sentinel, covered, methods=len(audit.covered), seconds=audit.seconds)
+
+
+def _beats_naive(run: Run, partition: Partition) -> Result:
+    faults, figures = [], {}
+    for variable, groups in run.look(partition).evaluation.accuracy.items():
+        for group, score, label in (("dense", "median_mase", "median MASE"), ("sparse", "rmsse", "RMSSE")):
+            ours, naive = (getattr(groups.get(group), prefix + score, None) for prefix in ("", "naive_"))
+            if ours is not None and naive is not None:
+                figures |= {f"{variable} {group} {label}": ours, f"{variable} {group} seasonal naive": naive}
+                if ours >= naive and ours > 0:
+                    faults.append(
+                        f"{group} series of {variable}: {label} {ours:.3f} against seasonal naive's {naive:.3f}"
+                    )
+    return _unless(
+        faults, "Better than seasonal naive." if figures else "Seasonal naive could not be backtested.", **figures
+    )
+
+
+def served_in(run: Run, partition: Partition) -> pl.DataFrame:
+    entry = run.entry(partition)
+    return SERVED.empty() if entry is None else served_by(run.store, entry)
+
+
+def release_of(run: Run, partition: Partition) -> pl.DataFrame:
+    entry = run.entry(partition)
+    return load_release(run.store, entry.release_id if entry else None)
+
+
+def forecast_faults(served: pl.DataFrame) -> list[str]:
+    levels = served.columns[len(SERVED.columns) :]
+    wrong = {
+        "are not finite": ~pl.col("forecast").is_finite().fill_null(False)
+        | pl.any_horizontal(pl.col("lo_80", "hi_80", *levels).is_infinite()),
+        "lie outside their band": ~pl.col("forecast").is_between("lo_80", "hi_80"),
+        "have crossing quantiles": pl.any_horizontal(
+            False, *(pl.col(low) > pl.col(high) for low, high in pairwise(levels))
+        ),
+    }
+    counts = served.select(**{fault: which.sum() for fault, which in wrong.items()}).row(0, named=True)
+    return [f"{count:,} forecasts {fault}" for fault, count in counts.items() if count]
+
+
+def retention(product: Product, *, fresh: bool) -> Result:
+    """The latest verification, made now if `fresh` or if the last is over a day old."""
+    verification = None if fresh else last_verification(product.store)
+    if verification is None or datetime.now(UTC) - verification.at > _VERIFIED_WITHIN:
+        verification = prune(product, dry_run=True)
+    minutes = (datetime.now(UTC) - verification.at) // timedelta(minutes=1)
+    when = f"Verified {format_duration(timedelta(minutes=minutes))} ago" if minutes else "Verified just now"
+    verdict = (
+        f"pruning is suspended. {' '.join(verification.doubts)}" if verification.suspended else "the store is whole."
+    )
+    return Result(
+        not verification.suspended, f"{when}: {verdict}", {"age_minutes": minutes, "prunable_bytes": verification.bytes}
+    )
+
+
+CHECKS: dict[str, tuple[Check, ...]] = {
+    "truth": (
+        Check(
+            "data_quality",
+            "Totals reconcile, and at most 1% of the rows are set aside or empty.",
+            _data_quality,
+            warns=True,
+            needs_evaluation=False,
+        ),
+        Check(
+            "fresh_truth",
+            "The truth that is due by the cutoff has arrived, for every variable.",
+            _fresh_truth,
+            warns=True,
+            needs_evaluation=False,
+        ),
+        _schema(STORED_TRUTH, [], [*KEY, "time"], lambda run, _: run.ingested.archive.stored.truth),
+    ),
+    "panel": (
+        Check(
+            "sensor_quality",
+            "No sample in the partition was out of bounds, a spike or part of a flatline.",
+            _sensor_quality,
+            warns=True,
+            needs_evaluation=False,
+            applies=lambda config: (
+                config.quality_control
+                and any(each.bounds or each.spike or each.flatline for each in config.variables.values())
+            ),
+        ),
+    ),
+    "forecasts": tuple(
+        Check(name, description, partial(_defence, name), guards=True)
+        for name, description in {
+            "fold_invariants": "All training truth was known at the origin, and no test truth was.",
+            "poisoning_sentinel": "Forecasts stay bit-identical when all that was not yet known is poisoned.",
+            "feature_audit": "What a method receives holds no truth of the cases that it forecasts.",
+        }.items()
+    ),
+    "leaderboard": (
+        _schema(
+            LEADERBOARD,
+            [*SLICE, "method"],
+            ["variable", "method", "n"],
+            lambda run, partition: run.look(partition).leaderboard,
+        ),
+    ),
+    "evidence": (
+        Check(
+            "beats_seasonal_naive",
+            "In the backtest the policy beats seasonal naive: by median MASE, and by RMSSE for sparse series.",
+            _beats_naive,
+            warns=True,
+            applies=lambda config: config.kind == "demand",
+        ),
+    ),
+    "release": (_schema(RELEASE, list(SLICE), ["variable", "method", "reason", "evaluation"], release_of),),
+    "served": (
+        _schema(SERVED, list(CASE), [*CASE, "forecast", "method", "status"], served_in),
+        Check(
+            "finite_and_ordered",
+            "Every served forecast is finite and inside its band, and its quantiles do not cross.",
+            lambda run, partition: _unless(forecast_faults(served_in(run, partition)), "All are finite and ordered."),
+        ),
+    ),
+}

@@ -1,0 +1,155 @@
+"""Reading a product's files into its store.
+
+All input is read and checked before anything is written, so bad input leaves the store as it was.
+"""
+
+import json
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import polars as pl
+
+from forecast_assets.backtest.archive import Archive, Stored
+from forecast_assets.core.config.inputs import Location
+from forecast_assets.core.identity import fingerprint
+from forecast_assets.core.tables import SOURCES
+from forecast_assets.intake.files import list_files, relative_name
+from forecast_assets.intake.observations import read_observations
+from forecast_assets.intake.sources import check_overlap, read_sources
+from forecast_assets.pipeline.arrivals import as_given, merge_sources, merge_truth
+from forecast_assets.pipeline.inputs import Inputs, Manifest, file_digests
+from forecast_assets.pipeline.methods import reserved_names
+from forecast_assets.serving.ledger import Ledger
+from forecast_assets.store.files import read_table, write_record, write_table
+from forecast_assets.store.project import Product
+
+_DECIDED_LATER = {
+    "policy",
+    "preset",
+    "methods",
+    "plugins",
+    "exclude",
+    "references",
+    "backtest",
+    "gate",
+    "live_gate",
+    "chain",
+}
+
+
+@dataclass(frozen=True)
+class Ingested:
+    manifest: Manifest
+    archive: Archive
+
+
+def prepare(product: Product, stored: Stored) -> Archive:
+    """A source that has a built-in method's name is told apart by a suffix."""
+    taken = reserved_names(product.config) & set(stored.sources["source"].unique())
+    sources = stored.sources.with_columns(pl.col("source").replace({name: f"{name}_source" for name in taken}))
+    return Archive.prepare(product.config, replace(stored, sources=sources))
+
+
+def _to_delete(product: Product, *places: Location) -> set[str]:
+    inbox = product.root / "inbox"
+    paths = (path for place in places if place.delete_ingested for path in list_files(place, product.root))
+    return {relative_name(path, product.root) for path in paths if path.resolve().is_relative_to(inbox)}
+
+
+def _kept_path(product: Product, what: str) -> Path:
+    return product.store / "inputs" / f"deleted_{what}.parquet"
+
+
+def deleted_rows(product: Product, what: str) -> pl.DataFrame | None:
+    """The rows of the files that were deleted from the inbox."""
+    path = _kept_path(product, what)
+    return read_table(path) if path.exists() else None
+
+
+def _keep_rows(what: str, rows: pl.DataFrame, product: Product, doomed: set[str]) -> None:
+    """Store the rows of files that are gone or about to go."""
+    if doomed:
+        names = rows["file"].cast(pl.String)
+        gone = [name for name in names.unique() if name in doomed or not (product.root / name).exists()]
+        write_table(_kept_path(product, what), rows.filter(names.is_in(gone)))
+
+
+def _settings(product: Product) -> str:
+    return fingerprint(
+        product.config.model_dump(mode="json", exclude=_DECIDED_LATER | {"compute", "webhook", "output"})
+    )
+
+
+def ingest(product: Product) -> Ingested:
+    config, inputs = product.config, Inputs(product)
+    digests, known = file_digests(product), inputs.manifest()
+    queries = any(place.sql for place in (config.observations, *config.forecasts))
+    if known and not queries and (known.settings, known.files) == (_settings(product), digests):
+        return Ingested(known, prepare(product, inputs.stored(known)))
+    if (product.store / "format.json").exists():
+        with product.store.locked():
+            return _read_and_store(product, file_digests(product))
+    return _read_and_store(product, digests)
+
+
+def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
+    config, store, inputs, now = product.config, product.store, Inputs(product), datetime.now(UTC)
+    kept = "observations", f"{config.provenance}_forecasts"
+    observed = read_observations(config, product.root, deleted_rows(product, kept[0]))
+    issued = read_sources(config, product.root, deleted_rows(product, kept[1])) if config.forecasts else None
+    truth, ids, warnings = as_given(observed.truth), observed.ids, []
+    sources = SOURCES.empty() if issued is None else SOURCES.conform(issued.rows)
+    zeros, first, through = observed.gaps == "zero", observed.report.first, observed.through
+
+    # Until a partition is committed there is no past to protect, and the store follows the files as they are.
+    head, known = Ledger(store).head(), inputs.manifest()
+    if head is not None and inputs.truth_path.exists():
+        if known:
+            zeros = known.zeros if config.observations.gaps == "auto" else zeros
+            first, through = min(first, known.first), max(through, known.through)
+        truth, late = merge_truth(read_table(inputs.truth_path), observed.truth, config, head, now, zeros=zeros)
+        ids = pl.concat([ids, inputs.ids().join(ids, on="series", how="anti")], how="diagonal").sort("series")
+        if late:
+            warnings.append(f"{late:,} observations changed or came late. They count from the next partition on.")
+    if head is not None and issued is not None and inputs.sources_path.exists():
+        sources, refused = merge_sources(read_table(inputs.sources_path), sources, head)
+        if refused:
+            warnings.append(f"{refused:,} source values differ from those already judged. The first ones stand.")
+
+    archive = prepare(product, Stored(truth, sources, through if zeros else None))
+    if issued is not None:
+        warnings += check_overlap(archive.sources, archive.truth, config)
+    doomed = _to_delete(product, config.observations), _to_delete(product, *config.forecasts)
+    manifest = Manifest(
+        settings=_settings(product),
+        files={name: digest for name, digest in digests.items() if name not in doomed[0] | doomed[1]},
+        ingested_at=now,
+        id_columns=json.loads(observed.rows["id_columns"][0]),
+        zeros=zeros,
+        first=first,
+        through=through,
+        delivered=truth.select(pl.col("stated_at").max()).item(),
+        observations=observed.report.model_dump(mode="json"),
+        forecasts=None if issued is None else issued.report.model_dump(mode="json"),
+        warnings=(*observed.report.warnings, *warnings),
+    )
+    store.prepare()
+    with store.locked():
+        _keep_rows(kept[0], observed.rows, product, doomed[0])
+        write_table(inputs.truth_path, truth)
+        write_table(inputs.ids_path, ids)
+        if issued is not None:
+            _keep_rows(kept[1], issued.rows, product, doomed[1])
+            write_table(inputs.sources_path, sources)
+        write_record(inputs.manifest_path, manifest)
+        _delete_unchanged(product, doomed[0] | doomed[1], digests)
+    return Ingested(manifest, archive)
+
+
+def _delete_unchanged(product: Product, names: set[str], digests: dict[str, str]) -> None:
+    """A file that was written to while it was being read stays, for the next run."""
+    now = file_digests(product) if names else {}
+    for name in names:
+        if name in digests and now.get(name) == digests[name]:
+            (product.root / name).unlink()

@@ -1,0 +1,76 @@
+"""What the store holds of a product's inputs, and whether its files have changed since."""
+
+import hashlib
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from pydantic import BaseModel
+
+from forecast_assets.backtest.archive import Stored
+from forecast_assets.core.config.fingerprints import meaning_fingerprint
+from forecast_assets.core.tables import SOURCES
+from forecast_assets.intake.files import list_files, relative_name
+from forecast_assets.store.files import read_record, read_table
+from forecast_assets.store.project import Product
+
+
+class Extent(BaseModel):
+    """How far the observations reach."""
+
+    first: datetime
+    through: datetime  # the end of the last complete period
+    delivered: datetime | None  # the latest `known_at` that a file stated
+
+
+class Manifest(Extent):
+    """The last ingestion. It is written after the tables that it describes."""
+
+    settings: str
+    files: dict[str, str]  # each file's SHA-256
+    ingested_at: datetime
+    id_columns: tuple[str, ...]
+    zeros: bool  # whether a period with no row is zero
+    observations: dict[str, Any]  # the quality report
+    forecasts: dict[str, Any] | None
+    warnings: tuple[str, ...]
+
+
+def input_files(product: Product) -> list[Path]:
+    config = product.config
+    return sorted(
+        {path for place in (config.observations, *config.forecasts) for path in list_files(place, product.root)}
+    )
+
+
+def file_digests(product: Product) -> dict[str, str]:
+    digests = {}
+    for path in input_files(product):
+        try:
+            with path.open("rb") as file:
+                digests[relative_name(path, product.root)] = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError:
+            digests[relative_name(path, product.root)] = "unreadable"  # the reader says why
+    return digests
+
+
+class Inputs:
+    """Rows that were read under another meaning of the columns, or another provenance, lie in another folder."""
+
+    def __init__(self, product: Product) -> None:
+        self.product = product
+        folder = product.store / "inputs" / meaning_fingerprint(product.config)
+        self.truth_path, self.ids_path = folder / "truth.parquet", folder / "ids.parquet"
+        self.sources_path = folder / product.config.provenance / "sources.parquet"
+        self.manifest_path = folder / product.config.provenance / "manifest.json"
+
+    def manifest(self) -> Manifest | None:
+        return read_record(self.manifest_path, Manifest) if self.manifest_path.exists() else None
+
+    def ids(self) -> pl.DataFrame:
+        return read_table(self.ids_path)
+
+    def stored(self, manifest: Manifest) -> Stored:
+        sources = read_table(self.sources_path) if self.product.config.forecasts else SOURCES.empty()
+        return Stored(read_table(self.truth_path), sources, manifest.through if manifest.zeros else None)

@@ -1,0 +1,253 @@
+"""One partition's look at the data: from its fold plan to its stored evaluation.
+
+Each step takes its result from the store if it is there and makes it if not, so the steps can be run in any order, in
+separate processes or twice. None of them changes what is served.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from forecast_assets.backtest.folds import Folds
+from forecast_assets.backtest.invariants import feature_faults
+from forecast_assets.backtest.scoring import join_folds, score_fold
+from forecast_assets.backtest.sentinel import run_sentinel
+from forecast_assets.core.config.fingerprints import config_fingerprint
+from forecast_assets.core.config.variables import Loss
+from forecast_assets.core.errors import LeakageError
+from forecast_assets.core.identity import fingerprint
+from forecast_assets.core.tables import SCORES
+from forecast_assets.pipeline.backtests import Backtests
+from forecast_assets.pipeline.methods import demand_policy
+from forecast_assets.pipeline.partitions import Partition
+from forecast_assets.selection.evidence import EvidenceState, examine
+from forecast_assets.selection.leaderboard import comparisons, diagnostics, leaderboard
+from forecast_assets.selection.policy import Backtest, Decision
+from forecast_assets.serving.evaluations import Audit, Evaluation, Evaluations
+from forecast_assets.store.files import read_record, write_record
+
+_SCORING_VERSION = 1  # part of every score file's and evaluation's name; raise it when their content changes
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What a partition takes from the decisions before it."""
+
+    evaluation: str | None
+    served: Sequence[datetime]
+    evidence: Callable[[], EvidenceState]
+    audited: frozenset[str]
+
+
+def data_fingerprint(backtests: Backtests, cutoff: datetime) -> str:
+    return fingerprint({name: backtests.archive.variables[name].digest(cutoff) for name in backtests.variables(cutoff)})
+
+
+def evaluation_id(backtests: Backtests, partition: Partition, previous: str | None) -> str:
+    cutoff = partition.cutoff
+    parts = (data_fingerprint(backtests, cutoff), config_fingerprint(backtests.config), backtests.fingerprints(cutoff))
+    return f"{partition.key}-{fingerprint(_SCORING_VERSION, cutoff, previous, *parts)}"
+
+
+class Look:
+    def __init__(
+        self,
+        backtests: Backtests,
+        partition: Partition,
+        name: str,
+        basis: Basis,
+        evaluations: Evaluations,
+        score_files: dict[str, pl.DataFrame],
+    ) -> None:
+        """`score_files` is shared between a run's looks, which mostly read the same ones."""
+        self.backtests, self.partition, self.id, self.basis = backtests, partition, name, basis
+        self.config, self.cutoff, self.evaluations = backtests.config, partition.cutoff, evaluations
+        self._score_files = score_files
+
+    @cached_property
+    def folds(self) -> dict[str, Folds]:
+        return {
+            name: self.backtests.folds(name, self.cutoff, self.basis.served)
+            for name in self.backtests.variables(self.cutoff)
+        }
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        return self.backtests.fingerprints(self.cutoff)
+
+    @cached_property
+    def losses(self) -> dict[str, Loss]:
+        return {name: folds.archive.loss for name, folds in self.folds.items()}
+
+    @cached_property
+    def audit(self) -> Audit:
+        """Every variable while any method is new; after that they take turns. Only a clean audit is stored."""
+        path = self.evaluations.audit_path(self.id)
+        if path.exists():
+            return read_record(path, Audit)
+        started, new = time.perf_counter(), not self.basis.audited.issuperset(self.fingerprints.values())
+        everyone = [folds for folds in self.folds.values() if folds.plan]
+        audited = everyone if new or not everyone else [everyone[self.partition.index % len(everyone)]]
+        findings = [
+            run_sentinel(folds, self.backtests.archive.stored, self.backtests.rebuild, prime=new) for folds in audited
+        ]
+        checked = [(folds, folds.plan[-min(2, len(folds.plan))]) for folds in audited]
+        audit = Audit(
+            fold_invariants=tuple(fault for folds, fold in checked for fault in folds.violations(fold)),
+            feature_audit=tuple(
+                fault
+                for folds, fold in checked
+                for fault in feature_faults(folds.features(fold), folds.archive.vintages)
+            ),
+            poisoning_sentinel=tuple(
+                f"{method} leaks, or is not deterministic: its forecasts changed when values that were not yet known "
+                f"were poisoned ({finding.sample})"
+                for finding in findings
+                for method in finding.leaking
+            ),
+            samples=tuple(finding.sample for finding in findings),
+            covered=tuple(sorted({method for finding in findings for method in finding.covered})),
+            seconds=round(time.perf_counter() - started, 2),
+        )
+        if not audit.faults:
+            write_record(path, audit)
+        return audit
+
+    def _audited(self) -> Audit:
+        if faults := self.audit.faults:
+            raise LeakageError(f"{self.config.name} {self.partition.key}: {'; '.join(faults)}. Nothing was published.")
+        return self.audit
+
+    @cached_property
+    def is_finished(self) -> bool:
+        return self.evaluations.record_path(self.id).exists() and not self.evaluations.faults(self.id)
+
+    def fit(self) -> int:
+        """Forecast every fold that is not stored yet. Counts the fits."""
+        self._audited()
+        return 0 if self.is_finished else sum(folds.fit() for folds in self.folds.values())
+
+    @cached_property
+    def score_files(self) -> dict[str, tuple[str, ...]]:
+        """Each variable's score files, one per fold."""
+        self._audited()
+        settings, names = config_fingerprint(self.config), {}
+        for variable, folds in self.folds.items():
+            identities, files = self.backtests.identities(variable, self.cutoff), []
+            for fold in folds.plan:
+                # A source that starts later has no part in this fold, so it does not rename the file.
+                involved = {name: identities[name] for name in self.backtests.methods(variable, fold.until)}
+                files.append(
+                    name := fingerprint(_SCORING_VERSION, variable, fold, folds.seen(fold), settings, involved)
+                )
+                if name not in self._score_files and not self.evaluations.has_scores(name):
+                    self._score_files[name] = score_fold(folds, fold)
+                    self.evaluations.write_scores(name, self._score_files[name])
+            names[variable] = tuple(files)
+        return names
+
+    @cached_property
+    def _scores(self) -> dict[str, pl.DataFrame]:
+        needed = {name for names in self.score_files.values() for name in names}
+        for name in self._score_files.keys() - needed:
+            del self._score_files[name]
+        for name in needed - self._score_files.keys():
+            self._score_files[name] = self.evaluations.store.get("scores", name)
+        return {
+            variable: join_folds(self._score_files[name] for name in names)
+            for variable, names in self.score_files.items()
+        }
+
+    @cached_property
+    def scores(self) -> pl.DataFrame:
+        return pl.concat([SCORES.empty(), *self._scores.values()])
+
+    @cached_property
+    def leaderboard(self) -> pl.DataFrame:
+        if not all(self.evaluations.has_table(self.id, name) for name in ("leaderboard", "comparisons", "diagnostics")):
+            given = (self.scores, self.config, self.losses, self.cutoff)
+            self.evaluations.write_table(self.id, "comparisons", comparisons(*given))
+            self.evaluations.write_table(self.id, "diagnostics", diagnostics(self.scores))
+            self.evaluations.write_table(self.id, "leaderboard", leaderboard(*given))
+        return self.evaluations.table(self.id, "leaderboard")
+
+    def _decisions(self) -> dict[str, Decision]:
+        """What a demand policy makes of each variable's folds."""
+        if self.config.kind != "demand":
+            return {}
+        policy = demand_policy(self.config.policy)
+        return {
+            variable: policy.choose(
+                Backtest(
+                    self.config,
+                    folds.methods,
+                    [folds.as_known(folds.forecasts(fold), self.cutoff) for fold in folds.plan],
+                    folds.as_known,
+                )
+            )
+            for variable, folds in self.folds.items()
+        }
+
+    def identities(self) -> dict[str, str]:
+        """By method name, over the variables that use the name."""
+        found: dict[str, set[str]] = {}
+        for variable in self.folds:
+            for name, identity in self.backtests.identities(variable, self.cutoff).items():
+                found.setdefault(name, set()).add(identity)
+        return {name: "+".join(sorted(each)) for name, each in found.items()}
+
+    def _silent(self, scored: pl.DataFrame) -> list[str]:
+        added = [entry.name or entry.use.replace(":", ".").rpartition(".")[2] for entry in self.config.methods]
+        silent = [name for name in added if name not in scored["method"]] if scored.height else []
+        return [f"{name} has no scores: it abstained on every case so far." for name in silent]
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        if self.is_finished:
+            return self.evaluations.record(self.id)
+        settings = config_fingerprint(self.config)
+        evidence = examine(
+            self.scores, self.config, self.losses, self.cutoff, self.identities(), settings, self.basis.evidence()
+        )
+        decisions = self._decisions()
+        parts: dict[str, list[pl.DataFrame]] = {"evidence": [evidence.table]}
+        for decision in decisions.values():
+            own = {"choices": decision.choices, "series": decision.series, "candidates": decision.candidates}
+            for name, table in {**own, **decision.tables}.items():
+                parts.setdefault(name, []).append(table)
+        for name, tables in parts.items():
+            self.evaluations.write_table(self.id, name, pl.concat(tables))
+        summary: dict[str, Any] = dict(evidence.summary)
+        gate_warnings = summary.pop("warnings") if self.config.policy == "gate" else []
+        warnings = [
+            *gate_warnings,
+            *(text for each in decisions.values() for text in each.warnings),
+            *self._silent(self.leaderboard),
+        ]
+        evaluation = Evaluation(
+            id=self.id,
+            partition=self.partition.key,
+            cutoff=self.cutoff,
+            written_at=datetime.now(UTC),
+            policy=self.config.policy,
+            provenance=self.config.provenance,
+            training=self.config.backtest.training,
+            semantics={name: self.config.semantics(name) for name in self.folds},
+            losses=self.losses,
+            data_fingerprint=data_fingerprint(self.backtests, self.cutoff),
+            config_fingerprint=settings,
+            code_fingerprints=self.fingerprints,
+            audit=self._audited(),
+            scores=self.score_files,
+            tables=("leaderboard", "comparisons", "diagnostics", *parts),
+            accuracy={name: dict(decision.accuracy) for name, decision in decisions.items()},
+            summary=summary,
+            warnings=tuple(dict.fromkeys(warnings)),
+        )
+        self.evaluations.finish(evaluation, evidence.state)
+        return evaluation

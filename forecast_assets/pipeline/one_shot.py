@@ -1,0 +1,51 @@
+"""The project behind a one-shot forecast. It always starts from the file as given, and keeps only stored fits."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from forecast_assets.core.errors import InputError
+from forecast_assets.intake.inference import propose
+from forecast_assets.intake.proposal import Proposal
+from forecast_assets.store.files import write_text
+from forecast_assets.store.project import Product, Project
+
+PROJECT_FOLDER, NAME = ".project", "forecast"
+OUTPUTS = (
+    "forecasts.csv",
+    "history.csv",
+    "series.json",
+    "forecasts.json",
+    "dq_report.json",
+    "forecasts.xlsx",
+    "report.html",
+)
+_KEPT = ("forecasts", "format.json", "lock")
+
+
+def propose_one_shot(file: Path, out: Path, settings: dict[str, Any] | None = None, **options: Any) -> Proposal:
+    """Reads and checks the file, and writes nothing. `settings` are laid over what is inferred."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. --out names the folder for the results.")
+    file = file.resolve()
+    if file == out.resolve() or file in (out.resolve() / name for name in OUTPUTS):
+        raise InputError(f"{file} would be overwritten by the results, or read with them. Choose another --out.")
+    proposal = propose(NAME, file, out.resolve() / PROJECT_FOLDER, nowcast=False, **options)
+    observations = {**proposal.settings["observations"], "wait": False}
+    return replace(
+        proposal, settings={**proposal.settings, **(settings or {}), "observations": observations, "output": ".."}
+    )
+
+
+def start_over(proposal: Proposal, out: Path) -> Product:
+    project = Project(out / PROJECT_FOLDER)
+    write_text(project.config_path(NAME), proposal.yaml())
+    product = project.product(NAME)
+    product.store.prepare()
+    with product.store.locked():
+        # The ledger goes first: without it, nothing else in the store is in force.
+        for path in sorted(product.store.folder.iterdir(), key=lambda path: path.name != "ledger"):
+            if path.name not in _KEPT:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return product

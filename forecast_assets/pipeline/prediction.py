@@ -1,0 +1,87 @@
+"""Forecasting from current data under the approved release. It never elects, demotes or approves."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import polars as pl
+
+from forecast_assets.backtest.folds import Folds
+from forecast_assets.backtest.records import FoldForecasts
+from forecast_assets.backtest.workers import Workers
+from forecast_assets.core.calendar import TICK
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.pipeline.backtests import Backtests
+from forecast_assets.pipeline.ingest import Ingested, ingest
+from forecast_assets.pipeline.partitions import Partition, last_complete
+from forecast_assets.serving.ledger import Ledger
+from forecast_assets.serving.releases import load_release
+from forecast_assets.serving.served import InForce, current, record_prediction, serve, together
+from forecast_assets.store.project import Product
+
+
+@dataclass(frozen=True)
+class Prediction:
+    forecasts: pl.DataFrame  # SERVED
+    release_id: str | None  # None if the release could be followed nowhere
+    reasons: tuple[str, ...]  # why any of it is degraded
+    stale: tuple[str, ...]
+
+    @property
+    def status(self) -> str:
+        return "degraded" if self.reasons else "ok"
+
+
+def _latest_time(config: ProductConfig, ingested: Ingested) -> datetime:
+    """A cutoff that sees all the data. For demand it is a partition's, so that stored forecasts serve again."""
+    archive = ingested.archive
+    known = archive.truth.select(pl.col("known_at").max()).item()
+    if config.kind != "demand":
+        return max(filter(None, (known, archive.sources.select(pl.col("issue_time").max()).item()))) + TICK
+    return max(last_complete(config, ingested.manifest).cutoff, known)
+
+
+def _newest(folds: Folds) -> list[FoldForecasts]:
+    """The issues that can still hold the latest forecast of a period that is not over."""
+    if folds.config.kind == "demand":
+        return folds.issued_between(folds.cutoff - TICK, folds.cutoff)
+    cases = folds.features(folds.plan[-1])
+    last, lead = cases.select(pl.col("issue_time").max(), pl.col("lead").max()).row(0)
+    return folds.issued_between(last - (lead + 1) * folds.config.calendar.length, last)
+
+
+def stale_inputs(config: ProductConfig, ingested: Ingested, now: datetime) -> list[str]:
+    """Truth that is more than a partition overdue, and sources that have missed a partition's worth of issues."""
+    allowed, stale = config.partitions.length + config.calendar.length, []
+    if now - ingested.manifest.through > allowed + max(config.known_after(name) for name in ingested.archive.variables):
+        stale.append(
+            f"observations: the last complete period ended {config.calendar.date_at(ingested.manifest.through)}"
+        )
+    latest = ingested.archive.sources.group_by("source").agg(pl.col("issue_time").max()).sort("source")
+    return stale + [
+        f"{name}: last issued {config.calendar.date_at(time)}"
+        for name, time in latest.iter_rows()
+        if now - time > allowed
+    ]
+
+
+def predict(product: Product, *, progress: bool = False) -> Prediction:
+    config, ledger, now = product.config, Ledger(product.store), datetime.now(UTC)
+    ingested, last = ingest(product), ledger.last()
+    cutoff = _latest_time(config, ingested)
+    release = InForce(last.release_id if last else None, load_release(product.store, last.release_id if last else None))
+    served_before = [each for each in ledger.decisions() if each < cutoff]
+    # Folds end on partitions' cutoffs, so what is fitted here is what the next run would fit.
+    until = Partition.at(config, cutoff - TICK).cutoff
+    with Workers(config.compute, progress=progress) as workers:
+        backtests = Backtests(product, ingested.archive, until, workers)
+        everyone = [backtests.folds(name, cutoff, served_before) for name in backtests.variables(cutoff)]
+        fingerprints = backtests.fingerprints(cutoff)
+        tables = [serve(folds, each, release, fingerprints, now) for folds in everyone for each in _newest(folds)]
+    forecasts = current(together(tables), config)
+    if forecasts.is_empty():
+        raise ForecastAssetsError(f"{config.name}: the data holds nothing to forecast from.")
+    record_prediction(product.store, forecasts)
+    reasons = tuple(forecasts.filter(status="degraded")["note"].unique().sort())
+    followed = release.release_id if forecasts["release_id"].is_not_null().any() else None
+    return Prediction(forecasts, followed, reasons, tuple(stale_inputs(config, ingested, now)))

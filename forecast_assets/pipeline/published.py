@@ -1,0 +1,153 @@
+"""A product's results as they stand in its store, by table name. Reading takes no lock and changes nothing."""
+
+from collections.abc import Callable
+from difflib import get_close_matches
+from functools import cached_property
+
+import polars as pl
+
+from forecast_assets.backtest.archive import Archive
+from forecast_assets.backtest.scoring import join_folds
+from forecast_assets.core.errors import InputError
+from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table
+from forecast_assets.intake.sensors import FLAGS
+from forecast_assets.pipeline.arrivals import STORED_TRUTH
+from forecast_assets.pipeline.ingest import prepare
+from forecast_assets.pipeline.inputs import Inputs, Manifest
+from forecast_assets.selection.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
+from forecast_assets.selection.evidence import EVIDENCE
+from forecast_assets.selection.gate import PRICE, PROOFS
+from forecast_assets.selection.leaderboard import COMPARISONS, DIAGNOSTICS, LEADERBOARD
+from forecast_assets.serving import served
+from forecast_assets.serving.evaluations import Evaluation, Evaluations
+from forecast_assets.serving.ledger import Entry, Ledger
+from forecast_assets.serving.live_gate import VERDICTS, live_ledger
+from forecast_assets.serving.releases import (
+    APPROVALS,
+    RELEASE,
+    RELEASES,
+    approval_log,
+    approved_selections,
+    load_release,
+)
+from forecast_assets.serving.served import SERVED
+from forecast_assets.serving.verification import VERIFICATION, verify, with_truth
+from forecast_assets.store.project import Product
+
+
+class Published:
+    def __init__(self, product: Product, archive: Archive | None = None) -> None:
+        """A run passes its archive, to save preparing it again."""
+        self.product, self.config, self.store = product, product.config, product.store
+        self.ledger, self.evaluations, self.inputs = Ledger(self.store), Evaluations(self.store), Inputs(product)
+        self._archive = archive
+        self._tables: dict[str, pl.DataFrame] = {}
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        if (manifest := self.inputs.manifest()) is None:
+            raise InputError(
+                f"{self.config.name} has not been run with this config yet: `forecast-assets run {self.config.name}`."
+            )
+        return manifest
+
+    @cached_property
+    def archive(self) -> Archive:
+        return self._archive or prepare(self.product, self.inputs.stored(self.manifest))
+
+    @cached_property
+    def evaluation(self) -> Evaluation | None:
+        """The newest one that is whole."""
+        return self.evaluations.latest()
+
+    @cached_property
+    def head(self) -> Entry | None:
+        """The last committed partition."""
+        return next(reversed(self.ledger.decisions().values()), None)
+
+    def table(self, name: str) -> pl.DataFrame:
+        if name not in TABLES:
+            close = get_close_matches(name, TABLES, n=1)
+            hint = f"Did you mean '{close[0]}'? " if close else ""
+            raise InputError(f"There is no table '{name}'. {hint}The tables are {', '.join(TABLES)} and backtest.")
+        if name not in self._tables:
+            self._tables[name] = TABLES[name][1](self)
+        return self._tables[name]
+
+
+def _evaluated(table: Table) -> tuple[Table, Callable[[Published], pl.DataFrame]]:
+    def read(published: Published) -> pl.DataFrame:
+        evaluation = published.evaluation
+        if evaluation is None or table.name not in evaluation.tables:
+            return table.empty()
+        return published.evaluations.table(evaluation.id, table.name)
+
+    return table, read
+
+
+def _panel(published: Published) -> pl.DataFrame:
+    variables, evaluation = published.archive.variables, published.evaluation
+    cutoff = evaluation.cutoff if evaluation else published.manifest.ingested_at
+    return PANEL.concat(
+        each.truth.panel(cutoff).with_columns(variable=pl.lit(name)) for name, each in variables.items()
+    )
+
+
+def _scores(published: Published) -> pl.DataFrame:
+    files = published.evaluation.scores.values() if published.evaluation else ()
+    return SCORES.concat(join_folds(published.store.get("scores", name) for name in names) for names in files)
+
+
+def _release(published: Published) -> pl.DataFrame:
+    last = published.ledger.last()
+    return load_release(published.store, last.release_id if last else None)
+
+
+def _current(published: Published) -> pl.DataFrame:
+    """From the last partition that served anything, and the earlier ones whose forecasts reach into it."""
+    entries = [entry for entry in published.ledger.decisions().values() if entry.served_until and entry.cutoff]
+    if not entries:
+        return SERVED.empty()
+    start = published.config.partitions.length * 2
+    reaching = [entry for entry in entries if entry.served_until >= entries[-1].cutoff - start]  # type: ignore[operator]
+    entries = entries[-1:] if published.config.kind == "demand" else reaching or entries[-1:]
+    return served.current(
+        served.together([served.served_by(published.store, entry) for entry in entries]), published.config
+    )
+
+
+def _verification(published: Published) -> pl.DataFrame:
+    if published.head is None or published.head.cutoff is None:
+        return VERIFICATION.empty()
+    cutoff = published.head.cutoff
+    return verify(
+        with_truth(published.table("served").filter(pl.col("valid_time") < cutoff), published.archive, cutoff)
+    )
+
+
+def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame:
+    return table.empty() if name is None else published.store.get(table.name, name)
+
+
+TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
+    "forecasts": (Table("forecasts", "The newest forecast of each period ahead.", SERVED.columns), _current),
+    "served": (SERVED, lambda published: served.history(published.ledger)),
+    "release": (RELEASE, _release),
+    "releases": (RELEASES, lambda published: approved_selections(published.ledger)),
+    "approvals": (APPROVALS, lambda published: approval_log(published.ledger)),
+    **{
+        table.name: _evaluated(table)
+        for table in (LEADERBOARD, COMPARISONS, DIAGNOSTICS, EVIDENCE, SERIES, CANDIDATES, CHAIN_DECISIONS, CHAIN_UNITS)
+    },
+    "proofs": (PROOFS, lambda published: _named(published, PROOFS, published.ledger.state().proofs)),
+    "price": (PRICE, lambda published: _named(published, PRICE, published.head.price if published.head else None)),
+    "verification": (VERIFICATION, _verification),
+    "live_ledger": (VERDICTS, lambda published: live_ledger(published.ledger)),
+    "replay_served": (SERVED, lambda published: served.history(Ledger(published.store, replay=True))),
+    "replay_releases": (RELEASES, lambda published: approved_selections(Ledger(published.store, replay=True))),
+    "panel": (PANEL, _panel),
+    "truth": (STORED_TRUTH, lambda published: published.archive.stored.truth),
+    "sources": (SOURCES, lambda published: published.archive.stored.sources),
+    "flags": (FLAGS, lambda published: published.archive.flags),
+    "scores": (SCORES, _scores),
+}

@@ -1,0 +1,48 @@
+"""The record of a product's last run, which `status` reads without opening Dagster."""
+
+import os
+import socket
+from datetime import UTC, datetime
+from typing import Literal
+
+import psutil
+from pydantic import BaseModel, Field
+
+from forecast_assets.store.files import read_record, write_record
+from forecast_assets.store.store import Store
+
+RunOutcome = Literal["running", "evaluated", "pending", "not_applicable", "failed"]
+
+
+class Process(BaseModel):
+    host: str = Field(default_factory=socket.gethostname)
+    pid: int = Field(default_factory=os.getpid)
+
+    @property
+    def is_gone(self) -> bool:
+        """Known only for a process on this machine."""
+        return self.host == socket.gethostname() and not psutil.pid_exists(self.pid)
+
+
+class RunRecord(BaseModel):
+    started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    finished_at: datetime | None = None
+    process: Process = Field(default_factory=Process)
+    first_partition: str | None = None
+    last_partition: str | None = None
+    outcome: RunOutcome = "running"
+    message: str = ""
+    failing_checks: dict[str, str] = {}  # by asset and name, as each was last evaluated
+
+
+def save_record(store: Store, record: RunRecord) -> None:
+    write_record(store / "last_run.json", record)
+
+
+def last_run(store: Store) -> RunRecord | None:
+    if not (store / "last_run.json").exists():
+        return None
+    record = read_record(store / "last_run.json", RunRecord)
+    if record.outcome == "running" and record.process.is_gone:
+        return record.model_copy(update={"outcome": "failed", "message": "The process was killed. Run it again."})
+    return record

@@ -1,0 +1,115 @@
+"""Why each slice serves what it does, and what would change that, in plain words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from forecast_assets.core.errors import InputError
+from forecast_assets.core.tables import KEY
+from forecast_assets.pipeline.published import Published
+from forecast_assets.selection.gate import what_would_change
+from forecast_assets.serving.releases import KEYS
+from forecast_assets.serving.state import Scope, State
+
+_DEMAND_RULES = {
+    "blend": "A series leaves the blend only for a method that wins every one of at least four backtests, typically by "
+    "20% or more, and is not badly biased.",
+    "champion": "The method with the lowest mean MASE in the next backtest takes over.",
+    "chain": "A more complex family takes over once it passes the acceptance rule on the select origins. "
+    "`export NAME chain_decisions` lists every challenge.",
+}
+_LISTED_SLICES = 40
+
+
+def _held(state: State) -> str | None:
+    return (
+        f"A rollback is in force ({state.hold.reason}). Nothing changes until `rollback --lift`."
+        if state.hold
+        else None
+    )
+
+
+def what_changes(published: Published, state: State, selection: dict[str, Any]) -> str:
+    config = published.config
+    if selection["pinned"]:
+        return "It stays until `unpin`, whatever the evidence says."
+    if held := _held(state):
+        return held
+    if config.policy != "gate":
+        return _DEMAND_RULES[config.policy]
+    key = {name: selection[name] for name in KEYS}
+    scope = Scope(**key)
+    barred = [each.method for each in state.demotions if each.fields == scope.fields]
+    proved = published.table("proofs").filter(scope.matches)["method"].to_list()
+    return what_would_change(
+        published.table("evidence"), config, *key.values(), selection["method"], proved=proved, barred=barred
+    )
+
+
+def in_lead_order(published: Published, selections: pl.DataFrame) -> pl.DataFrame:
+    leads = published.table("leaderboard").group_by("lead_bucket").agg(pl.col("lead").min())
+    return selections.join(leads, on="lead_bucket", how="left").sort("variable", "series", "lead").drop("lead")
+
+
+def _slice(published: Published, state: State, selection: dict[str, Any], *, detailed: bool) -> Iterator[str]:
+    scope, config = Scope(**{name: selection[name] for name in KEYS}), published.config
+    since = config.calendar.date_at(selection["training_cutoff"])
+    yield f"{scope.describe()}: {selection['method']}"
+    yield f"  Why, as of {since}: {selection['reason']}"
+    if selection["backtest_error"] is not None:
+        yield f"  Its backtest error then: {selection['backtest_error']:.4g} on {selection['n']:,} cases."
+    if config.policy == "gate":
+        for verdict in (
+            published.table("live_ledger").filter(scope.matches, method=selection["method"]).tail(1).to_dicts()
+        ):
+            error = "" if verdict["live_error"] is None else f", with an error of {verdict['live_error']:.4g}"
+            yield f"  Live gate: {verdict['verdict']}{error} on {verdict['n']:,} {verdict['mode']} cases."
+        for price in published.table("price").filter(scope.matches).to_dicts():
+            yield f"  The gate's price: the lowest error on the board is {price['best_error']:.4g}. {price['lacks']}"
+    elif detailed:
+        scores = (
+            published.table("candidates")
+            .filter(**{name: selection[name] for name in KEY})
+            .drop_nulls("mase")
+            .sort("mase")
+        )
+        if scores.height:
+            yield (
+                "  Backtest MASE: "
+                + ", ".join(f"{name} {mase:.2f}" for name, mase in scores.select("method", "mase").iter_rows())
+                + "."
+            )
+    yield f"  What would change it: {what_changes(published, state, selection)}"
+
+
+def explain(published: Published, scope: Scope) -> Iterator[str]:
+    config, last = published.config, published.ledger.last()
+    if last is None:
+        yield f"{config.name} has no release yet, so `predict` serves {config.default_method}, marked as degraded."
+        return
+    state, release = published.ledger.state(), published.table("release")
+    # A selection for all series, or for all leads, answers for any one of them.
+    chosen = release.filter(True, *((pl.col(name) == value).fill_null(True) for name, value in scope.fields.items()))
+    if chosen.is_empty():
+        raise InputError(
+            f"{config.name} has no slice for {scope.describe()}. `export {config.name} release` lists them."
+        )
+    label = " (simulated data)" if config.simulated else ""
+    yield f"{config.name}{label} serves release {last.release_id}, under policy {config.policy}."
+    if chosen.height > _LISTED_SLICES:
+        groups = (
+            chosen.group_by("method")
+            .agg(pl.len(), pl.col("series", "reason").first())
+            .sort(pl.col("len").cast(pl.Int64) * -1, "method")
+        )
+        for method, count, series, reason in groups.iter_rows():
+            yield f"\n{method}: {count:,} of {chosen.height:,} slices"
+            yield f"  For example {series}: {reason}"
+        if config.policy != "gate":
+            yield f"\nWhat would change it: {_held(state) or _DEMAND_RULES[config.policy]}"
+        yield "Ask about one with --series."
+        return
+    for selection in in_lead_order(published, chosen).to_dicts():
+        yield ""
+        yield from _slice(published, state, selection, detailed=chosen.height == 1)

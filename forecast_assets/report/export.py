@@ -1,0 +1,70 @@
+"""Writing a table in the format that its file's extension names."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import polars as pl
+import polars.selectors as cs
+
+from forecast_assets.core.errors import InputError
+from forecast_assets.store.files import replacing
+
+EXCEL_ROWS = 1_048_575
+
+
+def _flat(table: pl.DataFrame) -> pl.DataFrame:
+    """Lists as text, for formats whose cells cannot hold one."""
+    return table.with_columns(cs.list().cast(pl.List(pl.String)).list.join(" "))
+
+
+def _iso(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(
+        cs.datetime(time_zone="*").dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z"),
+        cs.datetime(time_zone=None).dt.to_string("%Y-%m-%dT%H:%M:%S%.f"),
+    )
+
+
+def csv_text(table: pl.DataFrame) -> str:
+    return _iso(_flat(table)).write_csv()
+
+
+def json_text(table: pl.DataFrame) -> str:
+    return _iso(table).write_json()
+
+
+def _csv(table: pl.DataFrame, path: Path) -> None:
+    _iso(_flat(table)).write_csv(path)
+
+
+def _json(table: pl.DataFrame, path: Path) -> None:
+    _iso(table).write_json(path)
+
+
+def _xlsx(table: pl.DataFrame, path: Path) -> None:
+    from xlsxwriter import Workbook
+
+    if table.height > EXCEL_ROWS:
+        raise InputError(
+            f"The table has {table.height:,} rows, and a worksheet holds {EXCEL_ROWS:,}. Use .parquet or .csv."
+        )
+    # Excel has no time zones, and text must never be taken for a formula or a link.
+    cells = _flat(table).with_columns(cs.datetime().dt.replace_time_zone(None))
+    with Workbook(path, {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}) as book:
+        sheet = book.add_worksheet()
+        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
+        cells.write_excel(book, sheet, autofit=True, freeze_panes=(1, 0), dtype_formats={pl.Float64: "General"})
+
+
+FORMATS: dict[str, Callable[[pl.DataFrame, Path], None]] = {
+    ".parquet": lambda table, path: table.write_parquet(path),
+    ".csv": _csv,
+    ".json": _json,
+    ".xlsx": _xlsx,
+}
+
+
+def write_frame(table: pl.DataFrame, path: Path) -> None:
+    if (write := FORMATS.get(path.suffix.lower())) is None:
+        raise InputError(f"{path}: the extension names the format, and must be one of {', '.join(FORMATS)}.")
+    with replacing(path) as temporary:
+        write(table, temporary)

@@ -1,0 +1,53 @@
+"""A backtest's forecasts in other tools' layouts: Nixtla's cross-validation table, and a hubverse folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.backtest.workers import Workers
+from forecast_assets.core.errors import InputError
+from forecast_assets.core.tables import CASE, quantile_column
+from forecast_assets.intake.hubverse import write_hubverse
+from forecast_assets.intake.nixtla import to_nixtla
+from forecast_assets.pipeline.backtests import Backtests
+from forecast_assets.pipeline.published import Published
+from forecast_assets.report.export import write_frame
+
+BACKTEST = "backtest"
+
+
+def _backtest_parts(published: Published) -> Iterator[pl.DataFrame]:
+    if published.evaluation is None:
+        raise InputError(f"{published.config.name} has no evaluation yet. Run it first.")
+    cutoff, names = published.evaluation.cutoff, [quantile_column(level) for level in published.config.quantiles]
+    served = [each for each in published.ledger.decisions() if each < cutoff]
+    with Workers(published.config.compute, progress=True) as workers:
+        backtests = Backtests(published.product, published.archive, cutoff, workers)
+        for folds in (backtests.folds(name, cutoff, served) for name in backtests.variables(cutoff)):
+            folds.fit()
+            for scored in (folds.as_known(folds.forecasts(fold), cutoff) for fold in folds.plan):
+                for method, point in scored.points.items():
+                    rows = scored.cases.select(
+                        *CASE, "lead", "lead_bucket", method=pl.lit(method), forecast=point, truth=scored.truth
+                    )
+                    quantiles = pl.DataFrame(folds.quantiles(scored, method), schema=names, orient="row")
+                    yield rows.hstack(quantiles).filter(~np.isnan(point)).fill_nan(None)
+
+
+def export(published: Published, table: str, out: Path, layout: str = "table") -> int:
+    """Write a table, or `backtest`: every method's forecast of every case, with its truth. Returns the rows written."""
+    rows = pl.concat(_backtest_parts(published)) if table == BACKTEST else published.table(table)
+    if layout != "table" and not {*CASE, "forecast"} <= set(rows.columns):
+        raise InputError(f"The {layout} layout is for forecasts: export {BACKTEST}, served or forecasts.")
+    if layout != "table" and table != BACKTEST:
+        rows = rows.unique(list(CASE), keep="last", maintain_order=True).with_columns(
+            method=pl.lit(published.config.name)
+        )
+    if layout == "hubverse":
+        write_hubverse(rows, published.config, out)
+        return rows.height
+    rows = to_nixtla(rows, published.config) if layout == "nixtla" else rows
+    write_frame(rows, out)
+    return rows.height

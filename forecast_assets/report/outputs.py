@@ -1,0 +1,89 @@
+"""The files that a run leaves for people and scripts. Adding one is a function and a line in `WRITERS`."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from forecast_assets.core.tables import KEY
+from forecast_assets.pipeline.published import Published
+from forecast_assets.report.export import json_text, write_frame
+from forecast_assets.report.planner import forecasts_table, history_table, with_ids
+from forecast_assets.store.files import write_text
+
+_NAIVE = "SeasonalNaive"
+
+
+def series_table(published: Published) -> pl.DataFrame:
+    """Each demand series with the method that really served it, and why."""
+    served = published.table("forecasts").group_by(*KEY).agg(pl.col("method", "note").first())
+    selected = published.table("release").group_by(*KEY).agg(selected=pl.col("reason").first())
+    series = published.table("series").drop("method").join(served, on=list(KEY), maintain_order="left")
+    series = series.join(selected, on=list(KEY), how="left", maintain_order="left")
+    return series.with_columns(
+        reason=pl.coalesce("selected", "reason"), fallback_reason=pl.coalesce("note", "fallback_reason")
+    ).select(published.table("series").columns)
+
+
+def _series_json(published: Published, path: Path) -> None:
+    candidates = published.table("candidates").fill_nan(None)
+    each = candidates.group_by(*KEY).agg(candidates=pl.struct(pl.exclude(*KEY)))
+    naive = candidates.filter(method=_NAIVE).select(*KEY, seasonal_naive_mase="mase", seasonal_naive_wape="wape")
+    series = series_table(published).rename({"demand_class": "class"}).fill_nan(None)
+    for part in (naive, each):
+        series = series.join(part, on=list(KEY), how="left", maintain_order="left")
+    write_frame(with_ids(published, series), path)
+
+
+def _forecasts_json(published: Published, path: Path) -> None:
+    config, evaluation, head = published.config, published.evaluation, published.head
+    accuracy = evaluation.accuracy if evaluation else {}
+    about: dict[str, Any] = {
+        "product": config.name,
+        "simulated": config.simulated,
+        "frequency": config.frequency,
+        "policy": config.policy,
+        "partition": head.partition if head else None,
+        "release_id": head.release_id if head else None,
+        "accuracy": {
+            name: {group: asdict(each) for group, each in groups.items()} for name, groups in accuracy.items()
+        },
+        "warnings": [*published.manifest.warnings, *(evaluation.warnings if evaluation else ())],
+    }
+    # Polars writes the rows: there can be millions.
+    write_text(
+        path, f'{json.dumps(about, allow_nan=False)[:-1]}, "forecasts": {json_text(forecasts_table(published))}}}'
+    )
+
+
+def _quality_json(published: Published, path: Path) -> None:
+    manifest = published.manifest
+    flags = (
+        published.table("flags").group_by("variable", "rule").agg(samples=pl.len(), series=pl.col("series").n_unique())
+    )
+    report = {
+        **manifest.observations,
+        "warnings": manifest.warnings,
+        "flags": flags.sort("variable", "rule").to_dicts(),
+    }
+    write_text(path, json.dumps(report | ({"forecasts": manifest.forecasts} if manifest.forecasts else {}), indent=1))
+
+
+WRITERS: dict[str, Callable[[Published, Path], None]] = {
+    "forecasts.csv": lambda published, path: write_frame(forecasts_table(published), path),
+    "history.csv": lambda published, path: write_frame(history_table(published), path),
+    "series.json": _series_json,
+    "forecasts.json": _forecasts_json,
+    "dq_report.json": _quality_json,
+}
+_DEMAND_ONLY = {"history.csv", "series.json"}
+
+
+def write_outputs(published: Published) -> list[Path]:
+    names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
+    for name in names:
+        WRITERS[name](published, published.product.output / name)
+    return [published.product.output / name for name in names]

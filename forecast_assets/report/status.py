@@ -1,0 +1,77 @@
+"""Where each product stands, from its store alone: it imports no model and opens no Dagster instance."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+
+from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.pipeline.inputs import Inputs
+from forecast_assets.pipeline.run_record import last_run
+from forecast_assets.serving.ledger import Ledger
+from forecast_assets.serving.retention import last_verification
+from forecast_assets.store.project import Product, Project
+
+
+class Status(BaseModel):
+    product: str
+    simulated: bool = False
+    last_run: datetime | None = None
+    partition: str | None = None  # of the last run
+    outcome: str = "never run"
+    message: str = ""
+    last_committed: str | None = None
+    release_id: str | None = None
+    released_at: datetime | None = None
+    overrides: list[str] = []
+    truth_through: datetime | None = None
+    truth_age_days: float | None = None
+    failing_checks: dict[str, str] = {}
+
+
+def _fill(status: Status, product: Product) -> None:
+    store, ledger = product.store, Ledger(product.store)
+    status.simulated = product.config.simulated
+    if record := last_run(store):
+        status.last_run, status.partition = record.finished_at or record.started_at, record.last_partition
+        status.outcome, status.message, status.failing_checks = (
+            record.outcome,
+            record.message,
+            dict(record.failing_checks),
+        )
+    if (verification := last_verification(store)) and verification.suspended:
+        status.failing_checks["release/retention"] = verification.describe()
+    if manifest := Inputs(product).manifest():
+        status.truth_through = manifest.through
+        status.truth_age_days = round((datetime.now(UTC) - manifest.through).total_seconds() / 86_400, 1)
+    if approvals := ledger.approvals():
+        state = ledger.state()
+        status.release_id, status.released_at = approvals[-1].release_id, approvals[-1].visible_at
+        status.last_committed = list(ledger.decisions().values())[-1].partition
+        status.overrides = [f"{pin.method} pinned on {pin.describe()}: {pin.reason}" for pin in state.pins]
+        status.overrides += [f"rolled back: {state.hold.reason}"] if state.hold else []
+        status.overrides += [f"{each.method} demoted on {each.describe()}" for each in state.demotions]
+
+
+def status_of(project: Project, name: str) -> Status:
+    """A broken config or store is that product's status, and hides no other's."""
+    status = Status(product=name)
+    try:
+        _fill(status, project.product(name))
+    except ForecastAssetsError as error:
+        status.outcome, status.message = "failed", str(error)
+    return status
+
+
+def status_lines(status: Status) -> Iterator[str]:
+    label = " (simulated data)" if status.simulated else ""
+    yield f"{status.product}{label}: {status.outcome}. {status.message}".rstrip()
+    if status.last_run:
+        yield f"  last run   {status.last_run:%Y-%m-%d %H:%M} UTC, partition {status.partition}"
+    if status.release_id:
+        yield f"  release    {status.release_id}, in force since {status.released_at:%Y-%m-%d}"
+        yield f"  decided    up to partition {status.last_committed}"
+    if status.truth_through:
+        yield f"  truth      until {status.truth_through:%Y-%m-%d %H:%M} UTC, {status.truth_age_days:,.0f} days ago"
+    yield from (f"  override   {text}" for text in status.overrides)
+    yield from (f"  failing    {name}: {text}" for name, text in status.failing_checks.items())

@@ -1,0 +1,112 @@
+"""The numbered, append-only log of decisions and approvals.
+
+Everything that a decision produces is stored first, under the hash of its content, and counts for nothing until one
+entry names it. Writing that entry is the commit, so a kill leaves a decision either whole or not made.
+"""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from forecast_assets.core.errors import StoreError
+from forecast_assets.core.identity import fingerprint
+from forecast_assets.serving.state import State
+from forecast_assets.store.files import read_record, write_record
+from forecast_assets.store.store import Store
+
+Action = Literal["partition", "pin", "unpin", "rollback", "lift"]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    sequence: int
+    action: Action
+    written_at: datetime
+    visible_at: datetime  # never decreases along the log
+    release_id: str  # in force from here on
+    approval: int | None  # its number among approvals; None if the release did not change
+    state: str
+    reason: str = ""
+    partition: str | None = None
+    cutoff: datetime | None = None
+    evaluation: str | None = None
+    served: str | None = None
+    served_until: datetime | None = None  # the last valid time served
+    verdicts: str | None = None
+    price: str | None = None
+
+
+class Ledger:
+    """With `replay`, the separate ledger of what would have been served before the first real decision."""
+
+    def __init__(self, store: Store, *, replay: bool = False) -> None:
+        self.store, self.replay = store, replay
+        self.folder = store / ("replay" if replay else "ledger")
+        self._read: list[Entry] = []
+
+    def path_of(self, sequence: int) -> Path:
+        return self.folder / f"{sequence:06d}.json"
+
+    def entries(self) -> list[Entry]:
+        """As they are on disk now. A hole in the numbering is an error."""
+        count = max((int(path.stem) for path in self.folder.glob("[0-9]*.json") if path.stem.isdigit()), default=0)
+        del self._read[0 if self.replay else count :]
+        for sequence in range(len(self._read) + 1, count + 1):
+            entry = read_record(self.path_of(sequence), Entry)
+            if entry.sequence != sequence:
+                raise StoreError(f"{self.path_of(sequence)} holds entry {entry.sequence}.")
+            self._read.append(entry)
+        return list(self._read)
+
+    def last(self) -> Entry | None:
+        return next(reversed(self.entries()), None)
+
+    def decisions(self) -> dict[datetime, Entry]:
+        """The committed partitions, by cutoff, oldest first."""
+        return {entry.cutoff: entry for entry in self.entries() if entry.cutoff is not None}
+
+    def head(self) -> datetime | None:
+        return max(self.decisions(), default=None)
+
+    def approvals(self) -> list[Entry]:
+        return [entry for entry in self.entries() if entry.approval is not None]
+
+    def in_force(self, time: datetime) -> Entry | None:
+        return next((entry for entry in reversed(self.approvals()) if entry.visible_at <= time), None)
+
+    def state_path(self, entry: Entry) -> Path:
+        return self.store / "states" / f"{entry.state}.json"
+
+    def state(self, entry: Entry | None = None) -> State:
+        """After an entry; by default the last."""
+        entry = entry or self.last()
+        return State() if entry is None else read_record(self.state_path(entry), State)
+
+    def append(self, action: Action, release_id: str, state: State, **details: Any) -> Entry:
+        """Commit. The caller holds the product's lock."""
+        last, now = self.last(), datetime.now(UTC)
+        visible_at = details.get("cutoff") or now
+        entry = Entry(
+            sequence=last.sequence + 1 if last else 1,
+            action=action,
+            written_at=now,
+            visible_at=max(visible_at, last.visible_at) if last else visible_at,
+            release_id=release_id,
+            approval=None if last and last.release_id == release_id else len(self.approvals()) + 1,
+            state=fingerprint(state.model_dump_json()),
+            **details,
+        )
+        write_record(self.state_path(entry), state)
+        write_record(self.path_of(entry.sequence), entry)
+        return entry
+
+    def rewind(self, cutoff: datetime) -> None:
+        """Forget a replay from a cutoff on, so that it can be made again."""
+        if not self.replay:
+            raise StoreError(f"{self.folder} is append-only.")
+        for when, entry in reversed(self.decisions().items()):
+            if when >= cutoff:
+                self.path_of(entry.sequence).unlink()

@@ -1,0 +1,167 @@
+"""Turning a release and a fold's forecasts into served forecasts, and the history of them.
+
+A row always names the method that really made it. Where the release cannot be followed, the row says so and why.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.backtest.folds import Folds
+from forecast_assets.backtest.records import FoldForecasts
+from forecast_assets.core.config import BAND, ProductConfig
+from forecast_assets.core.config.fingerprints import config_fingerprint
+from forecast_assets.core.identity import frame_fingerprint
+from forecast_assets.core.tables import CASE, KEY, LEAD, Table, quantile_column
+from forecast_assets.serving.ledger import Entry, Ledger
+from forecast_assets.serving.releases import code_fingerprint, slice_keys
+from forecast_assets.store.files import read_table, write_table
+from forecast_assets.store.store import Store
+
+SERVED = Table(
+    "served",
+    "Every forecast that was served. A column per quantile level follows these: q0.05, q0.1 and so on.",
+    {
+        **CASE,
+        **LEAD,
+        "forecast": (pl.Float64, "The point forecast, or the probability."),
+        "lo_80": (pl.Float64, "The lower end of the 80% band; null while there are too few errors to set it."),
+        "hi_80": (pl.Float64, "Its upper end."),
+        "method": (pl.String, "The method that made it."),
+        "release_id": (pl.String, "The release in force; null when it was degraded."),
+        "status": (pl.String, "ok; fallback when the selected method abstained; degraded when no release applied."),
+        "note": (pl.String, "Why it is a fallback or degraded."),
+        "mode": (pl.String, "live if it was written before its period ended, otherwise replay."),
+        "backtest_error": (pl.Float64, "The selection's backtest error, which the live gate holds it to."),
+        "demand_class": (pl.String, "Demand: the series' class at the issue time."),
+        "scale": (pl.Float64, "Demand: the series' MASE scale."),
+        "squared_scale": (pl.Float64, "Demand: its squared RMSSE scale."),
+    },
+)
+_STAMP = "%Y%m%dT%H%M"
+
+
+@dataclass(frozen=True)
+class InForce:
+    release_id: str | None
+    selections: pl.DataFrame
+
+
+def _selected(
+    cases: pl.DataFrame, release: InForce, config: ProductConfig, fingerprints: Mapping[str, str]
+) -> pl.DataFrame:
+    """For each case, the selected method or the reason why there is none."""
+    variable = cases["variable"][0]
+    selections = release.selections.filter(variable=variable).with_columns(
+        note=pl.when(pl.col("semantics") != config.semantics(variable))
+        .then(pl.lit("the truth's semantics have changed since the release"))
+        .when(pl.col("config_fingerprint") != config_fingerprint(config))
+        .then(pl.lit("the config has changed since the release"))
+        .when(pl.col("code_fingerprint").ne_missing(code_fingerprint(dict(fingerprints))))
+        .then(pl.format("{} has changed or gone since the release", "method"))
+    )
+    keys = slice_keys(selections)
+    found = cases.select(keys).join(
+        selections.select(*keys, "method", "backtest_error", "note"), on=keys, how="left", maintain_order="left"
+    )
+    missing = (
+        "there is no approved release yet"
+        if release.release_id is None
+        else "the release has no selection for this slice"
+    )
+    note = pl.when(pl.col("method").is_null()).then(pl.lit(missing)).otherwise("note")
+    return found.select(
+        "backtest_error",
+        note=note,
+        wanted=pl.when(note.is_null()).then("method").otherwise(pl.lit(config.default_method)),
+    )
+
+
+def _fallbacks(folds: Folds) -> list[str]:
+    by_cost = sorted(folds.methods, key=lambda name: (folds.methods[name].cost, name))
+    return list(
+        dict.fromkeys([folds.config.default_method, *folds.config.references_for(folds.archive.name), *by_cost])
+    )
+
+
+def serve(
+    folds: Folds, forecasts: FoldForecasts, release: InForce, fingerprints: Mapping[str, str], now: datetime
+) -> pl.DataFrame:
+    config, cases, levels = folds.config, forecasts.cases, folds.config.quantiles
+    selected = _selected(cases, release, config, fingerprints)
+    names = [name for name in _fallbacks(folds) if name in forecasts.points]
+    used = np.full(cases.height, -1)
+    for wanted_only in (True, False):
+        for position, name in enumerate(names):
+            rows = (used < 0) & ~np.isnan(forecasts.points[name])
+            used[rows & (selected["wanted"] == name).to_numpy() if wanted_only else rows] = position
+
+    point, quantiles = np.full(cases.height, np.nan), np.full((cases.height, len(levels)), np.nan)
+    for position in np.unique(used[used >= 0]):
+        rows = used == position
+        point[rows] = forecasts.points[names[position]][rows]
+        if folds.archive.loss != "brier":
+            quantiles[rows] = folds.quantiles(forecasts, names[position])[rows]
+
+    degraded, fell_back = pl.col("note").is_not_null(), pl.col("method") != pl.col("wanted")
+    table = cases.hstack(selected).with_columns(
+        forecast=point,
+        lo_80=np.minimum(quantiles[:, levels.index(BAND[0])], point),
+        hi_80=np.maximum(quantiles[:, levels.index(BAND[1])], point),
+        method=pl.Series([*names, None], dtype=pl.String).gather(used),
+    )
+    table = table.with_columns(
+        release_id=pl.when(~degraded).then(pl.lit(release.release_id, pl.String)),
+        status=pl.when(degraded)
+        .then(pl.lit("degraded"))
+        .when(fell_back)
+        .then(pl.lit("fallback"))
+        .otherwise(pl.lit("ok")),
+        note=pl.when(degraded).then("note").when(fell_back).then(pl.format("{} gave no forecast", "wanted")),
+        mode=pl.when(config.calendar.end(pl.col("valid_time")) > now).then(pl.lit("live")).otherwise(pl.lit("replay")),
+        backtest_error=pl.when(~degraded & ~fell_back).then("backtest_error"),
+    )
+    spread = pl.DataFrame(quantiles, schema=[quantile_column(level) for level in levels], orient="row")
+    return SERVED.conform(table).hstack(spread).fill_nan(None).drop_nulls("forecast")
+
+
+def together(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """Tables from different releases can have different quantile levels."""
+    return pl.concat([SERVED.empty(), *tables], how="diagonal")
+
+
+def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
+    """Each series' newest forecast of every period that was not over at its variable's last issue."""
+    if config.kind == "demand":
+        return served.filter(pl.col("issue_time") == pl.col("issue_time").max())
+    ahead = served.filter(config.calendar.end(pl.col("valid_time")) > pl.col("issue_time").max().over("variable"))
+    return ahead.sort(*KEY, "valid_time", "issue_time").unique([*KEY, "valid_time"], keep="last", maintain_order=True)
+
+
+def record_prediction(store: Store, served: pl.DataFrame) -> None:
+    """Named by its last valid time, so that the live gate opens only recent ones."""
+    path = store.path_of("predictions", f"{served['valid_time'].max():{_STAMP}}-{frame_fingerprint(served)}")
+    if not path.exists():
+        write_table(path, served)
+
+
+def predictions(store: Store, since: datetime | None = None) -> Iterator[pl.DataFrame]:
+    for path in sorted((store / "predictions").glob("*.parquet")):
+        if since is None or path.stem >= f"{since:{_STAMP}}":
+            yield read_table(path)
+
+
+def served_by(store: Store, entry: Entry) -> pl.DataFrame:
+    return SERVED.empty() if entry.served is None else store.get("served", entry.served)
+
+
+def history(ledger: Ledger) -> pl.DataFrame:
+    """Everything served by partitions and by `predict`. The same forecast served twice is one row."""
+    served = together([served_by(ledger.store, entry) for entry in ledger.decisions().values()])
+    if not ledger.replay and (predicted := list(predictions(ledger.store))):
+        served = together([served, *predicted]).sort("mode", maintain_order=True)
+        served = served.unique([*CASE, "method", "release_id", "forecast"], keep="first", maintain_order=True)
+    return served.sort("issue_time", "variable", "series", "valid_time", maintain_order=True)

@@ -1,0 +1,77 @@
+"""Served forecasts against the truth that has arrived since, beside what the backtest promised."""
+
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.backtest.archive import Archive, VariableArchive
+from forecast_assets.backtest.scoring import promotion_loss
+from forecast_assets.core.tables import LEAD, METHOD, SLICE, Table, quantile_column
+
+_MIN_CASES = 5
+
+VERIFICATION = Table(
+    "verification",
+    "The error of what was served, beside its backtest error. A lasting gap points at the serving path.",
+    {
+        "variable": SLICE["variable"],
+        "lead_bucket": LEAD["lead_bucket"],
+        **METHOD,
+        "release_id": (pl.String, "The release that it was served under."),
+        "mode": (pl.String, "live or replay. They are never pooled."),
+        "n": (pl.Int64, "Served cases with truth; five at least."),
+        "first_issue": (pl.Datetime("us", "UTC"), "The first of them."),
+        "mae": (pl.Float64, "Mean absolute error."),
+        "bias": (pl.Float64, "Mean of forecast − truth."),
+        "band_coverage": (pl.Float64, "The share of truth inside the 80% band."),
+        "served_error": (pl.Float64, "The mean promotion loss; the root of a squared one."),
+        "backtest_error": (pl.Float64, "The same figure in the backtest behind the release."),
+    },
+)
+
+
+def _scored(served: pl.DataFrame, archive: VariableArchive, as_of: datetime) -> pl.DataFrame:
+    config = archive.config
+    truth = archive.truth.at(archive.truth.locate(served), as_of)
+    served, truth = served.filter(~np.isnan(truth)), truth[~np.isnan(truth)]
+    columns = [quantile_column(level) for level in config.quantiles]
+    quantiles = (
+        served.select(columns).to_numpy() if archive.loss == "pinball" and set(columns) <= set(served.columns) else None
+    )
+    cases = served if config.kind == "demand" else served.drop("scale", "squared_scale")
+    loss = promotion_loss(archive.loss, cases, truth, served["forecast"].to_numpy(), quantiles, config.quantiles)
+    power = 2.0 if archive.loss == "squared" else 1.0
+    return served.with_columns(truth=truth, loss=pl.Series(loss, nan_to_null=True), power=pl.lit(power))
+
+
+def with_truth(served: pl.DataFrame, archive: Archive, as_of: datetime) -> pl.DataFrame:
+    """The rows whose truth is known, with `truth`, `loss`, and the `power` whose root makes a mean loss an error."""
+    none = served.clear().with_columns(pl.lit(None, pl.Float64).alias(name) for name in ("truth", "loss", "power"))
+    parts = ((served.filter(variable=name), variable) for name, variable in archive.variables.items())
+    return pl.concat([none, *(_scored(rows, variable, as_of) for rows, variable in parts if rows.height)])
+
+
+def mean_error(loss: pl.Expr) -> pl.Expr:
+    return loss.mean() ** (1 / pl.col("power").first())
+
+
+LIVE_ERROR = mean_error(pl.col("loss"))
+BACKTEST_ERROR = mean_error(pl.col("backtest_error") ** pl.col("power"))
+
+
+def verify(scored: pl.DataFrame) -> pl.DataFrame:
+    error = pl.col("forecast") - pl.col("truth")
+    groups = scored.group_by("variable", "lead_bucket", "method", "release_id", "mode").agg(
+        lead=pl.col("lead").min(),
+        n=pl.len(),
+        first_issue=pl.col("issue_time").min(),
+        mae=error.abs().mean(),
+        bias=error.mean(),
+        band_coverage=pl.col("truth").is_between("lo_80", "hi_80").mean(),
+        served_error=LIVE_ERROR,
+        backtest_error=BACKTEST_ERROR,
+    )
+    return VERIFICATION.conform(
+        groups.filter(pl.col("n") >= _MIN_CASES).sort("variable", "lead", "first_issue", "method", "mode")
+    )

@@ -1,0 +1,95 @@
+"""The one way that files are written and read.
+
+A write goes to a temporary file, is synced, then renamed, so a kill or a full disk leaves the old file whole. A read
+that fails names the path.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+from uuid import uuid4
+
+import polars as pl
+import psutil
+from pydantic import BaseModel
+
+from forecast_assets.core.errors import StoreError
+
+Record = TypeVar("Record", bound=BaseModel)
+ROW_GROUP = 65_536
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path that becomes `path` if the block ends well. Its name holds the writer's process id."""
+    temporary = path.with_name(f".{uuid4().hex[:12]}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            _sync(temporary)
+            temporary.replace(path)
+            _sync(path.parent)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise StoreError(f"Could not write {path}: {error}") from error
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Delete the temporary files of writers that no longer run."""
+    for path in folder.rglob(".*.*.tmp"):
+        writer = path.name.split(".")[2]
+        if writer.isdigit() and not psutil.pid_exists(int(writer)):
+            path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_text(path, record.model_dump_json())
+
+
+def write_table(path: Path, table: pl.DataFrame, labels: Mapping[str, str] | None = None) -> None:
+    with replacing(path) as temporary:
+        table.write_parquet(
+            temporary, compression="zstd", compression_level=1, row_group_size=ROW_GROUP, metadata=dict(labels or {})
+        )
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise StoreError(f"{path} is missing.") from None
+    except (OSError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise StoreError(f"{path} cannot be read: {str(error).splitlines()[0]}") from None
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    with _reading(path):
+        return kind.model_validate_json(path.read_bytes())
+
+
+def read_table(path: Path) -> pl.DataFrame:
+    with _reading(path):
+        return pl.read_parquet(path, glob=False, hive_partitioning=False)
+
+
+def read_labels(path: Path) -> dict[str, str]:
+    with _reading(path):
+        return pl.read_parquet_metadata(path)

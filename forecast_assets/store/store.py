@@ -1,0 +1,77 @@
+"""One product's folder of Parquet and JSON files.
+
+Files are either named by their content, and so never change, or replaced whole. Only decisions take the lock;
+everything else is safe to write twice, and readers never wait.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from forecast_assets.core.errors import BusyError, StoreError
+from forecast_assets.core.identity import frame_fingerprint
+from forecast_assets.store.files import clear_leftovers, read_record, read_table, write_record, write_table
+
+FORMAT_VERSION = 1
+LOCK_WAIT_SECONDS = 60
+
+
+class Format(BaseModel):
+    version: int
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._format = folder / "format.json"
+        if self._format.exists() and (found := read_record(self._format, Format).version) > FORMAT_VERSION:
+            raise StoreError(
+                f"{self._format} says format {found}, and this version reads up to {FORMAT_VERSION}. "
+                "Upgrade forecast-assets."
+            )
+
+    def __truediv__(self, name: str) -> Path:
+        return self.folder / name
+
+    def prepare(self) -> None:
+        """Mark the folder with its format, and clear what killed writers left."""
+        if not self._format.exists():
+            write_record(self._format, Format(version=FORMAT_VERSION))
+        clear_leftovers(self.folder)
+
+    @cached_property
+    def _lock(self) -> FileLock:
+        return FileLock(self.folder / "lock")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the product's lock. The system releases it if the process dies."""
+        wait = float(os.environ.get("FORECAST_ASSETS_LOCK_WAIT", LOCK_WAIT_SECONDS))
+        try:
+            held = self._lock.acquire(timeout=wait)
+        except Timeout:
+            raise BusyError(f"Another process has held {self._lock.lock_file} for {wait:g} s. Try again.") from None
+        with held:
+            yield
+
+    def path_of(self, kind: str, name: str) -> Path:
+        return self.folder / kind / f"{name}.parquet"
+
+    def put(self, kind: str, table: pl.DataFrame) -> str:
+        """Store a table under the hash of its content, and return that name."""
+        name = frame_fingerprint(table)
+        if not self.path_of(kind, name).exists():
+            write_table(self.path_of(kind, name), table)
+        return name
+
+    def get(self, kind: str, name: str, *, verify: bool = False) -> pl.DataFrame:
+        table = read_table(self.path_of(kind, name))
+        if verify and frame_fingerprint(table) != name:
+            raise StoreError(f"{self.path_of(kind, name)} is damaged: its content does not match its name.")
+        return table
