@@ -9,6 +9,7 @@ from forecast_assets.methods.base import Array, Cases, Forecast, Training
 from forecast_assets.methods.combiners.arrays import group_sums, ridge, rows_by_group, weighted_sum
 from forecast_assets.methods.combiners.grounding import Grounding
 from forecast_assets.methods.combiners.rows import (
+    DAY,
     MIN_ROWS,
     Labels,
     harmonics,
@@ -20,6 +21,7 @@ from forecast_assets.methods.combiners.rows import (
 
 _OBSERVATIONS_PER_SERIES = 3_000
 _HARMONIC_PENALTY = 1.0
+_HALF_YEAR = 182 * DAY
 _ALPHAS = np.linspace(1, 0, 21)
 _DECAY_PERIODS = (1e-3, 1, 2, 3, 6, 12, 24, 48, 96)
 
@@ -33,19 +35,26 @@ class Persistence:
 
 
 class Climatology:
-    """A ridge regression per series on one annual and two daily harmonics."""
+    """A ridge regression per series on one annual and two daily harmonics.
+
+    The annual one needs half a year of observations. From less it would follow the recent weather, and run far off.
+    """
 
     def fit(self, training: Training) -> None:
         observed, self._calendar = training.observed.drop_nulls("value"), training.calendar
         self._series = Labels.of(observed, "series")
         observed = observed[spread_evenly(observed.height, _OBSERVATIONS_PER_SERIES * len(self._series))]
         features, values = harmonics(observed["time"], self._calendar), observed["value"].to_numpy()
+        times = instants(observed, "time")
         self._coefficients = np.full((len(features) + 1, len(self._series)), np.nan)
         for code, rows in enumerate(rows_by_group(self._series.codes(observed), len(self._series))):
-            if len(rows) >= MIN_ROWS:
-                centre, level = features[:, rows].mean(axis=1), values[rows].mean()
-                slopes = ridge(features[:, rows] - centre[:, None], values[rows] - level, _HARMONIC_PENALTY)
-                self._coefficients[:, code] = level - slopes @ centre, *slopes
+            if len(rows) < MIN_ROWS:
+                continue
+            centre, level = features[:, rows].mean(axis=1), values[rows].mean()
+            centred = features[:, rows] - centre[:, None]
+            centred[:2] *= np.ptp(times[rows]) >= _HALF_YEAR
+            slopes = ridge(centred, values[rows] - level, _HARMONIC_PENALTY)
+            self._coefficients[:, code] = level - slopes @ centre, *slopes
 
     def predict(self, cases: Cases) -> Forecast:
         coefficients = self._coefficients[:, self._series.codes(cases.frame)]

@@ -259,6 +259,14 @@ def test_climatology_finds_the_daily_cycle_and_damping_leans_on_it_only_where_th
     assert errors[world.lead[world.test] == 1].mean() < 0.03
 
 
+def test_climatology_learns_the_year_from_a_year_but_not_from_a_few_weeks_trend():
+    long, short = World(500, frequency="day"), World(40, frequency="day")
+    long.series[:] = 10 + 8 * np.cos(2 * np.pi * long.periods / 365.25)
+    short.series[:] = short.periods
+    assert long.error("climatology", {}) < 0.1
+    assert_allclose(short.forecast("climatology", {}).point, short.origin / 2)
+
+
 def test_anchored_carries_a_lasting_error_forward_and_abstains_without_one():
     world = World(2000)
     drift = np.convolve(world.random.normal(size=len(world.periods)), 0.9 ** np.arange(60))[: len(world.periods)]
