@@ -26,6 +26,8 @@ from forecast_assets.selection.policy import Backtest, Decision
 
 FEWEST_FOLDS = 4
 LEAST_GAIN = 0.2
+# At 20%, one series in five left for one of the blend's many members, and was then forecast worse.
+LEAST_GAIN_OF_A_MEMBER = 0.7
 MOST_BIAS = 0.25  # of the total truth
 
 _STATISTICAL = {
@@ -89,7 +91,9 @@ def _departures(methods: Mapping[str, Method], earlier: Sequence[Grid], target: 
         for row, name in enumerate(names[1:], start=1):
             point = target.point(name)
             servable = np.isfinite(point).all(axis=1) & (point != 0).any(axis=1)
-            gains[row] = np.where(servable, _proved_gain(earlier, name, blend_losses), 0)
+            gain = _steady_gain(earlier, name, blend_losses)
+            least = LEAST_GAIN_OF_A_MEMBER if name in methods[BLEND.name].needs else LEAST_GAIN
+            gains[row] = np.where(servable & (gain >= least), gain, 0)
     return np.array(names)[gains.argmax(axis=0)], gains.max(axis=0)
 
 
@@ -103,19 +107,18 @@ def _losses(grids: Sequence[Grid], method: str) -> Array:
     return np.column_stack(losses)
 
 
-def _proved_gain(grids: Sequence[Grid], method: str, blend_losses: Array) -> Array:
-    """A method's median gain where it meets every condition for leaving the blend, and otherwise 0."""
+def _steady_gain(grids: Sequence[Grid], method: str, blend_losses: Array) -> Array:
+    """A method's median gain where it wins enough folds, loses none and is not badly biased, and otherwise 0."""
     gains = 1 - ratio(_losses(grids, method), blend_losses)
     counted = ~np.isnan(blend_losses)
     rows = np.flatnonzero(((gains > 0) | ~counted).all(axis=1) & (counted.sum(axis=1) >= FEWEST_FOLDS))
-    proved = np.zeros(len(gains))
+    steady = np.zeros(len(gains))
     if len(rows):
         truth = np.hstack([grid.truth[rows] for grid in grids])
         error = np.hstack([grid.point(method)[rows] for grid in grids]) - truth
         unbiased = np.abs(np.nansum(error, axis=1)) < MOST_BIAS * np.nansum(np.abs(truth), axis=1)
-        median = np.nanmedian(gains[rows], axis=1)
-        proved[rows] = np.where(unbiased & (median >= LEAST_GAIN), median, 0)
-    return proved
+        steady[rows] = np.where(unbiased, np.nanmedian(gains[rows], axis=1), 0)
+    return steady
 
 
 def _explained(picks: pl.DataFrame) -> pl.DataFrame:

@@ -23,8 +23,9 @@ _OWN_STEP_ERRORS = 100  # the errors with which a step's own spread counts as mu
 _FEWEST_IN_CLASS = 30  # series
 _MOST_SERIES = 5000  # per fold, evenly spaced
 _MOST_COUNTS = 4000
-_DISPERSION_FACTORS = (1.0, 0.7, 1.4, 2.0, 3.0)
-_GRID = 0.03  # the relative spacing of the means and dispersions for which count quantiles are computed
+_DISPERSION_FACTORS = (1.0, 0.7, 1.5, 2.5)
+_ADDED_COUNTS = (0.0, 0.1, 0.2)
+_GRID = 0.04  # the relative spacing of the means and dispersions for which count quantiles are computed
 
 
 @dataclass(frozen=True)
@@ -129,32 +130,35 @@ def _spread_by_step(scaled: Array) -> Array:
 
 def _counts(series: pl.DataFrame, point: Array, errors: _Errors, levels: Array) -> Array:
     rows, steps = np.nonzero(~np.isnan(errors.point - errors.truth))
-    ahead = np.arange(1, point.shape[1] + 1)
-    factor = np.ones(len(ahead))
-    if len(rows):
-        sample = np.s_[:: 1 + len(rows) // _MOST_COUNTS]
-        cases = (rows[sample], steps[sample])
-        best = _best_factor(errors.series[cases[0]], errors.point[cases][:, None], errors.truth[cases][:, None])
-        factor = best * np.sqrt(np.maximum(ahead / (steps.max() + 1), 1))
-    return _negative_binomial(series, point, factor, levels)
+    added, factor = 0.0, 1.0
+    if len(rows) >= _OWN_STEP_ERRORS:
+        cases = tuple(index[:: 1 + len(rows) // _MOST_COUNTS] for index in (rows, steps))
+        added, factor = _tuned(errors.series[cases[0]], errors.point[cases][:, None], errors.truth[cases][:, None])
+    backtested = steps.max() + 1 if len(steps) else point.shape[1]
+    widening = np.sqrt(np.maximum(np.arange(1, point.shape[1] + 1) / backtested, 1))
+    return _negative_binomial(series, point, added, factor * widening, levels)
 
 
-def _best_factor(series: pl.DataFrame, point: Array, truth: Array) -> float:
-    """The multiple of each series' own dispersion that gave the 80% band its least pinball loss."""
-    levels = np.array([0.1, 0.9])
+def _tuned(series: pl.DataFrame, point: Array, truth: Array) -> tuple[float, float]:
+    """What to add to the mean, and to multiply the dispersion by, for the 80% band's least pinball loss.
 
-    def loss(factor: float) -> float:
-        miss = truth[:, :, None] - _negative_binomial(series, point, np.array([factor]), levels)
-        return float((np.maximum(levels * miss, (levels - 1) * miss).sum(axis=2) / _noise(series, point + 1)).sum())
+    The addition stands for the chance that demand returns to a series whose forecast has decayed to nothing.
+    """
+    levels, weight = np.array([0.1, 0.9]), 1 / _noise(series, np.abs(point) + 1)
 
-    return min(_DISPERSION_FACTORS, key=loss) if len(point) >= _OWN_STEP_ERRORS else 1.0
+    def loss(added: float, factor: float) -> float:
+        miss = truth[:, :, None] - _negative_binomial(series, point, added, np.array([factor]), levels)
+        return float((np.maximum(levels * miss, (levels - 1) * miss).sum(axis=2) * weight).sum())
+
+    added = min(_ADDED_COUNTS, key=lambda added: loss(added, 1.0))
+    return added, min(_DISPERSION_FACTORS, key=lambda factor: loss(added, factor))
 
 
-def _negative_binomial(series: pl.DataFrame, point: Array, factor: Array, levels: Array) -> Array:
+def _negative_binomial(series: pl.DataFrame, point: Array, added: float, factor: Array, levels: Array) -> Array:
     from scipy.stats import nbinom
 
     unit = series["count_unit"].to_numpy()[:, None]
-    mean = np.maximum(np.nan_to_num(np.abs(point)) / unit, 1e-3)
+    mean = np.maximum(np.nan_to_num(np.abs(point)) / unit + added, 1e-3)
     dispersion = np.maximum(np.nan_to_num(series["dispersion"].to_numpy()[:, None]) / unit, 1) * factor
     cells = [np.round(np.log(value) / _GRID).astype(np.int32) for value in (mean, np.maximum(dispersion, 1.05))]
     _, first, which = np.unique(cells[0].astype(np.int64) << 32 | cells[1], return_index=True, return_inverse=True)

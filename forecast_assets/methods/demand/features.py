@@ -11,6 +11,7 @@ from forecast_assets.methods.demand.seasonal import deviations, pattern
 
 _CYCLES = 6
 _SHORTEST_WINDOW = 36
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ def examples(
     noise = _recent(np.abs(changes), 2 * span)
     yearly = _recent(np.abs(window[:, season:] - window[:, :-season]), 4 * span)
     scale = np.fmax(noise, yearly)
-    scale[~(scale > 0)] = np.nan
     level = _recent(adjusted, 2)
+    scale[~(scale > _ROUNDING * np.abs(level))] = np.nan
     effect, measured = (seasons.effect(level, steps, shrunk) for shrunk in (True, False))
     base = level + effect
     slopes = [_recent(changes, memory) for memory in (span / 3, span, 6 * span)]

@@ -9,6 +9,7 @@ _GOLDEN = (np.sqrt(5.0) + 1.0) / 2.0
 _TOLERANCE = 1e-12
 _NARROW = 0.03  # a bracket this short that still touches a bound is tested for a minimum on that bound
 _NUDGE = 1e-7
+_CLEAR_RISE = 1 + 1e-11
 
 
 def smooth(values: Array, alpha: float | Array) -> Array:
@@ -34,7 +35,7 @@ def best_alpha(values: Array) -> Array:
         if not bounds_tested and (high - low).max() < _NARROW:
             # Most minima lie on a bound, and seeing that now spares them fifty more steps.
             bound, inward = np.where(low == _LOWEST, low, high), np.where(low == _LOWEST, _NUDGE, -_NUDGE)
-            rises = _squared_error(periods, bound + inward) > _squared_error(periods, bound)
+            rises = _squared_error(periods, bound + inward) > _squared_error(periods, bound) * _CLEAR_RISE
             on_bound = ~done & rises & ((low == _LOWEST) | (high == _HIGHEST))
             alpha[rows[on_bound]] = bound[on_bound]
             done, bounds_tested = done | on_bound, True

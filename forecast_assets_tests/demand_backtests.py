@@ -1,0 +1,84 @@
+"""Demand backtests built straight from an array, for testing policies apart from the engine."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.backtest.records import Fold, ScoredFold
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.methods.base import Cases, History, Training
+from forecast_assets.methods.demand.profile import profile
+from forecast_assets.selection.policy import Backtest
+
+END = 2016 * 12  # January 2016, on a monthly calendar
+
+
+def config_for(**keys):
+    return ProductConfig.model_validate({"name": "p", "frequency": "month", "observations": {"path": "x.csv"}} | keys)
+
+
+def history_of(values, seasons=(12,), frequency="month", **keys):
+    return History(np.atleast_2d(np.asarray(values, dtype=float)), keys.pop("end", END), seasons, frequency, **keys)
+
+
+def backtest_of(policy, config, values, extra=()):
+    """`extra` pairs further methods with functions of a fold's truth, its other points and its number."""
+    calendar, first = config.calendar, END - values.shape[1]
+    methods = policy.methods(config)
+    folds = []
+    for number, window in enumerate(policy.plan(config, first, END, ())):
+        past, steps = values[:, : window.end - first], window.horizon
+        live = np.flatnonzero(~np.isnan(past).all(axis=1))
+        history = History(
+            past[live], window.end, calendar.seasons, config.frequency, config.quantiles, window.served, past.shape[1]
+        )
+        cases = profile(history).with_columns(series=pl.Series([f"s{row}" for row in live]), variable=pl.lit("v"))
+        cases = cases[np.repeat(np.arange(len(live)), steps)].with_columns(
+            lead=np.tile(np.arange(1, steps + 1), len(live)), lead_bucket=pl.lit("M")
+        )
+        origin = calendar.start_at(window.end)
+        truth = np.pad(values[live, past.shape[1] :], ((0, 0), (0, steps)), constant_values=np.nan)[:, :steps].ravel()
+        points, quantiles = _forecasts(methods, history, cases, steps, origin, config)
+        points |= {method.name: make(truth, points, number) for method, make in extra}
+        folds.append(ScoredFold(Fold(origin, origin, steps, window.served), cases, points, quantiles, truth=truth))
+
+    def as_known(fold, time):
+        last_lead = calendar.index_at(time) - calendar.index_at(fold.fold.origin)
+        return replace(fold, truth=np.where(fold.cases["lead"].to_numpy() <= last_lead, fold.truth, np.nan))
+
+    return Backtest(
+        config, {method.name: method for method in [*methods, *(method for method, _ in extra)]}, folds, as_known
+    )
+
+
+def _forecasts(methods, history, cases, steps, origin, config):
+    points, quantiles = {}, {}
+    for method in methods:
+        model = method.create()
+        if method.scope == "combiner":
+            model.fit(
+                Training(origin, Cases(cases.clear()), np.empty(0), pl.DataFrame(), config.calendar, (), "squared")
+            )
+            points[method.name] = model.predict(Cases(cases, members=dict(points))).point
+            continue
+        rows = method.applies(history) if method.applies else np.ones(len(history.values), dtype=bool)
+        if rows.any():
+            forecast, at = model.forecast(history.rows(rows), steps), np.repeat(rows, steps)
+            points[method.name] = np.full(len(at), np.nan)
+            points[method.name][at] = forecast.point.clip(0).ravel()
+            if forecast.quantiles is not None:
+                quantiles[method.name] = np.full((len(at), len(history.levels)), np.nan)
+                quantiles[method.name][at] = forecast.quantiles.reshape(at.sum(), -1)
+    return points, quantiles
+
+
+def served(policy, backtest, decision):
+    """The served points, (series, steps), and their quantiles."""
+    *earlier, last = backtest.folds
+    methods = np.repeat(decision.choices["method"].to_numpy(), last.fold.horizon)
+    point, quantiles = np.empty(len(methods)), np.empty((len(methods), len(backtest.config.quantiles)))
+    for name in set(methods):
+        point[methods == name] = last.points[name][methods == name]
+        quantiles[methods == name] = policy.quantiles(backtest.config, earlier, last, name)[methods == name]
+    return point.reshape(-1, last.fold.horizon), quantiles.reshape(-1, last.fold.horizon, quantiles.shape[1])
