@@ -38,10 +38,12 @@ def backtest_of(policy, config, values, extra=()):
             lead=np.tile(np.arange(1, steps + 1), len(live)), lead_bucket=pl.lit("M")
         )
         origin = calendar.start_at(window.end)
+        cases = cases.with_columns(issue_time=origin)
         truth = np.pad(values[live, past.shape[1] :], ((0, 0), (0, steps)), constant_values=np.nan)[:, :steps].ravel()
         points, quantiles = _forecasts(methods, history, cases, steps, origin, config)
         points |= {method.name: make(truth, points, number) for method, make in extra}
-        folds.append(ScoredFold(Fold(origin, origin, steps, window.served), cases, points, quantiles, truth=truth))
+        fold = Fold(origin, origin, steps, window.served, layer=window.layer)
+        folds.append(ScoredFold(fold, cases, points, quantiles, truth=truth))
 
     def as_known(fold, time):
         last_lead = calendar.index_at(time) - calendar.index_at(fold.fold.origin)

@@ -6,26 +6,19 @@ import polars as pl
 import pytest
 
 from forecast_assets.backtest.records import Fold, ScoredFold
-from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import History, Method
 from forecast_assets.methods.demand.profile import profile
 from forecast_assets.selection.chain import ChainPolicy
 from forecast_assets.selection.chain.contest import COMPOSITE_FAMILIES, SINGLE_FAMILIES
 from forecast_assets.selection.policy import Backtest
+from forecast_assets_tests.demand_backtests import END, backtest_of, config_for, served
 
-END = 24_240
 FAMILIES = {"HistoricAverage": "statistical", "CrostonSBA": "intermittent", "ridge": "linear", "own": "mine"}
 METHODS = {name: Method(name, "series", family=family) for name, family in FAMILIES.items()}
 
 
-def configured(**keys):
-    return ProductConfig.model_validate(
-        {"name": "test", "frequency": "month", "policy": "chain", "observations": {"path": "x.csv"}} | keys
-    )
-
-
 def plan(length, end=END, served=(), **keys):
-    return ChainPolicy().plan(configured(**keys), end - length, end, served)
+    return ChainPolicy().plan(config_for(**keys), end - length, end, served)
 
 
 def panel(length=130, series=3):
@@ -34,7 +27,7 @@ def panel(length=130, series=3):
 
 def backtest(values, miss, **keys):
     """Each method forecasts the truth plus `miss(method, layer)`, a number or one per series."""
-    config, folds = configured(**keys), []
+    config, folds = config_for(**keys), []
     padded = np.pad(values, ((0, 0), (0, config.horizon)), constant_values=np.nan)
     for window in plan(values.shape[1], **keys):
         column, steps = window.end - END + values.shape[1], window.horizon
@@ -91,7 +84,7 @@ def test_windows_served_lately_stay_in_the_plan_once():
 
 @pytest.mark.parametrize("preset", ["fast", "standard", "thorough"])
 def test_every_family_has_a_method_and_members_come_first(preset):
-    methods = ChainPolicy().methods(configured(preset=preset))
+    methods = ChainPolicy().methods(config_for(preset=preset))
     assert {method.family for method in methods} == {*SINGLE_FAMILIES, *COMPOSITE_FAMILIES}
     for position, method in enumerate(methods):
         earlier = {each.name for each in methods[:position]}
@@ -100,7 +93,7 @@ def test_every_family_has_a_method_and_members_come_first(preset):
 
 
 def test_an_excluded_base_takes_its_hybrids_with_it():
-    names = [method.name for method in ChainPolicy().methods(configured(exclude=["LinearAR", "Median"]))]
+    names = [method.name for method in ChainPolicy().methods(config_for(exclude=["LinearAR", "Median"]))]
     assert "NaiveHybrid_block" in names
     assert not [name for name in names if name.startswith(("LinearAR", "Median"))]
 
@@ -125,8 +118,8 @@ def test_a_users_family_challenges_and_every_step_is_logged_with_its_units():
 
 def test_the_sealed_truth_changes_no_choice_and_gives_the_accuracy():
     clean = backtest(panel(), own_wins_on_select)
-    *open_folds, test, served = clean.folds
-    changed = replace(clean, folds=[*open_folds, replace(test, truth=test.points["ridge"] + 100), served])
+    *open_folds, test, last = clean.folds
+    changed = replace(clean, folds=[*open_folds, replace(test, truth=test.points["ridge"] + 100), last])
     before, after = ChainPolicy().choose(clean), ChainPolicy().choose(changed)
     assert before.choices.equals(after.choices)
     assert all(before.tables[name].equals(after.tables[name]) for name in before.tables)
@@ -186,3 +179,27 @@ def test_what_weakens_the_result_is_said(length, chain, warning):
     decision = ChainPolicy().choose(backtest(panel(length), own_wins_on_select, chain=chain))
     assert any(warning in each for each in decision.warnings)
     assert decision.choices["reason"][0].startswith("Exploratory") == (warning == "exploratory")
+
+
+def with_real_methods(values, **keys):
+    return backtest_of(ChainPolicy(), config_for(preset="fast", exclude=["global"], **keys), values)
+
+
+@pytest.mark.parametrize("keys", [{}, {"frequency": "day"}, {"horizon": 1, "chain": {"folds": 2}}])
+def test_awkward_series_are_each_served_by_a_method_that_forecast_them(keys):
+    values = panel(48, 6)
+    values[1], values[2], values[3, ::2], values[4, :-1], values[5, [20, 30, 47]] = 7, 0, 0, np.nan, np.nan
+    folds = with_real_methods(values, **keys)
+    decision = ChainPolicy().choose(folds)
+    point, quantiles = served(ChainPolicy(), folds, decision)
+    assert np.isfinite(point).all() and np.isfinite(quantiles).all()
+    assert decision.series["fallback_reason"][[0, 3, 4]].is_null().to_list() == [True, True, False]
+
+
+def test_other_values_in_the_sealed_periods_change_no_choice_among_the_real_methods():
+    values = panel(60, 1)
+    changed = np.hstack([values[:, :-6], 1.5 * values[:, -6:]])
+    before, after = (ChainPolicy().choose(with_real_methods(each)) for each in (values, changed))
+    assert before.choices.equals(after.choices)
+    assert before.tables["chain_units"].equals(after.tables["chain_units"])
+    assert after.accuracy["all"].mase > 2 * before.accuracy["all"].mase
