@@ -81,7 +81,8 @@ def by_product(data: DataSet, column: str) -> tuple[pl.DataFrame, float | None]:
             **options,
         )
         reported = json.loads((Path(out) / "forecasts.json").read_text())["accuracy"]
-    return forecasts.sort("series", "time"), reported["all"]["mase"]
+    (groups,) = reported.values()
+    return forecasts.sort("series", "time"), groups["all"]["mase"]
 
 
 def by_statsforecast(data: DataSet, column: str) -> pl.DataFrame:

@@ -53,16 +53,17 @@ def best_alpha(values: Array) -> Array:
 
 
 def _squared_error(periods: Array, alpha: Array) -> Array:
-    level, total, keep = periods[0].copy(), np.zeros(len(alpha)), 1.0 - alpha
-    starting = bool(np.isnan(level).any())
-    for column in periods[1:]:
-        error = column - level
-        level *= keep
-        level += alpha * column
+    """The first value is smoothed into itself, since on a flat minimum even that rounding moves the search."""
+    level, total, keep = np.full(len(alpha), np.nan), np.zeros(len(alpha)), 1.0 - alpha
+    starting = True
+    for column in periods:
         if starting:
             unstarted = np.isnan(level)
-            error[unstarted], level[unstarted] = 0.0, column[unstarted]
+            level = np.where(unstarted, column, level)
             starting = bool(unstarted.any())
+        error = column - level
         error *= error
-        total += error
+        total += np.fmax(error, 0.0) if starting else error
+        level *= keep
+        level += alpha * column
     return total
