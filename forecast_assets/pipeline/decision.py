@@ -6,18 +6,30 @@ from itertools import pairwise
 
 import polars as pl
 
-from forecast_assets.core.calendar import TICK
+from forecast_assets.core.calendar import INSTANT, TICK
+from forecast_assets.core.tables import Table
 from forecast_assets.pipeline.election import elect
 from forecast_assets.pipeline.look import Look
 from forecast_assets.pipeline.watch import hearing_at
+from forecast_assets.selection.evidence import EVIDENCE
 from forecast_assets.selection.gate import PROOFS
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.overrides import release_for
 from forecast_assets.serving.releases import KEYS, carried, load_release, save_release, switches, with_evidence
 from forecast_assets.serving.served import InForce, serve, together
 from forecast_assets.serving.webhooks import notify
+from forecast_assets.store.store import Store
 
 _LISTED = 50  # switches in a notification
+
+EVIDENCE_HISTORY = Table(
+    "evidence_history",
+    "Each candidate's evidence at every committed partition, under policy gate.",
+    {
+        "cutoff": (INSTANT, "The partition's cutoff."),
+        **{name: EVIDENCE.columns[name] for name in (*KEYS, "method", "log_e", "log_e_needed")},
+    },
+)
 
 
 def _serve_between(
@@ -52,6 +64,17 @@ def _what_changed(changes: pl.DataFrame, is_first: bool) -> str:
     )
 
 
+def _evidence_now(look: Look) -> pl.DataFrame:
+    if look.config.policy != "gate":
+        return EVIDENCE_HISTORY.empty()
+    candidates = look.evaluations.table(look.id, "evidence").drop_nulls("log_e")
+    return EVIDENCE_HISTORY.conform(candidates.with_columns(cutoff=pl.lit(look.cutoff)))
+
+
+def _stored(store: Store, kind: str, table: pl.DataFrame) -> str | None:
+    return store.put(kind, table) if table.height else None
+
+
 def commit(look: Look, ledger: Ledger) -> Entry:
     """The caller holds the product's lock, and has made the look from the ledger as it now stands."""
     store, evaluation, state, last = ledger.store, look.evaluation, ledger.state(), ledger.last()
@@ -66,7 +89,7 @@ def commit(look: Look, ledger: Ledger) -> Entry:
         update={
             "elected": save_release(store, carried(with_evidence(election.choices, evaluation), incumbents)),
             "demotions": tuple(hearing.demotions),
-            "proofs": store.put("proofs", election.proofs) if election.proofs.height else None,
+            "proofs": _stored(store, "proofs", election.proofs),
             "audited": tuple(sorted(set(look.fingerprints.values()))),
             "evidence": look.evaluations.evidence_state(evaluation.id),
         }
@@ -82,10 +105,11 @@ def commit(look: Look, ledger: Ledger) -> Entry:
         partition=look.partition.key,
         cutoff=look.cutoff,
         evaluation=evaluation.id,
-        served=store.put("served", served) if served.height else None,
+        served=_stored(store, "served", served),
         served_until=served["valid_time"].max(),
-        verdicts=store.put("verdicts", verdicts) if verdicts.height else None,
-        price=store.put("price", election.price) if election.price.height else None,
+        verdicts=_stored(store, "verdicts", verdicts),
+        price=_stored(store, "price", election.price),
+        evidence=_stored(store, EVIDENCE_HISTORY.name, _evidence_now(look)),
     )
 
 

@@ -12,6 +12,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table
 from forecast_assets.intake.sensors import FLAGS
 from forecast_assets.pipeline.arrivals import STORED_TRUTH
+from forecast_assets.pipeline.decision import EVIDENCE_HISTORY
 from forecast_assets.pipeline.ingest import prepare
 from forecast_assets.pipeline.inputs import Inputs, Manifest
 from forecast_assets.selection.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
@@ -129,6 +130,11 @@ def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame
     return table.empty() if name is None else published.store.get(table.name, name)
 
 
+def _evidence_history(published: Published) -> pl.DataFrame:
+    looks = published.ledger.decisions().values()
+    return EVIDENCE_HISTORY.concat(_named(published, EVIDENCE_HISTORY, entry.evidence) for entry in looks)
+
+
 TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "forecasts": (Table("forecasts", "The newest forecast of each period ahead.", SERVED.columns), _current),
     "served": (SERVED, lambda published: served.history(published.ledger)),
@@ -141,6 +147,7 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     },
     "proofs": (PROOFS, lambda published: _named(published, PROOFS, published.ledger.state().proofs)),
     "price": (PRICE, lambda published: _named(published, PRICE, published.head.price if published.head else None)),
+    "evidence_history": (EVIDENCE_HISTORY, _evidence_history),
     "verification": (VERIFICATION, _verification),
     "live_ledger": (VERDICTS, lambda published: live_ledger(published.ledger)),
     "replay_served": (SERVED, lambda published: served.history(Ledger(published.store, replay=True))),

@@ -37,6 +37,7 @@ class Entry(BaseModel):
     served_until: datetime | None = None  # the last valid time served
     verdicts: str | None = None
     price: str | None = None
+    evidence: str | None = None  # its row of the evidence's history, which outlives a pruned evaluation
 
 
 class Ledger:

@@ -1,0 +1,3 @@
+import os
+
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
