@@ -90,6 +90,11 @@ def time_columns(table: RawTable, taken: Sequence[str | None]) -> list[str]:
     if len(parts) > 1 and dated == parts[:1] and folded(parts[0]) == "year":
         finest = [name for name in parts if folded(name) in ("month", "day", "hour")]
         return [parts[0], *(finest if finest and (table.find("day") or not table.find("week")) else parts[-1:])]
+    if dated == [table.find("year")] and table.find("period"):
+        raise InputError(
+            f"{table.name}: 'period' can be a month, a quarter or a week. Rename the column to the one that it is, "
+            f"or name a column of dates with {setting('time')}."
+        )
     if len(dated) > 1:
         dated = [name for name in dated if not words_of(name) & _BOOKKEEPING] or dated
         dated = [name for name in dated if name not in parts] or dated  # a month beside a date is derived from it
@@ -157,15 +162,16 @@ def id_columns(table: RawTable, values: Sequence[str], within: Sequence[str], ot
     if (standard := table.find("series", "unique_id")) and standard not in taken:
         return [standard]
     labels = _label_columns(table, taken, within)
-    frame = pl.DataFrame([id_text(table.frame[name]) for name in labels] + [table.frame[name] for name in within])
+    numbers = [name for name in _plain(table, [*taken, *labels]) if not words_of(name) & (_LINE | _NOT_QUANTITY)]
+    frame = table.frame.select(*labels, *within, *numbers).with_columns(id_text(table.frame[name]) for name in labels)
 
     @cache
     def distinct(*names: str) -> int:
         return frame.n_unique(names) if names else 1
 
-    def is_table(ids: Sequence[str]) -> bool:
-        """Whether these ids give one row per time, at a fair share of all times, unlike order lines."""
-        is_full = frame.height >= 0.2 * distinct(*ids) * distinct(*within)
+    def is_table(ids: Sequence[str], share: float) -> bool:
+        """Whether these ids give one row per time, at this share of all times, unlike order lines."""
+        is_full = frame.height >= share * distinct(*ids) * distinct(*within)
         return is_full and distinct(*ids, *within) >= 0.99 * frame.height
 
     for name in sorted(labels, key=partial(_likelihood, labels)):
@@ -174,10 +180,16 @@ def id_columns(table: RawTable, values: Sequence[str], within: Sequence[str], ot
         adds_nothing = distinct(*rest) == distinct(*labels) and (bool(rest) or not is_named)
         # A weekday or a remark only describes the rows of a table that is whole without it.
         may_describe = bool(rest or words_of(name) & _PROSE or len(values) > 1)
-        describes = bool(within) and not is_named and may_describe and is_table(rest)
-        if adds_nothing or describes or (words_of(name) & _PROSE and rest and within):
+        describes = bool(within) and not is_named and may_describe and is_table(rest, 0.6)
+        is_only_item = words_of(name) & _ITEM and not any(words_of(other) & _ITEM for other in rest)
+        if (adds_nothing and not is_only_item) or describes or (words_of(name) & _PROSE and rest and within):
             labels = rest
-    if len(labels) < 2 or is_table(labels):
+    if within and not is_table(labels, 0):
+        # A column of numbers is an id too if it is what makes the table whole.
+        for name in (name for name in numbers if distinct(name) <= distinct(*within)):
+            if is_table([*labels, name], 0.8):
+                return [*labels, name]
+    if len(labels) < 2 or is_table(labels, 0.2):
         return labels
     items = [name for name in labels if words_of(name) & _ITEM]
     if len(items) != 1:
@@ -187,9 +199,10 @@ def id_columns(table: RawTable, values: Sequence[str], within: Sequence[str], ot
     return items
 
 
-def _likelihood(labels: Sequence[str], name: str) -> tuple[bool, bool, int]:
-    """Prose is the least likely id, then what is not named like one, and among equals the rightmost."""
-    return not words_of(name) & _PROSE, bool(words_of(name) & _ID), -labels.index(name)
+def _likelihood(labels: Sequence[str], name: str) -> tuple[bool, bool, bool, int]:
+    """Prose is the least likely id and an item's code the likeliest. Among equals the leftmost is."""
+    words = words_of(name)
+    return not words & _PROSE, bool(words & _ID), bool(words & _ITEM), -labels.index(name)
 
 
 def names_documents(names: Sequence[str]) -> bool:

@@ -37,10 +37,10 @@ def _natural(name: str) -> list[str]:
 
 def _oldest_first(rows: pl.DataFrame) -> list[_File]:
     """By the time of saving. Files that were saved together, as by a copy or a checkout, go by name."""
-    files = [
-        _File(part["file"][0], part["saved_at"][0], *part.select(a=pl.min("time"), b=pl.max("time")).row(0), part)
-        for part in rows.partition_by(FILE)
-    ]
+    files = []
+    for part in rows.partition_by(FILE):
+        first, last = part.select(first=pl.min("time"), last=pl.max("time")).row(0)
+        files.append(_File(part["file"][0], part["saved_at"][0], first, last, part))
     batches: list[list[_File]] = []
     previous = None
     for file in sorted(files, key=lambda file: file.saved_at.timestamp() if file.saved_at else 0):
@@ -119,10 +119,8 @@ def without_overlaps(rows: pl.DataFrame, overlap: str, account: Account, *, line
             left.append(_lines_left(file, later, pl.any_horizontal(spans), overlap, account))
         else:
             left.append(_readings_left(file, later, overlap, account))
-    repeats = account.left_out.get("repeated in a later file")
-    account.warn(
-        repeats and f"{counted(repeats.count, 'row')} in more than one file count once. See {repeats.examples[0]}."
-    )
+    if repeats := account.left_out.get("repeated in a later file"):
+        account.warn(f"Counted once: {counted(repeats.count, 'row')} in several files. See {repeats.examples[0]}.")
     return pl.concat(left)
 
 

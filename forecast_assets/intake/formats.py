@@ -25,7 +25,7 @@ FORMATS: dict[str, Format] = {}
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier one, because commas also occur in numbers and names
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # a few accents cannot tell the other code pages apart
-_BATCH_CELLS = 200_000
+_BATCH_ROWS = 600  # few enough not to wake Python's garbage collector, which would double the time
 
 
 def register_format(*suffixes: str) -> Callable[[Format], Format]:
@@ -88,7 +88,7 @@ def _grid(text: str, separator: str, name: str) -> pl.DataFrame:
             if len(record) > width:
                 width = len(record)
                 limits.COLUMNS.check(width, name)
-            if len(batch) * width > _BATCH_CELLS:
+            if len(batch) == _BATCH_ROWS:
                 flush()
     except csv.Error:
         raise InputError(
@@ -96,7 +96,7 @@ def _grid(text: str, separator: str, name: str) -> pl.DataFrame:
             'Close the quote, and write a quote inside a value as "".'
         ) from None
     flush()
-    return pl.concat(batches, how="diagonal")
+    return pl.concat(batches, how="diagonal").rechunk()
 
 
 @register_format(".csv", ".tsv", ".tab", ".txt")

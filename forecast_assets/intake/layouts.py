@@ -46,6 +46,7 @@ ROWS = Table(
         "known_at": (INSTANT, "Null unless the file states it."),
     },
 )
+_NO_ID = r"^[ |]*$"
 _TIME_PARTS = {"quarter": "Q{}", "qtr": "Q{}", "week": "W{}", "hour": "{}:00"}
 
 
@@ -160,18 +161,37 @@ def _long(table: RawTable, reading: Reading) -> Parsed:
 
 def _totals_rows(labels: pl.Series, values: pl.Series) -> pl.Series:
     """The rows of a wide table that are labelled as a total, or not at all, and hold the sums of other rows."""
-    labelled = labels.cast(pl.String).str.contains(rf"(?i)\b{TOTAL_WORDS}\b|^[ |]*$|^all\b|\| $").to_numpy()
+    labelled = labels.cast(pl.String).str.contains(rf"(?i)\b{TOTAL_WORDS}\b|{_NO_ID}|^all\b|\| $").to_numpy()
     sheet = values.fill_null(0).to_numpy().reshape(-1, len(labels)).T
     is_total = np.zeros(len(labels), dtype=bool)
     if labelled.any():
         everything = sheet[~labelled].sum(axis=0)
         above, group, since = np.zeros(sheet.shape[1]), np.zeros(sheet.shape[1]), 0
-        for at in np.flatnonzero(labelled):
+        for at in np.flatnonzero(labelled).tolist():
             between = sheet[since:at].sum(axis=0)
             above, group, since = above + between, group + between, at + 1
             is_total[at] = sheet[at].any() and any(np.allclose(sheet[at], sums) for sums in (group, above, everything))
             above, group = (above, 0 * group) if is_total[at] else (above + sheet[at], group + sheet[at])
     return pl.Series(is_total)
+
+
+def _refuse_misspelled_period(table: RawTable, periods: list[str], times: Times) -> None:
+    """A column between two periods is a subtotal, unless a period is missing just there."""
+    places = pl.Series([table.columns.index(name) for name in periods])
+    steps = times.instants.diff().dt.total_seconds().abs()
+    holes = ((places.diff() > 1) & (steps > 1.5 * steps.drop_nulls().sort()[0])).arg_true()
+    if len(holes):
+        raise InputError(
+            f"{table.name}: the header '{table.columns[places[holes[0]] - 1]}' is not a period, but one is missing "
+            f"there. Write it like '{periods[holes[0]]}'."
+        )
+
+
+def _refuse_merged_cells(table: RawTable, ids: list[str], series: pl.Series) -> None:
+    """A group that is named only on its first row would run its other rows together with those of other groups."""
+    clashes = (series.cast(pl.String).str.contains(r"^ \| .*[^ |]") & series.is_duplicated()).arg_true()
+    if len(clashes):
+        raise InputError(f"{table.at(ids[0], clashes[0])}: is blank, as under a merged cell. Fill it in on every row.")
 
 
 def _wide(table: RawTable, reading: Reading, periods: list[str]) -> Parsed:
@@ -186,8 +206,11 @@ def _wide(table: RawTable, reading: Reading, periods: list[str]) -> Parsed:
     places = pl.Series([table.columns.index(name) + 1 for name in periods])
     header = replace(table, frame=pl.DataFrame({"": periods}), rows=places, across=True)
     times = reading.times(header, "")
+    _refuse_misspelled_period(table, periods, times)
     numbers = parse_numbers(table, *periods)
     labels = _labels(table, ids, variable)
+    if not variable:
+        _refuse_merged_cells(table, list(ids.values()), labels["series"])
     sides = labels["series"].head(12).cast(pl.String)
     if (
         times.grain == "year"
@@ -306,4 +329,5 @@ def _only_data(cells: pl.DataFrame, parsed: Parsed, account: Account) -> pl.Data
     # What is not data is in no total, so these rows are counted with no value.
     cells = cells.with_columns(value=pl.when(~pl.col("is_total")).then("value"))
     cells = account.set_aside(cells, pl.col("is_total"), "totals row")
-    return account.set_aside(cells, pl.col("blank"), "empty cell", warn=False)
+    is_remark = pl.col("series").cast(pl.String).str.contains(_NO_ID) & pl.col("value").is_null()
+    return account.set_aside(cells, pl.col("blank") | is_remark, "empty cell", warn=False)

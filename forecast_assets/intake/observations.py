@@ -261,12 +261,17 @@ def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -
                 account.warn("Every series is 0 in the last period. If that period is still to come, empty its cells.")
     for name in ids.columns[1:] or ids.columns:
         if blank := (ids[name] == "").sum():
-            account.warn(f"'{name}' is blank in {counted(int(blank), 'series')}, which are kept with a blank id.")
+            account.warn(
+                f"'{name}' is blank in {counted(int(blank), 'series')}, and stays so. "
+                "If a blank means the same as the cell above, fill it in."
+            )
     if (
         ids.height > 1
         and (totals_like := ids["series"].filter(ids["series"].str.contains(rf"(?i)^{TOTAL_WORDS}$"))).len()
     ):
         account.warn(f"{listed(totals_like)} is read as a series like the others. Remove it if it is their sum.")
+    if ids["series"].str.contains(r"\b\d[.,]\d+E\+\d\d\b").any():
+        account.warn("Some ids look like 1.23E+11. A spreadsheet has rounded them, and may have made several into one.")
     if (alike := ids["series"].filter(ids["series"].str.to_lowercase().is_duplicated())).len():
         pair = alike.filter(alike.str.to_lowercase() == alike[0].lower())
         account.warn(f"Ids that differ only in letter case are different series, such as {listed(pair)}.")

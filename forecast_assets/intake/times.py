@@ -88,7 +88,7 @@ def _counted(texts: pl.Series) -> pl.DataFrame | None:
     """Times that are counts: Excel's days, or Unix seconds or milliseconds."""
     if texts.str.contains(r"^[1-7]\d{4}([.,]\d+)?$").all():
         days = texts.str.replace(",", ".").cast(pl.Float64)
-        wall = pl.lit(_EXCEL_EPOCH) + pl.duration(seconds=(days * 86_400).round().cast(pl.Int64))
+        wall = pl.lit(_EXCEL_EPOCH) + pl.duration(seconds=pl.lit((days * 86_400).round().cast(pl.Int64)))
         return pl.select(wall=wall, offset=pl.lit(None, pl.Int64), clock=days % 1 != 0)
     for pattern, micros in ((r"^1\d{9}(\.\d+)?$", 1e6), (r"^1\d{12}$", 1e3)):
         if texts.str.contains(pattern).all():
@@ -118,7 +118,7 @@ def _split(texts: pl.Series) -> pl.DataFrame:
 
 
 def _read_texts(
-    texts: pl.Series, day_first: bool | None, frequency: str | None, locate: Locate
+    texts: pl.Series, day_first: bool | None, locate: Locate, *, weekly: bool
 ) -> tuple[pl.DataFrame, Grain | None, bool | None]:
     """Wall-clock times with their offsets, the grain of the dates, and whether the day came first."""
     if (counted := _counted(texts)) is not None:
@@ -129,7 +129,7 @@ def _read_texts(
         where, text = locate(texts.filter(parts["day"].is_in(list(days))))
         return where, parts["day"].filter(texts == text)[0]
 
-    read = {text: read_date(text, weekly=frequency == "week") for text in parts["day"].unique()}
+    read = {text: read_date(text, weekly=weekly) for text in parts["day"].unique()}
     spelled = {text: one for text, one in read.items() if one}
     if len(spelled) < len(read):
         where, text = locate_day(read.keys() - spelled.keys())
@@ -183,7 +183,7 @@ def _all_midnight(walls: pl.Series) -> bool:
 def parse_times(
     table: RawTable, column: str, timezone: str, frequency: str | None = None, *, midnights_are_dates: bool = False
 ) -> Times:
-    """A column's instants. `timezone` is the product's, and under the `frequency` week, 2024-03 is the third week.
+    """A column's instants. `timezone` is the product's, and 2024-03 is a week if the frequency or the name says so.
 
     A bare date is a day of the product's zone. A zone-less stamp is in the location's zone, if that has its own.
     With `midnights_are_dates`, midnights in any zone are bare dates, so that no month slips into the one before.
@@ -211,7 +211,8 @@ def parse_times(
             index = cells.is_in(list(texts)).arg_true()[0]
             return table.at(column, index), cells[index]
 
-        walls, grain, day_first = _read_texts(distinct, table.location.day_first, frequency, locate)
+        weekly = frequency == "week" or "week" in column.lower()
+        walls, grain, day_first = _read_texts(distinct, table.location.day_first, locate, weekly=weekly)
 
     def spread(values: pl.Series) -> pl.Series:
         return cells.replace_strict(distinct, values, default=None, return_dtype=values.dtype)

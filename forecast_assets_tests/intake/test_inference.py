@@ -49,6 +49,15 @@ def test_a_table_by_store_and_item_has_two_ids(infer):
     assert (roles(config), config.frequency) == ((("store", "item"), ("date",), ("sales",)), "day")
 
 
+def test_a_column_of_numbers_that_makes_the_table_whole_is_an_id(infer):
+    config = infer("plant,date,qty", [f"{plant},{month},5" for month in MONTHS for plant in (1, 2)])
+    assert (config.observations.id, config.observations.layout) == (("plant",), "long")
+
+
+def test_a_column_called_week_holds_weeks_and_not_months(infer):
+    assert infer("week,qty", ["202401,1", "202402,1", "202403,1"]).frequency == "week"
+
+
 def test_a_wide_sheet_is_keyed_by_its_code_and_not_its_description(infer):
     config = infer("Part,Name,2024-Q1,2024-Q2,Total", ["1,Bolt,1,2,3", "2,Nut,0,2,2"])
     assert (config.observations.layout, config.observations.id, config.frequency) == ("wide", ("Part",), "quarter")
@@ -93,6 +102,9 @@ def test_a_product_with_sources_starts_where_they_do(infer, tmp_path):
         ("month,2023,2024", [f"{month:%b},1,2" for month in MONTHS[:12]], "a column for each year"),
         ("date,city,brand,qty", [f"{day},C{day.day % 4},B{day.day % 5},1" for day in DAYS], "'city', 'brand'.*--id"),
         ("A,2024-01-01,5", ["A,2024-02-01,6"], "Add a header row"),
+        ("sku,Jan 2024,Fbe 2024,Mar 2024,Apr 2024", ["A,1,2,3,4"], "'Fbe 2024' is not a period"),
+        ("year,period,qty", ["2024,1,5"], "a month, a quarter or a week"),
+        ("region,sku,2024-01,2024-02", ["N,A,1,2", ",B,1,2", "S,A,1,1", ",B,4,4"], "row 3: is blank"),
         ("sku,qty", ["A,5"], "no column of dates"),
     ],
 )

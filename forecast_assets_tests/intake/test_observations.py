@@ -211,8 +211,8 @@ def test_tokens_for_no_value_are_null_and_counted(read):
 
 def test_a_wide_sheet_loses_its_totals_and_its_months_to_come(read):
     observed = read(
-        "Sales\n\nsku,Jan 2024,Feb 2024,Q1 2024,Mar 2024,Total\nA,1,2,3,,3\nB,4,,4,,4\nNorth total,5,2,7,,7\n"
-        "Colgate Total,9,9,18,,18\nGrand Total,14,11,25,,25\n"
+        "Sales\n\nsku,Jan 2024,Feb 2024,Q1 2024,Mar 2024,Total\n,-,-,-,-,-\nA,1,2,3,,3\nB,4,,4,,4\n"
+        "North total,5,2,7,,7\nColgate Total,9,9,18,,18\nGrand Total,14,11,25,,25\n"
     )
     assert observed.truth.select("series", "value").rows() == [
         ("A", 1), ("A", 2), ("B", 4), ("Colgate Total", 9), ("Colgate Total", 9)

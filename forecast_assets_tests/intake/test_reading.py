@@ -57,6 +57,12 @@ def test_rows_keep_their_numbers_and_what_is_skipped_is_counted(read):
     assert table.column("SKU ") == "Sku"
 
 
+@pytest.mark.parametrize("count", [599, 600, 1500])
+def test_a_long_file_loses_no_row(read, count):
+    table = read("a,b\n" + "".join(f"{at},x\n" for at in range(count)))
+    assert table.frame["a"].cast(int).to_list() == list(range(count))
+
+
 def test_a_series_that_is_called_total_is_data(read):
     assert read("id,year,y\nTotal,2023,1\nTotal,2024,2\nA,2023,1\n").frame.height == 3
 
