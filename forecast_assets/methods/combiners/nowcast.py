@@ -113,7 +113,7 @@ class FittedPath:
 
 def _best_share(errors: Array, residual: Array, absolute: bool) -> float:
     """The w that minimises the loss of error − w·r. For absolute loss it is a weighted median of their ratios."""
-    usable = np.abs(residual) > 0
+    usable = (np.abs(residual) > 0) & ~np.isnan(errors)
     if usable.sum() < MIN_ROWS:
         return np.nan
     errors, residual = errors[usable], residual[usable]

@@ -376,3 +376,13 @@ def test_a_long_archive_is_thinned_evenly_over_leads_and_time():
     assert frame.height == 2000
     assert frame["lead"].value_counts()["count"].min() > 600
     assert frame["issue_time"].diff().max() < timedelta(days=1)
+
+
+def test_a_hole_in_the_usual_day_costs_the_fitted_constructions_only_those_cases():
+    world = World(288 * 5, **NOWCAST)
+    training, cases = world.split({})
+    holed = replace(training, observed=training.observed.filter(pl.col("time").dt.hour() != 5))
+    forecasts = run(world.config, holed, cases)
+    abstains = np.isnan(forecasts["path_shifted"].point)
+    assert 0 < abstains.mean() < 0.25
+    assert_array_equal(np.isnan(forecasts["path_fitted_free"].point), abstains)
