@@ -17,9 +17,9 @@ Array = NDArray[np.float64]
 FIRST_DAY = date(2025, 1, 6)
 CHALLENGERS_FROM = FIRST_DAY + timedelta(weeks=2)
 # Among this many candidates the sequential test needs over 100 daily rounds, even for a large gain.
-BREAKS_ON = FIRST_DAY + timedelta(weeks=24)
-REPLAY_FROM = FIRST_DAY + timedelta(weeks=12)
-REPLAY_TO = FIRST_DAY + timedelta(weeks=27, days=-1)
+BREAKS_ON = FIRST_DAY + timedelta(weeks=21)
+REPLAY_FROM = FIRST_DAY + timedelta(weeks=9)
+REPLAY_TO = FIRST_DAY + timedelta(weeks=24, days=-1)
 STUCK_FROM = datetime(2025, 2, 12, 3, tzinfo=UTC)
 STUCK_FOR = timedelta(hours=9)
 SPIKE_AT = datetime(2025, 3, 4, 14, tzinfo=UTC)
