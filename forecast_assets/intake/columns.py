@@ -189,7 +189,7 @@ def id_columns(table: RawTable, values: Sequence[str], within: Sequence[str], ot
         for name in (name for name in numbers if distinct(name) <= distinct(*within)):
             if is_table([*labels, name], 0.8):
                 return [*labels, name]
-    if len(labels) < 2 or is_table(labels, 0.2):
+    if len(labels) < 2 or not within or is_table(labels, 0.2):
         return labels
     items = [name for name in labels if words_of(name) & _ITEM]
     if len(items) != 1:
