@@ -53,7 +53,7 @@ class ChampionPolicy:
         scores = {name: scoring.method_scores(grids, name, series.height) for name in backtest.methods}
         methods, mase = _champions(backtest.methods, grids, target)
         tested = np.sum([one.n for one in scores.values()], axis=0) > 0
-        scaled = ~np.isnan([one.mase for one in scores.values()]).all(axis=0)
+        scaled = np.asarray(~np.isnan([one.mase for one in scores.values()]).all(axis=0))
         own_band = np.zeros(series.height, dtype=bool)
         for name in target.fold.quantiles:
             own_band |= (methods == name) & _has_own_band(target.fold, name).reshape(target.shape).all(axis=1)

@@ -93,7 +93,7 @@ def _noise(series: pl.DataFrame, point: Array) -> Array:
 
 
 def _prior_growth(horizon: int) -> Array:
-    return np.arange(1, horizon + 1) ** 0.25
+    return np.arange(1, horizon + 1, dtype=np.float64) ** 0.25
 
 
 def _pooled(series: pl.DataFrame, point: Array, errors: _Errors, levels: Array) -> Array:

@@ -35,7 +35,9 @@ MODELS: dict[str, Method] = {
         Method("AutoCES", "series", partial(searched, "AutoCES"), cost=22),
         Method("AutoETS", "series", auto_ets, cost=30),
         Method("AutoARIMA", "series", auto_arima, cost=40),
-        Method(GLOBAL, "panel", Boosted, family="tree", cost=45, audit_params={"rows": 4000, "trees": 10, "networks": 1}),
+        Method(
+            GLOBAL, "panel", Boosted, family="tree", cost=45, audit_params={"rows": 4000, "trees": 10, "networks": 1}
+        ),
     )
 }
 

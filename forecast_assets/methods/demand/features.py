@@ -68,7 +68,7 @@ def examples(
         then = _mean(before_end(np.arange(-other - min(span, other), -other)[None]))
         in_units += [before_end(steps % other - other) - reference for reference in (base, then + effect)]
 
-    columns = [value / scale for value in in_units]
+    columns: list[Array | Counts] = [value / scale for value in in_units]
     columns += [steps + 1, known(window)[:, None], ratio(scale, np.abs(level)), (steps + 1) % season]
     columns += [ratio(_recent(changes[:, 1:] * changes[:, :-1], 4 * span), _recent(changes**2, 4 * span))]
     columns += [ratio(_recent(np.abs(adjusted[:, span:] - adjusted[:, :-span]), 4 * span), noise)]
@@ -89,7 +89,7 @@ class _Seasons:
 
     @classmethod
     def of(cls, window: Array, season: int) -> "_Seasons":
-        relative = ~(window <= 0).any(axis=1, keepdims=True)
+        relative = np.asarray(~(window <= 0).any(axis=1, keepdims=True))
         patterns = pattern(deviations(np.log(window, where=relative, out=window.copy()), season))
         factors = (np.exp(np.where(relative, effect, 0)) for effect in patterns)
         measured, shrunk = (
@@ -121,7 +121,7 @@ def _mean(values: Array) -> Array:
 
 def _recent(values: Array, memory: float) -> Array:
     """The exponentially weighted mean in which the last value has the weight 1 / `memory`."""
-    return _weighted(values, (1 - 1 / memory) ** np.arange(values.shape[1])[::-1])
+    return _weighted(values, (1 - 1 / memory) ** np.arange(values.shape[1], dtype=np.float64)[::-1])
 
 
 def _slope(values: Array, memory: float) -> Array:
