@@ -14,3 +14,14 @@ python_logs:
 concurrency:
   runs:
     max_concurrent_runs: 4
+
+# Fails a run that was launched and never started, as after a power cut. It would hold back its product's sensor.
+run_monitoring:
+  enabled: true
+  start_timeout_seconds: 900
+
+# A sensor's tick that found nothing is of no use after a week.
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 7

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice
@@ -23,6 +23,7 @@ from forecast_assets.core.errors import ConfigError, ForecastAssetsError
 Result = TypeVar("Result")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 _TASKS_IN_FLIGHT_PER_WORKER = 3
+_FIRST_WORKER_WITHIN = 300  # seconds
 
 
 def _on_one_thread(task: Callable[[], Result]) -> Result:
@@ -64,9 +65,14 @@ class Workers(ExitStack):
         except ImportError:
             raise ConfigError("compute.dask needs the dask extra: pip install '.[dask]'") from None
         try:
-            return self.enter_context(Client(self._compute.dask, set_as_default=False))
-        except OSError as error:
+            client = self.enter_context(Client(self._compute.dask, set_as_default=False))
+        except (OSError, ValueError) as error:
             raise ForecastAssetsError(f"compute.dask: no scheduler answers at {self._compute.dask}") from error
+        try:
+            client.wait_for_workers(1, timeout=_FIRST_WORKER_WITHIN)
+        except TimeoutError:
+            raise ForecastAssetsError(f"compute.dask: the scheduler at {self._compute.dask} has no worker.") from None
+        return client
 
     @cached_property
     def _executor(self) -> Executor:
@@ -95,10 +101,17 @@ class Workers(ExitStack):
 
     def _spread(self, tasks: Iterator[tuple[int, Callable[[], Result]]]) -> Iterator[tuple[int, Result]]:
         running: dict[Future[Result], int] = {}
-        while True:
-            for position, task in islice(tasks, self.count * _TASKS_IN_FLIGHT_PER_WORKER - len(running)):
-                running[self._executor.submit(_on_one_thread, task)] = position
-            if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                yield running.pop(future), future.result()
+        try:
+            while True:
+                for position, task in islice(tasks, self.count * _TASKS_IN_FLIGHT_PER_WORKER - len(running)):
+                    running[self._executor.submit(_on_one_thread, task)] = position
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+        except BrokenExecutor:
+            raise ForecastAssetsError(
+                "A worker process died, perhaps for lack of memory. Run again, or lower `compute.workers`."
+            ) from None
+        except CancelledError:
+            raise ForecastAssetsError(f"compute.dask: the scheduler at {self._compute.dask} was lost.") from None

@@ -105,7 +105,6 @@ def ui(
 
     project = o.project_of(context)
     project.chosen(None)
-    print(f"The Dagster UI is starting at http://127.0.0.1:{port}. Stop it with Ctrl-C.", flush=True)
     raise typer.Exit(serve_ui(project, port, daemon=daemon))
 
 

@@ -32,17 +32,13 @@ from dagster import (
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ForecastAssetsError, LeakageError
 from forecast_assets.orchestration.metadata import column_schema, plottable, preview
-from forecast_assets.orchestration.resources import CURRENT, RUNS, Recorded, Runs
+from forecast_assets.orchestration.resources import CURRENT, RUNS, Recorded, Runs, prefix_of
 from forecast_assets.pipeline.checks import CHECKS, Check, retention
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.stages import STAGES, Stage
 from forecast_assets.report.stage import REPORT
 
 RETENTION_CHECK = "retention"
-
-
-def prefix_of(name: str) -> str:
-    return name.replace("-", "_")
 
 
 def asset_key(name: str, stage: str) -> AssetKey:
@@ -55,7 +51,7 @@ def _evaluations(recorded: Recorded, stage: Stage, checks: Sequence[Check]) -> I
     for partition in run.partitions if checks else ():
         results = [(check, check(run, partition)) for check in checks]
         for check, result in results:
-            recorded.note(f"{stage.name}/{check.name}", result)
+            recorded.note(f"{stage.name}/{check.name}", partition, result)
             yield AssetCheckEvaluation(
                 asset_key=asset_key(run.config.name, stage.name),
                 check_name=check.name,
@@ -147,7 +143,10 @@ def retention_check(config: ProductConfig, verifying_job: str) -> AssetChecksDef
     )
     def check(context: AssetCheckExecutionContext) -> AssetCheckResult:
         runs: Runs = getattr(context.resources, RUNS)
-        result = retention(runs.project.product(config.name), fresh=context.run.job_name == verifying_job)
+        try:
+            result = retention(runs.project.product(config.name), fresh=context.run.job_name == verifying_job)
+        except ForecastAssetsError as error:
+            raise Failure(str(error), allow_retries=False) from None
         return AssetCheckResult(passed=result.passed, description=result.message, metadata=plottable(result.figures))
 
     return check

@@ -15,11 +15,11 @@ from dagster import (
 )
 
 from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.orchestration.assets import asset_key, prefix_of, product_assets, retention_check
+from forecast_assets.orchestration.assets import asset_key, product_assets, retention_check
 from forecast_assets.orchestration.instance import PRODUCT_TAG
 from forecast_assets.orchestration.operator_jobs import operator_jobs
 from forecast_assets.orchestration.partitions import partitions_of
-from forecast_assets.orchestration.resources import CURRENT, RUNS, CurrentTables, runs_resource
+from forecast_assets.orchestration.resources import CURRENT, RUNS, CurrentTables, prefix_of, runs_resource
 from forecast_assets.orchestration.triggers import daily_schedule, file_sensor
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.store.project import Project

@@ -1,11 +1,15 @@
 """A project's Dagster instance. The command line, the UI and the daemon all open this one, so they share every run."""
 
 import os
+import shutil
 from importlib.resources import files
+from pathlib import Path
 
-from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
+import yaml
+from dagster import DagsterError, DagsterInstance, DagsterRunStatus, RunsFilter
 from filelock import FileLock
 
+from forecast_assets.core.errors import ConfigError, ForecastAssetsError
 from forecast_assets.pipeline.run_record import Process
 from forecast_assets.store.files import write_text
 from forecast_assets.store.project import Project
@@ -17,29 +21,60 @@ UNFINISHED = [
     DagsterRunStatus.NOT_STARTED,
     DagsterRunStatus.STARTING,
     DagsterRunStatus.STARTED,
+    DagsterRunStatus.CANCELING,
 ]
 
 
 def environment(project: Project) -> dict[str, str]:
     return {
+        # A sensor reads the inputs to see what is pending, which can take longer than Dagster's usual minute.
+        "DAGSTER_SENSOR_GRPC_TIMEOUT_SECONDS": "900",
+        "DAGSTER_SCHEDULE_GRPC_TIMEOUT_SECONDS": "900",
+        **os.environ,
         "DAGSTER_HOME": str(project.dagster_home),
         "DAGSTER_DISABLE_TELEMETRY": "1",
         PROJECT_VARIABLE: str(project.root),
     }
 
 
+def _open_whole(home: Path) -> DagsterInstance:
+    """The first opening creates the databases in many steps. If it was cut short, they hold nothing: start again."""
+    unfinished, databases = home / "creating", (home / "history", home / "schedules")
+    if unfinished.exists():
+        for folder in databases:
+            shutil.rmtree(folder, ignore_errors=True)
+    elif not any(folder.exists() for folder in databases):
+        unfinished.touch()
+    instance = DagsterInstance.from_config(str(home))
+    instance.all_instigator_state()
+    instance.get_asset_keys(limit=1)
+    instance.get_runs(limit=1)
+    unfinished.unlink(missing_ok=True)
+    return instance
+
+
 def open_instance(project: Project) -> DagsterInstance:
     own, installed = project.root / "dagster.yaml", project.dagster_home / "dagster.yaml"
     wanted = (own if own.exists() else files(__package__) / "dagster.yaml").read_text(encoding="utf-8")
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
-    with FileLock(project.dagster_home / "setup.lock"):  # the first opening creates the databases
+    with FileLock(project.dagster_home / "setup.lock"):
         if not installed.exists() or installed.read_text(encoding="utf-8") != wanted:
             write_text(installed, wanted)
-        return DagsterInstance.from_config(str(project.dagster_home))
+        try:
+            return _open_whole(project.dagster_home)
+        except (DagsterError, yaml.YAMLError) as error:
+            raise ConfigError(f"{own if own.exists() else installed}: {' '.join(str(error).split())}") from None
+        except Exception as error:  # each storage has errors of its own
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise ForecastAssetsError(f"Dagster's storage, as set in {installed}, does not open: {cause}") from None
+
+
+def process_tag() -> dict[str, str]:
+    return {PROCESS_TAG: Process().model_dump_json()}
 
 
 def fail_orphans(instance: DagsterInstance) -> None:
-    """Mark the command-line runs whose process was killed. Dagster watches only those that it launched."""
+    """Mark the runs whose process was killed. Dagster sees that only while the server that launched them lives."""
     for run in instance.get_runs(RunsFilter(statuses=UNFINISHED)):
         if PROCESS_TAG in run.tags and Process.model_validate_json(run.tags[PROCESS_TAG]).is_gone:
             instance.report_run_failed(run, "The process of this run was killed.")

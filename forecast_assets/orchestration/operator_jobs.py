@@ -7,7 +7,8 @@ from dagster import Config, Failure, JobDefinition, OpExecutionContext, in_proce
 from pydantic import Field
 
 from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.orchestration.assets import prefix_of
+from forecast_assets.orchestration.instance import process_tag
+from forecast_assets.orchestration.resources import prefix_of
 from forecast_assets.serving import overrides, retention
 from forecast_assets.serving.ledger import Entry
 from forecast_assets.serving.state import Scope
@@ -77,6 +78,7 @@ def _job(project: Project, name: str, action: Callable[[Product, Any], str], set
         description=action.__doc__,
     )
     def act(context: OpExecutionContext) -> None:
+        context.instance.add_run_tags(context.run.run_id, process_tag())
         try:
             context.log.info(action(project.product(name), settings(**context.op_config)))
         except ForecastAssetsError as error:

@@ -7,11 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from dagster import InputContext, MetadataValue, OutputContext, ResourceDefinition
+from dagster import (
+    DagsterEventType,
+    DagsterInstance,
+    InitResourceContext,
+    InputContext,
+    MetadataValue,
+    OutputContext,
+    ResourceDefinition,
+)
 from dagster_polars import PolarsParquetIOManager
 from upath import UPath
 
-from forecast_assets.core.errors import StoreError
+from forecast_assets.core.errors import ForecastAssetsError, StoreError
+from forecast_assets.orchestration.instance import process_tag
 from forecast_assets.pipeline.checks import Result
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Run
@@ -23,16 +32,24 @@ from forecast_assets.store.project import Product, Project
 RUNS, CURRENT = "forecast_runs", "forecast_tables"
 
 
+def prefix_of(name: str) -> str:
+    return name.replace("-", "_")
+
+
 class Recorded:
     """A run, with the record that `status` shows of it."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.error: BaseException | None = None
-        earlier = last_run(run.store)
-        self.record = RunRecord(failing_checks=earlier.failing_checks if earlier else {})
+        self.record = RunRecord()
+        with suppress(StoreError):  # it only informs, and this run replaces it
+            self.record.failing_checks = earlier.failing_checks if (earlier := last_run(run.store)) else {}
 
-    def note(self, check: str, result: Result) -> None:
+    def note(self, check: str, partition: Partition, result: Result) -> None:
+        """A backfill of the past says nothing of how the product stands now."""
+        if partition.cutoff < (self.run.ledger.head() or partition.cutoff):
+            return
         self.record.failing_checks.pop(check, None)
         if not result.passed:
             self.record.failing_checks[check] = result.message
@@ -72,8 +89,18 @@ class Runs(ExitStack):
             recorded = self.started[name] = Recorded(run)
             self.callback(recorded.finish)
             with self.watching(name):
+                self.enter_context(run.store.in_use())
                 recorded.start()
         return self.started[name]
+
+    def note_failed_steps(self, instance: DagsterInstance, run_id: str) -> None:
+        """A step can also fail outside its own code, as when its output is written."""
+        for entry in instance.all_logs(run_id, of_type=DagsterEventType.STEP_FAILURE):
+            error = entry.get_dagster_event().step_failure_data.error
+            for name, recorded in self.started.items():
+                if error and recorded.error is None and str(entry.step_key).startswith(f"{prefix_of(name)}__"):
+                    message = (error.cause or error).message
+                    recorded.error = ForecastAssetsError(" ".join(message.split(": ", 1)[-1].split()))
 
     @staticmethod
     def _new(product: Product, keys: Sequence[str]) -> Run:
@@ -92,9 +119,15 @@ class Runs(ExitStack):
 
 
 def runs_resource(project: Project) -> ResourceDefinition:
-    def provide(_: Any) -> Iterator[Runs]:
+    def provide(context: InitResourceContext) -> Iterator[Runs]:
+        instance, run = context.instance, context.run
+        assert instance is not None and run is not None
+        instance.add_run_tags(run.run_id, process_tag())
         with Runs(project) as runs:
-            yield runs
+            try:
+                yield runs
+            finally:
+                runs.note_failed_steps(instance, run.run_id)
 
     return ResourceDefinition(provide, description="The product's store, and what the run's steps share.")
 
@@ -106,10 +139,9 @@ class CurrentTables(PolarsParquetIOManager):
     """
 
     def _get_path_without_extension(self, context: InputContext | OutputContext) -> UPath:
-        product = (context if isinstance(context, OutputContext) else context.upstream_output).definition_metadata[
-            "product"
-        ]  # type: ignore[union-attr,index]
-        return self._base_path / str(product) / "current" / context.asset_key.path[-1]
+        output = context if isinstance(context, OutputContext) else context.upstream_output
+        assert output is not None
+        return self._base_path / str(output.definition_metadata["product"]) / "current" / context.asset_key.path[-1]
 
     def write_df_to_path(self, context: OutputContext, df: pl.DataFrame, path: UPath) -> None:
         write_table(Path(str(path)), df)

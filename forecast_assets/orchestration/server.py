@@ -2,15 +2,22 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
+from importlib.metadata import entry_points
 from importlib.resources import files
 
+from filelock import FileLock, Timeout
+
+from forecast_assets.core.errors import BusyError, InputError
 from forecast_assets.orchestration.instance import environment, fail_orphans, open_instance
 from forecast_assets.store.files import write_text
 from forecast_assets.store.project import Project
 
+_HOST = "127.0.0.1"
 _STOP_WITHIN = 30  # seconds
 
 
@@ -25,28 +32,51 @@ def workspace_of(project: Project) -> str:
     return str(installed)
 
 
+def _program(name: str) -> list[str]:
+    """One of Dagster's commands, in this interpreter whatever is on the PATH."""
+    script = entry_points(group="console_scripts")[name]
+    return [sys.executable, "-c", f"from {script.module} import {script.attr}; {script.attr}()"]
+
+
+def _check_free(port: int) -> None:
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise InputError(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Give another --port.") from None
+
+
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.send_signal(signal.SIGTERM)
+    for process in processes:
+        try:
+            process.wait(_STOP_WITHIN)
+        except subprocess.TimeoutExpired:
+            process.kill()
+
+
 def serve_ui(project: Project, port: int, *, daemon: bool) -> int:
     """Runs until it is interrupted or one of the two ends, and returns an exit code."""
+    _check_free(port)
     with open_instance(project) as instance:
         fail_orphans(instance)
     shared = ["--workspace", workspace_of(project), "--log-level", "warning"]
-    commands = [["dagster_webserver", "--host", "127.0.0.1", "--port", str(port), *shared]]
-    if daemon:
-        commands.append(["dagster.daemon", "run", *shared])
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    env = {**os.environ, **environment(project)}
-    processes = [subprocess.Popen([sys.executable, "-m", *command], env=env, cwd=project.root) for command in commands]
-    try:
-        while all(process.poll() is None for process in processes):
-            time.sleep(0.5)
-    except KeyboardInterrupt:
-        return 0
-    finally:
-        for process in processes:
-            process.send_signal(signal.SIGINT)
-        for process in processes:
+    commands = [[*_program("dagster-webserver"), "--host", _HOST, "--port", str(port), *shared]]
+    processes: list[subprocess.Popen[bytes]] = []
+    with ExitStack() as stack:
+        if daemon:
             try:
-                process.wait(_STOP_WITHIN)
-            except subprocess.TimeoutExpired:
-                process.kill()
+                stack.enter_context(FileLock(project.dagster_home / "daemon.lock", timeout=0))
+            except Timeout:
+                raise BusyError("This project's daemon is running already. Use that UI, or add --no-daemon.") from None
+            commands.append([*_program("dagster-daemon"), "run", *shared])
+        stack.callback(_stop, processes)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            processes += (subprocess.Popen(command, env=environment(project), cwd=project.root) for command in commands)
+            print(f"The Dagster UI is starting at http://{_HOST}:{port}. Stop it with Ctrl-C.", flush=True)
+            while all(process.poll() is None for process in processes):
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            return 0
     return 1

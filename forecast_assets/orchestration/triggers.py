@@ -2,7 +2,7 @@
 
 import os
 import time
-from datetime import UTC, datetime
+from contextlib import suppress
 from typing import Any
 
 from dagster import (
@@ -20,16 +20,17 @@ from dagster import (
     schedule,
     sensor,
 )
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from pydantic import BaseModel
 
-from forecast_assets.core.errors import InputError
+from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.core.identity import fingerprint
-from forecast_assets.orchestration.assets import prefix_of
 from forecast_assets.orchestration.instance import PRODUCT_TAG, UNFINISHED, fail_orphans
 from forecast_assets.orchestration.partitions import range_tags
-from forecast_assets.pipeline.inputs import input_files
+from forecast_assets.orchestration.resources import prefix_of
+from forecast_assets.pipeline.inputs import Inputs, input_files
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.pending import pending_partitions
+from forecast_assets.pipeline.pending import last_ended, pending_partitions
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product, Project
 
@@ -51,30 +52,42 @@ class _Cursor(BaseModel):
 
 
 def _files(product: Product) -> tuple[str, float]:
-    """The files' signature, and when the last was written."""
+    """A signature of all that can make a partition pending, and when the last file was written."""
     found = []
     for path in input_files(product):
         try:
             found.append((str(path), (stat := path.stat()).st_size, stat.st_mtime))
         except FileNotFoundError:
             continue
-    return fingerprint(found, product.config.model_dump(mode="json")), max((each[2] for each in found), default=0)
+    signature = fingerprint(found, product.config.model_dump(mode="json"), last_ended(product).key)
+    return signature, max((each[2] for each in found), default=0)
+
+
+def _has_input(product: Product) -> bool:
+    """Files that were deleted once they were read still count."""
+    return bool(product.config.observations.sql or input_files(product) or Inputs(product).manifest_path.exists())
 
 
 def _is_running(instance: DagsterInstance, product: Product) -> bool:
+    """A backfill counts between its runs too: a decision made meanwhile would make it skip its partitions."""
     fail_orphans(instance)
-    return bool(instance.get_runs_count(RunsFilter(statuses=UNFINISHED, tags={PRODUCT_TAG: product.name})))
-
-
-def _last_finished(product: Product) -> Partition:
-    return Partition.numbered(product.config, Partition.at(product.config, datetime.now(UTC)).index - 1)
+    runs = instance.get_runs(RunsFilter(statuses=UNFINISHED))
+    backfills = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
+    keys = [key for each in (*runs, *backfills) for key in each.asset_selection or ()]
+    return any(run.tags.get(PRODUCT_TAG) == product.name for run in runs) or any(
+        key.path[0] == prefix_of(product.name) for key in keys
+    )
 
 
 def _to_run(product: Product) -> list[Partition]:
     try:
         return pending_partitions(product)
-    except InputError:
-        return [_last_finished(product)]  # the run fails with the message, where an operator and the webhook see it
+    except ForecastAssetsError:  # the run fails with the message, where an operator and the webhook see it
+        head = None
+        with suppress(ForecastAssetsError):
+            head = Ledger(product.store).head()
+        # Should the fault be mended before the run starts, it must not pass over a pending partition.
+        return [last_ended(product) if head is None else min(Partition.at(product.config, head), last_ended(product))]
 
 
 def _request(partitions: list[Partition], run_key: str | None = None) -> RunRequest:
@@ -88,7 +101,7 @@ def _tick(instance: DagsterInstance, product: Product, cursor: _Cursor) -> RunRe
     if files != cursor.files or 0 <= time.time() - written < _interval():
         cursor.files, cursor.settled, cursor.run_key, cursor.failures = files, False, None, 0
         return SkipReason("The files have just changed. Waiting to see that they are complete.")
-    if cursor.settled or not written:
+    if cursor.settled or not _has_input(product):
         return SkipReason("No new file.")
     if _is_running(instance, product):
         return SkipReason("A run of this product is under way.")
@@ -132,17 +145,19 @@ def daily_schedule(project: Project, name: str, timezone: str, job: Any) -> Sche
         execution_timezone=timezone,
         job=job,
         default_status=DefaultScheduleStatus.RUNNING,
-        description="Runs the pending partitions. With none, it runs the one that is due, so that late truth shows.",
+        description="Runs the pending partitions. With none, it runs the next one that is due, so that late truth shows.",
     )
     def daily(context: ScheduleEvaluationContext) -> RunRequest | SkipReason:
         product = project.product(name)
+        if not _has_input(product):
+            return SkipReason("No file has arrived yet.")
         if _is_running(context.instance, product):
             return SkipReason("A run of this product is under way.")
         if partitions := _to_run(product):
             return _request(partitions)
-        due, head = _last_finished(product), Ledger(product.store).head()
+        due, head = last_ended(product), Ledger(product.store).head()
         if product.config.observations.wait and head is not None and head < due.cutoff:
-            return _request([due])
+            return _request([Partition.at(product.config, head)])
         return SkipReason("No partition is pending.")
 
     return daily

@@ -52,9 +52,22 @@ def prepare(product: Product, stored: Stored) -> Archive:
 
 
 def _to_delete(product: Product, *places: Location) -> set[str]:
-    inbox = product.root / "inbox"
+    """Only what really lies in `inbox/`: no link, and nothing that is reached through one."""
     paths = (path for place in places if place.delete_ingested for path in list_files(place, product.root))
-    return {relative_name(path, product.root) for path in paths if path.resolve().is_relative_to(inbox)}
+    names = (relative_name(path, product.root) for path in paths if not path.is_symlink())
+    return {name for name in names if name.startswith("inbox/")}
+
+
+def _unchanged(product: Product, names: set[str], digests: dict[str, str]) -> set[str]:
+    now = file_digests(product) if names else {}
+    return {name for name in names if name in digests and now.get(name) == digests[name]}
+
+
+def _delete_taken_over(product: Product, manifest: Manifest) -> None:
+    """The store holds these files' rows, so one that is dropped again is not counted twice."""
+    names = _to_delete(product, product.config.observations, *product.config.forecasts) & manifest.deleted.keys()
+    for name in _unchanged(product, names, manifest.deleted):
+        (product.root / name).unlink(missing_ok=True)
 
 
 def _kept_path(product: Product, what: str) -> Path:
@@ -68,11 +81,11 @@ def deleted_rows(product: Product, what: str) -> pl.DataFrame | None:
 
 
 def _keep_rows(what: str, rows: pl.DataFrame, product: Product, doomed: set[str]) -> None:
-    """Store the rows of files that are gone or about to go."""
+    """Add the rows of the files that are about to go. `rows` includes those of earlier files with their names."""
     if doomed:
-        names = rows["file"].cast(pl.String)
-        gone = [name for name in names.unique() if name in doomed or not (product.root / name).exists()]
-        write_table(_kept_path(product, what), rows.filter(names.is_in(gone)))
+        going, earlier = pl.col("file").cast(pl.String).is_in(doomed), deleted_rows(product, what)
+        others = [] if earlier is None else [earlier.filter(~going)]
+        write_table(_kept_path(product, what), pl.concat([*others, rows.filter(going)], how="diagonal_relaxed"))
 
 
 def _settings(product: Product) -> str:
@@ -89,6 +102,8 @@ def ingest(product: Product) -> Ingested:
         return Ingested(known, prepare(product, inputs.stored(known)))
     if (product.store / "format.json").exists():
         with product.store.locked():
+            if known := inputs.manifest():
+                _delete_taken_over(product, known)
             return _read_and_store(product, file_digests(product))
     return _read_and_store(product, digests)
 
@@ -120,10 +135,15 @@ def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
     archive = prepare(product, Stored(truth, sources, through if zeros else None))
     if issued is not None:
         warnings += check_overlap(archive.sources, archive.truth, config)
-    doomed = _to_delete(product, config.observations), _to_delete(product, *config.forecasts)
+    # A file that was written to while it was being read stays, for the next run.
+    doomed = [
+        _unchanged(product, _to_delete(product, *places), digests)
+        for places in ([config.observations], config.forecasts)
+    ]
     manifest = Manifest(
         settings=_settings(product),
         files={name: digest for name, digest in digests.items() if name not in doomed[0] | doomed[1]},
+        deleted=(known.deleted if known else {}) | {name: digests[name] for name in doomed[0] | doomed[1]},
         ingested_at=now,
         id_columns=json.loads(observed.rows["id_columns"][0]),
         zeros=zeros,
@@ -143,13 +163,5 @@ def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
             _keep_rows(kept[1], issued.rows, product, doomed[1])
             write_table(inputs.sources_path, sources)
         write_record(inputs.manifest_path, manifest)
-        _delete_unchanged(product, doomed[0] | doomed[1], digests)
+        _delete_taken_over(product, manifest)
     return Ingested(manifest, archive)
-
-
-def _delete_unchanged(product: Product, names: set[str], digests: dict[str, str]) -> None:
-    """A file that was written to while it was being read stays, for the next run."""
-    now = file_digests(product) if names else {}
-    for name in names:
-        if name in digests and now.get(name) == digests[name]:
-            (product.root / name).unlink()

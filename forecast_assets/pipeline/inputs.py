@@ -29,6 +29,7 @@ class Manifest(Extent):
 
     settings: str
     files: dict[str, str]  # each file's SHA-256
+    deleted: dict[str, str] = {}  # the same, of the last file of each name whose rows the store has taken over
     ingested_at: datetime
     id_columns: tuple[str, ...]
     zeros: bool  # whether a period with no row is zero

@@ -1,5 +1,7 @@
 """Which partitions are waiting to be run. Finding out reads the inputs and writes nothing."""
 
+from datetime import UTC, datetime
+
 import polars as pl
 
 from forecast_assets.intake.observations import read_observations
@@ -16,10 +18,17 @@ def extent_of_files(product: Product) -> Extent:
     return Extent(first=observed.report.first, through=observed.through, delivered=delivered)
 
 
+def last_ended(product: Product) -> Partition:
+    """The last partition whose cutoff has passed on the clock."""
+    return Partition.numbered(product.config, Partition.at(product.config, datetime.now(UTC)).index - 1)
+
+
 def pending_partitions(product: Product) -> list[Partition]:
     """From the one after the ledger's head to the last complete one. With no decision yet, only that last one."""
     config, head = product.config, Ledger(product.store).head()
     last = max(
         last_complete(config, extent) for extent in (extent_of_files(product), Inputs(product).manifest()) if extent
     )
+    if config.kind != "demand":  # forecasts can still be issued until the cutoff
+        last = min(last, last_ended(product))
     return [last] if head is None else between(config, Partition.at(config, head), last)

@@ -12,16 +12,24 @@ from forecast_assets.store.files import read_record, write_record
 from forecast_assets.store.store import Store
 
 RunOutcome = Literal["running", "evaluated", "pending", "not_applicable", "failed"]
+_CLOCK_DRIFT = 5  # seconds
 
 
 class Process(BaseModel):
     host: str = Field(default_factory=socket.gethostname)
     pid: int = Field(default_factory=os.getpid)
+    created: float = Field(default_factory=lambda: psutil.Process().create_time())
 
     @property
     def is_gone(self) -> bool:
-        """Known only for a process on this machine."""
-        return self.host == socket.gethostname() and not psutil.pid_exists(self.pid)
+        """Known only for a process on this machine. After a restart, its id can be a younger process's."""
+        if self.host != socket.gethostname():
+            return False
+        try:
+            process = psutil.Process(self.pid)
+            return process.status() == psutil.STATUS_ZOMBIE or process.create_time() > self.created + _CLOCK_DRIFT
+        except psutil.NoSuchProcess:
+            return True
 
 
 class RunRecord(BaseModel):

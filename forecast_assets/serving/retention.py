@@ -6,6 +6,7 @@ Truth, sources, stored forecasts, releases, the ledger and served history are ne
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -91,9 +92,10 @@ def _doubts(store: Store) -> list[str]:
         for kind, name in named:
             if name is not None:
                 holds(partial(read_labels, store.path_of(kind, name)))
-        # A rollback can put a release in force whose evaluations were rightly pruned before.
-        if not found and state.hold is None:
-            expected |= set(load_release(store, last.release_id)["evaluation"].unique())
+        if not found:
+            # A rollback can put a release in force whose evaluations were rightly pruned before.
+            active = load_release(store, state.elected if state.hold else last.release_id)
+            expected |= set(active["evaluation"].unique())
     found += [fault for evaluation in sorted(expected) for fault in evaluations.faults(evaluation)]
     return list(dict.fromkeys(found))
 
@@ -110,10 +112,9 @@ def _prunable(store: Store, now: datetime) -> list[Path]:
         if counts[record.provenance, record.training] <= _NEWEST_EVALUATIONS or record.cutoff >= head:
             kept.add(record.id)
     scores = {name for record in records if record.id in kept for names in record.scores.values() for name in names}
-    states = set()
-    for each in (ledger, Ledger(store, replay=True)):
-        needed = [*each.entries()[-1:], *list(each.decisions().values())[-2:]]
-        states |= {entry.state for entry in needed}
+    # A replay can be made again from any of its partitions, and the real ledger only goes on from its head.
+    continued = [*Ledger(store, replay=True).entries(), *ledger.entries()[-1:], *list(ledger.decisions().values())[-2:]]
+    states = {entry.state for entry in continued}
     # What is newer than the last finished evaluation can belong to a run in progress.
     settled = max(evaluations.record_path(record.id).stat().st_mtime for record in records)
     finished = {record.id for record in records}
@@ -133,9 +134,8 @@ def _prunable(store: Store, now: datetime) -> list[Path]:
 
 def _delete(path: Path, evaluations: Evaluations) -> None:
     if path.is_dir():
-        evaluations.record_path(path.name).unlink(
-            missing_ok=True
-        )  # first, so that a kill leaves nothing that looks whole
+        # The record goes first, so that a kill leaves nothing that looks whole.
+        evaluations.record_path(path.name).unlink(missing_ok=True)
         shutil.rmtree(path)
     else:
         path.unlink()
@@ -144,10 +144,13 @@ def _delete(path: Path, evaluations: Evaluations) -> None:
 def prune(product: Product, *, dry_run: bool, now: datetime | None = None) -> Verification:
     """Verify the store, write an audit record and, if there is no doubt and this is no dry run, delete."""
     store, now = product.store, now or datetime.now(UTC)
-    with store.locked():
+    with nullcontext() if dry_run else store.in_use(alone=True), store.locked():
         doubts = _doubts(store)
-        paths = [] if doubts else _prunable(store, now)
-        files = (file for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
+        try:
+            paths = [] if doubts else _prunable(store, now)
+        except StoreError as error:
+            doubts, paths = [str(error)], []
+        files = (file for path in paths for file in (path.glob("[!.]*") if path.is_dir() else [path]))
         verification = Verification(
             at=now,
             doubts=tuple(doubts),
@@ -172,4 +175,10 @@ def verifications(store: Store) -> list[Path]:
 
 
 def last_verification(store: Store) -> Verification | None:
-    return next((read_record(path, Verification) for path in reversed(verifications(store))), None)
+    """A record that cannot be read is itself a doubt, until a later verification."""
+    for path in verifications(store)[-1:]:
+        try:
+            return read_record(path, Verification)
+        except StoreError as error:
+            return Verification(at=datetime.fromtimestamp(path.stat().st_mtime, UTC), doubts=(str(error),))
+    return None

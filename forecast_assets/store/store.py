@@ -1,10 +1,12 @@
 """One product's folder of Parquet and JSON files.
 
 Files are either named by their content, and so never change, or replaced whole. Only decisions take the lock;
-everything else is safe to write twice, and readers never wait.
+everything else is safe to write twice, and readers never wait. Pruning alone waits for runs to end.
 """
 
+import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -20,6 +22,10 @@ from forecast_assets.store.files import clear_leftovers, read_record, read_table
 
 FORMAT_VERSION = 1
 LOCK_WAIT_SECONDS = 60
+
+
+def _lock_wait() -> float:
+    return float(os.environ.get("FORECAST_ASSETS_LOCK_WAIT", LOCK_WAIT_SECONDS))
 
 
 class Format(BaseModel):
@@ -52,12 +58,30 @@ class Store:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the product's lock. The system releases it if the process dies."""
-        wait = float(os.environ.get("FORECAST_ASSETS_LOCK_WAIT", LOCK_WAIT_SECONDS))
+        wait = _lock_wait()
         try:
             held = self._lock.acquire(timeout=wait)
         except Timeout:
             raise BusyError(f"Another process has held {self._lock.lock_file} for {wait:g} s. Try again.") from None
         with held:
+            yield
+
+    @contextmanager
+    def in_use(self, *, alone: bool = False) -> Iterator[None]:
+        """Runs share the store. Pruning has it alone, since a run can be reading what no decision names yet."""
+        path, wait = self.folder / "in_use", _lock_wait()
+        deadline = time.monotonic() + wait
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with path.open("a") as file:
+            while True:
+                try:
+                    fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if time.monotonic() > deadline:
+                        other = "A run" if alone else "Pruning"
+                        raise BusyError(f"{other} has held {path} for {wait:g} s. Try again.") from None
+                    time.sleep(0.05)
             yield
 
     def path_of(self, kind: str, name: str) -> Path:
