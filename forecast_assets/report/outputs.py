@@ -11,10 +11,11 @@ import polars as pl
 from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.export import json_text, write_frame
+from forecast_assets.report.page import write_report
 from forecast_assets.report.planner import forecasts_table, history_table, with_ids
+from forecast_assets.report.workbook import write_workbook
+from forecast_assets.selection.demand_scores import NAIVE
 from forecast_assets.store.files import write_text
-
-_NAIVE = "SeasonalNaive"
 
 
 def series_table(published: Published) -> pl.DataFrame:
@@ -31,7 +32,7 @@ def series_table(published: Published) -> pl.DataFrame:
 def _series_json(published: Published, path: Path) -> None:
     candidates = published.table("candidates").fill_nan(None)
     each = candidates.group_by(*KEY).agg(candidates=pl.struct(pl.exclude(*KEY)))
-    naive = candidates.filter(method=_NAIVE).select(*KEY, seasonal_naive_mase="mase", seasonal_naive_wape="wape")
+    naive = candidates.filter(method=NAIVE).select(*KEY, seasonal_naive_mase="mase", seasonal_naive_wape="wape")
     series = series_table(published).rename({"demand_class": "class"}).fill_nan(None)
     for part in (naive, each):
         series = series.join(part, on=list(KEY), how="left", maintain_order="left")
@@ -73,6 +74,8 @@ def _quality_json(published: Published, path: Path) -> None:
 
 
 WRITERS: dict[str, Callable[[Published, Path], None]] = {
+    "report.html": write_report,
+    "forecasts.xlsx": write_workbook,
     "forecasts.csv": lambda published, path: write_frame(forecasts_table(published), path),
     "history.csv": lambda published, path: write_frame(history_table(published), path),
     "series.json": _series_json,

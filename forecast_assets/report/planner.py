@@ -3,7 +3,11 @@
 import polars as pl
 
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
+from forecast_assets.selection.demand_scores import NAIVE
+
+_LABELS = {"year": "%Y", "quarter": "%Y Q%q", "month": "%b %Y", "week": "%-d %b %Y", "day": "%-d %b %Y"}
 
 
 def local_time(config: ProductConfig, instant: pl.Expr) -> pl.Expr:
@@ -12,6 +16,10 @@ def local_time(config: ProductConfig, instant: pl.Expr) -> pl.Expr:
     if calendar.minutes is None:
         return calendar.local(instant).dt.date()
     return calendar.local(instant) if config.timezone == "UTC" else instant.dt.convert_time_zone(config.timezone)
+
+
+def period_label(config: ProductConfig, instant: pl.Expr) -> pl.Expr:
+    return config.calendar.local(instant).dt.to_string(_LABELS.get(config.frequency, "%-d %b %Y %H:%M"))
 
 
 def with_ids(published: Published, table: pl.DataFrame) -> pl.DataFrame:
@@ -37,3 +45,25 @@ def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None)
 
 def history_table(published: Published) -> pl.DataFrame:
     return with_ids(published, published.table("panel").with_columns(time=local_time(published.config, pl.col("time"))))
+
+
+def reasons(published: Published) -> pl.DataFrame:
+    """Each method behind a series' current forecasts, with the `leads` that it serves (null for all) and why."""
+    gated, release = published.config.policy == "gate", published.table("release")
+    bucket = pl.col("lead_bucket") if gated else pl.lit(None, pl.String).alias("lead_bucket")
+    served = published.table("forecasts").select(*KEY, bucket, "method", "note").unique(maintain_order=True)
+    on = ["variable", "method", *(name for name in ("series", "lead_bucket") if release[name].count())]
+    served = served.join(release.select(*on, "reason").unique(on), on=on, how="left", maintain_order="left")
+    why = pl.coalesce("note", "reason", pl.lit("It was chosen by an earlier release."))
+    if not gated:
+        return served.select(*KEY, "method", reason=why, leads="lead_bucket")
+    return served.group_by(*KEY, "method", why.alias("reason"), maintain_order=True).agg(
+        leads=pl.col("lead_bucket").str.join(", ")
+    )
+
+
+def series_scores(published: Published) -> pl.DataFrame:
+    """Each demand series' class and backtest scores, beside seasonal naive's MASE."""
+    naive = published.table("candidates").filter(method=NAIVE).select(*KEY, naive_mase="mase")
+    series = published.table("series").drop("method", "reason")
+    return series.join(naive, on=list(KEY), how="left", maintain_order="left").fill_nan(None)

@@ -1,15 +1,19 @@
 """A product's result in a few sentences: what is served, and how much better it is than the baseline."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import polars as pl
 
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.explain import in_lead_order
 from forecast_assets.selection.policy import Accuracy
 from forecast_assets.serving.releases import KEYS
 
 _BASELINES = {"demand": "SeasonalNaive", "sources": "best_provider", "nowcast": "persistence"}
+_SCORES = {"dense": "mase", "sparse": "rmsse"}
 _NAMED_METHODS = 4
 
 
@@ -18,57 +22,99 @@ def gain_words(ours: float, theirs: float) -> str:
     return "about the same" if abs(change) < 0.005 else f"{abs(change):.0%} {'less' if change < 0 else 'more'} error"
 
 
-def _accuracy(variable: str, groups: dict[str, Accuracy]) -> Iterator[str]:
-    tested = {group: groups[group] for group in ("dense", "sparse") if group in groups and groups[group].series}
-    if not tested:
-        yield f"Accuracy{variable}: not validated. The history is too short for a backtest."
-    for group, accuracy in tested.items():
-        label, score = ("MASE", "mase") if group == "dense" else ("RMSSE", "rmsse")
-        ours, naive = getattr(accuracy, score), getattr(accuracy, f"naive_{score}")
-        if ours is not None:
-            against = (
-                "seasonal naive could not run"
-                if naive is None
-                else f"seasonal naive {naive:.3f}, so {gain_words(ours, naive)}"
-            )
-            cases = f"{accuracy.series:,} {group} series at {accuracy.folds} origins"
-            yield f"Backtest{variable}, {cases}: {label} {ours:.3f}; {against}."
+def against(ratio: float, baseline: str) -> str:
+    return f"{gain_words(ratio, 1)} than {baseline}".replace("the same than", "the same error as")
+
+
+def baseline_of(config: ProductConfig, variable: str) -> str:
+    """The plain method that gains are stated against: the usual one if it is a reference, else the first that is."""
+    references = config.references_for(variable)
+    others = [name for name in references if name != config.default_method]
+    return _BASELINES[config.kind] if _BASELINES[config.kind] in references else (others or references)[0]
+
+
+def error_ratios(published: Published) -> pl.DataFrame:
+    """The comparisons, with `ratio`: the method's error over the reference's. A squared loss is given by its root."""
+    losses = published.evaluation.losses if published.evaluation else {}
+    squared = pl.col("variable").is_in([name for name, loss in losses.items() if loss == "squared"])
+    ratio = 1 - pl.col("skill")
+    return published.table("comparisons").with_columns(ratio=pl.when(squared).then(ratio.sqrt()).otherwise(ratio))
+
+
+def served_ratios(published: Published) -> pl.DataFrame:
+    """The gate's selections in lead order, each with its `reference` (the baseline), `ratio` and `dm_q`."""
+    release = published.table("release")
+    baselines = {name: baseline_of(published.config, name) for name in release["variable"].unique()}
+    keys = [*KEYS, "method", "reference"]
+    rows = release.with_columns(reference=pl.col("variable").replace(baselines)).join(
+        error_ratios(published).select(*keys, "ratio", "dm_q"), on=keys, how="left", nulls_equal=True
+    )
+    is_baseline = pl.col("method") == pl.col("reference")
+    return in_lead_order(published, rows.with_columns(ratio=pl.when(is_baseline).then(1.0).otherwise("ratio")))
+
+
+def commonest(methods: pl.Series) -> list[tuple[str, int]]:
+    """Each method with its count, the commonest first."""
+    return sorted(methods.value_counts().iter_rows(), key=lambda pair: (-pair[1], pair[0]))
+
+
+def method_counts(counts: list[tuple[str, int]]) -> str:
+    named = [f"{method} for {count:,}" for method, count in counts[:_NAMED_METHODS]]
+    others = sum(count for _, count in counts[_NAMED_METHODS:])
+    return ", ".join([*named, f"other methods for {others:,}"] if others else named)
+
+
+@dataclass(frozen=True)
+class Tested:
+    """A demand policy's backtest on one group of series, by the score that suits the group."""
+
+    variable: str
+    group: str
+    score: str
+    ours: float
+    naive: float | None
+    accuracy: Accuracy
+
+
+def tested_groups(published: Published) -> list[Tested]:
+    return [
+        Tested(variable, group, score.upper(), ours, getattr(groups[group], f"naive_{score}"), groups[group])
+        for variable, groups in (published.evaluation.accuracy if published.evaluation else {}).items()
+        for group, score in _SCORES.items()
+        if group in groups and (ours := getattr(groups[group], score)) is not None
+    ]
 
 
 def _demand(published: Published) -> Iterator[str]:
     forecasts, calendar = published.table("forecasts"), published.config.calendar
-    counts = (
-        forecasts.unique(["series", "variable"], keep="first")["method"]
-        .value_counts()
-        .sort(pl.col("count").cast(pl.Int64) * -1, "method")
-    )
-    named = [f"{method} for {count:,}" for method, count in counts.head(_NAMED_METHODS).iter_rows()]
-    if others := counts["count"][_NAMED_METHODS:].sum():
-        named.append(f"other methods for {others:,}")
     if forecasts.height:
+        methods = forecasts.unique(list(KEY), keep="first")["method"]
         first, last = forecasts.select(pl.col("valid_time").min().alias("first"), pl.col("valid_time").max()).row(0)
         span = f"{calendar.date_at(first)} to {calendar.date_at(last)}"
-        yield f"Served: {counts['count'].sum():,} series, periods {span}; {', '.join(named)}."
-    accuracy = published.evaluation.accuracy if published.evaluation else {}
-    for variable, groups in accuracy.items():
-        yield from _accuracy(f" of {variable}" if len(accuracy) > 1 else "", groups)
+        yield f"Served: {len(methods):,} series, periods {span}; {method_counts(commonest(methods))}."
+    variables, tested = published.evaluation.accuracy if published.evaluation else {}, tested_groups(published)
+    for variable in variables:
+        of = f" of {variable}" if len(variables) > 1 else ""
+        groups = [each for each in tested if each.variable == variable]
+        if not groups:
+            yield f"Accuracy{of}: not validated. The history is too short for a backtest."
+        for each in groups:
+            naive = (
+                "seasonal naive could not run"
+                if each.naive is None
+                else f"seasonal naive {each.naive:.3f}, so {gain_words(each.ours, each.naive)}"
+            )
+            cases = f"{each.accuracy.series:,} {each.group} series at {each.accuracy.folds} origins"
+            yield f"Backtest{of}, {cases}: {each.score} {each.ours:.3f}; {naive}."
 
 
 def _gated(published: Published) -> Iterator[str]:
-    baseline = _BASELINES[published.config.kind]
-    skills = published.table("comparisons").filter(reference=baseline).select(*KEYS, "method", "skill")
-    release = published.table("release").join(skills, on=[*KEYS, "method"], how="left", nulls_equal=True)
-    for (variable, method), rows in in_lead_order(published, release).group_by(
-        "variable", "method", maintain_order=True
-    ):
+    groups = served_ratios(published).group_by("variable", "method", "reference", maintain_order=True)
+    for (variable, method, baseline), rows in groups:
         buckets = ", ".join(rows["lead_bucket"].unique(maintain_order=True))
-        skill = rows.select(pl.col("skill").mean()).item()
-        gain = (
-            ""
-            if skill is None or method == baseline
-            else f", with {gain_words(1 - skill, 1)} than {baseline} in the backtest"
-        )
-        yield f"Served for {variable} at {buckets}: {method}{gain.replace('the same than', 'the same error as')}."
+        ratio = rows.select(pl.col("ratio").mean()).item()
+        gain = "" if ratio is None or method == baseline else f", with {against(ratio, baseline)} in the backtest"
+        yield f"Served for {variable} at {buckets}: {method}{gain}."
 
 
 def summary(published: Published) -> Iterator[str]:

@@ -1,0 +1,182 @@
+"""The answer that the report and the workbook open with: what is served, how much better it is, and how sure that is.
+
+Every sentence comes from a stored figure, and a loss to the baseline is said as plainly as a gain.
+"""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from forecast_assets.core.tables import KEY
+from forecast_assets.intake.quality import counted
+from forecast_assets.pipeline.published import Published
+from forecast_assets.report.planner import period_label, series_scores
+from forecast_assets.report.summary import (
+    against,
+    commonest,
+    gain_words,
+    method_counts,
+    served_ratios,
+    tested_groups,
+)
+from forecast_assets.selection.demand_scores import NAIVE
+
+SERVED, BETTER, SURE = "What is served", "How much better it is", "How sure we are"
+GROUPS = {"dense": "regular", "sparse": "on-and-off"}
+_BASELINES = {
+    NAIVE: "repeating last season",
+    "best_provider": "the best single source",
+    "persistence": "repeating the last reading",
+    "equal_weight": "the plain average of the sources",
+}
+
+
+@dataclass(frozen=True)
+class Point:
+    question: str
+    figure: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    headline: str
+    points: tuple[Point, ...] = ()
+
+
+def band_coverage(published: Published) -> float | None:
+    """The share of backtest truth inside the 80% band of the methods that the release serves."""
+    by = ["variable", "method"]
+    if published.config.policy == "gate":
+        by += ["series", "lead_bucket"]
+    served = published.table("release").group_by(by).len()
+    board = published.table("leaderboard").drop_nulls("band_coverage").join(served, on=by, nulls_equal=True)
+    weight = pl.col("n_quantiles") * pl.col("len")
+    return board.select(((pl.col("band_coverage") * weight).sum() / weight.sum()).fill_nan(None)).item()
+
+
+def _bands(published: Published) -> str:
+    coverage = band_coverage(published)
+    return "" if coverage is None else f" The 80% band held {coverage:.0%} of actual values."
+
+
+def _span(published: Published) -> str:
+    forecasts, time = published.table("forecasts"), pl.col("valid_time")
+    if forecasts.is_empty():
+        return "No forecast is current."
+    first, last = forecasts.select(
+        first=period_label(published.config, time.min()), last=period_label(published.config, time.max())
+    ).row(0)
+    return f"Forecasts cover {first}." if first == last else f"Forecasts run from {first} to {last}."
+
+
+def _range(ratios: list[float]) -> str:
+    best, worst = gain_words(min(ratios), 1), gain_words(max(ratios), 1)
+    if best == worst:
+        return best
+    if best.partition(" ")[2] != worst.partition(" ")[2]:
+        return "mixed results"
+    small, large = (worst, best) if max(ratios) < 1 else (best, worst)
+    return f"{small.partition('%')[0]}–{large}"
+
+
+def _demand(published: Published) -> Answer:
+    methods = published.table("forecasts").unique(list(KEY))["method"]
+    counts = commonest(methods)
+    which = f"All use {counts[0][0]}." if len(counts) == 1 else f"Methods: {method_counts(counts)}."
+    served = Point(SERVED, f"{len(methods):,} series", f"{_span(published)} {which if counts else ''}")
+    opening = f"{len(methods):,} series {'is' if len(methods) == 1 else 'are'} forecast"
+    tested = tested_groups(published)
+    compared = [(each, each.ours / each.naive) for each in tested if each.naive]
+    if not compared:
+        why = "Repeating last season could not be scored" if tested else "The history is too short for a backtest"
+        return Answer(
+            f"{opening}, but there is no baseline to measure the forecasts against yet.",
+            (served, Point(BETTER, "Not measured", f"{why}. Treat the forecasts as a first guess.")),
+        )
+    several = len({each.variable for each in tested}) > 1
+    gains = " ".join(
+        f"On {each.accuracy.series:,} {GROUPS[each.group]} series{f' of {each.variable}' if several else ''}: "
+        f"{each.score} {each.ours:.2f} against {each.naive:.2f}."
+        for each, _ in compared
+    )
+    gain = _range([ratio for _, ratio in compared])
+    link = {"mixed results": "against", "about the same": "error as"}.get(gain, "than")
+    scores = series_scores(published).drop_nulls(["mase", "naive_mase"])
+    wins = scores.select((pl.col("mase") < pl.col("naive_mase")).mean()).item() or 0
+    folds = max(each.accuracy.folds for each in tested)
+    return Answer(
+        f"{opening}, with {gain} {link} {_BASELINES[NAIVE]} in the backtest.",
+        (
+            served,
+            Point(BETTER, gain.capitalize(), f"The baseline repeats last season ({NAIVE}). {gains}"),
+            Point(
+                SURE,
+                f"Better on {wins:.0%} of series",
+                f"Tested from {counted(folds, 'past date')}, using only what was known then. "
+                f"The gain in future can differ.{_bands(published)}",
+            ),
+        ),
+    )
+
+
+def _certainty(published: Published, slices: pl.DataFrame) -> Point:
+    config = published.config
+    clear = slices.filter(pl.col("ratio") < 1, pl.col("dm_q") < config.gate.alpha).height
+    proofs = published.table("proofs")
+    proved = slices.join(proofs, on=["series", "variable", "lead_bucket", "method"], how="semi", nulls_equal=True)
+    standing = (
+        f"A challenger has passed the gate's proof in {proved.height:,}."
+        if proved.height
+        else "No challenger is served on proof."
+    )
+    return Point(
+        SURE,
+        f"Clear in {clear:,} of {counted(slices.height, 'slice')}",
+        f"Clear means that the gain is unlikely to be luck. {standing}{_bands(published)}",
+    )
+
+
+def _gated(published: Published) -> Answer:
+    slices = served_ratios(published)
+    counts = commonest(slices["method"])
+    alone, method = len(counts) == 1, counts[0][0]
+    which = "It serves every slice" if alone else f"Slices: {method_counts(counts)}"
+    served = Point(
+        SERVED,
+        method if alone else f"{len(counts)} methods",
+        f"{_span(published)} {which}. A slice is one variable at one range of lead times.",
+    )
+    opening = f"{method} is served" if alone else f"{len(counts)} methods are served, most often {method}"
+    scored = slices.drop_nulls("ratio")
+    if scored.is_empty():
+        return Answer(
+            f"{opening}. There are too few scored forecasts to say how good it is.",
+            (served, Point(BETTER, "Not measured", "The backtest has no case in common with the baseline yet.")),
+        )
+    names = scored["reference"].unique().sort().to_list()
+    if (scored["method"] == scored["reference"]).all():
+        detail = "No other method has earned its place, so the baseline itself is served."
+        return Answer(f"{opening}: nothing has beaten it yet.", (served, Point(BETTER, "It is the baseline", detail)))
+    baseline = _BASELINES.get(names[0], names[0]) if len(names) == 1 else "each variable's baseline"
+    ratio, best, worst = scored.select(mean=pl.mean("ratio"), best=pl.min("ratio"), worst=pl.max("ratio")).row(0)
+    spread = f", from {gain_words(worst, 1)} to {gain_words(best, 1)}" if worst - best >= 0.01 else ""
+    return Answer(
+        f"{opening}, with {against(ratio, baseline)} in the backtest.",
+        (
+            served,
+            Point(
+                BETTER,
+                gain_words(ratio, 1).capitalize(),
+                f"Against {' and '.join(names)} on the same cases. "
+                f"It is the mean over {counted(scored.height, 'slice')}{spread}.",
+            ),
+            _certainty(published, slices),
+        ),
+    )
+
+
+def answer(published: Published) -> Answer:
+    if published.table("release").is_empty():
+        return Answer("Nothing is served yet. The data has been read, and the first release is pending.")
+    return _gated(published) if published.config.policy == "gate" else _demand(published)

@@ -1,0 +1,57 @@
+"""What a person should look at, the gravest first. An empty list means that nothing is known to be wrong."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from forecast_assets.intake.quality import counted
+from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.run_record import last_run
+from forecast_assets.report.answer import band_coverage
+from forecast_assets.serving.retention import last_verification
+
+_TOLERABLE_COVERAGE = (0.7, 0.9)
+
+
+def _operations(published: Published) -> Iterator[str]:
+    if (run := last_run(published.store)) and run.outcome in ("failed", "pending") and run.message:
+        yield f"The last run {'failed' if run.outcome == 'failed' else 'is pending'}. {run.message}"
+    if published.evaluation:
+        yield from (f"The leakage audit found a fault. {fault}" for fault in published.evaluation.audit.faults)
+    if (verification := last_verification(published.store)) and verification.suspended:
+        yield verification.describe()
+
+
+def _overrides(published: Published) -> Iterator[str]:
+    state, calendar = published.ledger.state(), published.config.calendar
+    if state.hold:
+        yield f"A rollback is in force, so no evidence changes what is served. Reason: {state.hold.reason}"
+    for pin in state.pins:
+        yield f"{pin.method} is pinned by hand on {pin.describe()}. Reason: {pin.reason}"
+    for each in state.demotions:
+        yield (
+            f"{each.method} was demoted on {each.describe()}: its served error was {each.live_error:.3g}, against "
+            f"{each.backtest_error:.3g} in the backtest. {each.replacement} took over on {calendar.date_at(each.at)}."
+        )
+
+
+def _forecasts(published: Published) -> Iterator[str]:
+    forecasts = published.table("forecasts")
+    causes = {"degraded": "were made with no release", "fallback": "come from a stand-in method"}
+    for status, cause in causes.items():
+        if (rows := forecasts.filter(status=status)).height:
+            yield f"{rows.height:,} of {forecasts.height:,} current forecasts {cause}. For example: {rows['note'][0]}"
+    low, high = _TOLERABLE_COVERAGE
+    if (coverage := band_coverage(published)) is not None and not low <= coverage <= high:
+        fault = "narrow" if coverage < low else "wide"
+        yield f"The 80% band held {coverage:.0%} of actual values in the backtest, so it may be too {fault}."
+    if (price := published.table("price").sort(pl.col("excess"), descending=True, nulls_last=True)).height:
+        yield (
+            f"In {counted(price.height, 'slice')}, a method that is not served has a much lower backtest error. "
+            f"{price['lacks'][0]}"
+        )
+
+
+def attention(published: Published) -> list[str]:
+    warnings = [*published.manifest.warnings, *(published.evaluation.warnings if published.evaluation else ())]
+    return list(dict.fromkeys([*_operations(published), *_overrides(published), *_forecasts(published), *warnings]))

@@ -1,0 +1,65 @@
+"""What happened to the input on its way in, as one list for the report and the workbook."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from forecast_assets.intake.quality import QualityReport
+from forecast_assets.intake.source_report import SourceReport
+from forecast_assets.pipeline.published import Published
+
+_RULES = {
+    "bounds": "outside the possible range",
+    "spike": "a sudden jump",
+    "flatline": "stuck at one value",
+}
+
+
+@dataclass(frozen=True)
+class Issue:
+    where: str
+    what: str
+    count: int | None = None
+    examples: tuple[str, ...] = ()
+
+
+def _observations(report: QualityReport) -> Iterator[Issue]:
+    where = "Observations"
+    for each in report.set_aside:
+        yield Issue(where, f"Rows set aside: {each.reason}", each.count, each.examples)
+    if report.nulls:
+        yield Issue(where, "Rows with no value", report.nulls)
+    if partial := report.partial_period:
+        yield Issue(where, "Rows of the incomplete last period, which is forecast and not learned from", partial.rows)
+    if returns := report.returns:
+        yield Issue(where, f"Returns ({returns.handling}), amounting to {abs(returns.amount):,.10g}", returns.rows)
+        if returns.floored_periods:
+            yield Issue(where, "Periods with a negative total, raised to 0", returns.floored_periods)
+    if report.ended.count:
+        yield Issue(where, "Series that have ended", report.ended.count, report.ended.examples)
+    for total in report.totals:
+        if not total.reconciled:
+            yield Issue(where, f"The total of {total.variable} does not reconcile with the files")
+
+
+def _sources(report: SourceReport) -> Iterator[Issue]:
+    for action, tallies in (("Values set aside", report.set_aside), ("Values changed", report.changed)):
+        yield from (Issue("Sources", f"{action}: {each.reason}", each.count, each.examples) for each in tallies)
+    yield from (Issue("Sources", note) for note in report.notes)
+
+
+def _flags(published: Published) -> Iterator[Issue]:
+    when = published.config.calendar.local(pl.col("time").max()).dt.to_string("last on %Y-%m-%d %H:%M")
+    flags = published.table("flags").group_by("variable", "rule").agg(pl.len(), when).sort("variable", "rule")
+    for variable, rule, count, last in flags.iter_rows():
+        yield Issue("Sensors", f"Samples of {variable} ignored: {_RULES.get(rule, rule)}", count, (last,))
+
+
+def data_issues(published: Published) -> list[Issue]:
+    manifest = published.manifest
+    return [
+        *_observations(QualityReport.model_validate(manifest.observations)),
+        *(_sources(SourceReport.model_validate(manifest.forecasts)) if manifest.forecasts else ()),
+        *_flags(published),
+    ]

@@ -1,0 +1,60 @@
+"""report.html: one file that asks nothing of any network, and in which users' text stays text.
+
+The template escapes everything that it prints. What the scripts draw reaches them as base64, which cannot hold markup,
+and they put it on the page only as text nodes.
+"""
+
+from importlib.resources import files
+from pathlib import Path
+
+from forecast_assets.pipeline.published import Published
+from forecast_assets.report.answer import GROUPS, answer
+from forecast_assets.report.attention import attention
+from forecast_assets.report.data_issues import data_issues
+from forecast_assets.report.page import sections
+from forecast_assets.report.page.series import series_parts
+from forecast_assets.report.page.slices import slice_data
+from forecast_assets.report.summary import gain_words
+from forecast_assets.serving.retention import last_verification
+from forecast_assets.store.files import replacing
+
+_SCRIPTS = ("elements.js", "chart.js", "series.js", "slices.js")
+
+
+def _asset(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def write_report(published: Published, path: Path) -> None:
+    from jinja2 import Environment, StrictUndefined
+
+    config = published.config
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {
+        "count": lambda value: "" if value is None else f"{value:,}",
+        "fixed": lambda value: "–" if value is None else f"{value:,.2f}",
+        "share": lambda value: "–" if value is None else f"{value:.0%}",
+        "gain": lambda ratio: "–" if ratio is None else gain_words(ratio, 1),
+        "day": lambda instant: config.calendar.date_at(instant).isoformat(),
+    }
+    page = environment.from_string(_asset("report.html.jinja")).stream(
+        style=_asset("report.css"),
+        script="\n".join(map(_asset, _SCRIPTS)),
+        config=config,
+        manifest=published.manifest,
+        evaluation=published.evaluation,
+        last=published.ledger.last(),
+        answer=answer(published),
+        attention=attention(published),
+        variables=sections.variables(published),
+        events=sections.events(published),
+        classes=sections.demand_classes(published),
+        chain=published.table("chain_decisions").to_dicts(),
+        groups=GROUPS,
+        issues=data_issues(published),
+        retention=last_verification(published.store),
+        slices=slice_data(published),
+        series_parts=series_parts(published),
+    )
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        file.writelines(page)

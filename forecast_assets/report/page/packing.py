@@ -1,0 +1,24 @@
+"""Tables as the page's scripts read them: JSON, deflated, in base64. `unpack` in elements.js is the inverse."""
+
+import json
+import zlib
+from base64 import b64encode
+from typing import Any
+
+import polars as pl
+
+_FASTEST = 1
+
+
+def rounded(number: pl.Expr) -> pl.Expr:
+    """To the digits that the page can show. The rest would be most of the file."""
+    return pl.when(number.abs() >= 100).then(number.round(1)).otherwise(number.round_sig_figs(4))
+
+
+def pack(**parts: Any) -> str:
+    """An object with these keys. A table becomes a list of rows, with null for a number that is not finite."""
+    members = (
+        f'"{name}":{part.write_json() if isinstance(part, pl.DataFrame) else json.dumps(part, allow_nan=False)}'
+        for name, part in parts.items()
+    )
+    return b64encode(zlib.compress(f"{{{','.join(members)}}}".encode(), _FASTEST)).decode()

@@ -1,0 +1,190 @@
+"""forecasts.xlsx. Text is always written as text, so no id becomes a number, a link or a formula.
+
+Writing costs several microseconds a cell, so the workbook holds at most about `MAX_CELLS`. Past that it keeps the
+largest series, and says so on every sheet that leaves some out.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from forecast_assets.core.tables import KEY
+from forecast_assets.pipeline.published import Published
+from forecast_assets.report.answer import GROUPS, answer
+from forecast_assets.report.attention import attention
+from forecast_assets.report.data_issues import data_issues
+from forecast_assets.report.planner import period_label, reasons, series_scores, with_ids
+from forecast_assets.report.summary import served_ratios
+from forecast_assets.store.files import replacing
+
+MAX_CELLS = 400_000
+_WIDE = {"Forecast": "forecast", "Low 80%": "lo_80", "High 80%": "hi_80"}
+_METHOD_CELLS = 7
+_WIDEST = 90
+_SHARES = {"WAPE", "Bias", "Baseline WAPE", "Error saved"}
+_SCORES = {"mase": "MASE", "naive_mase": "Baseline MASE", "wape": "WAPE"}
+_TERMS = (
+    ("Low 80%, High 80%", "The actual value should fall between these two in 8 periods out of 10."),
+    ("Backtest", "Forecasts made from past dates, with only what was known then, and scored on what happened."),
+)
+_DEMAND_TERMS = (
+    ("Baseline", "Repeating the same period of last season (SeasonalNaive)."),
+    ("MASE, RMSSE", "The error over the series' own usual change. Lower is better. RMSSE suits on-and-off demand."),
+    ("WAPE, Bias", "All errors as a share of all demand; and how far the total was above (+) or below (−) it."),
+)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    table: pl.DataFrame
+    frozen: int = 0  # columns
+    footnote: str | None = None
+
+
+def _kept(published: Published) -> tuple[pl.DataFrame, str | None]:
+    """The series that fit, in id order, and what to say if some do not."""
+    forecasts = published.table("forecasts")
+    sizes = forecasts.group_by(*KEY).agg(size=pl.col("forecast").abs().sum()).sort(*KEY)
+    ids = len(published.manifest.id_columns) + 1
+    room = max(1, MAX_CELLS // (len(_WIDE) * (forecasts["valid_time"].n_unique() + ids) + ids + _METHOD_CELLS))
+    if sizes.height <= room:
+        return sizes.select(*KEY), None
+    largest = sizes.sort("size", descending=True, maintain_order=True).head(room).select(*KEY).sort(*KEY)
+    return largest, (
+        f"This workbook holds only the {room:,} series with the largest forecasts, of {sizes.height:,}. "
+        "All of them are in forecasts.csv."
+    )
+
+
+def _wide(published: Published, kept: pl.DataFrame, footnote: str | None) -> Iterator[Sheet]:
+    rows = published.table("forecasts").join(kept, on=list(KEY), how="semi").sort("valid_time")
+    label = period_label(published.config, pl.col("valid_time"))
+    repeated = pl.col("valid_time") > pl.col("valid_time").min().over("label")  # when the clocks go back
+    rows = rows.with_columns(label=label).with_columns(
+        label=pl.when(repeated).then(pl.col("label") + " (again)").otherwise("label")
+    )
+    for name, column in _WIDE.items():
+        wide = kept.join(rows.pivot("label", index=list(KEY), values=column), on=list(KEY), maintain_order="left")
+        table = with_ids(published, wide)
+        yield Sheet(name, table, table.width - rows["label"].n_unique(), footnote)
+
+
+def _methods(published: Published, kept: pl.DataFrame) -> pl.DataFrame:
+    rows = kept.join(reasons(published), on=list(KEY), maintain_order="left_right")
+    if published.config.policy == "gate":
+        return with_ids(published, rows.select(*KEY, Leads="leads", Method="method", Reason="reason"))
+    rows = rows.join(series_scores(published), on=list(KEY), how="left", maintain_order="left")
+    scores = (pl.col(name).alias(title) for name, title in _SCORES.items())
+    note = pl.concat_str("fallback_reason", "score_note", separator=" ", ignore_nulls=True)
+    columns = [pl.col("method").alias("Method"), pl.col("demand_class").alias("Pattern"), *scores]
+    return with_ids(published, rows.select(*KEY, *columns, Reason="reason", Note=note))
+
+
+def _accuracy(published: Published) -> pl.DataFrame:
+    if published.config.policy == "gate":
+        slices = served_ratios(published)
+        titles = {"variable": "Variable", "series": "Series", "lead_bucket": "Leads", "method": "Method"}
+        titles |= {"n": "Cases", "backtest_error": "Backtest error", "reference": "Baseline"}
+        table = slices.select(*titles, (1 - pl.col("ratio")).alias("Error saved")).rename(titles)
+        return table if table["Series"].count() else table.drop("Series")
+    titles = {"series": "Series tested", "folds": "Past dates", **_SCORES, "naive_wape": "Baseline WAPE"}
+    titles |= {"rmsse": "RMSSE", "naive_rmsse": "Baseline RMSSE", "bias": "Bias"}
+    return pl.DataFrame(
+        {"Variable": variable, "Series": GROUPS.get(group, group)}
+        | {title: getattr(accuracy, name) for name, title in titles.items()}
+        for variable, groups in (published.evaluation.accuracy if published.evaluation else {}).items()
+        for group, accuracy in groups.items()
+        if accuracy.series
+    )
+
+
+def _summary(published: Published, footnote: str | None) -> pl.DataFrame:
+    config, found, last = published.config, answer(published), published.ledger.last()
+    rows = [
+        ("Product", f"{config.name}. {config.description}" if config.description else config.name),
+        *([("Simulated data", "These figures come from simulated data.")] if config.simulated else []),
+        ("In short", found.headline),
+        *([("Series left out", footnote)] if footnote else []),
+        *((point.question, f"{point.figure}. {point.detail}") for point in found.points),
+        *(("Needs attention", text) for text in attention(published)),
+        *([("Release", last.release_id)] if last else []),
+        ("Time zone", config.timezone),
+        *_TERMS,
+        *(() if config.policy == "gate" else _DEMAND_TERMS),
+    ]
+    return pl.DataFrame(rows, schema=["Topic", "Summary"], orient="row")
+
+
+def _issues(published: Published) -> pl.DataFrame:
+    rows = [(each.where, each.what, each.count, "; ".join(each.examples)) for each in data_issues(published)]
+    rows += [("Warning", warning, None, "") for warning in published.manifest.warnings]
+    schema = {"Where": pl.String, "Issue": pl.String, "Count": pl.Int64, "Examples": pl.String}
+    return pl.DataFrame(rows or [("All", "No issue was found.", None, "")], schema=schema, orient="row")
+
+
+def _sheets(published: Published) -> Iterator[Sheet]:
+    kept, footnote = _kept(published)
+    yield Sheet("Summary", _summary(published, footnote))
+    if kept.height:
+        yield from _wide(published, kept, footnote)
+        yield Sheet("Methods", _methods(published, kept), len(published.manifest.id_columns), footnote)
+    if (accuracy := _accuracy(published)).height:
+        yield Sheet("Accuracy", accuracy)
+    yield Sheet("Data issues", _issues(published))
+
+
+def _style(column: pl.Series, *, wrap: bool) -> tuple[float, dict[str, Any]]:
+    """A column's width and cell format."""
+    title = len(column.name) + 4
+    if column.dtype.is_numeric():
+        largest = column.abs().to_frame().max().item() or 0
+        digits = "0.0%" if column.name in _SHARES else "#,##0" if column.dtype.is_integer() else "#,##0.00"
+        return max(title, len(f"{largest:,.2f}") + 3), {"num_format": digits, "valign": "top"}
+    longest = column.cast(pl.String).str.len_chars().to_frame().max().item() or 0
+    return min(max(title, longest + 2), _WIDEST), {"num_format": "@", "text_wrap": wrap, "valign": "top"}
+
+
+def _write_text(page: Any, row: int, column: int, text: str, style: Any) -> None:
+    if text.startswith("<r>"):  # xlsxwriter would pass it on as its own markup for rich text
+        page.write_rich_string(row, column, text[0], text[1], text[2:], style)
+    elif text:
+        page.write_string(row, column, text, style)
+
+
+def _write_sheet(book: Any, sheet: Sheet) -> None:
+    page, table = book.add_worksheet(sheet.name), sheet.table
+    styles = []
+    for position, column in enumerate(table):
+        width, style = _style(column, wrap=sheet.name in ("Summary", "Data issues"))
+        page.set_column(position, position, width)
+        styles.append(book.add_format(style))
+        header = book.add_format({"bold": True, "font_color": "#FFFFFF", "bg_color": "#23456B"})
+        _write_text(page, 0, position, column.name, header)
+    for row, values in enumerate(table.iter_rows(), 1):
+        for position, value in enumerate(values):
+            if isinstance(value, str):
+                _write_text(page, row, position, value, styles[position])
+            elif value is not None:
+                page.write_number(row, position, value, styles[position])
+    page.freeze_panes(1, sheet.frozen)
+    if sheet.frozen:
+        page.autofilter(0, 0, table.height, table.width - 1)
+    if sheet.footnote:
+        page.write_string(table.height + 2, 0, sheet.footnote, book.add_format({"bold": True}))
+
+
+def write_workbook(published: Published, path: Path) -> None:
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
+    with replacing(path) as temporary:
+        try:
+            with Workbook(temporary, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
+                for sheet in _sheets(published):
+                    _write_sheet(book, sheet)
+        except FileCreateError as error:  # it wraps the OSError of a full disk
+            raise OSError(str(error)) from error
