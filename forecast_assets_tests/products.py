@@ -60,10 +60,10 @@ def weather(days=140, seed=0, stations=3, **errors):
     return truth, pl.concat(sources).drop_nans("value")
 
 
-def write_product(root, name, observations, sources=None, **settings):
+def write_product(root, name, truth, sources=None, **settings):
     """Write (or rewrite) a product's files and config. A section's keys are merged over the defaults'."""
     (root / "configs").mkdir(parents=True, exist_ok=True)
-    observations.write_parquet(root / f"{name}_observations.parquet")
+    truth.write_parquet(root / f"{name}_observations.parquet")
     config = {"frequency": "month", "observations": {"path": f"{name}_observations.parquet"}, "compute": {"workers": 1}}
     if sources is not None:
         sources.write_parquet(root / f"{name}_forecasts.parquet")

@@ -49,6 +49,10 @@ class Folds(ABC):
     def features(self, fold: Fold) -> pl.DataFrame:
         """The frame that combiners are given for the fold's cases."""
 
+    @abstractmethod
+    def newest(self) -> list[FoldForecasts]:
+        """The issues that can hold the latest forecast of a period that is not over."""
+
     def sample(self, forecasts: FoldForecasts) -> Mask | None:
         """The cases whose quantiles are scored for every method, where that is too dear for all."""
         return None

@@ -4,7 +4,7 @@ At origin O a combiner trains on the cases whose truth was known by O, and forec
 A case's forecast does not depend on later cases, so one run forecasts each fold once and every cutoff takes its part.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache, partial
@@ -122,10 +122,20 @@ class Issues:
     def _seen(self, fold: Fold) -> str:
         return fingerprint(self.digest(fold.until), fold, fitting_fingerprint(self.config))
 
+    def _due(self, fold: Fold, done: Collection[str]) -> list[Method]:
+        return [each for each in self._combiners if each.name not in done and (fold.fitted or not each.trains)]
+
+    def issued_at(self, fold: Fold, period: datetime) -> tuple[Issued, dict[str, Forecast]]:
+        """A nowcast issued at any period's start, and not only on the backtest's grid, by a fold's combiners."""
+        backtest = self.config.backtest.model_copy(update={"issue_every": self.config.calendar.length})
+        config, archive = self.config.model_copy(update={"backtest": backtest}), self.archive
+        issued = issue_cases(config, archive.name, archive.sources, archive.vintages, period - TICK, period)
+        return issued, self._task(fold, self._due(fold, ()), {}, issued)() if len(issued.cases) else {}
+
     def _task(
-        self, fold: Fold, missing: Sequence[Method], stored: Mapping[str, Forecast]
+        self, fold: Fold, missing: Sequence[Method], stored: Mapping[str, Forecast], issued: Issued | None = None
     ) -> partial[dict[str, Forecast]]:
-        issued = self.issued.rows(self.rows(fold))
+        issued = issued or self.issued.rows(self.rows(fold))
         rolling = self.training(fold, rolling=True) if any(method.rolling for method in missing) else None
         done = split({**issued.forecasts, **stored})[0]
         cases = issued.cases.rows(np.arange(len(issued.cases)))  # copies, which no later case can be reached from
@@ -135,8 +145,7 @@ class Issues:
         work = []
         for fold in (fold for fold in folds if fold not in self._fitted):
             held = self._cache.holds(_file_name(fold), self._seen(fold))
-            missing = [each for each in self._combiners if each.name not in held and (fold.fitted or not each.trains)]
-            if missing:
+            if missing := self._due(fold, held):
                 work.append((fold, missing, held))
 
         def stored(fold: Fold, held: set[str]) -> dict[str, Forecast]:
@@ -159,7 +168,7 @@ class Issues:
             return self._unsaved.get(fold, {})
         forecasts = self._cache.load(_file_name(fold), self._seen(fold))[1]
         # Another run, with other data or a later cutoff, can have replaced the file meanwhile.
-        due = [each for each in self._combiners if each.name not in forecasts and (fold.fitted or not each.trains)]
+        due = self._due(fold, forecasts)
         return forecasts | self._task(fold, due, forecasts)() if due else forecasts
 
 
@@ -184,8 +193,20 @@ class IssueFolds(Folds):
 
     def forecasts(self, fold: Fold) -> FoldForecasts:
         issued = self.issues.issued.rows(self.issues.rows(fold))
-        count = len(issued.cases)
-        found = issued.forecasts | self.issues.combined(self.issues.folds[fold.origin])
+        return self._of(fold, issued, self.issues.combined(self.issues.folds[fold.origin]))
+
+    def newest(self) -> list[FoldForecasts]:
+        fold, calendar = self.plan[-1], self.config.calendar
+        if self.config.kind == "nowcast":
+            now = self._of(fold, *self.issues.issued_at(fold, calendar.start_at(calendar.index_at(self.cutoff))))
+            if now.points:
+                return [now]
+        last, lead = self.features(fold).select(pl.col("issue_time").max(), pl.col("lead").max()).row(0)
+        return self.issued_between(last - (lead + 1) * calendar.length, last)
+
+    def _of(self, fold: Fold, issued: Issued, combined: dict[str, Forecast]) -> FoldForecasts:
+        """The combiners' forecasts can reach past the cutoff, to the end of the run."""
+        count, found = len(issued.cases), issued.forecasts | combined
         points, quantiles = split({name: found[name] for name in self.methods if name in found})
         points = {
             name: bounded(each[:count], self.bounds)

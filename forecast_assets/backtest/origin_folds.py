@@ -141,6 +141,9 @@ class OriginFolds(Folds):
         cutoffs = {*self._served, self.cutoff}
         return [self.forecasts(fold) for fold in self.plan if after < fold.origin <= until and fold.origin in cutoffs]
 
+    def newest(self) -> list[FoldForecasts]:
+        return [self.forecasts(self.plan[-1])]
+
     def features(self, fold: Fold) -> pl.DataFrame:
         return Origin.at(self.archive.truth, fold.origin, self.windows[fold]).cases()
 

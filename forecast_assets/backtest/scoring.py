@@ -91,7 +91,7 @@ class _Sums:
     def __call__(self, values: Array | Mask) -> Array:
         if values.ndim == 2:
             return np.column_stack([self(column) for column in values.T])
-        return np.bincount(self._cell_of, np.where(np.isnan(values), 0, values), self._cells)
+        return np.bincount(self._cell_of, np.where(np.isnan(values), 0, values), self._cells).astype(float)
 
     def rows(self, which: Mask) -> "_Sums":
         return _Sums(self._cell_of[which], self._cells)
@@ -165,7 +165,7 @@ def score_fold(folds: Folds, fold: Fold) -> pl.DataFrame:
         sums = _point_sums(total, cases, truth, point, promotion_loss(loss, cases, truth, point, quantiles, levels))
         table = cells.hstack(pl.DataFrame(sums | spread)).with_columns(method=pl.lit(method))
         tables.append(table.filter(total(~np.isnan(point)) > 0))
-    return SCORES.conform(pl.concat(tables, how="diagonal_relaxed"))
+    return SCORES.conform(pl.concat(tables, how="diagonal"))
 
 
 def join_folds(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:

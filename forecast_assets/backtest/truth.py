@@ -33,6 +33,7 @@ class Truth:
     def __init__(self, config: ProductConfig, variable: str, rows: pl.DataFrame, zeros_until: datetime | None) -> None:
         self.config, self.variable, self.calendar = config, variable, config.calendar
         self.series = rows["series"].unique().sort()
+        self._numbering = pl.Enum(self.series)
         self._zeros_end = None if zeros_until is None else self.calendar.index_at(zeros_until)
         period = self._periods(rows["time"])
         self._first = int(period.min())
@@ -51,8 +52,7 @@ class Truth:
         return pl.select(self.calendar.index(pl.lit(times))).to_series().to_numpy()
 
     def _codes(self, series: pl.Series) -> Cells:
-        codes = series.replace_strict(self.series, np.arange(len(self.series)), default=-1, return_dtype=pl.Int64)
-        return codes.to_numpy()
+        return series.cast(self._numbering, strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
 
     def span(self, as_of: datetime) -> tuple[int, int] | None:
         """The first period with a known value, and the one after the last."""

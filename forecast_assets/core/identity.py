@@ -28,8 +28,8 @@ def _bits(column: pl.Series) -> Hashes:
     if column.dtype == pl.String:
         words = column.drop_nulls().unique()
         digests = b"".join(hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words)
-        codes = pl.Series(np.frombuffer(digests, dtype="<u8"))
-        bits = column.replace_strict(words, codes, default=0, return_dtype=pl.UInt64).fill_null(0).to_numpy()
+        codes = column.cast(pl.Enum(words)).to_physical().fill_null(0).to_numpy()
+        bits = np.frombuffer(digests or bytes(8), dtype="<u8")[codes]
     elif column.dtype.is_float():
         bits = (column.cast(pl.Float64).fill_nan(None).fill_null(0).to_numpy() + 0.0).view(np.uint64)
     else:

@@ -48,6 +48,7 @@ def resolve(entry: MethodEntry, built_in: Mapping[str, Method], root: Path) -> M
     known = {**built_in, **_registered}
     if entry.use in known:
         method = known[entry.use]
+        _check_params(entry, method)
         return replace(
             method,
             name=entry.name or method.name,
@@ -65,6 +66,13 @@ def resolve(entry: MethodEntry, built_in: Mapping[str, Method], root: Path) -> M
         )
     name = entry.name or entry.use.replace(":", ".").rpartition(".")[2]
     return as_method(target, name=name, params=entry.params, version=entry.version, family=entry.family)
+
+
+def _check_params(entry: MethodEntry, method: Method) -> None:
+    try:
+        replace(method, params={**method.params, **entry.params}).create()
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"methods: {entry.use} cannot be made with params {entry.params}: {error}") from None
 
 
 def _imported(path: str, root: Path, key: str) -> Any:

@@ -5,8 +5,6 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from forecast_assets.backtest.folds import Folds
-from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
@@ -41,15 +39,6 @@ def _latest_time(config: ProductConfig, ingested: Ingested) -> datetime:
     return max(last_complete(config, ingested.manifest).cutoff, known)
 
 
-def _newest(folds: Folds) -> list[FoldForecasts]:
-    """The issues that can still hold the latest forecast of a period that is not over."""
-    if folds.config.kind == "demand":
-        return folds.issued_between(folds.cutoff - TICK, folds.cutoff)
-    cases = folds.features(folds.plan[-1])
-    last, lead = cases.select(pl.col("issue_time").max(), pl.col("lead").max()).row(0)
-    return folds.issued_between(last - (lead + 1) * folds.config.calendar.length, last)
-
-
 def stale_inputs(config: ProductConfig, ingested: Ingested, now: datetime) -> list[str]:
     """Truth that is more than a partition overdue, and sources that have missed a partition's worth of issues."""
     allowed, stale = config.partitions.length + config.calendar.length, []
@@ -77,7 +66,7 @@ def predict(product: Product, *, progress: bool = False) -> Prediction:
         backtests = Backtests(product, ingested.archive, until, workers)
         everyone = [backtests.folds(name, cutoff, served_before) for name in backtests.variables(cutoff)]
         fingerprints = backtests.fingerprints(cutoff)
-        tables = [serve(folds, each, release, fingerprints, now) for folds in everyone for each in _newest(folds)]
+        tables = [serve(folds, each, release, fingerprints, now) for folds in everyone for each in folds.newest()]
     forecasts = current(together(tables), config)
     if forecasts.is_empty():
         raise ForecastAssetsError(f"{config.name}: the data holds nothing to forecast from.")

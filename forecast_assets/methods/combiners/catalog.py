@@ -1,5 +1,6 @@
 """The built-in combiners that apply to a variable. Adding one is a class and a line here."""
 
+from dataclasses import replace
 from typing import Any
 
 from forecast_assets.core.config import ProductConfig
@@ -54,7 +55,10 @@ def _points(config: ProductConfig, centre: Centre) -> list[Method]:
         _method("ewma_grounded", EwmaGrounded, 30, **pool),
         _method("online_experts", OnlineExperts, 31, centre=centre, **pool),
         _method("ridge_stack", RidgeStack, 40, rows=rows, **pool),
-        _method("gbm_stack", GbmStack, 60, rows=rows, trees=_TREES[config.preset], **pool),
+        replace(
+            _method("gbm_stack", GbmStack, 60, rows=rows, trees=_TREES[config.preset], **pool),
+            audit_params={"trees": 4},
+        ),
     ]
 
 
