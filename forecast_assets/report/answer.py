@@ -25,7 +25,7 @@ SERVED, BETTER, SURE = "What is served", "How much better it is", "How sure we a
 GROUPS = {"dense": "regular", "sparse": "on-and-off"}
 _BASELINES = {
     NAIVE: "repeating last season",
-    "best_provider": "the best single source",
+    "best_provider": "following the best provider",
     "persistence": "repeating the last reading",
     "equal_weight": "the plain average of the sources",
 }

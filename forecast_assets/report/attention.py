@@ -14,8 +14,12 @@ _TOLERABLE_COVERAGE = (0.7, 0.9)
 
 
 def _operations(published: Published) -> Iterator[str]:
-    if (run := last_run(published.store)) and run.outcome in ("failed", "pending") and run.message:
-        yield f"The last run {'failed' if run.outcome == 'failed' else 'is pending'}. {run.message}"
+    if run := last_run(published.store):
+        if run.outcome in ("failed", "pending"):
+            yield f"The last run {'failed' if run.outcome == 'failed' else 'is pending'}. {run.message}"
+        for check, message in run.failing_checks.items():
+            if (name := check.rpartition("/")[2]) != "retention":  # said below, from its own newer record
+                yield f"The check “{name.replace('_', ' ')}” is failing: {message}"
     if published.evaluation:
         yield from (f"The leakage audit found a fault. {fault}" for fault in published.evaluation.audit.faults)
     if (verification := last_verification(published.store)) and verification.suspended:

@@ -3,6 +3,8 @@
 
 const TICK_STEPS = [1, 2, 3, 6, 12, 24, 36, 48, 72, 120, 144, 288, 576, 1440];
 
+const IDEAL = { name: "Ideal", color: "var(--ink)", dashed: true, width: 1.5 };
+
 function multiples(low, high, step) {
   const first = Math.ceil(low / step - 1e-9);
   return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, place) => (first + place) * step);
@@ -30,7 +32,7 @@ function marks({ kind = "line", points, color, dashed, dots, opacity = 1, width 
   const bar = (at, low, high, half) =>
     svg("rect", { x: x(at) - half, width: 2 * half, y: y(high), height: y(low) - y(high), rx: 2, fill: color, opacity });
   return stretches(points).map((stretch) => {
-    if (kind === "bars") return stretch.map(([at, value]) => bar(at, 0, value, (x(1) - x(0)) * 0.44));
+    if (kind === "bars") return stretch.map(([at, value]) => bar(at, 0, value, Math.min((x(1) - x(0)) * 0.42, 28)));
     if (kind === "band" && stretch.length === 1) return bar(...stretch[0], 5);
     if (kind === "band") {
       return svg("polygon", { points: [...path(stretch), ...path(stretch, 2).reverse()].join(" "), fill: color, opacity });
@@ -44,8 +46,11 @@ function marks({ kind = "line", points, color, dashed, dots, opacity = 1, width 
   });
 }
 
-/** `include` holds values that the vertical axis must reach. The pointer or the arrow keys read out each point. */
-function chart({ title, layers, xLabel, yLabel = number, include = [], height = 240, margin = 0, divider, steps = TICK_STEPS }) {
+/**
+ * The pointer or the arrow keys read out each point. The vertical axis reaches the values in `include`, the ground is
+ * shaded from `divider` on, and `level` marks an ideal value.
+ */
+function chart({ title, layers, xLabel, yLabel = number, include = [], height = 240, margin = 0, divider, level, steps = TICK_STEPS }) {
   layers = layers.filter((layer) => stretches(layer.points).length);
   if (!layers.length) return note("There is nothing to draw yet.");
   const points = layers.flatMap((layer) => layer.points);
@@ -78,6 +83,7 @@ function chart({ title, layers, xLabel, yLabel = number, include = [], height = 
         .filter((at) => Math.abs(centred(at) - x(at)) < x(step) - x(0) - label - 6)
         .map((at) => svg("text", { x: centred(at), y: height - 6, "text-anchor": "middle" }, xLabel(at))),
       layers.map((layer) => marks(layer, x, y)),
+      level && marks({ ...IDEAL, points: [[first, level], [last, level]] }, x, y),
       cursor,
     ]);
   }
@@ -112,7 +118,7 @@ function chart({ title, layers, xLabel, yLabel = number, include = [], height = 
   }
 
   fill(picture, { onpointermove: point, onpointerdown: point, onpointerleave: leave, onblur: leave, onkeydown: press }, []);
-  const frame = html("div", { class: "chart" }, picture, tip, legend(named));
+  const frame = html("div", { class: "chart" }, picture, tip, legend(level ? [...named, IDEAL] : named));
   new ResizeObserver(() => {
     if (frame.clientWidth && frame.clientWidth !== width) {
       width = frame.clientWidth;

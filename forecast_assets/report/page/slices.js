@@ -3,6 +3,7 @@
 
 const COLORS = [0, 1, 2, 3, 4, 5].map((place) => `var(--c${place})`);
 const LISTED_METHODS = 12;
+const MOST_DECADES = 6; // of evidence on the chart, or one runaway winner would flatten the rest
 const LOSSES = {
   absolute: "the mean absolute error",
   squared: "the root mean squared error",
@@ -69,18 +70,20 @@ function board(view) {
 
 function looks(view) {
   const peak = (row) => Math.max(...row.log_e);
+  const decades = (logE) => (logE == null ? null : Math.min(Math.max(logE / Math.LN10, -2), MOST_DECADES));
+  const worth = (power) => `${power >= MOST_DECADES ? "≥" : power <= -2 ? "≤" : ""}${number(10 ** power)}`;
   const rows = view.rows("looks", view.slice.pool).sort((a, b) => peak(b) - peak(a));
-  const along = (row, column) => row.day.map((day, place) => [day, row[column][place]]);
+  const along = (row, column) => row.day.map((day, place) => [day, decades(row[column][place])]);
   if (!rows.length) return note("No challenger has been tested at this lead yet.");
   const days = distinct(rows.flatMap((row) => row.day)).sort((a, b) => a - b);
   const thresholds = new Map(rows.flatMap((row) => along(row, "log_e_needed")).filter(([, needed]) => needed != null));
   if (days.length === 1) {
     const needed = thresholds.get(days[0]);
-    const share = (row) => (needed ? Math.min(Math.max(peak(row) / needed, 0), 1) : 0);
+    const share = (row) => (needed ? Math.min(Math.max(decades(peak(row)) / needed, 0), 1) : 0);
     const meter = (row) => html("span", { class: "meter" }, html("i", { style: `width:${100 * share(row)}%` }));
     return [
-      table(["Challenger", "Way to proof", "Evidence"], rows.slice(0, 8).map((row) => [row.method, meter(row), number(peak(row))]), 2),
-      html("div", { class: "legend" }, `There has been one look so far, so there is no line yet.${needed ? ` Proof needs ${number(needed)}.` : ""}`),
+      table(["Challenger", "Way to proof", "Evidence"], rows.slice(0, 8).map((row) => [row.method, meter(row), worth(decades(peak(row)))]), 2),
+      html("div", { class: "legend" }, `There has been one look so far, so there is no line yet.${needed ? ` Proof needs ${worth(needed)}.` : ""}`),
     ];
   }
   const layers = rows.map((row, place) =>
@@ -88,7 +91,7 @@ function looks(view) {
       ? { name: row.method, color: COLORS[place], dots: days.length <= 20, points: along(row, "log_e") }
       : { color: "var(--rest)", width: 1, points: along(row, "log_e") });
   const needed = { name: "Proof", color: "var(--ink)", dashed: true, width: 1.5, points: days.map((day) => [day, thresholds.get(day) ?? null]) };
-  return chart({ title: "Each challenger's evidence over time", layers: [...layers.reverse(), needed], xLabel: dayLabel, include: [0], height: 270 });
+  return chart({ title: "Each challenger's evidence over time", layers: [...layers.reverse(), needed], xLabel: dayLabel, yLabel: worth, include: [0], height: 270 });
 }
 
 function standing(view) {
@@ -113,7 +116,6 @@ function standing(view) {
 function calibration(view) {
   const own = (row) => row.method === view.picks.method;
   const panel = (title, text, picture) => html("div", {}, html("h3", {}, title), note(text), picture);
-  const ideal = (points) => ({ name: "Ideal", color: "var(--ink)", dashed: true, width: 1.5, points });
   const color = "var(--accent)";
   const shared = { yLabel: percent, height: 200 };
   const diagram = (row) => {
@@ -122,23 +124,23 @@ function calibration(view) {
       return panel(
         "Where the actual values fell",
         "Each bar is a tenth of the forecast's range, from low to high (a PIT histogram). Level bars are right. Tall ends mean that the bands are too narrow.",
-        chart({ ...shared, title: "PIT histogram", layers: [bars, ideal(bars.points.map(([bin]) => [bin, 0.1]))], xLabel: String, include: [0], margin: 0.5 }));
+        chart({ ...shared, title: "PIT histogram", layers: [bars], level: 0.1, xLabel: String, include: [0], margin: 0.5 }));
     }
     const points = row.forecast.map((said, bin) => [Math.round(said * 100), row.observed[bin]]).filter(([, seen]) => seen != null);
-    const layers = [ideal([[0, 0], [100, 1]]), { name: "How often it happened", color, dots: true, points }];
+    const layers = [{ ...IDEAL, points: [[0, 0], [100, 1]] }, { name: "How often it happened", color, dots: true, points }];
     return panel(
       "Do the probabilities come true?",
       "Of the times that the forecast said 30%, the event should happen in 30% (a reliability diagram).",
       chart({ ...shared, title: "Reliability diagram", layers, xLabel: (said) => `${said}%`, steps: [10, 20, 25, 50] }));
   };
   const held = view.slices.map((slice, place) => [place, view.rows("board", slice.lead_bucket).find(own)?.band_coverage ?? null]);
-  const layers = [{ name: "Inside the band", kind: "bars", color, opacity: 0.7, points: held }, ideal(held.map(([place]) => [place, 0.8]))];
+  const layers = [{ name: "Inside the band", kind: "bars", color, opacity: 0.7, points: held }];
   const panels = [
     ...view.rows("diagnostics", view.slice.lead_bucket).filter(own).map(diagram),
     held.some(([, share]) => share != null) && panel(
       "How often the 80% band held",
-      "The share of actual values inside the band at each lead, in the backtest. Counts with many zeros tend to come out above 80%.",
-      chart({ ...shared, title: "Band coverage by lead", layers, xLabel: (place) => view.slices[place].lead_bucket, include: [0, 1], margin: 0.5 })),
+      "The share of actual values inside the band at each lead, in the backtest.",
+      chart({ ...shared, title: "Band coverage by lead", layers, level: 0.8, xLabel: (place) => view.slices[place].lead_bucket, include: [0, 1], margin: 0.5 })),
   ];
   return panels.some(Boolean) ? panels : note("This method has too few scored forecasts at this lead.");
 }

@@ -1,0 +1,134 @@
+"""The report in a real browser that has no network."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import polars as pl
+import pytest
+
+from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.run import Run
+from forecast_assets.report.page import series, write_report
+from forecast_assets_tests.products import run, sparse_sales, write_product
+
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@contextmanager
+def opened(browser, path, width=1200):
+    """The page, which must log nothing, open no dialog, ask for nothing and fit its window."""
+    faults = []
+    with browser.new_context(offline=True, viewport={"width": width, "height": 900}) as context:
+        page = context.new_page()
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-ready]")
+        yield page
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert not {"NaN", "undefined", "null"} & set(page.locator("main").text_content().split())
+    assert faults == []
+
+
+def report_of(published):
+    return published.product.output / "report.html"
+
+
+def find(page, query, name):
+    page.get_by_label("Search series").fill(query)
+    page.locator("#chosen").get_by_role("heading", name=name, exact=True).wait_for()
+
+
+def test_a_search_shows_the_series_with_its_own_history_forecast_and_reason(browser, sales, tmp_path, monkeypatch):
+    monkeypatch.setattr(series, "PART", 2)
+    write_report(sales, path := tmp_path / "report.html")
+    with opened(browser, path) as page:
+        for (name,), forecasts in sales.table("forecasts").group_by("series"):
+            find(page, name, name)
+            page.locator("#chosen polygon").first.wait_for()
+            chart, tip = page.locator("#chosen svg"), page.locator("#chosen .tip")
+            chart.press("End")
+            assert tip.locator("b").text_content() == "Jun 2024"
+            shown = float(tip.get_by_text("Forecast: ").text_content().removeprefix("Forecast: "))
+            assert shown == pytest.approx(forecasts["forecast"][-1], rel=0.006)
+            chart.press("Home")
+            assert tip.text_content() == f"Jan 2021Actual: {sales.table('panel').filter(series=name)['value'][0]:g}"
+            assert sales.table("release").filter(series=name)["reason"][0] in page.locator("#chosen").text_content()
+
+
+def test_search_ignores_case_and_accents_and_works_from_the_keyboard(browser, sales):
+    with opened(browser, report_of(sales), width=390) as page:
+        find(page, "BRULEE creme", "<r>Crème brûlée</r>")
+        page.get_by_label("Search series").fill("no such part")
+        assert page.locator("#found").text_content() == "No series matches."
+        page.get_by_label("Search series").fill("")
+        second = page.locator("#matches button").nth(1).text_content()
+        page.keyboard.press("ArrowDown")
+        page.keyboard.press("ArrowDown")
+        page.locator("#chosen").get_by_role("heading", name=second, exact=True).wait_for()
+
+
+def test_ids_and_descriptions_that_look_like_markup_stay_text(browser, sales):
+    with opened(browser, report_of(sales)) as page:
+        assert set(page.locator("#matches button").all_text_contents()) == set(sales.table("forecasts")["series"])
+        find(page, "onerror", "</script><img src=x onerror=alert(1)><b>x")
+        assert page.locator("img, r, header i").count() == 0
+        assert "<i>Spares</i> & parts" in page.locator("header").text_content()
+
+
+def test_demand_opens_with_its_measured_gain_and_shows_only_what_applies(browser, sales):
+    accuracy = sales.evaluation.accuracy["value"]["sparse"]
+    with opened(browser, report_of(sales)) as page:
+        assert f"{1 - accuracy.rmsse / accuracy.naive_rmsse:.0%} less error" in page.locator("h1").text_content()
+        assert page.get_by_role("note").text_content().startswith("Simulated data.")
+        assert page.locator("#classes").is_visible()
+        assert page.locator("#evidence, #chain, #served").count() == 0
+
+
+def test_a_gated_product_shows_its_evidence_promotion_and_demotion(browser, gated):
+    skill = gated.table("comparisons").filter(method="<b>sharp", reference="equal_weight")["skill"].item()
+    with opened(browser, report_of(gated), width=390) as page:
+        assert "<b>sharp was demoted" in page.locator(".attention").text_content()
+        page.locator("#looks polyline").first.wait_for()
+        assert "<b>sharp" in page.locator("#looks .legend").text_content()
+        assert "<b>sharp from 2024-" in page.locator(".strip").get_attribute("aria-label")
+        assert page.locator(".strip b").count() == 1
+        assert page.locator("#verification .worse").count() == 1
+        page.get_by_label("Baseline").select_option("equal_weight")
+        cell = page.locator("#matrix tr", has_text="<b>sharp").locator("td")
+        assert cell.text_content().replace("−", "-").startswith(f"{skill:.0%}")
+        assert page.locator("#classes").count() == 0
+
+
+def test_the_chain_lists_every_decision(browser, tmp_path):
+    product = write_product(tmp_path, "parts", sparse_sales(months=60), policy="chain", preset="fast", horizon=3)
+    run(product)
+    write_report(published := Published(product), path := tmp_path / "report.html")
+    with opened(browser, path) as page:
+        reasons = published.table("chain_decisions")["reason"].to_list()
+        assert reasons
+        assert page.locator("#chain td.prose").all_text_contents() == reasons
+
+
+def test_a_product_with_no_release_says_so_and_still_shows_its_history(browser, tmp_path):
+    product = write_product(tmp_path, "parts", sparse_sales().filter(pl.col("series") == "part0"), simulated=False)
+    with Run(product) as pending:
+        write_report(Published(product, pending.ingested.archive), path := tmp_path / "report.html")
+    with opened(browser, path) as page:
+        assert page.locator("h1").text_content().startswith("Nothing is served yet.")
+        page.locator("#chosen polyline").wait_for()
+        assert page.locator("#methods, #releases, .simulated").count() == 0
