@@ -46,7 +46,7 @@ class Origin:
         calendar, end = truth.calendar, window.end
         first = min((truth.span(time) or (end, end))[0], end - 1)
         values = truth.grid(time, first, end)
-        live = ~np.isnan(values[:, -1 - silence_allowed(calendar) :]).all(axis=1)
+        live = np.isfinite(values[:, -1 - silence_allowed(calendar) :]).sum(axis=1) > 0
         values = values if live.all() else values[live]
         clock = _on_local_clock(calendar, np.arange(first, end + window.horizon))
         past, ahead = clock[: end - first], clock[end - first :]

@@ -57,7 +57,7 @@ def _cells(
             series=pl.col("series") if config.slices == "series" else pl.lit(None, pl.String),
             round=round_of(config, pl.col("issue_time")),
         )
-        .with_columns(pl.Series(name, pattern) for name, pattern in patterns.items())
+        .with_columns(pl.Series(name, np.asarray(pattern)) for name, pattern in patterns.items())
         .with_columns(scored=scored)
     )
     due = config.calendar.end(pl.col("valid_time").max()) + config.known_after(variable)
@@ -116,7 +116,7 @@ def _point_sums(total: _Sums, cases: pl.DataFrame, truth: Array, point: Array, l
 
 
 def _quantile_sums(total: _Sums, truth: Array, quantiles: Array, levels: tuple[float, ...]) -> dict[str, Array]:
-    given = ~np.isnan(quantiles).any(axis=1)
+    given = ~np.isnan(quantiles.sum(axis=1))
     total, truth, quantiles, grid = total.rows(given), truth[given], quantiles[given], np.asarray(levels)
     if not given.any():
         return {"n_quantiles": total(truth)}

@@ -17,7 +17,7 @@ from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.invariants import feature_faults
 from forecast_assets.backtest.scoring import join_folds, score_fold
 from forecast_assets.backtest.sentinel import run_sentinel
-from forecast_assets.core.config.fingerprints import config_fingerprint
+from forecast_assets.core.config.fingerprints import config_fingerprint, fitting_fingerprint
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.errors import LeakageError
 from forecast_assets.core.identity import fingerprint
@@ -136,7 +136,7 @@ class Look:
     def score_files(self) -> dict[str, tuple[str, ...]]:
         """Each variable's score files, one per fold."""
         self._audited()
-        settings, names = config_fingerprint(self.config), {}
+        settings, names = (fitting_fingerprint(self.config), self.config.policy, self.config.slices), {}
         for variable, folds in self.folds.items():
             identities, files = self.backtests.identities(variable, self.cutoff), []
             for fold in folds.plan:

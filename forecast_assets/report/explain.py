@@ -43,7 +43,14 @@ def what_changes(published: Published, state: State, selection: dict[str, Any]) 
     barred = [each.method for each in state.demotions if each.fields == scope.fields]
     proved = published.table("proofs").filter(scope.matches)["method"].to_list()
     return what_would_change(
-        published.table("evidence"), config, *key.values(), selection["method"], proved=proved, barred=barred
+        published.table("evidence"),
+        config,
+        key["series"],
+        key["variable"],
+        key["lead_bucket"],
+        selection["method"],
+        proved=proved,
+        barred=barred,
     )
 
 

@@ -143,7 +143,8 @@ def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
 
 def record_prediction(store: Store, served: pl.DataFrame) -> None:
     """Named by its last valid time, so that the live gate opens only recent ones."""
-    path = store.path_of("predictions", f"{served['valid_time'].max():{_STAMP}}-{frame_fingerprint(served)}")
+    last = served.select(pl.col("valid_time").max()).item()
+    path = store.path_of("predictions", f"{last:{_STAMP}}-{frame_fingerprint(served)}")
     if not path.exists():
         write_table(path, served)
 

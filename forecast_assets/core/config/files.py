@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # A date stays text until its key is validated, so that 2024-13-01 gets a message with that key.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: str(node.value))
 
 
 def _problem(problem: ErrorDetails) -> str:

@@ -1,0 +1,209 @@
+"""Whole processes, Dagster included, timed side by side in one run. Prints the table of docs/speed.md.
+
+    python benchmarks/speed.py [--only m3 sparse sources budva] [--budva FOLDER] [--baseline-every N]
+
+Run it on an idle machine. The baseline fits each series alone and takes over half an hour on two cores, so
+`--baseline-every N` times it on every Nth series and scales all but its start-up by N.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+import psutil
+
+from forecast_assets.intake import competitions
+
+Row = tuple[str, str, str]  # what is measured, the measurements, their ratio
+BASELINE = Path(__file__).with_name("baseline.py")
+PREDICT_IMPORTS = "import numpy, polars, pydantic, scipy.special, sklearn.ensemble, typer, yaml"
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    gigabytes: float  # the peak of the resident memory of the process and its workers together
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
+
+
+def python(*arguments: object) -> Cost:
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=sys.stderr)
+    while process.returncode is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0.1)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Cost(time.perf_counter() - started, peak / 1e9)
+
+
+def product(*arguments: object) -> Cost:
+    return python("-m", "forecast_assets", *arguments)
+
+
+def audit_share(project: Path, cost: Cost) -> str:
+    audit = max(project.glob("store/*/evaluations/*/audit.json"), key=lambda path: path.stat().st_mtime)
+    return f"audit {json.loads(audit.read_text())['seconds'] / cost.seconds:.0%}"
+
+
+def every(sales: pl.DataFrame, nth: int) -> pl.DataFrame:
+    return sales.filter(pl.col("series").rank("dense") % nth == 0)
+
+
+def baseline(sales: pl.DataFrame, folder: Path, nth: int) -> float:
+    """Seconds for all the series. Start-up, workers included, is timed on two series and is not scaled."""
+    count, seconds = sales["series"].n_unique(), []
+    for step in (count // 2, nth)[nth == 1 :]:
+        every(sales, step).write_parquet(folder / "baseline.parquet")
+        seconds.append(python(BASELINE, folder / "baseline.parquet", folder / "baseline.csv").seconds)
+    return seconds[-1] if nth == 1 else seconds[0] + (seconds[1] - seconds[0]) * count / (count // nth - 2)
+
+
+def mase(forecasts: Path, train: pl.DataFrame, test: pl.DataFrame) -> float:
+    scale = train.group_by("series").agg(scale=pl.col("value").diff(12).abs().mean())
+    cases = pl.read_csv(forecasts, try_parse_dates=True).join(test, on=["series", "time"]).join(scale, on="series")
+    return cases.select(((pl.col("forecast") - pl.col("value")).abs() / pl.col("scale")).mean()).item()
+
+
+def m3(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
+    train, test = competitions.load("m3-monthly")
+    slow, compared = baseline(train, folder, given.baseline_every), every(train, given.baseline_every)
+    yield "M3 monthly, baseline", f"{slow:.0f} s; MASE {mase(folder / 'baseline.csv', compared, test):.3f}", ""
+    for preset in ("fast", "standard"):
+        train.write_parquet(file := folder / "m3.parquet")
+        project = folder / preset
+        product("--project", project, "init", "m3", "--observations", file, "--preset", preset)
+        cost = product("--project", project, "run")
+        error = mase(project / "output/m3/forecasts.csv", compared, test)
+        yield (
+            f"M3 monthly, `{preset}`",
+            f"{cost}; MASE {error:.3f}; {audit_share(project, cost)}",
+            f"{slow / cost.seconds:.1f}× faster",
+        )
+    pl.concat([train, test.filter(pl.col("time") == pl.col("time").min())]).write_parquet(file)
+    cost = product("--project", project, "run")
+    yield "M3 monthly, the next month", f"{cost}; {audit_share(project, cost)}", f"{slow / cost.seconds:.1f}× faster"
+
+
+def simulated_sparse(series: int, months: int = 60) -> pl.DataFrame:
+    random = np.random.default_rng(0)
+    sells = random.random((series, months)) < random.uniform(0.05, 0.5, (series, 1))
+    values = sells * (1 + random.poisson(random.gamma(2, 2, (series, 1)), (series, months)))
+    times = pl.DataFrame({"time": pl.date_range(date(2019, 1, 1), date(2030, 1, 1), "1mo", eager=True)[:months]})
+    names = pl.select(series="part" + pl.int_range(series).cast(pl.String))
+    return names.join(times, how="cross", maintain_order="left_right").with_columns(value=values.ravel().astype(float))
+
+
+def growth(small: Cost, large: Cost) -> str:
+    return f"{large.seconds / small.seconds:.1f}× the time, {large.gigabytes / small.gigabytes:.1f}× the memory"
+
+
+def sparse(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
+    costs = []
+    for series in (10_000, 100_000):
+        (sales := simulated_sparse(series)).write_parquet(file := folder / f"sparse{series}.parquet")
+        costs.append(product("forecast", file, "--out", out := folder / f"sparse{series}"))
+    slow = baseline(sales, folder, given.baseline_every)
+    yield "100,000 simulated sparse series × 60 months, baseline", f"{slow:.0f} s", ""
+    yield (
+        "The same, `forecast`",
+        f"{costs[1]}; {audit_share(out / '.project', costs[1])}",
+        f"{slow / costs[1].seconds:.1f}× faster",
+    )
+    yield "Against 10,000 such series", str(costs[0]), growth(*costs)
+
+
+def write_simulated_sources(folder: Path, stations: int, days: int = 180) -> int:
+    random, start = np.random.default_rng(0), datetime(2024, 1, 1, tzinfo=UTC)
+    hours = pl.DataFrame({"time": pl.datetime_range(start, start + timedelta(days), "1h", eager=True)})
+    truth = pl.select(series="station" + pl.int_range(stations).cast(pl.String)).join(hours, how="cross")
+    truth = truth.with_columns(
+        value=5 * (pl.col("time").dt.hour() * np.pi / 12).sin() + random.normal(size=truth.height)
+    )
+    sources = pl.concat(
+        truth.select(
+            "series",
+            pl.col("value") + number + random.normal(size=truth.height),
+            source=pl.lit(f"simulated{number}"),
+            issue_time=pl.col("time") - timedelta(hours=lead),
+            valid_time="time",
+        )
+        for number in range(5)
+        for lead in (24, 48)
+    )
+    folder.mkdir()
+    truth.write_parquet(folder / "observations.parquet")
+    sources.write_parquet(folder / "forecasts.parquet")
+    return sources.height
+
+
+def init_with_sources(project: Path, data: Path, name: str) -> None:
+    files = ("--observations", data / "observations.parquet", "--forecasts", data / "forecasts.parquet")
+    product("--project", project, "init", name, *files)
+
+
+def sources(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
+    costs, rows = [], []
+    for stations in (4, 40):
+        rows.append(write_simulated_sources(project := folder / f"stations{stations}", stations))
+        init_with_sources(project, project, "simulated")
+        costs.append(product("--project", project, "run"))
+    yield f"{rows[1]:,} simulated source rows against {rows[0]:,}", f"{costs[1]} against {costs[0]}", growth(*costs)
+
+
+def budva(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
+    if given.budva is None:
+        return
+    late, early = folder / "budva", folder / "budva_early"
+    for project in (late, early):
+        init_with_sources(project, given.budva, "budva")
+    first, following = (product("--project", late, "run", "--date", day) for day in ("2026-02-03", "2026-02-04"))
+    yield "All of Budva, first run", f"{first}; {audit_share(late, following)} of the next", ""
+    yield "Its next day", str(following), f"{following.seconds / first.seconds:.2f} of the first"
+    _, young = (product("--project", early, "run", "--date", day) for day in ("2024-06-04", "2024-06-05"))
+    yield "The same against a day 20 months earlier", str(young), f"{following.seconds / young.seconds:.2f}× the time"
+    product("--project", late, "run")
+    predicted, imports = (
+        product("--project", late, "predict", "--out", folder / "now.csv"),
+        python("-c", PREDICT_IMPORTS),
+    )
+    yield (
+        "Its `predict`, against importing its libraries",
+        f"{predicted} against {imports}",
+        f"{predicted.seconds / imports.seconds:.1f}× the time",
+    )
+    yield "`--help`; `status`", f"{product('--help')}; {product('--project', late, 'status')}", ""
+
+
+BENCHMARKS = {"m3": m3, "sparse": sparse, "sources": sources, "budva": budva}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    parser.add_argument("--budva", type=Path, help="A folder with Budva's observations.parquet and forecasts.parquet.")
+    parser.add_argument("--baseline-every", type=int, default=1, metavar="N")
+    given = parser.parse_args()
+    print("| What | Measured | Ratio |\n|---|---|---|")
+    for name in given.only:
+        with TemporaryDirectory() as folder:
+            for row in BENCHMARKS[name](Path(folder), given):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+# `forecast-assets demo` writes this product's data.
+
+# Shown in the UI and the report.
+description: 'Real monthly shipments: the MICRO series of the M3 competition (Makridakis and Hibon, 2000). They
+  carry no dates, so the calendar is nominal.'
+
+# hour, day, week, month, quarter, year, or such as 5min.
+frequency: month
+
+# Periods ahead, for demand and nowcasts.
+horizon: 6
+
+# The truth.
+observations:
+  # A file, folder or glob, relative to the project folder.
+  path: data/m3_shipments.parquet
+  # Keep a partition pending until its due truth has arrived.
+  wait: false

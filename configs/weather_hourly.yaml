@@ -1,0 +1,46 @@
+# `forecast-assets demo` writes this product's data.
+
+# Shown in the UI and the report.
+description: Simulated temperature for the next 24 hours, from three biased providers and two challengers.
+
+# Labels every output as made from simulated data.
+simulated: true
+
+# hour, day, week, month, quarter, year, or such as 5min.
+frequency: hour
+
+# How often a decision is made.
+cadence: week
+
+# The truth.
+observations:
+  # A file, folder or glob, relative to the project folder.
+  path: data/simulated_observations.parquet
+  # Keep a partition pending until its due truth has arrived.
+  wait: false
+
+# One or more source tables.
+forecasts:
+  # A file, folder or glob, relative to the project folder.
+  path: data/simulated_forecasts.parquet
+  # Sources that are scored but feed no combiner; true for all.
+  compete_only: [simulated_equal, simulated_better]
+
+# The variables to forecast. Default: all.
+variables:
+  temperature:
+    bounds: [-40, 55]
+    spike: 1
+    flatline: 180min
+
+# The usual buckets, one per step, or each bucket's first step.
+lead_buckets: [0, 13]
+
+# Trades time for accuracy.
+preset: fast
+
+# Built-in methods to leave out.
+exclude: [median_grounded_equal_weight, median, trimmed_mean, inverse_mse, online_experts, anchored]
+
+backtest:
+  warm_up: 13d
