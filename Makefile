@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment in .venv, from the pins in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 export DAGSTER_DISABLE_TELEMETRY := 1
 
 .PHONY: demo ui test lint

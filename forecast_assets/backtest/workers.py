@@ -82,7 +82,7 @@ class Workers(ExitStack):
         from loky import ProcessPoolExecutor
 
         pool = ProcessPoolExecutor(self.count, initializer=_watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
-        self.callback(pool.shutdown, kill_workers=True)
+        self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None))
         return pool
 
     def map(
