@@ -10,7 +10,7 @@ import polars as pl
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.quality import counted
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.planner import period_label, series_scores
+from forecast_assets.report.planner import AVERAGE, demand_baseline, period_label, series_scores
 from forecast_assets.report.summary import (
     against,
     commonest,
@@ -23,8 +23,10 @@ from forecast_assets.selection.demand_scores import NAIVE
 
 SERVED, BETTER, SURE = "What is served", "How much better it is", "How sure we are"
 GROUPS = {"dense": "regular", "sparse": "on-and-off"}
+_FEW_FOLDS = 3
 _BASELINES = {
     NAIVE: "repeating last season",
+    AVERAGE: "the average of the history",
     "best_provider": "following the best provider",
     "persistence": "repeating the last reading",
     "equal_weight": "the plain average of the sources",
@@ -80,43 +82,62 @@ def _range(ratios: list[float]) -> str:
     return f"{small.partition('%')[0]}–{large}"
 
 
+def _comparisons(published: Published, baseline: str) -> dict[str, float]:
+    """A sentence for each group of series, with the policy's error over the baseline's."""
+    if baseline == NAIVE:
+        tested = tested_groups(published)
+        several = len({each.variable for each in tested}) > 1
+        rows = [
+            (
+                f"{each.accuracy.series:,} {GROUPS[each.group]} series{f' of {each.variable}' if several else ''}",
+                each.score,
+                each.ours,
+                each.naive,
+            )
+            for each in tested
+        ]
+    else:
+        scores = series_scores(published).select("mase", "naive_mase").drop_nulls()
+        rows = [(f"{scores.height:,} series", "MASE", *scores.mean().row(0))]
+    return {
+        f"On {series}: {score} {ours:.2f} against {theirs:.2f}.": ours / theirs
+        for series, score, ours, theirs in rows
+        if theirs
+    }
+
+
+def _demand_certainty(published: Published) -> Point:
+    scores = series_scores(published).drop_nulls(["mase", "naive_mase"])
+    wins = scores.filter(pl.col("mase") < pl.col("naive_mase")).height
+    folds = max((each.accuracy.folds for each in tested_groups(published)), default=0)
+    caution = "That is little evidence." if folds < _FEW_FOLDS else "The gain in future can differ."
+    return Point(
+        SURE,
+        f"Better on {wins:,} of {scores.height:,} series" if scores.height else counted(folds, "test date"),
+        f"Tested from {counted(folds, 'past date')}, using only what was known then. {caution}{_bands(published)}",
+    )
+
+
 def _demand(published: Published) -> Answer:
     methods = published.table("forecasts").unique(list(KEY))["method"]
     counts = commonest(methods)
     which = f"All use {counts[0][0]}." if len(counts) == 1 else f"Methods: {method_counts(counts)}."
     served = Point(SERVED, f"{len(methods):,} series", f"{_span(published)} {which if counts else ''}")
     opening = f"{len(methods):,} series {'is' if len(methods) == 1 else 'are'} forecast"
-    tested = tested_groups(published)
-    compared = [(each, each.ours / each.naive) for each in tested if each.naive]
-    if not compared:
-        why = "Repeating last season could not be scored" if tested else "The history is too short for a backtest"
+    baseline = demand_baseline(published)
+    if not (compared := _comparisons(published, baseline)):
+        why = "No baseline has an error to compare with" if tested_groups(published) else "There is no scored backtest"
         return Answer(
-            f"{opening}, but there is no baseline to measure the forecasts against yet.",
+            f"{opening}, but the history is too short or too flat to say how well.",
             (served, Point(BETTER, "Not measured", f"{why}. Treat the forecasts as a first guess.")),
         )
-    several = len({each.variable for each in tested}) > 1
-    gains = " ".join(
-        f"On {each.accuracy.series:,} {GROUPS[each.group]} series{f' of {each.variable}' if several else ''}: "
-        f"{each.score} {each.ours:.2f} against {each.naive:.2f}."
-        for each, _ in compared
-    )
-    gain = _range([ratio for _, ratio in compared])
+    gain = _range(list(compared.values()))
     link = {"mixed results": "against", "about the same": "error as"}.get(gain, "than")
-    scores = series_scores(published).drop_nulls(["mase", "naive_mase"])
-    wins = scores.select((pl.col("mase") < pl.col("naive_mase")).mean()).item() or 0
-    folds = max(each.accuracy.folds for each in tested)
+    short = "" if baseline == NAIVE else ", as the history is too short to repeat a season"
+    detail = f"The baseline is {_BASELINES[baseline]} ({baseline}){short}. {' '.join(compared)}"
     return Answer(
-        f"{opening}, with {gain} {link} {_BASELINES[NAIVE]} in the backtest.",
-        (
-            served,
-            Point(BETTER, gain.capitalize(), f"The baseline repeats last season ({NAIVE}). {gains}"),
-            Point(
-                SURE,
-                f"Better on {wins:.0%} of series",
-                f"Tested from {counted(folds, 'past date')}, using only what was known then. "
-                f"The gain in future can differ.{_bands(published)}",
-            ),
-        ),
+        f"{opening}, with {gain} {link} {_BASELINES[baseline]} in the backtest.",
+        (served, Point(BETTER, gain.capitalize(), detail), _demand_certainty(published)),
     )
 
 
@@ -147,17 +168,19 @@ def _gated(published: Published) -> Answer:
         method if alone else f"{len(counts)} methods",
         f"{_span(published)} {which}. A slice is one variable at one range of lead times.",
     )
-    opening = f"{method} is served" if alone else f"{len(counts)} methods are served, most often {method}"
+    opening = f"{method} is served" if alone else f"{len(counts)} methods are served"
     scored = slices.drop_nulls("ratio")
     if scored.is_empty():
         return Answer(
-            f"{opening}. There are too few scored forecasts to say how good it is.",
+            f"{opening}. There are too few scored forecasts to measure a gain.",
             (served, Point(BETTER, "Not measured", "The backtest has no case in common with the baseline yet.")),
         )
     names = scored["reference"].unique().sort().to_list()
     if (scored["method"] == scored["reference"]).all():
         detail = "No other method has earned its place, so the baseline itself is served."
-        return Answer(f"{opening}: nothing has beaten it yet.", (served, Point(BETTER, "It is the baseline", detail)))
+        return Answer(
+            f"{opening}: nothing has proved better yet.", (served, Point(BETTER, "It is the baseline", detail))
+        )
     baseline = _BASELINES.get(names[0], names[0]) if len(names) == 1 else "each variable's baseline"
     ratio, best, worst = scored.select(mean=pl.mean("ratio"), best=pl.min("ratio"), worst=pl.max("ratio")).row(0)
     spread = f", from {gain_words(worst, 1)} to {gain_words(best, 1)}" if worst - best >= 0.01 else ""

@@ -8,6 +8,8 @@ from forecast_assets.intake.quality import counted
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run_record import last_run
 from forecast_assets.report.answer import band_coverage
+from forecast_assets.report.planner import stand_in_cause
+from forecast_assets.report.summary import commonest
 from forecast_assets.serving.retention import last_verification
 
 _TOLERABLE_COVERAGE = (0.7, 0.9)
@@ -41,10 +43,11 @@ def _overrides(published: Published) -> Iterator[str]:
 
 def _forecasts(published: Published) -> Iterator[str]:
     forecasts = published.table("forecasts")
-    causes = {"degraded": "were made with no release", "fallback": "come from a stand-in method"}
-    for status, cause in causes.items():
-        if (rows := forecasts.filter(status=status)).height:
-            yield f"{rows.height:,} of {forecasts.height:,} current forecasts {cause}. For example: {rows['note'][0]}"
+    if forecasts.is_empty() and published.head:
+        yield "No forecast is current: the last decision had no case to forecast."
+    if (causes := forecasts.select(stand_in_cause(published).drop_nulls()).to_series()).len():
+        count = f"{causes.len():,} of {forecasts.height:,}"
+        yield f"{count} current forecasts come from a stand-in method. Main cause: {commonest(causes)[0][0]}."
     low, high = _TOLERABLE_COVERAGE
     if (coverage := band_coverage(published)) is not None and not low <= coverage <= high:
         fault = "narrow" if coverage < low else "wide"

@@ -30,8 +30,6 @@ def _observations(report: QualityReport) -> Iterator[Issue]:
         yield Issue(where, f"Rows set aside: {each.reason}", each.count, each.examples)
     if report.nulls:
         yield Issue(where, "Rows with no value", report.nulls)
-    if partial := report.partial_period:
-        yield Issue(where, "Rows of the incomplete last period, which is forecast and not learned from", partial.rows)
     if returns := report.returns:
         yield Issue(where, f"Returns ({returns.handling}), amounting to {abs(returns.amount):,.10g}", returns.rows)
         if returns.floored_periods:
@@ -50,7 +48,7 @@ def _sources(report: SourceReport) -> Iterator[Issue]:
 
 
 def _flags(published: Published) -> Iterator[Issue]:
-    when = published.config.calendar.local(pl.col("time").max()).dt.to_string("last on %Y-%m-%d %H:%M")
+    when = published.config.calendar.local(pl.col("time").max()).dt.to_string("%Y-%m-%d %H:%M")
     flags = published.table("flags").group_by("variable", "rule").agg(pl.len(), when).sort("variable", "rule")
     for variable, rule, count, last in flags.iter_rows():
         yield Issue("Sensors", f"Samples of {variable} ignored: {_RULES.get(rule, rule)}", count, (last,))

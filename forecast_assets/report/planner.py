@@ -7,6 +7,7 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
 from forecast_assets.selection.demand_scores import NAIVE
 
+AVERAGE = "HistoricAverage"
 _LABELS = {"year": "%Y", "quarter": "%Y Q%q", "month": "%b %Y", "week": "%-d %b %Y", "day": "%-d %b %Y"}
 
 
@@ -20,6 +21,12 @@ def local_time(config: ProductConfig, instant: pl.Expr) -> pl.Expr:
 
 def period_label(config: ProductConfig, instant: pl.Expr) -> pl.Expr:
     return config.calendar.local(instant).dt.to_string(_LABELS.get(config.frequency, "%-d %b %Y %H:%M"))
+
+
+def variable_order(config: ProductConfig) -> list[pl.Expr]:
+    """Sort keys for the order of the config, where people tend to put first what matters most."""
+    places = {name: place for place, name in enumerate(config.variables)}
+    return [pl.col("variable").replace_strict(places, default=len(places), return_dtype=pl.Int32), pl.col("variable")]
 
 
 def with_ids(published: Published, table: pl.DataFrame) -> pl.DataFrame:
@@ -47,14 +54,26 @@ def history_table(published: Published) -> pl.DataFrame:
     return with_ids(published, published.table("panel").with_columns(time=local_time(published.config, pl.col("time"))))
 
 
+def stand_in_cause(published: Published) -> pl.Expr:
+    """Why a served row is not from the method that the release selects; null where it is."""
+    note = pl.col("note").str.strip_suffix(".")
+    if not (approvals := published.ledger.approvals()):
+        return note
+    early = (pl.col("status") == "degraded") & (pl.col("issue_time") < approvals[0].visible_at)
+    return pl.when(early).then(pl.lit("the first release came after the time of issue")).otherwise(note)
+
+
 def reasons(published: Published) -> pl.DataFrame:
     """Each method behind a series' current forecasts, with the `leads` that it serves (null for all) and why."""
     gated, release = published.config.policy == "gate", published.table("release")
     bucket = pl.col("lead_bucket") if gated else pl.lit(None, pl.String).alias("lead_bucket")
-    served = published.table("forecasts").select(*KEY, bucket, "method", "note").unique(maintain_order=True)
+    served = published.table("forecasts").select(*KEY, bucket, "method", note=stand_in_cause(published))
+    served = served.unique(maintain_order=True)
     on = ["variable", "method", *(name for name in ("series", "lead_bucket") if release[name].count())]
     served = served.join(release.select(*on, "reason").unique(on), on=on, how="left", maintain_order="left")
-    why = pl.coalesce("note", "reason", pl.lit("It was chosen by an earlier release."))
+    served = served.sort(pl.col("note").is_not_null(), maintain_order=True)
+    stand_in = pl.format("This is a stand-in: {}.", "note")
+    why = pl.coalesce(stand_in, "reason", pl.lit("It was chosen by an earlier release."))
     if not gated:
         return served.select(*KEY, "method", reason=why, leads="lead_bucket")
     return served.group_by(*KEY, "method", why.alias("reason"), maintain_order=True).agg(
@@ -62,8 +81,19 @@ def reasons(published: Published) -> pl.DataFrame:
     )
 
 
+def demand_baseline(published: Published) -> str:
+    """Seasonal naive; or, where no history is long enough for it, the average of the history."""
+    scored = published.table("candidates").drop_nulls("mase")["method"]
+    return AVERAGE if (scored == AVERAGE).any() and not (scored == NAIVE).any() else NAIVE
+
+
 def series_scores(published: Published) -> pl.DataFrame:
-    """Each demand series' class and backtest scores, beside seasonal naive's MASE."""
-    naive = published.table("candidates").filter(method=NAIVE).select(*KEY, naive_mase="mase")
+    """Each demand series' class and backtest scores, beside the baseline's MASE where that is on the same cases.
+
+    The other policies spend some folds on choosing, so only the blend is scored on all that the candidates are.
+    """
+    same_cases = (pl.col("n") == pl.col("n").max().over(*KEY)) & (published.config.policy == "blend")
+    baseline = published.table("candidates").filter(same_cases, method=demand_baseline(published))
+    naive = baseline.select(*KEY, naive_mase="mase")
     series = published.table("series").drop("method", "reason")
     return series.join(naive, on=list(KEY), how="left", maintain_order="left").fill_nan(None)

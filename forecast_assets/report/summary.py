@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import KEY
+from forecast_assets.intake.quality import counted
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.explain import in_lead_order
 from forecast_assets.selection.policy import Accuracy
@@ -26,17 +26,26 @@ def against(ratio: float, baseline: str) -> str:
     return f"{gain_words(ratio, 1)} than {baseline}".replace("the same than", "the same error as")
 
 
-def baseline_of(config: ProductConfig, variable: str) -> str:
-    """The plain method that gains are stated against: the usual one if it is a reference, else the first that is."""
-    references = config.references_for(variable)
-    others = [name for name in references if name != config.default_method]
-    return _BASELINES[config.kind] if _BASELINES[config.kind] in references else (others or references)[0]
+def baselines(published: Published) -> dict[str, str]:
+    """Each variable's plain method to state gains against: the usual one, or else the first reference that has run."""
+    config, compared = published.config, published.table("comparisons").select("variable", "reference").unique()
+    usual, found = _BASELINES[config.kind], {}
+    for variable in published.table("leaderboard")["variable"].unique():
+        named = [name for name in config.references_for(variable) if name != config.default_method]
+        ran = compared.filter(variable=variable)["reference"].to_list()
+        found[variable] = next((name for name in (usual, *named, config.default_method) if name in ran), usual)
+    return found
+
+
+def is_squared(published: Published) -> pl.Expr:
+    """Whether a row's variable has a squared loss, which people are shown by its root."""
+    losses = published.evaluation.losses if published.evaluation else {}
+    return pl.col("variable").is_in([name for name, loss in losses.items() if loss == "squared"])
 
 
 def error_ratios(published: Published) -> pl.DataFrame:
-    """The comparisons, with `ratio`: the method's error over the reference's. A squared loss is given by its root."""
-    losses = published.evaluation.losses if published.evaluation else {}
-    squared = pl.col("variable").is_in([name for name, loss in losses.items() if loss == "squared"])
+    """The comparisons, with `ratio`: the method's error over the reference's."""
+    squared = is_squared(published)
     ratio = 1 - pl.col("skill")
     return published.table("comparisons").with_columns(ratio=pl.when(squared).then(ratio.sqrt()).otherwise(ratio))
 
@@ -44,18 +53,17 @@ def error_ratios(published: Published) -> pl.DataFrame:
 def served_ratios(published: Published) -> pl.DataFrame:
     """The gate's selections in lead order, each with its `reference` (the baseline), `ratio` and `dm_q`."""
     release = published.table("release")
-    baselines = {name: baseline_of(published.config, name) for name in release["variable"].unique()}
     keys = [*KEYS, "method", "reference"]
-    rows = release.with_columns(reference=pl.col("variable").replace(baselines)).join(
+    rows = release.with_columns(reference=pl.col("variable").replace(baselines(published))).join(
         error_ratios(published).select(*keys, "ratio", "dm_q"), on=keys, how="left", nulls_equal=True
     )
     is_baseline = pl.col("method") == pl.col("reference")
     return in_lead_order(published, rows.with_columns(ratio=pl.when(is_baseline).then(1.0).otherwise("ratio")))
 
 
-def commonest(methods: pl.Series) -> list[tuple[str, int]]:
-    """Each method with its count, the commonest first."""
-    return sorted(methods.value_counts().iter_rows(), key=lambda pair: (-pair[1], pair[0]))
+def commonest(names: pl.Series) -> list[tuple[str, int]]:
+    """Each name with its count, the commonest first."""
+    return sorted(names.value_counts().iter_rows(), key=lambda pair: (-pair[1], pair[0]))
 
 
 def method_counts(counts: list[tuple[str, int]]) -> str:
@@ -104,7 +112,7 @@ def _demand(published: Published) -> Iterator[str]:
                 if each.naive is None
                 else f"seasonal naive {each.naive:.3f}, so {gain_words(each.ours, each.naive)}"
             )
-            cases = f"{each.accuracy.series:,} {each.group} series at {each.accuracy.folds} origins"
+            cases = f"{each.accuracy.series:,} {each.group} series at {counted(each.accuracy.folds, 'origin')}"
             yield f"Backtest{of}, {cases}: {each.score} {each.ours:.3f}; {naive}."
 
 

@@ -31,7 +31,7 @@ _TERMS = (
     ("Backtest", "Forecasts made from past dates, with only what was known then, and scored on what happened."),
 )
 _DEMAND_TERMS = (
-    ("Baseline", "Repeating the same period of last season (SeasonalNaive)."),
+    ("Baseline", "Repeating last season (SeasonalNaive) or, if no history is that long, the history's average."),
     ("MASE, RMSSE", "The error over the series' own usual change. Lower is better. RMSSE suits on-and-off demand."),
     ("WAPE, Bias", "All errors as a share of all demand; and how far the total was above (+) or below (−) it."),
 )
@@ -78,7 +78,7 @@ def _methods(published: Published, kept: pl.DataFrame) -> pl.DataFrame:
     if published.config.policy == "gate":
         return with_ids(published, rows.select(*KEY, Leads="leads", Method="method", Reason="reason"))
     rows = rows.join(series_scores(published), on=list(KEY), how="left", maintain_order="left")
-    scores = (pl.col(name).alias(title) for name, title in _SCORES.items())
+    scores = (pl.col(name).alias(title) for name, title in _SCORES.items() if rows[name].count())
     note = pl.concat_str("fallback_reason", "score_note", separator=" ", ignore_nulls=True)
     columns = [pl.col("method").alias("Method"), pl.col("demand_class").alias("Pattern"), *scores]
     return with_ids(published, rows.select(*KEY, *columns, Reason="reason", Note=note))

@@ -29,7 +29,7 @@ def write_report(published: Published, path: Path) -> None:
     from jinja2 import Environment, StrictUndefined
 
     config = published.config
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.filters |= {
         "count": lambda value: "" if value is None else f"{value:,}",
         "fixed": lambda value: "–" if value is None else f"{value:,.2f}",

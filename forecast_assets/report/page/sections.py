@@ -9,7 +9,7 @@ import polars as pl
 from forecast_assets.core.tables import KEY
 from forecast_assets.methods.demand.profile import CLASSES
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.planner import series_scores
+from forecast_assets.report.planner import series_scores, variable_order
 from forecast_assets.report.summary import served_ratios
 
 _ACTIONS = {"pin": "Pinned", "unpin": "Unpinned", "rollback": "Rolled back", "lift": "Rollback lifted"}
@@ -33,7 +33,7 @@ def variables(published: Published) -> list[dict[str, Any]]:
         .group_by("variable", maintain_order=True)
         .agg(pl.col("method").unique(maintain_order=True), pl.mean("ratio"), pl.first("reference"))
     )
-    return rows.to_dicts() if rows.height > 1 else []
+    return rows.sort(variable_order(published.config)).to_dicts() if rows.height > 1 else []
 
 
 def events(published: Published) -> list[Event]:
@@ -57,7 +57,7 @@ def demand_classes(published: Published) -> list[dict[str, Any]]:
     series = series_scores(published).join(volumes, on=list(KEY), how="left")
     compared = pl.col("mase").is_not_null() & pl.col("naive_mase").is_not_null()
     rows = series.group_by("demand_class").agg(
-        pl.col("mase", "naive_mase").filter(compared).median(), pl.sum("volume"), count=pl.len()
+        pl.col("mase", "naive_mase").filter(compared | ~compared.any()).median(), pl.sum("volume"), count=pl.len()
     )
     shares = rows.with_columns(
         share=pl.col("count") / pl.sum("count"), volume=(pl.col("volume") / pl.sum("volume")).fill_nan(None)

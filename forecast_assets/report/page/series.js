@@ -2,9 +2,11 @@
 
 const LISTED_MATCHES = 50;
 
+const recentPeriods = (index, series) => Math.max(4 * (series.periods?.length ?? 0), Math.min(2 * index.season, 110), 48);
+
 function seriesChart(index, name, series, whole) {
   const periods = series.periods ?? [];
-  const recent = Math.max(5 * periods.length, 3 * index.season, 48);
+  const recent = recentPeriods(index, series);
   const history = (series.values ?? []).map((value, place) => [series.start + place, value]).slice(whole ? 0 : -recent);
   const along = (...columns) => periods.map((at, place) => [at, ...columns.map((column) => column?.[place] ?? null)]);
   const color = "var(--accent)";
@@ -31,7 +33,7 @@ function seriesFacts(series) {
     series.wape != null && `WAPE ${percent(series.wape)}.`,
     series.note,
   ];
-  const reason = ({ method, leads, reason }) => html("p", {}, html("b", {}, method), leads && tag(leads), " ", reason);
+  const reason = ({ method, leads, reason }) => html("p", {}, "Method: ", html("b", {}, method), leads ? ` at ${leads}. ` : ". ", reason);
   const rest = series.reasons.slice(2);
   return [
     series.reasons.slice(0, 2).map(reason),
@@ -75,8 +77,9 @@ async function showSeries() {
       holder.replaceChildren(seriesChart(index, name, series, whole));
     };
     const box = html("input", { type: "checkbox", checked: whole ? "" : null, onchange: toggle });
+    const longer = series.values?.length > recentPeriods(index, series) && html("label", { class: "muted" }, box, " Longer history");
     show("chosen", () => [
-      html("div", { class: "title" }, html("h3", {}, name), html("label", { class: "muted" }, box, " Longer history")),
+      html("div", { class: "title" }, html("h3", {}, name), longer),
       holder,
       seriesFacts(series),
       seriesTables(index, series),

@@ -11,7 +11,7 @@ import polars as pl
 from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.page.packing import pack, rounded
-from forecast_assets.report.planner import period_label, reasons, series_scores
+from forecast_assets.report.planner import period_label, reasons, series_scores, variable_order
 
 PART = 500  # series
 _VALUES = 6_000_000
@@ -27,8 +27,12 @@ def _histories(published: Published) -> pl.DataFrame:
         end = calendar.index_at(panel.select(pl.max("time")).item())
         if end - calendar.index_at(panel.select(pl.min("time")).item()) >= periods:
             panel = panel.filter(pl.col("time") > calendar.start_at(end - periods))
-    histories = panel.group_by(*KEY).agg(start=pl.min("time"), values="value", size=pl.col("value").abs().sum())
-    return histories.with_columns(start=calendar.index(pl.col("start")))
+    # Its rows lie together too, and numbering the runs is much cheaper than hashing millions of ids.
+    opens = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in KEY)
+    panel = panel.with_columns(opens=opens)
+    values = panel.select("value", run=pl.col("opens").cum_sum().set_sorted()).group_by("run", maintain_order=True)
+    firsts = panel.filter("opens").select(*KEY, start=calendar.index(pl.col("time")))
+    return firsts.hstack(values.agg(values="value", size=pl.col("value").abs().sum()).drop("run"))
 
 
 def _forecasts(published: Published) -> pl.DataFrame:
@@ -59,8 +63,8 @@ def series_parts(published: Published) -> Iterator[str]:
     for details in _details(published):
         table = table.join(details, on=list(KEY), how="left")
     # Demand opens on its largest series. Sizes mean nothing across sensors' units, so those go by name.
-    size = -pl.col("size").fill_null(0) if config.kind == "demand" else pl.col("variable")
-    table = table.sort(pl.col("point").is_null(), size, *KEY)
+    order = [-pl.col("size").fill_null(0)] if config.kind == "demand" else variable_order(config)
+    table = table.sort(pl.col("point").is_null(), *order, *KEY)
     starts, ends = pl.col("start"), pl.col("start") + pl.col("values").list.len()
     first, last = table.select(
         first=pl.min_horizontal(starts.min(), pl.col("periods").list.min().min()).fill_null(0),

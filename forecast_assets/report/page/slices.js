@@ -34,9 +34,10 @@ function matrix(view) {
     const served = slice.served === method;
     const depth = Math.min(Math.abs(value ?? 0), 0.5) * 70;
     const style = `background:color-mix(in srgb, var(${value > 0 ? "--good" : "--bad"}) ${depth}%, var(--page))`;
-    const tied = data.gated && standingOf(view, slice, method)?.in_mcs;
-    const title = `${method} at ${slice.lead_bucket}${served ? ", served" : ""}${tied ? ", in the confidence set" : ""}`;
-    return html("td", { class: served ? "served" : null, style, title }, percent(value), tied && " ●");
+    const { in_mcs: tied, why_not: whyNot } = (data.gated && standingOf(view, slice, method)) || {};
+    const title = `${method} at ${slice.lead_bucket}${served ? ", served" : ""}${tied ? ", in the confidence set" : ""}${whyNot ? `, not eligible: ${whyNot}` : ""}`;
+    const text = whyNot && value != null ? `(${percent(value)})` : percent(value);
+    return html("td", { class: served ? "served" : null, style, title }, text, tied && " ●");
   };
   const line = ({ method, values }, place) => {
     const role = method === picks.baseline ? "baseline" : data.gated && references.includes(method) && "reference";
@@ -47,12 +48,12 @@ function matrix(view) {
   const lines = rows.map(line);
   const folded = lines.filter((row) => row.hidden);
   const unfold = (event) => folded.forEach((row) => (row.hidden = !event.target.open));
-  const head = html("tr", {}, html("th", {}, "Method"), slices.map((slice) => html("th", {}, slice.lead_bucket)));
-  const key = data.gated ? "Outlined: served. ● In the confidence set: it cannot be told apart from the best." : "Outlined: serves the most series.";
+  const head = html("tr", {}, html("th", {}, "Method"), slices.map((slice) => html("th", { style: `width:${100 / slices.length}%` }, slice.lead_bucket)));
+  const key = data.gated ? "Outlined: served. ● In the confidence set: it cannot be told apart from the best. In brackets: too few forecasts to be eligible." : "Outlined: serves the most series.";
   return [
     scrolling(html("table", { class: "matrix" }, head, lines)),
     folded.length > 0 && html("details", { ontoggle: unfold }, html("summary", {}, `All ${rows.length} methods`)),
-    html("div", { class: "legend" }, `${key} ${errorNote(view)}`),
+    html("div", { class: "legend" }, `The baseline is ${picks.baseline}. ${key} ${errorNote(view)}`),
   ];
 }
 
@@ -74,7 +75,7 @@ function looks(view) {
   const worth = (power) => `${power >= MOST_DECADES ? "≥" : power <= -2 ? "≤" : ""}${number(10 ** power)}`;
   const rows = view.rows("looks", view.slice.pool).sort((a, b) => peak(b) - peak(a));
   const along = (row, column) => row.day.map((day, place) => [day, decades(row[column][place])]);
-  if (!rows.length) return note("No challenger has been tested at this lead yet.");
+  if (!rows.some((row) => row.log_e.some(Boolean))) return note("No challenger has enough scored rounds for the test to start.");
   const days = distinct(rows.flatMap((row) => row.day)).sort((a, b) => a - b);
   const thresholds = new Map(rows.flatMap((row) => along(row, "log_e_needed")).filter(([, needed]) => needed != null));
   if (days.length === 1) {
@@ -100,9 +101,9 @@ function standing(view) {
   const [price] = view.rows("price", slice.lead_bucket);
   const own = standingOf(view, slice, slice.served);
   const curse = own?.loss_bootstrap != null && [
-    `The winner of a contest tends to look better than it is. Its measured error of ${number(own.loss)} is ${number(own.loss_bootstrap)} after allowing for that`,
-    own.loss_hybrid != null && `, or ${number(own.loss_hybrid)} by a second estimate`,
-    own.loss_upper != null && `, and is unlikely to be above ${number(own.loss_upper)}`,
+    `The winner of a contest tends to look better than it is. Measured error: ${number(own.loss)}. `,
+    `Corrected for that: ${distinct([own.loss_bootstrap, own.loss_hybrid ?? own.loss_bootstrap].map(number)).join(" or ")}`,
+    own.loss_upper != null && `, and unlikely to be above ${number(own.loss_upper)}`,
     own.near_tie ? ". The contest was a near tie." : ".",
   ];
   return [
@@ -186,10 +187,10 @@ function verification({ data, slice }) {
   const rows = own.map((row) => {
     const ratio = row.backtest_error && row.served_error != null ? row.served_error / row.backtest_error : null;
     const times = html("span", { class: ratio > data.limit ? "worse" : null }, ratio == null ? "–" : `${ratio.toFixed(2)}×`);
-    return [[row.method, tag(row.mode)], row.lead_bucket, number(row.served_error), number(row.backtest_error), times, percent(row.band_coverage), number(row.n)];
+    return [[row.method, html("small", {}, `${row.lead_bucket}, ${row.mode}`)], number(row.served_error), number(row.backtest_error), times, percent(row.band_coverage), number(row.n)];
   });
   if (!rows.length) return note("Too few served forecasts have an actual value yet.");
-  return table(["Method", "Lead", "Served error", "Backtest error", "Ratio", "Inside the 80% band", "Cases"], rows, 2);
+  return table(["Method", "Served error", "Backtest error", "Ratio", "Inside the 80% band", "Cases"], rows);
 }
 
 async function showSlices() {

@@ -8,7 +8,8 @@ import polars.selectors as cs
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.explain import what_changes
 from forecast_assets.report.page.packing import pack, rounded
-from forecast_assets.report.summary import baseline_of, commonest, error_ratios
+from forecast_assets.report.planner import variable_order
+from forecast_assets.report.summary import baselines, commonest, error_ratios, is_squared
 from forecast_assets.selection.slice_losses import Slice, gate_slice
 from forecast_assets.serving.releases import KEYS
 from forecast_assets.serving.verification import mean_error
@@ -31,9 +32,8 @@ def _slices(published: Published) -> pl.DataFrame:
     slices = published.table("leaderboard").group_by(KEYS).agg(pl.min("lead"), pl.first("loss_name"))
     config = published.config
     pools = {name: gate_slice(config, Slice(None, "", name)).lead_bucket for name in slices["lead_bucket"].unique()}
-    baselines = {name: baseline_of(config, name) for name in slices["variable"].unique()}
-    return slices.sort(*_SCOPE, "lead").with_columns(
-        pool=pl.col("lead_bucket").replace(pools), baseline=pl.col("variable").replace(baselines)
+    return slices.sort(*variable_order(config), "series", "lead").with_columns(
+        pool=pl.col("lead_bucket").replace(pools), baseline=pl.col("variable").replace(baselines(published))
     )
 
 
@@ -60,8 +60,7 @@ def _as_errors(table: pl.DataFrame) -> pl.DataFrame:
 
 def _verification(published: Published) -> pl.DataFrame:
     """Over all releases. Live and replayed forecasts stay apart."""
-    losses = published.evaluation.losses if published.evaluation else {}
-    squared = pl.col("variable").is_in([name for name, loss in losses.items() if loss == "squared"])
+    squared = is_squared(published)
     rows = published.table("verification").with_columns(power=pl.when(squared).then(2.0).otherwise(1.0))
 
     def weighted(value: pl.Expr) -> pl.Expr:
