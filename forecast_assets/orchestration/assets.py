@@ -79,6 +79,11 @@ def _materialize(context: AssetExecutionContext, recorded: Recorded, stage: Stag
     return Output(rows if stage.current else None, stage.name)
 
 
+def _described(check: Check) -> str:
+    """The UI calls every check here non-blocking, since a guard stops its own asset and not the next."""
+    return check.description + (" If this fails, the asset fails and nothing is published." if check.guards else "")
+
+
 def _asset(
     config: ProductConfig, stage: Stage, names: set[str], partitions: TimeWindowPartitionsDefinition
 ) -> AssetsDefinition:
@@ -102,7 +107,7 @@ def _asset(
         outs={stage.name: out},
         deps=deps,
         check_specs=[
-            AssetCheckSpec(check.name, asset=key, description=check.description, partitions_def=partitions)
+            AssetCheckSpec(check.name, asset=key, description=_described(check), partitions_def=partitions)
             for check in checks
         ],
         group_name=prefix_of(config.name),

@@ -8,8 +8,11 @@ from dagster import (
     AssetSpec,
     DefaultScheduleStatus,
     Definitions,
+    Field,
+    LoggerDefinition,
     PreviewWarning,
     ScheduleDefinition,
+    colored_console_logger,
     define_asset_job,
     in_process_executor,
 )
@@ -24,6 +27,16 @@ from forecast_assets.orchestration.triggers import daily_schedule, file_sensor
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.store.project import Project
 
+_RUN = (
+    "Backtest, decide and serve. A partition needs its truth: if the observations ended long ago, "
+    "choose **Show all partitions** and take one that they cover."
+)
+# Dagster's own prints every event of every run to the terminal of `ui`. The UI shows them all either way.
+_CONSOLE = LoggerDefinition(
+    colored_console_logger.logger_fn,
+    {"log_level": Field(str, default_value="WARNING"), "name": Field(str, default_value="dagster")},
+)
+
 
 def job_name(name: str) -> str:
     return f"{prefix_of(name)}_run"
@@ -36,7 +49,9 @@ def _product_definitions(project: Project, name: str, including: Sequence[Partit
         return Definitions([AssetSpec(asset_key(name, "config_error"), description=f"`{error}`", group_name="broken")])
     config, verifying = product.config, f"{prefix_of(name)}_verify"
     assets, check = product_assets(config, partitions_of(product, including)), retention_check(config, verifying)
-    run = define_asset_job(job_name(name), assets, description=config.description or None, tags={PRODUCT_TAG: name})
+    run = define_asset_job(
+        job_name(name), assets, description=f"{config.description}\n\n{_RUN}".strip(), tags={PRODUCT_TAG: name}
+    )
     verify = define_asset_job(verifying, AssetSelection.checks(check), description="Verify the store. Deletes nothing.")
     verify_daily = ScheduleDefinition(
         job=verify,
@@ -61,6 +76,7 @@ def build_definitions(
         resources={RUNS: runs_resource(project), CURRENT: CurrentTables(base_dir=str(project.root / "store"))},
         # Steps share the loaded data, and models are fitted in worker processes of their own.
         executor=in_process_executor,
+        loggers={"console": _CONSOLE},
     )
     with warnings.catch_warnings(action="ignore", category=PreviewWarning):  # checks per partition
         products = [_product_definitions(project, name, including) for name in names or project.names()]

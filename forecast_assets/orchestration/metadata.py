@@ -24,9 +24,9 @@ def _cell(value: Any) -> str | int | float | bool | None:
 
 
 def preview(rows: pl.DataFrame) -> MetadataValue[Any]:
-    records = [
-        TableRecord({name: _cell(value) for name, value in row.items()}) for row in rows.head(PREVIEW_ROWS).to_dicts()
-    ]
+    rows = rows.head(PREVIEW_ROWS)
+    rows = rows.drop(column.name for column in rows if column.null_count() == len(column) > 0)
+    records = [TableRecord({name: _cell(value) for name, value in row.items()}) for row in rows.to_dicts()]
     return MetadataValue.table(
         records, TableSchema([TableColumn(name, str(dtype.base_type())) for name, dtype in rows.schema.items()])
     )

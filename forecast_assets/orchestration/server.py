@@ -6,10 +6,11 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.metadata import entry_points
 from importlib.resources import files
 
+import psutil
 from filelock import FileLock, Timeout
 
 from forecast_assets.core.errors import BusyError, InputError
@@ -18,7 +19,7 @@ from forecast_assets.store.files import write_text
 from forecast_assets.store.project import Project
 
 _HOST = "127.0.0.1"
-_STOP_WITHIN = 30  # seconds
+_STOP_WITHIN = 10  # seconds
 
 
 def workspace_of(project: Project) -> str:
@@ -45,14 +46,14 @@ def _check_free(port: int) -> None:
         raise InputError(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Give another --port.") from None
 
 
-def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
-    for process in processes:
-        process.send_signal(signal.SIGTERM)
-    for process in processes:
-        try:
-            process.wait(_STOP_WITHIN)
-        except subprocess.TimeoutExpired:
-            process.kill()
+def _stop_children() -> None:
+    """Code servers and runs too, which Dagster would let linger. The sensor takes up a run that is cut short."""
+    children = psutil.Process().children(recursive=True)
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
+        _, children = psutil.wait_procs(children, _STOP_WITHIN)
 
 
 def serve_ui(project: Project, port: int, *, daemon: bool) -> int:
@@ -60,9 +61,8 @@ def serve_ui(project: Project, port: int, *, daemon: bool) -> int:
     _check_free(port)
     with open_instance(project) as instance:
         fail_orphans(instance)
-    shared = ["--workspace", workspace_of(project), "--log-level", "warning"]
+    shared = ["--workspace", workspace_of(project), "--log-level", "warning", "--code-server-log-level", "error"]
     commands = [[*_program("dagster-webserver"), "--host", _HOST, "--port", str(port), *shared]]
-    processes: list[subprocess.Popen[bytes]] = []
     with ExitStack() as stack:
         if daemon:
             try:
@@ -70,10 +70,10 @@ def serve_ui(project: Project, port: int, *, daemon: bool) -> int:
             except Timeout:
                 raise BusyError("This project's daemon is running already. Use that UI, or add --no-daemon.") from None
             commands.append([*_program("dagster-daemon"), "run", *shared])
-        stack.callback(_stop, processes)
+        stack.callback(_stop_children)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            processes += (subprocess.Popen(command, env=environment(project), cwd=project.root) for command in commands)
+            processes = [subprocess.Popen(each, env=environment(project), cwd=project.root) for each in commands]
             print(f"The Dagster UI is starting at http://{_HOST}:{port}. Stop it with Ctrl-C.", flush=True)
             while all(process.poll() is None for process in processes):
                 time.sleep(0.5)

@@ -145,7 +145,7 @@ def daily_schedule(project: Project, name: str, timezone: str, job: Any) -> Sche
         execution_timezone=timezone,
         job=job,
         default_status=DefaultScheduleStatus.RUNNING,
-        description="Runs the pending partitions. With none, it runs the next one that is due, so that late truth shows.",
+        description="Runs the pending partitions. With none, it runs the next that is due, so late truth shows.",
     )
     def daily(context: ScheduleEvaluationContext) -> RunRequest | SkipReason:
         product = project.product(name)

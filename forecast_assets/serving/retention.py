@@ -5,7 +5,7 @@ Truth, sources, stored forecasts, releases, the ledger and served history are ne
 
 import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from forecast_assets.core.errors import StoreError
-from forecast_assets.serving.evaluations import Evaluations
+from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import load_release
 from forecast_assets.serving.webhooks import notify
@@ -67,6 +67,10 @@ def _relied_on(ledger: Ledger, now: datetime) -> set[str]:
     return {evaluation for release in releases for evaluation in load_release(store, release)["evaluation"].unique()}
 
 
+def _score_files(evaluations: Iterable[Evaluation]) -> set[str]:
+    return {name for evaluation in evaluations for names in evaluation.scores.values() for name in names}
+
+
 def _doubts(store: Store) -> list[str]:
     found: list[str] = []
 
@@ -96,6 +100,13 @@ def _doubts(store: Store) -> list[str]:
             # A rollback can put a release in force whose evaluations were rightly pruned before.
             active = load_release(store, state.elected if state.hold else last.release_id)
             expected |= set(active["evaluation"].unique())
+            # What is in use is read through. Of the rest, which grows for ever, only the footers are read.
+            if (head := next(reversed(ledger.decisions().values()), None)) and head.served:
+                holds(partial(store.get, "served", head.served, verify=True))
+            in_use = {*active["evaluation"].unique(), *evaluations.finished()[:1]}
+            whole = [evaluations.record(name) for name in in_use if not evaluations.faults(name)]
+            for name in sorted(_score_files(whole)):
+                holds(partial(store.get, "scores", name))
     found += [fault for evaluation in sorted(expected) for fault in evaluations.faults(evaluation)]
     return list(dict.fromkeys(found))
 
@@ -111,7 +122,7 @@ def _prunable(store: Store, now: datetime) -> list[Path]:
         # One at or past the head is, or is about to be, behind a decision.
         if counts[record.provenance, record.training] <= _NEWEST_EVALUATIONS or record.cutoff >= head:
             kept.add(record.id)
-    scores = {name for record in records if record.id in kept for names in record.scores.values() for name in names}
+    scores = _score_files(record for record in records if record.id in kept)
     # A replay can be made again from any of its partitions, and the real ledger only goes on from its head.
     continued = [*Ledger(store, replay=True).entries(), *ledger.entries()[-1:], *list(ledger.decisions().values())[-2:]]
     states = {entry.state for entry in continued}

@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+from forecast_assets.core.errors import StoreError
+from forecast_assets.pipeline.run_record import Process
+from forecast_assets.store.files import replacing, write_table
+from forecast_assets.store.store import FORMAT_VERSION, Store
+
+
+def ended_pid():
+    with subprocess.Popen([sys.executable, "-c", ""]) as process:
+        return process.pid
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "table"
+    path.write_text("old")
+    with pytest.raises(StoreError, match=str(path)), replacing(path) as temporary:
+        temporary.write_text("half")
+        raise OSError("No space left on device")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_leftovers_are_cleared_but_not_a_live_writers(tmp_path):
+    dead, live = (tmp_path / f".abc.{pid}.tmp" for pid in (ended_pid(), os.getpid()))
+    dead.touch()
+    live.touch()
+    Store(tmp_path).prepare()
+    assert (dead.exists(), live.exists()) == (False, True)
+
+
+def test_a_store_from_a_newer_version_is_refused(tmp_path):
+    (tmp_path / "format.json").write_text(f'{{"version": {FORMAT_VERSION + 1}}}')
+    with pytest.raises(StoreError, match="Upgrade"):
+        Store(tmp_path)
+
+
+def test_a_table_whose_content_was_changed_is_noticed(tmp_path):
+    store = Store(tmp_path)
+    name = store.put("releases", pl.DataFrame({"method": ["blend"]}))
+    write_table(store.path_of("releases", name), pl.DataFrame({"method": ["other"]}))
+    with pytest.raises(StoreError, match=f"{name}.parquet is damaged"):
+        store.get("releases", name, verify=True)
+
+
+def test_a_process_is_gone_when_it_ended_or_its_id_was_given_to_a_younger_one():
+    assert not Process().is_gone
+    assert Process(pid=ended_pid()).is_gone
+    assert Process(created=Process().created - 60).is_gone
+    assert not Process(pid=ended_pid(), host="another machine").is_gone
