@@ -65,13 +65,13 @@ class ProductConfig(Section):
     plugins: Names = Field((), description="Modules to import first, which call `register_method`.")
     exclude: Names = Field((), description="Built-in methods to leave out.")
     references: Names | None = Field(None, description="The methods to beat, named in advance.")
-    backtest: Backtest = Backtest()
-    gate: Gate = Gate()
-    live_gate: LiveGate = LiveGate()
-    chain: Chain = Chain()
+    backtest: Backtest = Field(Backtest(), description="The folds.")
+    gate: Gate = Field(Gate(), description="What policy `gate` takes as proof.")
+    live_gate: LiveGate = Field(LiveGate(), description="When a served method is taken back.")
+    chain: Chain = Field(Chain(), description="What policy `chain` accepts.")
     output: str | None = Field(None, description="The folder for the report and its files. Default: `output/NAME`.")
-    compute: Compute = Compute()
-    webhook: Webhook | None = None
+    compute: Compute = Field(Compute(), description="Where models are fitted.")
+    webhook: Webhook | None = Field(None, description="Who is told of promotions, demotions and failures.")
 
     @model_validator(mode="before")
     @classmethod
