@@ -98,7 +98,8 @@ def _comparisons(published: Published, baseline: str) -> dict[str, float]:
         ]
     else:
         scores = series_scores(published).select("mase", "naive_mase").drop_nulls()
-        rows = [(f"{scores.height:,} series", "MASE", *scores.mean().row(0))]
+        ours, theirs = scores.mean().row(0)
+        rows = [(f"{scores.height:,} series", "MASE", ours, theirs)]
     return {
         f"On {series}: {score} {ours:.2f} against {theirs:.2f}.": ours / theirs
         for series, score, ours, theirs in rows
@@ -126,7 +127,7 @@ def _demand(published: Published) -> Answer:
     opening = f"{len(methods):,} series {'is' if len(methods) == 1 else 'are'} forecast"
     baseline = demand_baseline(published)
     if not (compared := _comparisons(published, baseline)):
-        why = "No baseline has an error to compare with" if tested_groups(published) else "There is no scored backtest"
+        why = "No baseline has an error to compare with" if tested_groups(published) else "No backtest has a score"
         return Answer(
             f"{opening}, but the history is too short or too flat to say how well.",
             (served, Point(BETTER, "Not measured", f"{why}. Treat the forecasts as a first guess.")),
@@ -153,8 +154,8 @@ def _certainty(published: Published, slices: pl.DataFrame) -> Point:
     )
     return Point(
         SURE,
-        f"Clear in {clear:,} of {counted(slices.height, 'slice')}",
-        f"Clear means that the gain is unlikely to be luck. {standing}{_bands(published)}",
+        f"Clear in {clear:,} of {counted(slices.height, 'slice')}" if clear else "No clear gain yet",
+        f"A gain is clear when it is unlikely to be luck. {standing}{_bands(published)}",
     )
 
 

@@ -54,7 +54,7 @@ def _forecasts(published: Published) -> Iterator[str]:
         yield f"The 80% band held {coverage:.0%} of actual values in the backtest, so it may be too {fault}."
     if (price := published.table("price").sort(pl.col("excess"), descending=True, nulls_last=True)).height:
         yield (
-            f"In {counted(price.height, 'slice')}, a method that is not served has a much lower backtest error. "
+            f"In {counted(price.height, 'slice')}, a method that is not served has a lower error on its own cases. "
             f"{price['lacks'][0]}"
         )
 

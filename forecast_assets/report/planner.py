@@ -95,5 +95,9 @@ def series_scores(published: Published) -> pl.DataFrame:
     same_cases = (pl.col("n") == pl.col("n").max().over(*KEY)) & (published.config.policy == "blend")
     baseline = published.table("candidates").filter(same_cases, method=demand_baseline(published))
     naive = baseline.select(*KEY, naive_mase="mase")
-    series = published.table("series").drop("method", "reason")
+    series = (
+        published.table("series")
+        .drop("method", "reason")
+        .with_columns(note=pl.coalesce("fallback_reason", "score_note"))
+    )
     return series.join(naive, on=list(KEY), how="left", maintain_order="left").fill_nan(None)

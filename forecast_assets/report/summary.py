@@ -104,7 +104,7 @@ def _demand(published: Published) -> Iterator[str]:
     for variable in variables:
         of = f" of {variable}" if len(variables) > 1 else ""
         groups = [each for each in tested if each.variable == variable]
-        if not groups:
+        if not any(accuracy.series for accuracy in variables[variable].values()):
             yield f"Accuracy{of}: not validated. The history is too short for a backtest."
         for each in groups:
             naive = (

@@ -24,6 +24,7 @@ MAX_CELLS = 400_000
 _WIDE = {"Forecast": "forecast", "Low 80%": "lo_80", "High 80%": "hi_80"}
 _METHOD_CELLS = 7
 _WIDEST = 90
+_HEADER = {"bold": True, "font_color": "#FFFFFF", "bg_color": "#23456B"}
 _SHARES = {"WAPE", "Bias", "Baseline WAPE", "Error saved"}
 _SCORES = {"mase": "MASE", "naive_mase": "Baseline MASE", "wape": "WAPE"}
 _TERMS = (
@@ -79,9 +80,8 @@ def _methods(published: Published, kept: pl.DataFrame) -> pl.DataFrame:
         return with_ids(published, rows.select(*KEY, Leads="leads", Method="method", Reason="reason"))
     rows = rows.join(series_scores(published), on=list(KEY), how="left", maintain_order="left")
     scores = (pl.col(name).alias(title) for name, title in _SCORES.items() if rows[name].count())
-    note = pl.concat_str("fallback_reason", "score_note", separator=" ", ignore_nulls=True)
     columns = [pl.col("method").alias("Method"), pl.col("demand_class").alias("Pattern"), *scores]
-    return with_ids(published, rows.select(*KEY, *columns, Reason="reason", Note=note))
+    return with_ids(published, rows.select(*KEY, *columns, Reason="reason", Note="note"))
 
 
 def _accuracy(published: Published) -> pl.DataFrame:
@@ -162,7 +162,7 @@ def _write_sheet(book: Any, sheet: Sheet) -> None:
         width, style = _style(column, wrap=sheet.name in ("Summary", "Data issues"))
         page.set_column(position, position, width)
         styles.append(book.add_format(style))
-        header = book.add_format({"bold": True, "font_color": "#FFFFFF", "bg_color": "#23456B"})
+        header = book.add_format(_HEADER | {"align": "center" if column.dtype.is_numeric() else "left"})
         _write_text(page, 0, position, column.name, header)
     for row, values in enumerate(table.iter_rows(), 1):
         for position, value in enumerate(values):

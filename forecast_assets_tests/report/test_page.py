@@ -122,6 +122,8 @@ def test_the_chain_lists_every_decision(browser, tmp_path):
         reasons = published.table("chain_decisions")["reason"].to_list()
         assert reasons
         assert page.locator("#chain td.prose").all_text_contents() == reasons
+        # The chain is scored on sealed origins and the candidates on all, so they are not set side by side.
+        assert "for the baseline" not in page.locator("#chosen").text_content()
 
 
 def test_a_product_with_no_release_says_so_and_still_shows_its_history(browser, tmp_path):

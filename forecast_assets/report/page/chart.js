@@ -30,12 +30,24 @@ function stretches(points) {
 function marks({ kind = "line", points, color, dashed, dots, opacity = 1, width = 2 }, x, y) {
   const path = (stretch, at = 1) => stretch.map((point) => `${x(point[0]).toFixed(1)},${y(point[at]).toFixed(1)}`);
   const bar = (at, low, high, half) =>
-    svg("rect", { x: x(at) - half, width: 2 * half, y: y(high), height: y(low) - y(high), rx: 2, fill: color, opacity });
+    svg("rect", {
+      x: x(at) - half,
+      width: 2 * half,
+      y: y(high),
+      height: y(low) - y(high),
+      rx: 2,
+      fill: color,
+      opacity,
+    });
   return stretches(points).map((stretch) => {
     if (kind === "bars") return stretch.map(([at, value]) => bar(at, 0, value, Math.min((x(1) - x(0)) * 0.42, 28)));
     if (kind === "band" && stretch.length === 1) return bar(...stretch[0], 5);
     if (kind === "band") {
-      return svg("polygon", { points: [...path(stretch), ...path(stretch, 2).reverse()].join(" "), fill: color, opacity });
+      return svg("polygon", {
+        points: [...path(stretch), ...path(stretch, 2).reverse()].join(" "),
+        fill: color,
+        opacity,
+      });
     }
     const stroke = { stroke: color, "stroke-width": width, "stroke-dasharray": dashed ? "5 4" : null };
     return [
@@ -50,7 +62,18 @@ function marks({ kind = "line", points, color, dashed, dots, opacity = 1, width 
  * The pointer or the arrow keys read out each point. The vertical axis reaches the values in `include`, the ground is
  * shaded from `divider` on, and `level` marks an ideal value.
  */
-function chart({ title, layers, xLabel, yLabel = number, include = [], height = 240, margin = 0, divider, level, steps = TICK_STEPS }) {
+function chart({
+  title,
+  layers,
+  xLabel,
+  yLabel = number,
+  include = [],
+  height = 240,
+  margin = 0,
+  divider,
+  level,
+  steps = TICK_STEPS,
+}) {
   layers = layers.filter((layer) => stretches(layer.points).length);
   if (!layers.length) return note("There is nothing to draw yet.");
   const points = layers.flatMap((layer) => layer.points);
@@ -58,9 +81,15 @@ function chart({ title, layers, xLabel, yLabel = number, include = [], height = 
   const ticks = valueTicks([...include, ...points.flatMap((point) => point.slice(1)).filter((value) => value != null)]);
   const room = margin || (places.length === 1 ? 0.5 : 0);
   const [first, last] = [places[0] - room, places.at(-1) + room];
-  const axisLabel = yLabel === number ? (tick) => tick.toLocaleString("en-US", { maximumSignificantDigits: 9 }) : yLabel;
+  const axisLabel =
+    yLabel === number ? (tick) => tick.toLocaleString("en-US", { maximumSignificantDigits: 9 }) : yLabel;
   const left = 12 + 7 * Math.max(...ticks.map((tick) => axisLabel(tick).length));
-  const picture = svg("svg", { height, role: "img", tabindex: 0, "aria-label": `${title}. Arrow keys read its values.` });
+  const picture = svg("svg", {
+    height,
+    role: "img",
+    tabindex: 0,
+    "aria-label": `${title}. Arrow keys read its values.`,
+  });
   const tip = html("div", { class: "tip", role: "status" });
   const cursor = svg("line", { y1: 8, y2: height - 24, stroke: "var(--muted)", visibility: "hidden" });
   const named = layers.filter((layer) => layer.name);
@@ -70,11 +99,12 @@ function chart({ title, layers, xLabel, yLabel = number, include = [], height = 
   const y = (value) => height - 24 - ((value - ticks[0]) / (ticks.at(-1) - ticks[0])) * (height - 32);
 
   function draw() {
-    const label = 6.4 * xLabel(places[0]).length;
+    const label = 7 * Math.max(xLabel(places[0]).length, xLabel(places.at(-1)).length);
     const step = steps.find((each) => x(each) - x(0) > label + 14) ?? Math.ceil((last - first) / 2);
     const centred = (at) => Math.min(Math.max(x(at), label / 2), width - label / 2 - 2);
     fill(picture, {}, [
-      divider > first && svg("rect", { x: x(divider), width: x(last) - x(divider), y: 8, height: height - 32, fill: "var(--page)" }),
+      divider > first &&
+        svg("rect", { x: x(divider), width: x(last) - x(divider), y: 8, height: height - 32, fill: "var(--page)" }),
       ticks.map((tick) => [
         svg("line", { class: "grid", x1: left, x2: width - 8, y1: y(tick), y2: y(tick) }),
         svg("text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, axisLabel(tick)),
@@ -83,7 +113,18 @@ function chart({ title, layers, xLabel, yLabel = number, include = [], height = 
         .filter((at) => Math.abs(centred(at) - x(at)) < x(step) - x(0) - label - 6)
         .map((at) => svg("text", { x: centred(at), y: height - 6, "text-anchor": "middle" }, xLabel(at))),
       layers.map((layer) => marks(layer, x, y)),
-      level && marks({ ...IDEAL, points: [[first, level], [last, level]] }, x, y),
+      level &&
+        marks(
+          {
+            ...IDEAL,
+            points: [
+              [first, level],
+              [last, level],
+            ],
+          },
+          x,
+          y,
+        ),
       cursor,
     ]);
   }
@@ -117,7 +158,11 @@ function chart({ title, layers, xLabel, yLabel = number, include = [], height = 
     cursor.setAttribute("visibility", "hidden");
   }
 
-  fill(picture, { onpointermove: point, onpointerdown: point, onpointerleave: leave, onblur: leave, onkeydown: press }, []);
+  fill(
+    picture,
+    { onpointermove: point, onpointerdown: point, onpointerleave: leave, onblur: leave, onkeydown: press },
+    [],
+  );
   const frame = html("div", { class: "chart" }, picture, tip, legend(level ? [...named, IDEAL] : named));
   new ResizeObserver(() => {
     if (frame.clientWidth && frame.clientWidth !== width) {

@@ -43,8 +43,19 @@ function table(titles, rows, words = 1) {
   const kind = (column) => (column < words ? "whole" : "number");
   const cell = (value, column) =>
     column ? html("td", { class: kind(column) }, value) : html("th", { scope: "row", class: "whole" }, value);
-  const head = html("tr", {}, titles.map((title, column) => html("th", { class: kind(column) }, title)));
-  return scrolling(html("table", {}, head, rows.map((row) => html("tr", {}, row.map(cell)))));
+  const head = html(
+    "tr",
+    {},
+    titles.map((title, column) => html("th", { class: kind(column) }, title)),
+  );
+  return scrolling(
+    html(
+      "table",
+      {},
+      head,
+      rows.map((row) => html("tr", {}, row.map(cell))),
+    ),
+  );
 }
 
 function legend(layers) {
@@ -52,5 +63,9 @@ function legend(layers) {
     kind === "line"
       ? html("i", { class: "line", style: `color:${color};border-top-style:${dashed ? "dashed" : "solid"}` })
       : html("i", { style: `background:${color};opacity:${Math.min(1, opacity * 1.3)}` });
-  return html("div", { class: "legend" }, layers.map((layer) => html("span", {}, swatch(layer), layer.name)));
+  return html(
+    "div",
+    { class: "legend" },
+    layers.map((layer) => html("span", {}, swatch(layer), layer.name)),
+  );
 }

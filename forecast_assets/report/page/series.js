@@ -2,7 +2,8 @@
 
 const LISTED_MATCHES = 50;
 
-const recentPeriods = (index, series) => Math.max(4 * (series.periods?.length ?? 0), Math.min(2 * index.season, 110), 48);
+const recentPeriods = (index, series) =>
+  Math.max(4 * (series.periods?.length ?? 0), Math.min(2 * index.season, 110), 48);
 
 function seriesChart(index, name, series, whole) {
   const periods = series.periods ?? [];
@@ -28,12 +29,15 @@ function seriesFacts(series) {
   if (!series.reasons) return note("This series has no current forecast.");
   const scores = [
     series.demand_class && `Pattern: ${series.demand_class}.`,
-    series.mase != null && `Backtest MASE ${series.mase.toFixed(2)}${
-      series.naive_mase == null ? "" : `, against ${series.naive_mase.toFixed(2)} for the baseline`}.`,
+    series.mase != null &&
+      `Backtest MASE ${series.mase.toFixed(2)}${
+        series.naive_mase == null ? "" : `, against ${series.naive_mase.toFixed(2)} for the baseline`
+      }.`,
     series.wape != null && `WAPE ${percent(series.wape)}.`,
     series.note,
   ];
-  const reason = ({ method, leads, reason }) => html("p", {}, "Method: ", html("b", {}, method), leads ? ` at ${leads}. ` : ". ", reason);
+  const reason = ({ method, leads, reason }) =>
+    html("p", {}, "Method: ", html("b", {}, method), leads ? ` at ${leads}. ` : ". ", reason);
   const rest = series.reasons.slice(2);
   return [
     series.reasons.slice(0, 2).map(reason),
@@ -53,7 +57,13 @@ function seriesTables(index, series) {
   return [
     rows.length > 0 && folded("The forecast in numbers", table(["Period", "Forecast", "Low 80%", "High 80%"], rows)),
     rivals.length > 0 &&
-      folded("Every method on this series", table(["Method", "Backtest MASE"], rivals.map(([method, score]) => [method, score.toFixed(2)]))),
+      folded(
+        "Every method on this series",
+        table(
+          ["Method", "Backtest MASE"],
+          rivals.map(([method, score]) => [method, score.toFixed(2)]),
+        ),
+      ),
   ];
 }
 
@@ -77,7 +87,8 @@ async function showSeries() {
       holder.replaceChildren(seriesChart(index, name, series, whole));
     };
     const box = html("input", { type: "checkbox", checked: whole ? "" : null, onchange: toggle });
-    const longer = series.values?.length > recentPeriods(index, series) && html("label", { class: "muted" }, box, " Longer history");
+    const longer =
+      series.values?.length > recentPeriods(index, series) && html("label", { class: "muted" }, box, " Longer history");
     show("chosen", () => [
       html("div", { class: "title" }, html("h3", {}, name), longer),
       holder,
@@ -106,7 +117,9 @@ async function showSeries() {
   byId("finder").addEventListener("keydown", (event) => {
     const from = event.target;
     const below = from === byId("search") ? byId("matches").firstChild : from.nextSibling;
-    const target = { ArrowDown: below, ArrowUp: from.matches("button") && (from.previousSibling ?? byId("search")) }[event.key];
+    const target = { ArrowDown: below, ArrowUp: from.matches("button") && (from.previousSibling ?? byId("search")) }[
+      event.key
+    ];
     if (!target) return;
     event.preventDefault();
     target.focus();

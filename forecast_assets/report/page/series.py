@@ -50,9 +50,8 @@ def _forecasts(published: Published) -> pl.DataFrame:
 
 def _details(published: Published) -> Iterator[pl.DataFrame]:
     yield reasons(published).group_by(*KEY).agg(reasons=pl.struct("method", "reason", "leads"))
-    note = pl.concat_str("fallback_reason", "score_note", separator=" ", ignore_nulls=True)
     scores = pl.col("mase", "naive_mase", "wape").round(2)
-    yield series_scores(published).select(*KEY, "demand_class", scores, note=note)
+    yield series_scores(published).select(*KEY, "demand_class", scores, "note")
     candidates = published.table("candidates").fill_nan(None).drop_nulls("mase")
     yield candidates.group_by(*KEY).agg(rivals="method", rivalScores=pl.col("mase").round(2))
 

@@ -28,7 +28,10 @@ function matrix(view) {
     return { method, values, mean: known.length ? known.reduce((a, b) => a + b) / known.length : -1e9 };
   });
   rows.sort((a, b) => b.mean - a.mean);
-  const references = view.rows("board").filter((row) => row.is_reference).map((row) => row.method);
+  const references = view
+    .rows("board")
+    .filter((row) => row.is_reference)
+    .map((row) => row.method);
   const always = new Set([...references, ...slices.map((slice) => slice.served)]);
   const cell = (method, value, slice) => {
     const served = slice.served === method;
@@ -36,20 +39,32 @@ function matrix(view) {
     const style = `background:color-mix(in srgb, var(${value > 0 ? "--good" : "--bad"}) ${depth}%, var(--page))`;
     const { in_mcs: tied, why_not: whyNot } = (data.gated && standingOf(view, slice, method)) || {};
     const title = `${method} at ${slice.lead_bucket}${served ? ", served" : ""}${tied ? ", in the confidence set" : ""}${whyNot ? `, not eligible: ${whyNot}` : ""}`;
-    const text = whyNot && value != null ? `(${percent(value)})` : percent(value);
+    const text = whyNot && value != null ? `${percent(value)}*` : percent(value);
     return html("td", { class: served ? "served" : null, style, title }, text, tied && " ●");
   };
   const line = ({ method, values }, place) => {
     const role = method === picks.baseline ? "baseline" : data.gated && references.includes(method) && "reference";
     const name = html("th", { scope: "row", title: method }, method, role && tag(role));
     const hidden = place >= LISTED_METHODS && !always.has(method) ? "" : null;
-    return html("tr", { hidden }, name, values.map((value, column) => cell(method, value, slices[column])));
+    return html(
+      "tr",
+      { hidden },
+      name,
+      values.map((value, column) => cell(method, value, slices[column])),
+    );
   };
   const lines = rows.map(line);
   const folded = lines.filter((row) => row.hidden);
   const unfold = (event) => folded.forEach((row) => (row.hidden = !event.target.open));
-  const head = html("tr", {}, html("th", {}, "Method"), slices.map((slice) => html("th", { style: `width:${100 / slices.length}%` }, slice.lead_bucket)));
-  const key = data.gated ? "Outlined: served. ● In the confidence set: it cannot be told apart from the best. In brackets: too few forecasts to be eligible." : "Outlined: serves the most series.";
+  const head = html(
+    "tr",
+    {},
+    html("th", {}, "Method"),
+    slices.map((slice) => html("th", { style: `width:${100 / slices.length}%` }, slice.lead_bucket)),
+  );
+  const key = data.gated
+    ? "Outlined: served. ● In the confidence set: it cannot be told apart from the best. * Too few forecasts to be eligible."
+    : "Outlined: serves the most series.";
   return [
     scrolling(html("table", { class: "matrix" }, head, lines)),
     folded.length > 0 && html("details", { ontoggle: unfold }, html("summary", {}, `All ${rows.length} methods`)),
@@ -60,12 +75,20 @@ function matrix(view) {
 function board(view) {
   const rows = view.rows("board", view.slice.lead_bucket).map((row) => {
     const whyNot = view.data.gated && standingOf(view, view.slice, row.method)?.why_not;
-    const name = [row.method, row.method === view.slice.served && tag("served"), whyNot && html("small", {}, `Not eligible: ${whyNot}`)];
+    const name = [
+      row.method,
+      row.method === view.slice.served && tag("served"),
+      whyNot && html("small", {}, `Not eligible: ${whyNot}`),
+    ];
     return [name, number(row.loss), number(row.bias), percent(row.band_coverage), number(row.n)];
   });
   return [
     table(["Method", "Error", "Bias", "Inside the 80% band", "Cases"], rows),
-    html("div", { class: "legend" }, `${errorNote(view)} Each method is scored on its own cases, so compare rows with care where those differ.`),
+    html(
+      "div",
+      { class: "legend" },
+      `${errorNote(view)} Each method is scored on its own cases, so compare rows with care where those differ.`,
+    ),
   ];
 }
 
@@ -75,24 +98,53 @@ function looks(view) {
   const worth = (power) => `${power >= MOST_DECADES ? "≥" : power <= -2 ? "≤" : ""}${number(10 ** power)}`;
   const rows = view.rows("looks", view.slice.pool).sort((a, b) => peak(b) - peak(a));
   const along = (row, column) => row.day.map((day, place) => [day, decades(row[column][place])]);
-  if (!rows.some((row) => row.log_e.some(Boolean))) return note("No challenger has enough scored rounds for the test to start.");
+  if (!rows.some((row) => row.log_e.some(Boolean)))
+    return note("No challenger has enough scored rounds for the test to start.");
   const days = distinct(rows.flatMap((row) => row.day)).sort((a, b) => a - b);
-  const thresholds = new Map(rows.flatMap((row) => along(row, "log_e_needed")).filter(([, needed]) => needed != null));
+  // Thresholds differ a little by challenger. The last entry wins, so the one that is shown is the leader's.
+  const thresholds = new Map(
+    [...rows]
+      .reverse()
+      .flatMap((row) => along(row, "log_e_needed"))
+      .filter(([, needed]) => needed != null),
+  );
   if (days.length === 1) {
     const needed = thresholds.get(days[0]);
-    const share = (row) => (needed ? Math.min(Math.max(decades(peak(row)) / needed, 0), 1) : 0);
+    const share = ({ log_e: [has], log_e_needed: [needs] }) => (needs ? Math.min(Math.max(has / needs, 0), 1) : 0);
     const meter = (row) => html("span", { class: "meter" }, html("i", { style: `width:${100 * share(row)}%` }));
     return [
-      table(["Challenger", "Way to proof", "Evidence"], rows.slice(0, 8).map((row) => [row.method, meter(row), worth(decades(peak(row)))]), 2),
-      html("div", { class: "legend" }, `There has been one look so far, so there is no line yet.${needed ? ` Proof needs ${worth(needed)}.` : ""}`),
+      table(
+        ["Challenger", "Way to proof", "Evidence"],
+        rows.slice(0, 8).map((row) => [row.method, meter(row), worth(decades(peak(row)))]),
+        2,
+      ),
+      html(
+        "div",
+        { class: "legend" },
+        `There has been one look so far, so there is no line yet.${needed ? ` The leader needs ${worth(needed)} for proof.` : ""}`,
+      ),
     ];
   }
   const layers = rows.map((row, place) =>
     place < 4
       ? { name: row.method, color: COLORS[place], dots: days.length <= 20, points: along(row, "log_e") }
-      : { color: "var(--rest)", width: 1, points: along(row, "log_e") });
-  const needed = { name: "Proof", color: "var(--ink)", dashed: true, width: 1.5, points: days.map((day) => [day, thresholds.get(day) ?? null]) };
-  return chart({ title: "Each challenger's evidence over time", layers: [...layers.reverse(), needed], xLabel: dayLabel, yLabel: worth, include: [0], height: 270 });
+      : { color: "var(--rest)", width: 1, points: along(row, "log_e") },
+  );
+  const needed = {
+    name: "Proof",
+    color: "var(--ink)",
+    dashed: true,
+    width: 1.5,
+    points: days.map((day) => [day, thresholds.get(day) ?? null]),
+  };
+  return chart({
+    title: "Each challenger's evidence over time",
+    layers: [...layers.reverse(), needed],
+    xLabel: dayLabel,
+    yLabel: worth,
+    include: [0],
+    height: 270,
+  });
 }
 
 function standing(view) {
@@ -109,7 +161,11 @@ function standing(view) {
   return [
     fact(`Why ${slice.served} is served`, slice.reason),
     fact("What would change it", slice.changes),
-    price && fact("The price of caution", `The served error is ${number(price.backtest_error)}, and the lowest on the board ${number(price.best_error)}. ${price.lacks}`),
+    price &&
+      fact(
+        "The price of caution",
+        `The served error is ${number(price.backtest_error)}, and the lowest on the board ${number(price.best_error)}, on that method's own cases. ${price.lacks}`,
+      ),
     fact("The winner's curse", curse),
   ];
 }
@@ -121,27 +177,67 @@ function calibration(view) {
   const shared = { yLabel: percent, height: 200 };
   const diagram = (row) => {
     if (row.diagnostic === "pit") {
-      const bars = { name: "Share of actual values", kind: "bars", color, opacity: 0.7, points: row.share.map((share, bin) => [bin + 1, share]) };
+      const bars = {
+        name: "Share of actual values",
+        kind: "bars",
+        color,
+        opacity: 0.7,
+        points: row.share.map((share, bin) => [bin + 1, share]),
+      };
       return panel(
         "Where the actual values fell",
         "Each bar is a tenth of the forecast's range, from low to high (a PIT histogram). Level bars are right. Tall ends mean that the bands are too narrow.",
-        chart({ ...shared, title: "PIT histogram", layers: [bars], level: 0.1, xLabel: String, include: [0], margin: 0.5 }));
+        chart({
+          ...shared,
+          title: "PIT histogram",
+          layers: [bars],
+          level: 0.1,
+          xLabel: String,
+          include: [0],
+          margin: 0.5,
+        }),
+      );
     }
-    const points = row.forecast.map((said, bin) => [Math.round(said * 100), row.observed[bin]]).filter(([, seen]) => seen != null);
-    const layers = [{ ...IDEAL, points: [[0, 0], [100, 1]] }, { name: "How often it happened", color, dots: true, points }];
+    const points = row.forecast
+      .map((said, bin) => [Math.round(said * 100), row.observed[bin]])
+      .filter(([, seen]) => seen != null);
+    const layers = [
+      {
+        ...IDEAL,
+        points: [
+          [0, 0],
+          [100, 1],
+        ],
+      },
+      { name: "How often it happened", color, dots: true, points },
+    ];
     return panel(
       "Do the probabilities come true?",
       "Of the times that the forecast said 30%, the event should happen in 30% (a reliability diagram).",
-      chart({ ...shared, title: "Reliability diagram", layers, xLabel: (said) => `${said}%`, steps: [10, 20, 25, 50] }));
+      chart({ ...shared, title: "Reliability diagram", layers, xLabel: (said) => `${said}%`, steps: [10, 20, 25, 50] }),
+    );
   };
-  const held = view.slices.map((slice, place) => [place, view.rows("board", slice.lead_bucket).find(own)?.band_coverage ?? null]);
+  const held = view.slices.map((slice, place) => [
+    place,
+    view.rows("board", slice.lead_bucket).find(own)?.band_coverage ?? null,
+  ]);
   const layers = [{ name: "Inside the band", kind: "bars", color, opacity: 0.7, points: held }];
   const panels = [
     ...view.rows("diagnostics", view.slice.lead_bucket).filter(own).map(diagram),
-    held.some(([, share]) => share != null) && panel(
-      "How often the 80% band held",
-      "The share of actual values inside the band at each lead, in the backtest.",
-      chart({ ...shared, title: "Band coverage by lead", layers, level: 0.8, xLabel: (place) => view.slices[place].lead_bucket, include: [0, 1], margin: 0.5 })),
+    held.some(([, share]) => share != null) &&
+      panel(
+        "How often the 80% band held",
+        "The share of actual values inside the band at each lead, in the backtest.",
+        chart({
+          ...shared,
+          title: "Band coverage by lead",
+          layers,
+          level: 0.8,
+          xLabel: (place) => view.slices[place].lead_bucket,
+          include: [0, 1],
+          margin: 0.5,
+        }),
+      ),
   ];
   return panels.some(Boolean) ? panels : note("This method has too few scored forecasts at this lead.");
 }
@@ -155,13 +251,26 @@ function timeline(view) {
   const methods = distinct(releases.map((row) => row.method));
   const color = (method) => COLORS[methods.indexOf(method)] ?? `hsl(${methods.indexOf(method) * 67} 35% 58%)`;
   const strip = ({ lead_bucket }) => {
-    const changes = view.rows("releases", lead_bucket).filter((row, place, rows) => row.method !== rows[place - 1]?.method);
+    const changes = view
+      .rows("releases", lead_bucket)
+      .filter((row, place, rows) => row.method !== rows[place - 1]?.method);
     const spans = changes.map(({ day, method }) =>
-      html("i", { style: `left:${at(day)};right:0;background:${color(method)}`, title: `${method} from ${dayLabel(day)}` }));
-    const falls = view.rows("verdicts", lead_bucket).filter((row) => row.verdict === "demoted")
-      .map(({ day, method }) => html("b", { style: `left:${at(day)}`, title: `${method} demoted on ${dayLabel(day)}` }, "▼"));
+      html("i", {
+        style: `left:${at(day)};right:0;background:${color(method)}`,
+        title: `${method} from ${dayLabel(day)}`,
+      }),
+    );
+    const falls = view
+      .rows("verdicts", lead_bucket)
+      .filter((row) => row.verdict === "demoted")
+      .map(({ day, method }) =>
+        html("b", { style: `left:${at(day)}`, title: `${method} demoted on ${dayLabel(day)}` }, "▼"),
+      );
     const label = changes.map(({ day, method }) => `${method} from ${dayLabel(day)}`).join(", ");
-    return [html("span", {}, lead_bucket), html("div", { class: "strip", role: "img", "aria-label": label }, spans, falls)];
+    return [
+      html("span", {}, lead_bucket),
+      html("div", { class: "strip", role: "img", "aria-label": label }, spans, falls),
+    ];
   };
   const ends = html("div", { class: "title" }, html("span", {}, dayLabel(first)), html("span", {}, dayLabel(last)));
   const key = legend(methods.map((name) => ({ name, kind: "band", color: color(name) })));
@@ -171,23 +280,50 @@ function timeline(view) {
 
 function verdicts(view) {
   if (!view.data.gated) return [];
-  const rows = view.rows("verdicts", view.slice.lead_bucket)
+  const rows = view
+    .rows("verdicts", view.slice.lead_bucket)
     .filter((row) => row.live_error != null && !["returned", "still demoted"].includes(row.verdict));
   const along = (value) => rows.map((row) => [row.day, value(row)]);
   const layers = [
-    { name: "Demotion limit", color: "var(--bad)", dashed: true, width: 1.5, points: along((row) => row.backtest_error && row.backtest_error * view.data.limit) },
+    {
+      name: "Demotion limit",
+      color: "var(--bad)",
+      dashed: true,
+      width: 1.5,
+      points: along((row) => row.backtest_error && row.backtest_error * view.data.limit),
+    },
     { name: "Backtest error", color: "var(--rest)", points: along((row) => row.backtest_error) },
-    { name: "Recent served error", color: "var(--accent)", dots: rows.length <= 30, points: along((row) => row.live_error) },
+    {
+      name: "Recent served error",
+      color: "var(--accent)",
+      dots: rows.length <= 30,
+      points: along((row) => row.live_error),
+    },
   ];
-  return rows.length > 1 && chart({ title: "Served error over time", layers, xLabel: dayLabel, include: [0], height: 210 });
+  return (
+    rows.length > 1 && chart({ title: "Served error over time", layers, xLabel: dayLabel, include: [0], height: 210 })
+  );
 }
 
 function verification({ data, slice }) {
-  const own = data.verification.filter((row) => row.variable === slice.variable && (!data.gated || row.lead_bucket === slice.lead_bucket));
+  const own = data.verification.filter(
+    (row) => row.variable === slice.variable && (!data.gated || row.lead_bucket === slice.lead_bucket),
+  );
   const rows = own.map((row) => {
     const ratio = row.backtest_error && row.served_error != null ? row.served_error / row.backtest_error : null;
-    const times = html("span", { class: ratio > data.limit ? "worse" : null }, ratio == null ? "–" : `${ratio.toFixed(2)}×`);
-    return [[row.method, html("small", {}, `${row.lead_bucket}, ${row.mode}`)], number(row.served_error), number(row.backtest_error), times, percent(row.band_coverage), number(row.n)];
+    const times = html(
+      "span",
+      { class: ratio > data.limit ? "worse" : null },
+      ratio == null ? "–" : `${ratio.toFixed(2)}×`,
+    );
+    return [
+      [row.method, html("small", {}, `${row.lead_bucket}, ${row.mode}`)],
+      number(row.served_error),
+      number(row.backtest_error),
+      times,
+      percent(row.band_coverage),
+      number(row.n),
+    ];
   });
   if (!rows.length) return note("Too few served forecasts have an actual value yet.");
   return table(["Method", "Served error", "Backtest error", "Ratio", "Inside the 80% band", "Cases"], rows);
@@ -211,13 +347,21 @@ async function showSlices() {
     offer("scope", distinct(data.slices.map(scopeName)));
     const scoped = {};
     const rows = (name, lead) =>
-      (scoped[name] ??= data[name].filter((row) => scopeName(row) === picks.scope))
-        .filter((row) => lead === undefined || row.lead_bucket === lead);
+      (scoped[name] ??= data[name].filter((row) => scopeName(row) === picks.scope)).filter(
+        (row) => lead === undefined || row.lead_bucket === lead,
+      );
     const slices = rows("slices");
-    offer("lead", slices.map((slice) => slice.lead_bucket));
+    offer(
+      "lead",
+      slices.map((slice) => slice.lead_bucket),
+    );
     const slice = slices.find((each) => each.lead_bucket === picks.lead);
     offer("baseline", distinct(rows("ratios").map((row) => row.reference)), slice.baseline);
-    offer("method", rows("board", picks.lead).map((row) => row.method), slice.served);
+    offer(
+      "method",
+      rows("board", picks.lead).map((row) => row.method),
+      slice.served,
+    );
     const view = { data, picks, slices, slice, rows };
     for (const section of [matrix, board, looks, standing, calibration, timeline, verdicts, verification]) {
       show(section.name, () => section(view));
