@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("sets", nargs="*", help="Default: M3, Tourism and taylor, and with --data the spare parts.")
     parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=["default", *COLUMNS[3:]])
     parser.add_argument("--data", type=Path, help="A folder with demand_carparts/ and demand_auto/.")
-    parser.add_argument("--champion-series", type=int, default=60, help="The size of champion's seeded sample.")
+    parser.add_argument("--champion-series", type=int, default=30, help="The size of champion's seeded sample.")
     arguments = parser.parse_args()
     show(*HEADER)
     show(*["---"] * len(HEADER))

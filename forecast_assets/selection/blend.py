@@ -14,7 +14,7 @@ import polars as pl
 from forecast_assets.backtest.records import FoldForecasts, ScoredFold, Window
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Array, History, Mask, Method
-from forecast_assets.methods.demand.blend import GLOBAL, LEVELS, SPARSE_BATTERY, mature_length
+from forecast_assets.methods.demand.blend import GLOBAL, LEVELS, SPARSE_BATTERY, STATISTICAL, mature_length
 from forecast_assets.methods.demand.catalog import BLEND, MODELS
 from forecast_assets.methods.demand.profile import is_dense, is_sparse
 from forecast_assets.methods.demand.rows import lengths, ratio
@@ -26,19 +26,19 @@ from forecast_assets.selection.policy import Backtest, Decision
 
 FEWEST_FOLDS = 4
 LEAST_GAIN = 0.2
-# At 20%, one series in five left for one of the blend's many members, and was then forecast worse.
-LEAST_GAIN_OF_A_MEMBER = 0.7
+# Among the blend's many members one often wins by luck: at any lower bar, the series that left were forecast worse.
+LEAST_GAIN_OF_A_MEMBER = 0.9
 MOST_BIAS = 0.25  # of the total truth
 
 _STATISTICAL = {
-    "fast": ("DynamicOptimizedTheta", "AutoCES"),
-    "standard": ("DynamicOptimizedTheta", "AutoCES", "AutoETS"),
-    "thorough": ("DynamicOptimizedTheta", "AutoCES", "AutoETS", "AutoARIMA"),
+    "fast": ("AdjustedTheta",),
+    "standard": ("AdjustedTheta", "DynamicOptimizedTheta", "AutoCES"),
+    "thorough": STATISTICAL,
 }
 _GLOBAL = {
     "fast": {"rows": 120_000, "trees": 60, "networks": 2},
     "standard": {},
-    "thorough": {"rows": 600_000, "trees": 400, "networks": 8},
+    "thorough": {"rows": 600_000, "trees": 300, "networks": 8},
 }
 
 

@@ -7,7 +7,7 @@ from forecast_assets.selection.champion import ChampionPolicy
 from forecast_assets_tests.demand_backtests import END, backtest_of, config_for, served
 
 BLEND, CHAMPION = BlendPolicy(), ChampionPolicy()
-SLOW = ["AutoETS", "AutoARIMA", "AutoTheta", "AutoCES", "DynamicOptimizedTheta", "global"]
+SLOW = ["AutoETS", "AutoARIMA", "AutoTheta", "AutoCES", "AdjustedTheta", "DynamicOptimizedTheta", "global"]
 QUICK = config_for(exclude=SLOW)
 PLANNER = Method("planner", "source")
 LOW, HIGH = 1, 5  # the 80% band in the default grid
@@ -61,11 +61,12 @@ def test_windows_and_step_can_be_set():
     assert [END - window.end for window in CHAMPION.plan(config, END - 60, END, ())] == [10, 6, 0]
 
 
-def test_presets_drop_ets_and_add_arima():
+def test_each_preset_adds_statistical_members():
     fast, standard, thorough = (
         {method.name for method in BLEND.methods(config_for(preset=name))} for name in ("fast", "standard", "thorough")
     )
-    assert (standard - fast, thorough - standard) == ({"AutoETS"}, {"AutoARIMA"})
+    assert standard - fast == {"DynamicOptimizedTheta", "AutoCES"}
+    assert thorough - standard == {"AutoETS", "AutoARIMA"}
 
 
 @pytest.mark.parametrize("policy", [BLEND, CHAMPION])
@@ -91,6 +92,12 @@ def test_young_constant_gapped_and_empty_series_are_all_served(policy):
     assert decision.series["validated"].to_list() == [False, True, True, True, True]
     assert decision.series["mase"].is_null().to_list() == [True, True, True, False, False]
     assert decision.series["score_note"][:3].null_count() == 0
+
+
+def test_a_young_series_takes_the_median_level_so_a_launch_order_weighs_less():
+    last = backtest_of(BLEND, QUICK, np.array([[1085.0, 0, 28, 16, 2, 4, 1, 2, 4, 9, 9, 0]])).folds[-1]
+    assert last.points["CrostonSBA"][0] > 2 * last.points["TSB"][0]
+    np.testing.assert_array_equal(last.points["blend"], last.points["TSB"])
 
 
 def test_the_sparse_blend_is_the_median_of_its_members():

@@ -10,10 +10,10 @@ from forecast_assets.methods.demand.profile import SPARSE_CLASSES
 from forecast_assets.methods.demand.rows import known, row_mean
 
 GLOBAL = "global"
-STATISTICAL = ("AutoETS", "DynamicOptimizedTheta", "AutoCES", "AutoARIMA")
+STATISTICAL = ("AdjustedTheta", "DynamicOptimizedTheta", "AutoCES", "AutoETS", "AutoARIMA")
 LEVELS = ("HistoricAverage", "CrostonSBA", "TSB")
 SPARSE_BATTERY = ("CrostonClassic", "CrostonSBA", "TSB", "ADIDA", "IMAPA", "Naive", "HistoricAverage")
-_GLOBAL_WEIGHT = 0.65
+_GLOBAL_WEIGHT = 0.6
 _GLOBAL_WEIGHT_WHILE_YOUNG = 0.25
 
 
@@ -34,7 +34,7 @@ class Blend:
             absent = np.full(len(cases), np.nan)
             return np.column_stack([cases.members.get(name, absent) for name in names])
 
-        level = row_mean(members(*LEVELS))
+        level = _median(members(*LEVELS))  # not the mean: a launch order weighs on SBA for years
         mature = cases.frame["length"].to_numpy() >= mature_length(self._season)
         local = _or(np.where(mature, row_mean(members(*STATISTICAL)), np.nan), level)
         weight = np.where(mature, _GLOBAL_WEIGHT, _GLOBAL_WEIGHT_WHILE_YOUNG)

@@ -6,15 +6,17 @@ one thread, so it is deterministic, and the time and memory of training do not g
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from forecast_assets.methods.base import Array, Forecast, History
-from forecast_assets.methods.demand.features import examples, window_width
+from forecast_assets.methods.demand.features import Examples, Windows, decomposed, plain, window_width
 from forecast_assets.methods.demand.network import Floats, Networks
 from forecast_assets.methods.demand.per_series import plausible
-from forecast_assets.methods.demand.rows import Counts, blocks, known
+from forecast_assets.methods.demand.rows import blocks, known
 
 _FEWEST_WINDOWS = 1000
 _FEWEST_KNOWN = 4  # values in a window
@@ -22,62 +24,82 @@ _STEPS_A_WINDOW = 4
 _PANEL_CELLS = 5_000_000  # a larger panel trains on a sample of its series
 _WINDOW_CELLS = 12_000_000
 _LARGEST_TARGET = 20.0
-_TREES_WEIGHT = 0.3
+_ROWS_A_TREE = 200
+_ROWS_A_NETWORK = 20_000
+_TREES_WEIGHT = 1 / 3  # within the decomposed view
+_PLAIN_WEIGHT = 1 / 4
+
+Predictor = Callable[[Floats], Array]
+View = Callable[[Windows], Examples]
 
 
 @dataclass(frozen=True)
 class Boosted:
-    """The sizes are those of a served forecast. A backtest trains a smaller model, whose errors are a little larger."""
+    """The sizes are the most for a served forecast. A backtest trains a smaller model, which errs a little more."""
 
     rows: int = 200_000
-    trees: int = 150
+    trees: int = 100
     networks: int = 4
 
     def forecast(self, history: History, horizon: int) -> Forecast:
-        size = self if history.served else Boosted(self.rows // 3, self.trees // 2, max(1, self.networks // 2))
+        size = self if history.served else Boosted(self.rows // 3, self.trees // 2, max(1, self.networks // 4))
         values, (season, others) = history.values, _seasons(history)
-        point = np.full((len(values), horizon), np.nan)
-        rows, ends, steps = _sample(values, horizon, season, size.rows)
-        if len(rows) < _FEWEST_WINDOWS or values.shape[1] < 2 * horizon + _FEWEST_KNOWN:
-            return Forecast(point)
-        width = window_width(season)
-        parts = [examples(values, rows[i], ends[i], steps[i], season, others) for i in blocks(len(rows), width)]
-        base, scale = np.vstack([part.base for part in parts]), np.vstack([part.scale for part in parts])
-        target = ((values[rows[:, None], ends[:, None] + steps] - base) / scale).ravel()
-        usable = np.isfinite(target)
-        if usable.sum() < _FEWEST_WINDOWS:
-            return Forecast(point)
-        features = np.vstack([part.features for part in parts])[usable]
-        predict = size._fit(features, target[usable])
+        training, width = _sample(values, horizon, season, size.rows), window_width(season)
+        if len(training.rows) < _FEWEST_WINDOWS or values.shape[1] < 2 * horizon + _FEWEST_KNOWN:
+            return Forecast(np.full((len(values), horizon), np.nan))
+        views = (partial(view, season=season, other_seasons=others) for view in (decomposed, plain))
+        import_module("sklearn.ensemble")  # first, since only thread pools that are loaded can be limited
         with threadpool_limits(1):
-            for block in blocks(len(values), width + 10 * horizon):
-                rows = np.arange(len(values))[block]
-                ends, steps = np.full(len(rows), values.shape[1]), np.tile(np.arange(horizon), (len(rows), 1))
-                cases = examples(values, rows, ends, steps, season, others)
-                point[block] = cases.base + cases.scale * predict(cases.features).reshape(steps.shape)
+            point, second = (
+                _learnt(view, fit, training, width, horizon)
+                for view, fit in zip(views, (size._networks_and_trees, size._fewer_networks), strict=True)
+            )
+        point += _PLAIN_WEIGHT * np.nan_to_num(second - point)
         point[(known(values[:, -width:]) < _FEWEST_KNOWN) | ~plausible(values, point)] = np.nan
         return Forecast(point)
 
-    def _fit(self, features: Floats, target: Array) -> Callable[[Floats], Array]:
+    def _networks_and_trees(self, features: Floats, target: Array) -> Predictor:
         from sklearn.ensemble import HistGradientBoostingRegressor
 
+        networks = Networks(features, target, min(self.networks, 2 + len(target) // _ROWS_A_NETWORK))
+        features, target = features[::2].copy(), target[::2]
         features[:, np.isnan(features).all(axis=0)] = 0  # scikit-learn cannot bin a feature with no values
-        target = target.clip(-_LARGEST_TARGET, _LARGEST_TARGET)
         trees = HistGradientBoostingRegressor(
-            loss="absolute_error",
-            max_iter=self.trees,
-            learning_rate=min(0.15, 15 / self.trees),
-            max_leaf_nodes=int(np.clip(len(target) // 2000, 8, 63)),
+            max_iter=min(self.trees, 30 + len(target) // _ROWS_A_TREE),
+            learning_rate=min(0.15, 10 / self.trees),
+            max_leaf_nodes=int(np.clip(len(target) // 2000, 8, 31)),
             min_samples_leaf=50,
             max_features=0.3,
             max_bins=63,
             early_stopping=False,
             random_state=0,
-        )
-        with threadpool_limits(1):
-            trees.fit(features, target)
-            networks = Networks(features, target, self.networks)
+        ).fit(features, networks.tempered(features, target))
         return lambda cases: _TREES_WEIGHT * trees.predict(cases) + (1 - _TREES_WEIGHT) * networks.predict(cases)
+
+    def _fewer_networks(self, features: Floats, target: Array) -> Predictor:
+        return Networks(features, target, 1 + min(self.networks - 1, len(target) // _ROWS_A_NETWORK) // 2).predict
+
+
+def _learnt(
+    view: View, fit: Callable[[Floats, Array], Predictor], training: Windows, width: int, horizon: int
+) -> Array:
+    """Every series' forecast by one learner on one view of the windows; NaN with too little to learn from."""
+    values = training.values
+    point = np.full((len(values), horizon), np.nan)
+    parts = [view(training.part(block)) for block in blocks(len(training.rows), width)]
+    base, scale = np.vstack([part.base for part in parts]), np.vstack([part.scale for part in parts])
+    target = ((training.at(training.steps) - base) / scale).ravel()
+    usable = np.isfinite(target)
+    if usable.sum() < _FEWEST_WINDOWS:
+        return point
+    features = np.vstack([part.features for part in parts])[usable]
+    predict = fit(features, target[usable].clip(-_LARGEST_TARGET, _LARGEST_TARGET))
+    steps = np.broadcast_to(np.arange(horizon), point.shape)
+    latest = Windows(values, np.arange(len(values)), np.full(len(values), values.shape[1]), steps)
+    for block in blocks(len(values), width + 10 * horizon):
+        cases = view(latest.part(block))
+        point[block] = cases.base + cases.scale * predict(cases.features).reshape(cases.base.shape)
+    return point
 
 
 def _seasons(history: History) -> tuple[int, tuple[int, ...]]:
@@ -87,8 +109,8 @@ def _seasons(history: History) -> tuple[int, tuple[int, ...]]:
     return season, tuple(other for other in history.seasons if other != season)
 
 
-def _sample(values: Array, horizon: int, season: int, most: int) -> tuple[Counts, Counts, Counts]:
-    """The rows, ends and steps of the training windows. Recent windows are the likeliest."""
+def _sample(values: Array, horizon: int, season: int, most: int) -> Windows:
+    """The training windows. Recent ones are the likeliest."""
     random = np.random.default_rng(0)
     series = np.sort(random.permutation(len(values))[: max(1, _PANEL_CELLS // max(values.shape[1], 1))])
     seen = (~np.isnan(values[series, :-1])).cumsum(axis=1)
@@ -101,4 +123,4 @@ def _sample(values: Array, horizon: int, season: int, most: int) -> tuple[Counts
     count = min(horizon, most // max(windows, 1), 4 * _STEPS_A_WINDOW)
     spread = (np.arange(count) + random.random((windows, 1))) / count
     steps = (spread * np.minimum(ahead[chosen], horizon)[:, None]).astype(np.int64)
-    return series[rows[chosen]], last[chosen] + 1, steps
+    return Windows(values, series[rows[chosen]], last[chosen] + 1, steps)

@@ -8,7 +8,7 @@ from forecast_assets.methods.demand import levels
 from forecast_assets.methods.demand.blend import GLOBAL, SPARSE_BATTERY, STATISTICAL, Blend
 from forecast_assets.methods.demand.boosted import Boosted
 from forecast_assets.methods.demand.rows import lengths
-from forecast_assets.methods.demand.statistical import auto_arima, auto_ets, searched
+from forecast_assets.methods.demand.statistical import adjusted_theta, auto_arima, auto_ets, searched
 
 
 def above_one_season(history: History) -> Mask:
@@ -33,6 +33,7 @@ MODELS: dict[str, Method] = {
         Method("DynamicOptimizedTheta", "series", partial(searched, "DynamicOptimizedTheta"), cost=20),
         Method("AutoTheta", "series", partial(searched, "AutoTheta"), cost=21),
         Method("AutoCES", "series", partial(searched, "AutoCES"), cost=22),
+        Method("AdjustedTheta", "series", adjusted_theta, cost=23),
         Method("AutoETS", "series", auto_ets, cost=30),
         Method("AutoARIMA", "series", auto_arima, cost=40),
         Method(

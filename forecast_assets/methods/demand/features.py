@@ -1,5 +1,6 @@
 """What the global model sees of a series at one origin: a window of earlier periods, freed of its level and scale."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,10 +8,11 @@ from numpy.typing import NDArray
 
 from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.rows import Counts, known, ratio
-from forecast_assets.methods.demand.seasonal import deviations, pattern
+from forecast_assets.methods.demand.seasonal import Seasons
 
 _CYCLES = 6
 _SHORTEST_WINDOW = 36
+_LAGS = 12
 _ROUNDING = 1e-12
 
 
@@ -27,18 +29,34 @@ def window_width(season: int) -> int:
     return season * max(_CYCLES, -(-_SHORTEST_WINDOW // season))
 
 
-def examples(
-    values: Array, rows: Counts, ends: Counts, steps: Counts, season: int, other_seasons: tuple[int, ...]
-) -> Examples:
-    """Examples for the windows of `values[rows]` that stop before the columns `ends`. `steps` count from 0."""
+@dataclass(frozen=True)
+class Windows:
+    """The windows of `values[rows]` that stop before the columns `ends`, each with its `steps`, which count from 0."""
 
-    def before_end(offsets: Counts) -> Array:
-        columns = ends[:, None] + offsets
-        return np.where(columns >= 0, values[rows[:, None], columns.clip(0)], np.nan)
+    values: Array
+    rows: Counts
+    ends: Counts
+    steps: Counts
 
-    window = before_end(np.arange(-window_width(season), 0)[None])
+    def part(self, block: slice) -> "Windows":
+        return Windows(self.values, self.rows[block], self.ends[block], self.steps[block])
+
+    def at(self, offsets: Counts) -> Array:
+        columns = self.ends[:, None] + offsets
+        return np.where(columns >= 0, self.values[self.rows[:, None], columns.clip(0)], np.nan)
+
+    def last(self, periods: int) -> Array:
+        return self.at(np.arange(-periods, 0)[None])
+
+    def same_phase(self, season: int, back: int = 1) -> Array:
+        return self.at(self.steps % season - back * season)
+
+
+def decomposed(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> Examples:
+    """Levels and trends with the seasonal pattern taken out. The base is the latest level plus that pattern."""
+    window, steps = windows.last(window_width(season)), windows.steps
     span = max(season, 4)
-    seasons = _Seasons.of(window, season)
+    seasons = Seasons.of(window, season)
     adjusted = seasons.removed_from(window)
     changes = np.diff(adjusted, axis=1)
     noise = _recent(np.abs(changes), 2 * span)
@@ -50,7 +68,7 @@ def examples(
     base = level + effect
     slopes = [_recent(changes, memory) for memory in (span / 3, span, 6 * span)]
     trends = [_slope(adjusted, memory) for memory in (span / 2, 2 * span)]
-    mean_cycle = [_mean(window[:, -(back + 1) * span :][:, :span]) for back in range(3)]
+    mean_cycle = _cycle_means(window, span)
 
     levels = [adjusted[:, -lag, None] for lag in (1, 2, 3)]
     levels += [_recent(adjusted, memory) for memory in (4, 8, 2 * span, 6 * span)] + mean_cycle
@@ -58,56 +76,56 @@ def examples(
         np.fmin.reduce(adjusted[:, -span:], axis=1)[:, None],
         np.fmax.reduce(adjusted[:, -span:], axis=1)[:, None],
     ]
-    same_phase = [before_end(steps % season - back * season) for back in (1, 2, 3)]
+    same_phase = [windows.same_phase(season, back) for back in (1, 2, 3)]
     in_units = [value - level for value in levels]
     in_units += [slope * (steps + 1) for slope in slopes + trends] + [slopes[-1], trends[0]]
-    in_units += [effect, measured - effect, seasons.effect(level, np.full_like(rows[:, None], -1), True)]
+    in_units += [effect, measured - effect, seasons.effect(level, np.full((len(steps), 1), -1), True)]
     in_units += [value - mean - effect for value, mean in zip(same_phase, mean_cycle, strict=True)]
     in_units += [same_phase[0] - base, noise, _recent(np.abs(changes), span / 3), seasons.spread(level)]
     for other in other_seasons:
-        then = _mean(before_end(np.arange(-other - min(span, other), -other)[None]))
-        in_units += [before_end(steps % other - other) - reference for reference in (base, then + effect)]
+        then = _mean(windows.at(np.arange(-other - min(span, other), -other)[None]))
+        in_units += [windows.same_phase(other) - reference for reference in (base, then + effect)]
 
     columns: list[Array | Counts] = [value / scale for value in in_units]
     columns += [steps + 1, known(window)[:, None], ratio(scale, np.abs(level)), (steps + 1) % season]
     columns += [ratio(_recent(changes[:, 1:] * changes[:, :-1], 4 * span), _recent(changes**2, 4 * span))]
     columns += [ratio(_recent(np.abs(adjusted[:, span:] - adjusted[:, :-span]), 4 * span), noise)]
     columns += [ratio(_recent(changes, 3 * span), noise)]
-    features = np.empty((*steps.shape, len(columns)), dtype=np.float32)
+    return _examples(columns, base, scale)
+
+
+def plain(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> Examples:
+    """The values as they are, around the last season's mean. It errs differently where a decomposition misleads."""
+    window, steps = windows.last(window_width(season)), windows.steps
+    span = max(season, 4)
+    mean_cycle = _cycle_means(window, span)
+    level = mean_cycle[0]
+    scale = _mean(np.abs(np.diff(window[:, -3 * span - 1 :], axis=1)))
+    scale[~(scale > _ROUNDING * np.abs(level))] = np.nan
+    same_phase = [windows.same_phase(season, back) for back in (1, 2, 3)]
+    effects = np.stack([value - mean for value, mean in zip(same_phase, mean_cycle, strict=True)], axis=-1)
+    drift = _mean(window[:, span:] - window[:, :-span]) / span
+
+    levels = [window[:, -lag, None] for lag in range(1, min(span, _LAGS) + 2)]
+    levels += [_mean(window[:, -3:]), _mean(window[:, -span // 2 :]), *mean_cycle[1:], _mean(window), *same_phase]
+    levels += [windows.same_phase(other) for other in other_seasons]
+    in_units = [value - level for value in levels]
+    in_units += [_mean(effects.reshape(-1, 3)).reshape(steps.shape), drift, drift * (steps + 1)]
+    in_units += [_mean(np.abs(window[:, season:] - window[:, :-season]))]
+    columns = [*(value / scale for value in in_units), steps + 1, ratio(scale, np.abs(level))]
+    return _examples(columns, np.broadcast_to(level, steps.shape), scale)
+
+
+def _examples(columns: Sequence[Array | Counts], base: Array, scale: Array) -> Examples:
+    features = np.empty((*base.shape, len(columns)), dtype=np.float32)
     for position, column in enumerate(columns):
         features[:, :, position] = column
     return Examples(features.reshape(-1, len(columns)), base, scale)
 
 
-@dataclass(frozen=True)
-class _Seasons:
-    """Each window's seasonal pattern: factors where all its values are positive, and otherwise amounts."""
-
-    relative: NDArray[np.bool_]
-    measured: Array
-    shrunk: Array
-
-    @classmethod
-    def of(cls, window: Array, season: int) -> "_Seasons":
-        relative = np.asarray(~(window <= 0).any(axis=1, keepdims=True))
-        patterns = pattern(deviations(np.log(window, where=relative, out=window.copy()), season))
-        factors = (np.exp(np.where(relative, effect, 0)) for effect in patterns)
-        measured, shrunk = (
-            np.where(relative, factor / factor.mean(axis=1, keepdims=True) - 1, effect)
-            for factor, effect in zip(factors, patterns, strict=True)
-        )
-        return cls(relative, measured, shrunk)
-
-    def removed_from(self, window: Array) -> Array:
-        effect = np.tile(self.shrunk, window.shape[1] // self.shrunk.shape[1])
-        return np.divide(window, 1 + effect, where=self.relative, out=window - effect)
-
-    def effect(self, level: Array, steps: Counts, shrunk: bool) -> Array:
-        effects = self.shrunk if shrunk else self.measured
-        return np.take_along_axis(effects, steps % effects.shape[1], axis=1) * np.where(self.relative, level, 1)
-
-    def spread(self, level: Array) -> Array:
-        return np.asarray(self.shrunk.std(axis=1, keepdims=True) * np.where(self.relative, level, 1))
+def _cycle_means(window: Array, span: int) -> list[Array]:
+    """The means of the last three spans, latest first."""
+    return [_mean(window[:, -(back + 1) * span :][:, :span]) for back in range(3)]
 
 
 def _weighted(values: Array, weights: Array) -> Array:

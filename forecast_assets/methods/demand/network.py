@@ -1,6 +1,6 @@
 """A small, seeded neural network with the Huber loss, which scikit-learn's does not offer.
 
-It is the global model's second learner. It is smooth where trees are stepped, so their errors partly cancel.
+It is the global model's main learner. It is smooth where trees are stepped, so their errors partly cancel.
 """
 
 from itertools import pairwise
@@ -12,13 +12,14 @@ from forecast_assets.methods.base import Array
 
 Floats = NDArray[np.float32]
 _HIDDEN = (64, 32)
-_BATCH = 512
+_BATCH_SIZES = (128, 512)  # for a small panel and a large one
 _EPOCHS = 5
-_FEWEST_BATCHES = 300
+_FEWEST_BATCHES = 200
 _WARM_UP_BATCHES = 50
 _LEARNING_RATE = 4e-3
 _WEIGHT_DECAY = 0.05
 _HUBER_DELTA = 0.5
+_SHARE_WITHIN_DELTA = 0.5  # of the errors, roughly
 _FARTHEST = 6.0  # standard deviations: beyond them an input is clipped, so that nothing is extrapolated far
 
 
@@ -34,6 +35,11 @@ class Networks:
     def predict(self, features: Floats) -> Array:
         inputs = self._inputs(features)
         return np.mean([_activations(layers, inputs)[-1][:, 0] for layers in self._members], axis=0, dtype=np.float64)
+
+    def tempered(self, features: Floats, target: Array) -> Array:
+        """The target after one Newton step of the Huber loss from this fit, so that least squares resists outliers."""
+        fitted = self.predict(features)
+        return fitted + (target - fitted).clip(-_HUBER_DELTA, _HUBER_DELTA) / _SHARE_WITHIN_DELTA
 
     def _inputs(self, features: Floats) -> Floats:
         return np.asarray(((_squashed(features) - self._centre) / self._spread).clip(-_FARTHEST, _FARTHEST))
@@ -71,9 +77,10 @@ def _trained(inputs: Floats, target: Floats, seed: int) -> list[Floats]:
         for size, following in pairwise((inputs.shape[1], *_HIDDEN, 1))
     ]
     means, squares = ([np.zeros_like(layer) for layer in layers] for _ in range(2))
-    batches = max(_FEWEST_BATCHES, _EPOCHS * len(inputs) // _BATCH)
+    size = int(np.clip(len(inputs) // 100, *_BATCH_SIZES))
+    batches = max(_FEWEST_BATCHES, _EPOCHS * len(inputs) // size)
     for batch in range(batches):
-        rows = random.integers(len(inputs), size=_BATCH)
+        rows = random.integers(len(inputs), size=size)
         rate = _LEARNING_RATE * min(1, (batch + 1) / _WARM_UP_BATCHES) * (1 - batch / batches)
         gradients = _gradients(layers, inputs[rows], target[rows])
         for layer, gradient, mean, square in zip(layers, gradients, means, squares, strict=True):

@@ -1,9 +1,12 @@
 """Seasonal patterns by classical decomposition, shrunk so that noise is not mistaken for a season."""
 
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.typing import NDArray
 
 from forecast_assets.methods.base import Array
-from forecast_assets.methods.demand.rows import last_columns, ratio
+from forecast_assets.methods.demand.rows import Counts, last_columns, ratio
 
 _DECAY = 0.8  # the weight of a cycle against the one after it
 
@@ -43,3 +46,34 @@ def pattern(cycles: Array) -> tuple[Array, Array]:
     kept[:, 0] = 0
     kept[present.sum(axis=(1, 2)) < 1.5 * season] = 0
     return mean, np.fft.irfft(harmonics * kept, season, axis=1)
+
+
+@dataclass(frozen=True)
+class Seasons:
+    """Each window's seasonal pattern: factors where all its values are positive, and otherwise amounts."""
+
+    relative: NDArray[np.bool_]
+    measured: Array
+    shrunk: Array
+
+    @classmethod
+    def of(cls, window: Array, season: int) -> "Seasons":
+        relative = np.asarray(~(window <= 0).any(axis=1, keepdims=True))
+        patterns = pattern(deviations(np.log(window, where=relative, out=window.copy()), season))
+        factors = (np.exp(np.where(relative, effect, 0)) for effect in patterns)
+        measured, shrunk = (
+            np.where(relative, factor / factor.mean(axis=1, keepdims=True) - 1, effect)
+            for factor, effect in zip(factors, patterns, strict=True)
+        )
+        return cls(relative, measured, shrunk)
+
+    def removed_from(self, window: Array) -> Array:
+        effect = self.shrunk[:, np.arange(-window.shape[1], 0) % self.shrunk.shape[1]]
+        return np.divide(window, 1 + effect, where=self.relative, out=window - effect)
+
+    def effect(self, level: Array, steps: Counts, shrunk: bool) -> Array:
+        effects = self.shrunk if shrunk else self.measured
+        return np.take_along_axis(effects, steps % effects.shape[1], axis=1) * np.where(self.relative, level, 1)
+
+    def spread(self, level: Array) -> Array:
+        return np.asarray(self.shrunk.std(axis=1, keepdims=True) * np.where(self.relative, level, 1))

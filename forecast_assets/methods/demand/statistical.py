@@ -13,9 +13,12 @@ import numpy as np
 
 from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.per_series import PerSeries
+from forecast_assets.methods.demand.rows import last_columns
+from forecast_assets.methods.demand.seasonal import Seasons
 
 _ANCHOR_EVERY = 24
 _LONGEST_SEARCHED = 400
+_CYCLES = 6
 Maker = Callable[[], Any]
 
 
@@ -71,6 +74,23 @@ def auto_ets(bands: bool = False) -> PerSeries:
 
 def auto_arima(bands: bool = False) -> PerSeries:
     return Anchored(_arima, bands, structure=_arima_structure)
+
+
+@dataclass(frozen=True)
+class _AdjustedTheta:
+    """Theta without the shrunk seasonal pattern, where Theta's own test would keep all of a noisy pattern or none."""
+
+    season: int
+
+    def forecast(self, y: Array, h: int) -> dict[str, Array]:
+        seasons = Seasons.of(last_columns(y[None], _CYCLES * self.season), self.season)
+        adjusted = seasons.removed_from(y[None])[0]
+        level = _model("DynamicOptimizedTheta", 1).forecast(adjusted, h)["mean"][None]
+        return {"mean": (level + seasons.effect(level, np.arange(h)[None], shrunk=True))[0]}
+
+
+def adjusted_theta() -> PerSeries:
+    return PerSeries(_AdjustedTheta)
 
 
 def searched(name: str, bands: bool = False) -> PerSeries:

@@ -88,6 +88,13 @@ def test_gaps_inside_and_at_the_end_do_not_shift_the_season():
     np.testing.assert_allclose(point, values[:, 54:], atol=1.5)
 
 
+@pytest.mark.parametrize("shift", [0, -50], ids=["factors", "amounts"])
+def test_adjusted_theta_continues_the_season_from_any_length(shift):
+    values = seasonal(3, 59, 12, noise=0.1) + shift
+    point = MODELS["AdjustedTheta"].create().forecast(history_of(values[:, :53]), 6).point
+    np.testing.assert_allclose(point, values[:, 53:], atol=1)
+
+
 def test_hourly_series_keep_both_their_seasons():
     hours = np.arange(168 * 5)
     values = seasonal(1, len(hours), 24, noise=0.3) - 20 * (hours % 168 >= 120)
