@@ -63,7 +63,7 @@ function matrix(view) {
     slices.map((slice) => html("th", { style: `width:${100 / slices.length}%` }, slice.lead_bucket)),
   );
   const key = data.gated
-    ? "Outlined: served. ● In the confidence set: it cannot be told apart from the best. * Too few forecasts to be eligible."
+    ? "Outlined: served. ● In the confidence set: it cannot be told apart from the best. *\u00a0Too few forecasts to be eligible."
     : "Outlined: serves the most series.";
   return [
     scrolling(html("table", { class: "matrix" }, head, lines)),
@@ -93,11 +93,15 @@ function board(view) {
 }
 
 function looks(view) {
-  const peak = (row) => Math.max(...row.log_e);
+  const latest = (row) => row.log_e.at(-1);
+  const everProved = (row) => row.log_e.some((has, place) => has >= (row.log_e_needed[place] ?? Infinity));
   const decades = (logE) => (logE == null ? null : Math.min(Math.max(logE / Math.LN10, -2), MOST_DECADES));
   const worth = (power) => `${power >= MOST_DECADES ? "≥" : power <= -2 ? "≤" : ""}${number(10 ** power)}`;
-  const rows = view.rows("looks", view.slice.pool).sort((a, b) => peak(b) - peak(a));
+  const rows = view
+    .rows("looks", view.slice.pool)
+    .sort((a, b) => everProved(b) - everProved(a) || latest(b) - latest(a));
   const along = (row, column) => row.day.map((day, place) => [day, decades(row[column][place])]);
+  if (!rows.length) return note("No decision has recorded evidence at this lead yet.");
   if (!rows.some((row) => row.log_e.some(Boolean)))
     return note("No challenger has enough scored rounds for the test to start.");
   const days = distinct(rows.flatMap((row) => row.day)).sort((a, b) => a - b);
@@ -115,7 +119,7 @@ function looks(view) {
     return [
       table(
         ["Challenger", "Way to proof", "Evidence"],
-        rows.slice(0, 8).map((row) => [row.method, meter(row), worth(decades(peak(row)))]),
+        rows.slice(0, 8).map((row) => [row.method, meter(row), worth(decades(latest(row)))]),
         2,
       ),
       html(
