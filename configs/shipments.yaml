@@ -14,5 +14,5 @@ horizon: 6
 observations:
   # A file, folder or glob, relative to the project folder.
   path: data/m3_shipments.parquet
-  # Keep a partition pending until its due truth has arrived.
+  # Keep a partition pending until its truth has arrived. Off for files that will not grow.
   wait: false

@@ -16,7 +16,7 @@ cadence: week
 observations:
   # A file, folder or glob, relative to the project folder.
   path: data/simulated_observations.parquet
-  # Keep a partition pending until its due truth has arrived.
+  # Keep a partition pending until its truth has arrived. Off for files that will not grow.
   wait: false
 
 # One or more source tables.
@@ -42,5 +42,6 @@ preset: fast
 # Built-in methods to leave out.
 exclude: [median_grounded_equal_weight, median, trimmed_mean, inverse_mse, online_experts, anchored]
 
+# The folds.
 backtest:
   warm_up: 13d

@@ -19,7 +19,7 @@ cadence: week
 observations:
   # A file, folder or glob, relative to the project folder.
   path: data/simulated_observations.parquet
-  # Keep a partition pending until its due truth has arrived.
+  # Keep a partition pending until its truth has arrived. Off for files that will not grow.
   wait: false
 
 # One or more source tables.
@@ -41,6 +41,7 @@ variables:
 # Built-in methods to leave out.
 exclude: [simulated_equal, simulated_better]
 
+# The folds.
 backtest:
   refit: week
   issue_every: 6h

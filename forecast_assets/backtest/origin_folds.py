@@ -177,8 +177,11 @@ class OriginFolds(Folds):
         origin = Origin.at(self.archive.truth, fold.origin, self.windows[fold])
         some = slice(None, None, max(1, len(origin.series) // _CHECKED_SERIES))
         series, values = origin.series[some], origin.history.values[some]
-        row, _ = np.nonzero(~np.isnan(values))
-        given = pl.DataFrame({"series": series.gather(row), "value": values[~np.isnan(values)]})
+        row, column = np.nonzero(~np.isnan(values))
+        given = pl.DataFrame({"series": series.gather(row), "value": values[row, column]})
+        if self.config.calendar.minutes is None or self.config.timezone == "UTC":  # else columns follow the wall clock
+            period = pl.Series(column + origin.window.end - values.shape[1])
+            given = given.with_columns(time=self.config.calendar.start(pl.lit(period)))
         vintages = self.archive.vintages.filter(pl.col("series").is_in(series.implode()))
         first = self.config.calendar.start_at(origin.window.end)
         tested = vintages.filter(pl.col("time") >= first).select("series", "time")

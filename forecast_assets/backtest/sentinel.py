@@ -1,7 +1,7 @@
 """The poisoning sentinel: forecasts must not change when everything unknown at their issue time does.
 
 A sample is backtested twice from the stored rows on, with no cache: once clean, and once with 10⁶ added to every value
-that was not yet known. The clean run goes first, and the poisoned one can forecast a later fold before the sampled one,
+that was not yet known. The clean run goes first, and the poisoned one forecasts a later fold before the sampled one,
 so a method that carries anything from fold to fold is caught too.
 """
 
@@ -149,8 +149,7 @@ def _same(method: str, clean: FoldForecasts, poisoned: FoldForecasts | None) -> 
     return True
 
 
-def run_sentinel(folds: Folds, stored: Stored, rebuild: Rebuild, *, prime: bool) -> Finding:
-    """With `prime`, the poisoned run forecasts a later fold first. That costs a third more, and finds kept state."""
+def run_sentinel(folds: Folds, stored: Stored, rebuild: Rebuild) -> Finding:
     name = folds.archive.name
     sample = _demand_sample(folds) if folds.config.kind == "demand" else _issue_sample(folds)
     nothing = Finding(f"{name}: too little history to hide any of it")
@@ -163,7 +162,7 @@ def run_sentinel(folds: Folds, stored: Stored, rebuild: Rebuild, *, prime: bool)
     if clean is None:
         return nothing
     archive = _poisoned(stored, sample, folds)
-    if prime and sample.later > sample.cutoff:
+    if sample.later > sample.cutoff:
         _last_fold(rebuild(archive, methods, sample.later), sample.later)
     poisoned = _last_fold(rebuild(archive, methods, sample.cutoff), sample.issued_by)
 

@@ -38,7 +38,7 @@ def predict(
     }
     forecasts = result.forecasts.drop("backtest_error", "demand_class", "scale", "squared_scale")
     if out:
-        write_frame(forecasts, out)
+        write_frame(forecasts, out, product.config.timezone)
     if as_json:
         print(json.dumps(about if out else {**about, "forecasts": json.loads(json_text(forecasts))}))
         return

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 
 from forecast_assets.core.errors import InputError
 from forecast_assets.pipeline.partitions import Partition, between, first_partition, last_complete
+from forecast_assets.pipeline.pending import extent_of_files
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.run_record import RunRecord
@@ -42,6 +43,11 @@ def _decisions(run: Run, record: RunRecord) -> Iterator[str]:
         yield "Dates before the first real decision went to the replay ledger: export replay_served or replay_releases."
     elif evaluated and not run.committed:
         yield "This was decided before. Its tables are rebuilt, and its release and served forecasts stand."
+        if (entry := run.entry(evaluated[-1])) and entry.evaluation != run.look(evaluated[-1]).id:
+            yield (
+                "The config, a method or the data has changed since. That counts from the next partition, "
+                f"or at once after `run {run.config.name} --start-over`."
+            )
     elif approvals := [entry for entry in run.committed if entry.approval]:
         earlier = f", after {len(approvals) - 1} more in this run" if len(approvals) > 1 else ""
         yield f"Approved release {approvals[-1].release_id}{earlier}. {approvals[-1].reason}"
@@ -54,7 +60,17 @@ def _results(run: Run, record: RunRecord) -> Iterator[str]:
     yield from (f"Check {check} is failing: {message}" for check, message in record.failing_checks.items())
     if run.evaluated():
         yield from summary(published)
+        if (published.table("forecasts")["status"] == "degraded").any():
+            yield "Some forecasts were issued before a release covered them. `predict` forecasts under the release."
         yield f"Results: {run.product.output} (start with report.html)"
+
+
+def set_aside(product: Product) -> None:
+    """Nothing is deleted, and nothing moves unless the inputs can be read."""
+    extent_of_files(product)
+    if product.store.folder.exists():
+        product.store.clear(into=(folder := product.store / "set_aside" / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"))
+        print(f"The earlier decisions are now in {folder}.")
 
 
 def run_product(

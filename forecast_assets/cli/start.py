@@ -124,16 +124,23 @@ def run(
     ] = None,
     first: Annotated[datetime | None, _day("--from", "Backfill from the partition with this date.")] = None,
     last: Annotated[datetime | None, _day("--to", "Backfill up to the partition with this date.")] = None,
+    start_over: Annotated[
+        bool, Option("--start-over", help="First set the product's decisions and stored truth aside. Needs a NAME.")
+    ] = False,
 ) -> None:
     """Backtest, decide and serve: the last complete period, one date, or a range."""
+    if start_over and name is None:
+        raise InputError("--start-over needs the product's name.")
     if date and (first or last):
         raise InputError("Give either --date, or --from and --to.")
     if first and last and first > last:
         raise InputError(f"--from {first:%Y-%m-%d} is after --to {last:%Y-%m-%d}.")
     project = o.project_of(context)
     names, codes = project.chosen(name), []
-    from forecast_assets.cli.running import run_product
+    from forecast_assets.cli.running import run_product, set_aside
 
+    if start_over:
+        set_aside(project.product(name))
     for each in names:
         try:
             days = [day and day.date() for day in (date or first, date or last)]

@@ -27,7 +27,7 @@ ACCEPTED = (
     "f(y, horizon) or f(y, horizon, season) that returns one value per step"
 )
 USER_FAMILY = "custom"
-_LIBRARIES = ("sklearn", "statsforecast", "forecast_assets")  # their versions are in every code fingerprint
+_LIBRARIES = ("sklearn", "statsforecast", "forecast_assets")  # versioned as libraries or by hand, not by their source
 _FAMILY_BY_PATH = {
     r"sklearn\.(linear_model|cross_decomposition)\.": "linear",
     r"sklearn\.(svm|kernel_ridge|gaussian_process|neighbors)\.": "kernel",

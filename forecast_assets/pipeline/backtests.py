@@ -13,7 +13,7 @@ from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.methods.base import Method
 from forecast_assets.methods.registry import identities
-from forecast_assets.pipeline.methods import demand_policy, product_methods
+from forecast_assets.pipeline.methods import check_exclusions, demand_policy, product_methods
 from forecast_assets.pipeline.partitions import Outcome
 from forecast_assets.serving.releases import method_key
 from forecast_assets.store.project import Product
@@ -23,6 +23,7 @@ class Backtests:
     def __init__(self, product: Product, archive: Archive, until: datetime, workers: Workers) -> None:
         self.product, self.config, self.archive = product, product.config, archive
         self._until, self._workers = until, workers
+        check_exclusions(self.config, archive.stored.sources["source"].unique())
         self._methods = {name: product_methods(product, variable) for name, variable in archive.variables.items()}
         self._identities = {name: identities(methods) for name, methods in self._methods.items()}
 

@@ -43,7 +43,7 @@ def _serve_between(
 
 def _serve_before_cutoff(look: Look, ledger: Ledger) -> pl.DataFrame:
     """Each issue time under the release that was in force at it."""
-    first, last = look.partition.start + TICK, look.cutoff - TICK
+    first, last = max(look.partition.start, ledger.head() or look.partition.start) + TICK, look.cutoff - TICK
     changes = sorted({entry.visible_at for entry in ledger.approvals() if first < entry.visible_at <= last})
     tables: list[pl.DataFrame] = []
     for since, until in pairwise([first, *changes, look.cutoff]):

@@ -80,5 +80,5 @@ def elect(
     if look.config.policy != "gate":
         return _by_demand_policy(look, after)
     # A replacement is not retained past the re-hearing of the method that it replaced.
-    lapsed = [demotion for demotion in before if not demotion.heard and demotion not in after]
+    lapsed = [demotion for demotion in before if not (demotion.heard or demotion.demand_class or demotion in after)]
     return _by_gate(look, incumbents, proofs, after, lapsed)

@@ -11,13 +11,16 @@ from pathlib import Path
 import polars as pl
 
 from forecast_assets.backtest.archive import Archive, Stored
+from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.inputs import Location
+from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import SOURCES
 from forecast_assets.intake.files import list_files, relative_name
+from forecast_assets.intake.ids import split_keys
 from forecast_assets.intake.observations import read_observations
 from forecast_assets.intake.sources import check_overlap, read_sources
-from forecast_assets.pipeline.arrivals import as_given, merge_sources, merge_truth
+from forecast_assets.pipeline.arrivals import as_given, merge_sources, merge_truth, without_cut_periods
 from forecast_assets.pipeline.inputs import Inputs, Manifest, file_digests
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.serving.ledger import Ledger
@@ -94,6 +97,20 @@ def _settings(product: Product) -> str:
     )
 
 
+def _meaning(config: ProductConfig, id_columns: list[str]) -> dict[str, str]:
+    meaning = {name: str(getattr(config, name)) for name in ("kind", "frequency", "timezone", "week_start")}
+    return meaning | {"number of id columns": str(len(id_columns))}
+
+
+def _refuse_new_meaning(name: str, before: dict[str, str], now: dict[str, str]) -> None:
+    for key in before:
+        if before[key] != now[key]:
+            raise ConfigError(
+                f"{name}: the {key} was {before[key]} when its partitions were decided, and is now {now[key]}. "
+                f"Change it back, or set the old decisions aside with `run {name} --start-over`."
+            )
+
+
 def ingest(product: Product) -> Ingested:
     config, inputs = product.config, Inputs(product)
     digests, known = file_digests(product), inputs.manifest()
@@ -119,18 +136,20 @@ def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
 
     # Until a partition is committed there is no past to protect, and the store follows the files as they are.
     head, known = Ledger(store).head(), inputs.manifest()
-    if head is not None and inputs.truth_path.exists():
-        if known:
-            zeros = known.zeros if config.observations.gaps == "auto" else zeros
-            first, through = min(first, known.first), max(through, known.through)
-        truth, late = merge_truth(read_table(inputs.truth_path), observed.truth, config, head, now, zeros=zeros)
-        ids = pl.concat([ids, inputs.ids().join(ids, on="series", how="anti")], how="diagonal").sort("series")
-        if late:
-            warnings.append(f"{late:,} observations changed or came late. They count from the next partition on.")
-    if head is not None and issued is not None and inputs.sources_path.exists():
-        sources, refused = merge_sources(read_table(inputs.sources_path), sources, head)
-        if refused:
-            warnings.append(f"{refused:,} source values differ from those already judged. The first ones stand.")
+    id_columns = json.loads(observed.rows["id_columns"][0])
+    if head is not None and known is not None:
+        _refuse_new_meaning(config.name, known.meaning, _meaning(config, id_columns))
+        zeros = known.zeros if config.observations.gaps == "auto" else zeros
+        first, through = min(first, known.first), max(through, known.through)
+        old, new = read_table(inputs.truth_path), observed.truth
+        if observed.report.layout == "lines":
+            new = without_cut_periods(old, new, config, warnings)
+        truth = merge_truth(old, new, config, head, now, warnings, zeros=zeros)
+        ids = pl.concat([ids, split_keys(inputs.ids().join(ids, on="series", how="anti")["series"], id_columns)]).sort(
+            "series"
+        )
+        if issued is not None and inputs.sources_path.exists():
+            sources = merge_sources(read_table(inputs.sources_path), sources, head, warnings)
 
     archive = prepare(product, Stored(truth, sources, through if zeros else None))
     if issued is not None:
@@ -145,7 +164,8 @@ def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
         files={name: digest for name, digest in digests.items() if name not in doomed[0] | doomed[1]},
         deleted=(known.deleted if known else {}) | {name: digests[name] for name in doomed[0] | doomed[1]},
         ingested_at=now,
-        id_columns=json.loads(observed.rows["id_columns"][0]),
+        meaning=_meaning(config, id_columns),
+        id_columns=id_columns,
         zeros=zeros,
         first=first,
         through=through,

@@ -9,7 +9,6 @@ import polars as pl
 from pydantic import BaseModel
 
 from forecast_assets.backtest.archive import Stored
-from forecast_assets.core.config.fingerprints import meaning_fingerprint
 from forecast_assets.core.tables import SOURCES
 from forecast_assets.intake.files import list_files, relative_name
 from forecast_assets.store.files import read_record, read_table
@@ -28,6 +27,7 @@ class Manifest(Extent):
     """The last ingestion. It is written after the tables that it describes."""
 
     settings: str
+    meaning: dict[str, str] = {}  # the settings that stored rows and committed partitions cannot outlive
     files: dict[str, str]  # each file's SHA-256
     deleted: dict[str, str] = {}  # the same, of the last file of each name whose rows the store has taken over
     ingested_at: datetime
@@ -57,14 +57,14 @@ def file_digests(product: Product) -> dict[str, str]:
 
 
 class Inputs:
-    """Rows that were read under another meaning of the columns, or another provenance, lie in another folder."""
+    """Live and synthetic sources lie in different folders."""
 
     def __init__(self, product: Product) -> None:
         self.product = product
-        folder = product.store / "inputs" / meaning_fingerprint(product.config)
+        folder = product.store / "inputs"
         self.truth_path, self.ids_path = folder / "truth.parquet", folder / "ids.parquet"
         self.sources_path = folder / product.config.provenance / "sources.parquet"
-        self.manifest_path = folder / product.config.provenance / "manifest.json"
+        self.manifest_path = folder / "manifest.json"
 
     def manifest(self) -> Manifest | None:
         return read_record(self.manifest_path, Manifest) if self.manifest_path.exists() else None
@@ -73,5 +73,7 @@ class Inputs:
         return read_table(self.ids_path)
 
     def stored(self, manifest: Manifest) -> Stored:
-        sources = read_table(self.sources_path) if self.product.config.forecasts else SOURCES.empty()
+        sources = (
+            read_table(self.sources_path) if manifest.forecasts and self.sources_path.exists() else SOURCES.empty()
+        )
         return Stored(read_table(self.truth_path), sources, manifest.through if manifest.zeros else None)

@@ -93,9 +93,7 @@ class Look:
         started, new = time.perf_counter(), not self.basis.audited.issuperset(self.fingerprints.values())
         everyone = [folds for folds in self.folds.values() if folds.plan]
         audited = everyone if new or not everyone else [everyone[self.partition.index % len(everyone)]]
-        findings = [
-            run_sentinel(folds, self.backtests.archive.stored, self.backtests.rebuild, prime=new) for folds in audited
-        ]
+        findings = [run_sentinel(folds, self.backtests.archive.stored, self.backtests.rebuild) for folds in audited]
         checked = [(folds, folds.plan[-min(2, len(folds.plan))]) for folds in audited]
         audit = Audit(
             fold_invariants=tuple(fault for folds, fold in checked for fault in folds.violations(fold)),

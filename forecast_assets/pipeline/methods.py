@@ -1,6 +1,8 @@
 """Which methods a product runs for a variable: its sources, its policy's own, and those that its config adds."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cache
 
 from forecast_assets.backtest.archive import VariableArchive
@@ -37,6 +39,16 @@ def _built_in(config: ProductConfig, variable: str, quantile_sources: bool) -> l
 def reserved_names(config: ProductConfig) -> set[str]:
     """Names that a source cannot have, because a built-in method has them."""
     return {method.name for variable in config.variables or [""] for method in _built_in(config, variable, False)}
+
+
+def check_exclusions(config: ProductConfig, sources: Iterable[str]) -> None:
+    """A name that is unknown can be that of a source still to come, unless it looks like a slip."""
+    known = {*MODELS, *sources, *reserved_names(config.model_copy(update={"exclude": ()}))}
+    for name in sorted(set(config.exclude) - known):
+        close = get_close_matches(name, known, n=1, cutoff=0.8)
+        if close or not config.forecasts:
+            hint = f" Did you mean '{close[0]}'?" if close else ""
+            raise ConfigError(f"{config.name}: exclude: '{name}' is not a built-in method or a source.{hint}")
 
 
 def _windowed(methods: list[Method], config: ProductConfig) -> list[Method]:

@@ -1,6 +1,5 @@
 """The project behind a one-shot forecast. It always starts from the file as given, and keeps only stored fits."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,6 @@ OUTPUTS = (
     "forecasts.xlsx",
     "report.html",
 )
-_KEPT = ("forecasts", "format.json", "lock")
 
 
 def propose_one_shot(file: Path, out: Path, settings: dict[str, Any] | None = None, **options: Any) -> Proposal:
@@ -43,9 +41,5 @@ def start_over(proposal: Proposal, out: Path) -> Product:
     write_text(project.config_path(NAME), proposal.yaml())
     product = project.product(NAME)
     product.store.prepare()
-    with product.store.locked():
-        # The ledger goes first: without it, nothing else in the store is in force.
-        for path in sorted(product.store.folder.iterdir(), key=lambda path: path.name != "ledger"):
-            if path.name not in _KEPT:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    product.store.clear()
     return product

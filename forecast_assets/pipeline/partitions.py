@@ -57,6 +57,7 @@ def overdue(config: ProductConfig, extent: Extent, cutoff: datetime) -> Outcome 
     due_end = calendar.index_at(cutoff - delay)
     # A feed that states when it published is up to date if it did so since the period before the last fell due.
     published = extent.delivered is not None and extent.delivered > calendar.start_at(due_end - 1) + delay
+    published = published and cutoff <= datetime.now(UTC)
     if not config.observations.wait or published or extent.through >= calendar.start_at(due_end):
         return None
     missing_since = calendar.start_at(calendar.index_at(extent.through) + 1) + delay

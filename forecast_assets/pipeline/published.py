@@ -8,6 +8,7 @@ import polars as pl
 
 from forecast_assets.backtest.archive import Archive
 from forecast_assets.backtest.scoring import join_folds
+from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table
 from forecast_assets.intake.sensors import FLAGS
@@ -39,7 +40,7 @@ from forecast_assets.store.project import Product
 class Published:
     def __init__(self, product: Product, archive: Archive | None = None) -> None:
         """A run passes its archive, to save preparing it again."""
-        self.product, self.config, self.store = product, product.config, product.store
+        self.product, self.store = product, product.store
         self.ledger, self.evaluations, self.inputs = Ledger(self.store), Evaluations(self.store), Inputs(product)
         self._archive = archive
         self._tables: dict[str, pl.DataFrame] = {}
@@ -47,9 +48,7 @@ class Published:
     @cached_property
     def manifest(self) -> Manifest:
         if (manifest := self.inputs.manifest()) is None:
-            raise InputError(
-                f"{self.config.name} has not been run with this config yet: `forecast-assets run {self.config.name}`."
-            )
+            raise InputError(f"{self.product.name} has not been run yet: `forecast-assets run {self.config.name}`.")
         return manifest
 
     @cached_property
@@ -57,9 +56,23 @@ class Published:
         return self._archive or prepare(self.product, self.inputs.stored(self.manifest))
 
     @cached_property
-    def evaluation(self) -> Evaluation | None:
-        """The newest one that is whole."""
+    def latest(self) -> Evaluation | None:
+        """The newest evaluation that is whole. The boards come from it."""
         return self.evaluations.latest()
+
+    @cached_property
+    def evaluation(self) -> Evaluation | None:
+        """The one behind what is served. It differs from the latest after a decided partition is run with an edit."""
+        name = self.head.evaluation if self.head else None
+        if name is None or (self.latest and self.latest.id == name) or self.evaluations.faults(name):
+            return self.latest
+        return self.evaluations.record(name)
+
+    @cached_property
+    def config(self) -> ProductConfig:
+        """With the policy that made what is served."""
+        policy = self.evaluation.policy if self.evaluation else self.product.config.policy
+        return self.product.config.model_copy(update={"policy": policy})
 
     @cached_property
     def head(self) -> Entry | None:
@@ -78,10 +91,10 @@ class Published:
 
 def _evaluated(table: Table) -> tuple[Table, Callable[[Published], pl.DataFrame]]:
     def read(published: Published) -> pl.DataFrame:
-        evaluation = published.evaluation
+        evaluation = published.evaluation if table in (SERIES, CANDIDATES) else published.latest
         if evaluation is None or table.name not in evaluation.tables:
             return table.empty()
-        return published.evaluations.table(evaluation.id, table.name)
+        return table.conform(published.evaluations.table(evaluation.id, table.name))
 
     return table, read
 
@@ -95,7 +108,7 @@ def _panel(published: Published) -> pl.DataFrame:
 
 
 def _scores(published: Published) -> pl.DataFrame:
-    files = published.evaluation.scores.values() if published.evaluation else ()
+    files = published.latest.scores.values() if published.latest else ()
     return SCORES.concat(join_folds(published.store.get("scores", name) for name in names) for names in files)
 
 
@@ -127,7 +140,7 @@ def _verification(published: Published) -> pl.DataFrame:
 
 
 def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame:
-    return table.empty() if name is None else published.store.get(table.name, name)
+    return table.empty() if name is None else table.conform(published.store.get(table.name, name))
 
 
 def _evidence_history(published: Published) -> pl.DataFrame:

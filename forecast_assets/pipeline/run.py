@@ -111,6 +111,10 @@ class Run(ExitStack):
             look = self._look = Look(self.backtests, partition, name, basis, self.evaluations, self._score_files)
         return look
 
+    def forget(self) -> None:
+        """Let go of the last look's folds, which are most of a run's memory."""
+        self._look = None
+
     def decide(self, partition: Partition) -> Entry | None:
         """Commit an evaluated partition if it lies past the ledger's head. None for one that was skipped earlier."""
         self.evaluations.confirm(self.look(partition).evaluation)  # the long part needs no lock

@@ -158,7 +158,7 @@ def _of_last_look(name: str) -> Callable[[Run, Published], pl.DataFrame]:
     """A backfill of the past does not replace a current table."""
 
     def rows(run: Run, published: Published) -> pl.DataFrame:
-        newest = published.evaluation
+        newest = published.latest
         if (evaluated := run.evaluated()) and (newest is None or newest.cutoff <= evaluated[-1].cutoff):
             return run.evaluations.table(run.look(evaluated[-1]).id, name)
         return published.table(name)

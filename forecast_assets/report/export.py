@@ -63,7 +63,10 @@ FORMATS: dict[str, Callable[[pl.DataFrame, Path], None]] = {
 }
 
 
-def write_frame(table: pl.DataFrame, path: Path) -> None:
+def write_frame(table: pl.DataFrame, path: Path, timezone: str = "UTC") -> None:
+    """Instants keep their zone. A workbook cannot hold one, so it shows them on the local clock of `timezone`."""
+    if path.suffix.lower() == ".xlsx":
+        table = table.with_columns(cs.datetime(time_zone="*").dt.convert_time_zone(timezone))
     if (write := FORMATS.get(path.suffix.lower())) is None:
         raise InputError(f"{path}: the extension names the format, and must be one of {', '.join(FORMATS)}.")
     with replacing(path) as temporary:

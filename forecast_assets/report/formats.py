@@ -38,6 +38,8 @@ def _backtest_parts(published: Published) -> Iterator[pl.DataFrame]:
 
 def export(published: Published, table: str, out: Path, layout: str = "table") -> int:
     """Write a table, or `backtest`: every method's forecast of every case, with its truth. Returns the rows written."""
+    if published.inputs.manifest() is None:
+        raise InputError(f"{published.product.name} has not been run yet.")
     rows = pl.concat(_backtest_parts(published)) if table == BACKTEST else published.table(table)
     if layout != "table" and not {*CASE, "forecast"} <= set(rows.columns):
         raise InputError(f"The {layout} layout is for forecasts: export {BACKTEST}, served or forecasts.")
@@ -49,5 +51,5 @@ def export(published: Published, table: str, out: Path, layout: str = "table") -
         write_hubverse(rows, published.config, out)
         return rows.height
     rows = to_nixtla(rows, published.config) if layout == "nixtla" else rows
-    write_frame(rows, out)
+    write_frame(rows, out, published.config.timezone)
     return rows.height

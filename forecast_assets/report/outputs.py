@@ -15,13 +15,15 @@ from forecast_assets.report.page import write_report
 from forecast_assets.report.planner import forecasts_table, history_table, with_ids
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.selection.demand_scores import NAIVE
+from forecast_assets.serving.releases import load_release
 from forecast_assets.store.files import write_text
 
 
 def series_table(published: Published) -> pl.DataFrame:
     """Each demand series with the method that really served it, and why."""
     served = published.table("forecasts").group_by(*KEY).agg(pl.col("method", "note").first())
-    selected = published.table("release").group_by(*KEY).agg(selected=pl.col("reason").first())
+    release = load_release(published.store, published.head.release_id if published.head else None)
+    selected = release.group_by(*KEY).agg(selected=pl.col("reason").first())
     series = published.table("series").drop("method").join(served, on=list(KEY), maintain_order="left")
     series = series.join(selected, on=list(KEY), how="left", maintain_order="left")
     return series.with_columns(

@@ -16,6 +16,11 @@ def _files(run: Run) -> pl.DataFrame:
     return FILES.of({"file": str(path), "bytes": path.stat().st_size} for path in paths if path.exists())
 
 
+def _write(run: Run) -> None:
+    run.forget()
+    write_outputs(Published(run.product, run.ingested.archive))
+
+
 REPORT = Stage(
     "report",
     ("live_ledger",),
@@ -24,5 +29,5 @@ REPORT = Stage(
     lambda run, _: {"bytes": _files(run)["bytes"].sum()},
     lambda run, _: _files(run),
     needs_evaluation=False,
-    prepare=lambda run: write_outputs(Published(run.product, run.ingested.archive)),
+    prepare=_write,
 )

@@ -14,7 +14,7 @@ import polars as pl
 
 from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.tables import CASE, METHOD, SLICE, Table
+from forecast_assets.core.tables import CASE, KEY, METHOD, SLICE, Table
 from forecast_assets.methods.base import Array
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import method_key, slice_keys
@@ -61,11 +61,8 @@ def one_window_from(config: ProductConfig, time: datetime, direction: int) -> da
 def window_of(scored: pl.DataFrame, config: ProductConfig, cutoff: datetime) -> pl.DataFrame:
     """Each group's latest window, stretched until it has enough cases: live rows if they suffice, else replayed."""
     keys, enough, is_live = group_keys(config), config.live_gate.min_cases, pl.col("mode") == "live"
-    rows = (
-        scored.drop_nulls("loss")
-        .sort("mode", maintain_order=True)
-        .unique(list(CASE), keep="first", maintain_order=True)
-    )
+    case = [*KEY, "valid_time", "lead"] if config.kind == "demand" else list(CASE)
+    rows = scored.drop_nulls("loss").sort("mode", maintain_order=True).unique(case, keep="first", maintain_order=True)
     rows = rows.filter(is_live == ((is_live.sum() >= enough) | is_live.all()).over(keys))
     recent = pl.col("valid_time") >= one_window_from(config, cutoff, -1)
     return rows.filter(recent | (pl.col("valid_time").rank("min", descending=True).over(keys) <= enough))
@@ -86,9 +83,11 @@ class Hearing:
 
     def run(self, release: pl.DataFrame) -> pl.DataFrame:
         """Hear the demoted again, then judge what the release serves. Pinned methods are not judged."""
-        unedited = [each for each in self.demotions if each.identity == self._identity(each, each.method)]
-        self.demotions = [kept for each in unedited if (kept := self._rehear(each))]
         keys = group_keys(self.config)
+        # A demotion ends with an edit of its method, or of what the product is judged by.
+        grouped = [each for each in self.demotions if each.fields.keys() == set(keys)]
+        unedited = [each for each in grouped if each.identity == self._identity(each, each.method)]
+        self.demotions = [kept for each in unedited if (kept := self._rehear(each))]
         watched = self.window.drop_nulls("backtest_error").join(
             release.filter(~pl.col("pinned")), on=[*slice_keys(release), "method"], how="semi"
         )

@@ -53,7 +53,7 @@ def save_release(store: Store, selections: pl.DataFrame) -> str:
 
 
 def load_release(store: Store, release_id: str | None) -> pl.DataFrame:
-    return RELEASE.empty() if release_id is None else store.get("releases", release_id, verify=True)
+    return RELEASE.empty() if release_id is None else RELEASE.conform(store.get("releases", release_id, verify=True))
 
 
 def slice_keys(selections: pl.DataFrame) -> list[str]:

@@ -33,6 +33,8 @@ VERIFICATION = Table(
 
 def _scored(served: pl.DataFrame, archive: VariableArchive, as_of: datetime) -> pl.DataFrame:
     config = archive.config
+    if config.kind == "demand":  # a quarterly forecast is served again each month, but has one outcome
+        served = served.unique(["series", "valid_time", "lead", "method", "mode"], keep="first", maintain_order=True)
     truth = archive.truth.at(archive.truth.locate(served), as_of)
     served, truth = served.filter(~np.isnan(truth)), truth[~np.isnan(truth)]
     columns = [quantile_column(level) for level in config.quantiles]

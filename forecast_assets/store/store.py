@@ -6,6 +6,7 @@ everything else is safe to write twice, and readers never wait. Pruning alone wa
 
 import fcntl
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from forecast_assets.store.files import clear_leftovers, read_record, read_table
 
 FORMAT_VERSION = 1
 LOCK_WAIT_SECONDS = 60
+_OUTLIVE_A_START = ("format.json", "lock", "forecasts", "inputs", "set_aside")
 
 
 def _lock_wait() -> float:
@@ -83,6 +85,21 @@ class Store:
                         raise BusyError(f"{other} has held {path} for {wait:g} s. Try again.") from None
                     time.sleep(0.05)
             yield
+
+    def clear(self, *, into: Path | None = None) -> None:
+        """Delete, or move `into` a folder, all but the stored fits and the rows of files that no longer exist."""
+        with self.locked():
+            inputs = (path for path in (self / "inputs").glob("*") if not path.name.startswith("deleted_"))
+            others = (path for path in self.folder.iterdir() if path.name not in _OUTLIVE_A_START)
+            # The ledger goes first: without it, nothing else in the store is in force.
+            for path in sorted((*others, *inputs), key=lambda path: path.name != "ledger"):
+                if into is not None:
+                    (target := into / path.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
+                    path.rename(target)
+                elif path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
 
     def path_of(self, kind: str, name: str) -> Path:
         return self.folder / kind / f"{name}.parquet"

@@ -1,7 +1,7 @@
 """The four leakage defences, and proof that each can fail."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
@@ -24,13 +24,22 @@ def last_look(product):
 
 
 @pytest.mark.parametrize("leak", ["CentredFeature", "ScaledOnEverything", "KeepsState"])
-def test_a_planted_leak_is_named_and_nothing_is_published(leak, tmp_path):
+def test_a_planted_leak_is_named_and_nothing_is_published(leak, tmp_path, monkeypatch):
+    monkeypatch.setattr("forecast_assets_tests.leaks.KeepsState.largest", 0.0)
     product = write_product(tmp_path, "sales", sparse_sales(), methods=[f"forecast_assets_tests.leaks:{leak}"])
     with pytest.raises(LeakageError, match=f": {leak} leaks") as raised:
         run(product)
     assert str(raised.value).count(" leaks") == 1
     assert not Ledger(product.store).entries()
     assert {path.name for path in product.store.folder.iterdir()} <= {"format.json", "inputs", "lock"}
+
+
+def test_a_backfill_from_the_datas_start_does_not_let_kept_state_through(tmp_path, monkeypatch):
+    monkeypatch.setattr("forecast_assets_tests.leaks.KeepsState.largest", 0.0)
+    product = write_product(tmp_path, "sales", sparse_sales(), methods=["forecast_assets_tests.leaks:KeepsState"])
+    with pytest.raises(LeakageError, match="KeepsState"):
+        run(product, date(2021, 1, 1), date(2021, 4, 1))
+    assert not Ledger(product.store).entries()
 
 
 def test_a_release_made_on_its_own_is_audited_too(tmp_path):

@@ -80,8 +80,8 @@ def test_pin_predict_explain_and_status_agree(project):
 
 
 def test_one_products_failure_does_not_block_another_and_waiting_exits_3(tmp_path):
-    write_product(tmp_path, "broken", sparse_sales(), horizn=3)
     product = write_product(tmp_path, "sales", sparse_sales())
+    (tmp_path / "configs" / "broken.yaml").write_text("frequency: month\nhorizn: 3")
     assert command("--project", tmp_path, "run", "sales", "--date", "2024-01-10").code == 3
     finished = command("--project", tmp_path, "run")
     assert (finished.code, "did you mean 'horizon'" in finished.err) == (2, True)
@@ -121,7 +121,7 @@ def test_a_backtest_exports_as_a_hub(tmp_path):
 def test_calibrate_prints_a_rate_for_every_profile():
     printed = done("calibrate", "--what", "chain", "--runs", 10)
     assert "simulated" in printed
-    assert printed.count("| standard") == printed.count("| pooled") > 0
+    assert printed.count("| standard ") == printed.count("| pooled") > 0
 
 
 @pytest.mark.parametrize(

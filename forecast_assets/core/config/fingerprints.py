@@ -41,9 +41,3 @@ def config_fingerprint(config: ProductConfig) -> str:
 def fitting_fingerprint(config: ProductConfig) -> str:
     """Only what changes a forecast, so a new threshold refits nothing."""
     return fingerprint(_settings(config, _OPERATIONAL | _DECIDING))
-
-
-def meaning_fingerprint(config: ProductConfig) -> str:
-    """What a stored row means. Rows that were read under different meanings are kept apart."""
-    columns = config.observations.model_dump(mode="json", include={"id", "variable", "time", "value", "returns"})
-    return fingerprint(columns, config.frequency, config.timezone, config.week_start, config.kind == "demand")

@@ -85,5 +85,7 @@ class Observations(Location):
     vintage: Annotated[Literal["latest", "first"], KEYWORD] = Field(
         "latest", description="Which vintage of revised truth scores a forecast."
     )
-    wait: bool = Field(True, description="Keep a partition pending until its due truth has arrived.")
+    wait: bool = Field(
+        True, description="Keep a partition pending until its truth has arrived. Off for files that will not grow."
+    )
     grace: Duration = Field("14d", validate_default=True, description="How overdue truth may be before a run fails.")

@@ -136,6 +136,8 @@ class ProductConfig(Section):
     @property
     def default_method(self) -> str:
         """What is served when there is no evidence at all."""
+        if self.policy == "champion":  # which runs no blend
+            return "HistoricAverage"
         return "persistence" if self.kind == "nowcast" else "blend"
 
     def variable(self, name: str) -> Variable:
