@@ -99,7 +99,7 @@ def _asset(
         is_required=False,
         io_manager_key=CURRENT,
         kinds={"polars"},
-        **({} if stage.current else {"dagster_type": Nothing}),
+        dagster_type=Any if stage.current else Nothing,
     )
 
     @multi_asset(

@@ -8,11 +8,8 @@ from dagster import (
     AssetSpec,
     DefaultScheduleStatus,
     Definitions,
-    Field,
-    LoggerDefinition,
     PreviewWarning,
     ScheduleDefinition,
-    colored_console_logger,
     define_asset_job,
     in_process_executor,
 )
@@ -30,11 +27,6 @@ from forecast_assets.store.project import Project
 _RUN = (
     "Backtest, decide and serve. A partition needs its truth: if the observations ended long ago, "
     "choose **Show all partitions** and take one that they cover."
-)
-# Dagster's own prints every event of every run to the terminal of `ui`. The UI shows them all either way.
-_CONSOLE = LoggerDefinition(
-    colored_console_logger.logger_fn,
-    {"log_level": Field(str, default_value="WARNING"), "name": Field(str, default_value="dagster")},
 )
 
 
@@ -76,7 +68,6 @@ def build_definitions(
         resources={RUNS: runs_resource(project), CURRENT: CurrentTables(base_dir=str(project.root / "store"))},
         # Steps share the loaded data, and models are fitted in worker processes of their own.
         executor=in_process_executor,
-        loggers={"console": _CONSOLE},
     )
     with warnings.catch_warnings(action="ignore", category=PreviewWarning):  # checks per partition
         products = [_product_definitions(project, name, including) for name in names or project.names()]

@@ -9,6 +9,7 @@ compute_logs:
 
 python_logs:
   managed_python_loggers: [forecast_assets]
+  python_log_level: INFO  # or every event of every run is printed to the terminal of `ui`
 
 # A product's runs wait for each other at its lock, so more at once gains little.
 concurrency:

@@ -146,7 +146,7 @@ class CurrentTables(PolarsParquetIOManager):
     def write_df_to_path(self, context: OutputContext, df: pl.DataFrame, path: UPath) -> None:
         write_table(Path(str(path)), df)
 
-    def scan_df_from_path(self, path: UPath, context: InputContext) -> pl.LazyFrame:
+    def scan_df_from_path(self, path: UPath, context: InputContext, partition_key: str | None = None) -> pl.LazyFrame:
         return pl.scan_parquet(str(path), glob=False)
 
     def handle_output(self, context: OutputContext, obj: Any) -> None:

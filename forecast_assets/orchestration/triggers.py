@@ -73,7 +73,8 @@ def _is_running(instance: DagsterInstance, product: Product) -> bool:
     fail_orphans(instance)
     runs = instance.get_runs(RunsFilter(statuses=UNFINISHED))
     backfills = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
-    keys = [key for each in (*runs, *backfills) for key in each.asset_selection or ()]
+    keys = [key for run in runs for key in run.asset_selection or ()]
+    keys += [key for backfill in backfills for key in backfill.asset_selection or ()]
     return any(run.tags.get(PRODUCT_TAG) == product.name for run in runs) or any(
         key.path[0] == prefix_of(product.name) for key in keys
     )

@@ -48,7 +48,7 @@ def plan(forecasts: pl.DataFrame) -> None:
 
 defs = dg.Definitions(
     assets=[*ours.assets, plan], asset_checks=ours.asset_checks, resources=ours.resources, executor=ours.executor,
-    loggers=ours.loggers, sensors=[sensor for sensor in ours.sensors if sensor.name == "orders_files"],
+    sensors=[sensor for sensor in ours.sensors if sensor.name == "orders_files"],
 )
 """
 

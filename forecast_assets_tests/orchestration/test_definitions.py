@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta
 from importlib.resources import files
 
@@ -97,6 +99,12 @@ def test_every_asset_and_check_explains_itself_and_a_broken_config_hides_no_othe
     }
 
 
+def test_loading_the_definitions_imports_no_model(product):
+    code = "import sys; from forecast_assets.definitions import defs; defs(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=product.root, text=True).split()
+    assert not {"statsforecast", "sklearn"} & set(modules)
+
+
 def test_a_command_line_run_shows_on_the_instance_with_previews_and_figures(product):
     assert run_product(product, day(28), day(35), say=len) == 0
     with open_instance(Project(product.root)) as instance:
@@ -152,11 +160,12 @@ def test_the_verifying_schedule_runs_the_retention_check_afresh(product, instanc
     assert not run_job(product, "prune", instance).success
 
 
-def test_the_daily_schedule_runs_what_is_pending_and_then_what_is_overdue(product, instance):
+def test_the_daily_schedule_runs_what_is_pending_and_then_what_is_overdue(product, instance, capfd):
     [request] = requested(product, "weather_daily", instance)
     assert [request.tags[tag] for tag in RANGE] == [str(day(28)), str(day(35))]
     job = project_definitions(product.root).resolve_job_def("weather_run")
     assert job.execute_in_process(instance=instance, tags=request.tags).success
+    assert "STEP_START" not in capfd.readouterr().err
     [request] = requested(product, "weather_daily", instance)
     assert request.partition_key == str(day(42))
 

@@ -79,7 +79,7 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(tmp_path
         both(lambda root, **settings: products.write_weather(root, *products.weather(42), **settings), day(28), day(35))
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
-        sales = {"name": "sales", "observations": products.sparse_sales(8), "methods": ["fatal_model:Fatal"], **SMALL}
+        sales = {"name": "sales", "truth": products.sparse_sales(8), "methods": ["fatal_model:Fatal"], **SMALL}
         both(partial(products.write_product, **sales), date(2023, 12, 1))
         assert (doomed.poll(), survivor.poll()) == (-signal.SIGKILL, None)
 

@@ -192,3 +192,9 @@ def test_pruning_waits_for_a_run_but_a_dry_run_does_not(product, monkeypatch):
         assert prune_later(product, dry_run=True).prunable
         with pytest.raises(BusyError, match="A run has held"):
             prune_later(product)
+
+
+def test_running_the_latest_partition_again_brings_back_its_score_file(product):
+    removed(score_file(product.store))
+    products.run(product, day(77))
+    assert not prune(product, dry_run=True).suspended
