@@ -120,7 +120,11 @@ class Issues:
         return Training(fold.origin, cases, truth[usable], observed, calendar, levels, self.archive.loss)
 
     def _seen(self, fold: Fold) -> str:
-        return fingerprint(self.digest(fold.until), fold, fitting_fingerprint(self.config))
+        """What comes after a fold's last issue cannot change its forecasts."""
+        last_issue = instant_of(self._times[self.rows(fold).stop - 1])
+        return fingerprint(
+            self.digest(last_issue), fold.origin, last_issue, fold.fitted, fitting_fingerprint(self.config)
+        )
 
     def _due(self, fold: Fold, done: Collection[str]) -> list[Method]:
         return [each for each in self._combiners if each.name not in done and (fold.fitted or not each.trains)]
