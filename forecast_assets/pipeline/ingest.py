@@ -154,6 +154,8 @@ def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
     archive = prepare(product, Stored(truth, sources, through if zeros else None))
     if issued is not None:
         warnings += check_overlap(archive.sources, archive.truth, config)
+        if nulled := archive.sources["value"].null_count():
+            warnings.append(f"{nulled:,} source values are null or were nulled. The table `source_flags` lists why.")
     # A file that was written to while it was being read stays, for the next run.
     doomed = [
         _unchanged(product, _to_delete(product, *places), digests)

@@ -12,6 +12,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table
 from forecast_assets.intake.sensors import FLAGS
+from forecast_assets.intake.source_periods import SOURCE_FLAGS, source_flags
 from forecast_assets.pipeline.arrivals import STORED_TRUTH
 from forecast_assets.pipeline.decision import EVIDENCE_HISTORY
 from forecast_assets.pipeline.ingest import prepare
@@ -169,5 +170,6 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "truth": (STORED_TRUTH, lambda published: published.archive.stored.truth),
     "sources": (SOURCES, lambda published: published.archive.stored.sources),
     "flags": (FLAGS, lambda published: published.archive.flags),
+    "source_flags": (SOURCE_FLAGS, lambda published: source_flags(published.archive.stored.sources, published.config)),
     "scores": (SCORES, _scores),
 }
