@@ -19,9 +19,9 @@ BLOCK = re.compile(r"(?:Save this as `(?P<file>[^`]+)`:\n\n)?```(?P<language>\w+
 @pytest.mark.parametrize(
     ("tutorial", "expected"),
     [
-        ("planner", ["8 series", "seasonal naive", "N1402: ", "24 forecasts, status: ok"]),
+        ("planner", ["8 series", "seasonal naive", "N1402, value: ", "24 forecasts, status: ok"]),
         ("engineer", ["cycle was proved better than every reference", "4 forecasts, status: ok"]),
-        ("analyst", ["5 source(s)", "temperature, 12-24h: ", "2025-06-16 to 2025-06-30: evaluated"]),
+        ("analyst", ["5 source(s)", "temperature, 12-24h: ", "2025-06-02 to 2025-06-09: evaluated"]),
     ],
 )
 def test_a_tutorial_runs_as_written(tutorial, expected, tmp_path, monkeypatch):

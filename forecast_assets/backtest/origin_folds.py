@@ -26,6 +26,7 @@ from forecast_assets.methods.base import Array, Cases, Forecast, Mask, Method, T
 
 _SAMPLED_SERIES = 2000
 _CHECKED_SERIES = 20
+_CALIBRATING_FOLDS = 24
 
 
 class Planner(Protocol):
@@ -167,7 +168,7 @@ class OriginFolds(Folds):
     def _quantiles(self, forecasts: FoldForecasts, method: str, sampled: bool) -> Array:
         fold = forecasts.fold
         if self._earlier is None or self._earlier[:2] != (fold, sampled):
-            before = self._before(fold)
+            before = self._before(fold)[-_CALIBRATING_FOLDS:]
             if sampled:
                 before = [each if (some := self.sample(each)) is None else rows_of(each, some) for each in before]
             self._earlier = fold, sampled, [self.as_known(each, fold.origin) for each in before]

@@ -246,7 +246,9 @@ def _describe(value: Any) -> Any:
     if inspect.isclass(value):
         return [_source(base) for base in value.__mro__]
     if inspect.isroutine(value):
-        return _source(value)
+        return [_source(value), *_captured(value)]
+    if inspect.iscode(value):
+        return [value.co_code.hex(), value.co_names, _describe(value.co_consts)]
     if isinstance(value, Mapping):
         return {str(key): _describe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -262,10 +264,26 @@ def _describe(value: Any) -> Any:
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
 
 
-def _source(code: Any) -> str:
-    if (code.__module__ or "").partition(".")[0] in _LIBRARIES:
+def _is_library(code: Any) -> bool:
+    return (code.__module__ or "").partition(".")[0] in _LIBRARIES
+
+
+def _captured(function: Any) -> list[Any]:
+    """The values that a function was made with. Two closures can share their source and differ in these."""
+    if _is_library(function) or not inspect.isfunction(function):
+        return []
+    values = [*(function.__defaults__ or ()), *inspect.getclosurevars(function).nonlocals.values()]
+    # A captured function is described by its source alone, since it can be the function itself.
+    return [_source(value) if inspect.isroutine(value) else _describe(value) for value in values]
+
+
+def _source(code: Any) -> Any:
+    if _is_library(code):
         return _path(code)
     try:
         return inspect.getsource(code)
     except (OSError, TypeError):  # typed at a prompt, or compiled
-        return _path(code)
+        functions = (
+            [code] if inspect.isfunction(code) else filter(inspect.isfunction, getattr(code, "__dict__", {}).values())
+        )
+        return [_path(code), *(_describe(function.__code__) for function in functions)]

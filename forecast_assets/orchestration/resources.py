@@ -43,8 +43,10 @@ class Recorded:
         self.run = run
         self.error: BaseException | None = None
         self.record = RunRecord()
+        self._earlier = RunRecord()
         with suppress(StoreError):  # it only informs, and this run replaces it
-            self.record.failing_checks = earlier.failing_checks if (earlier := last_run(run.store)) else {}
+            self._earlier = last_run(run.store) or self._earlier
+        self.record.failing_checks = self._earlier.failing_checks
 
     def note(self, check: str, partition: Partition, result: Result) -> None:
         """A backfill of the past says nothing of how the product stands now."""
@@ -71,7 +73,8 @@ class Recorded:
         record.finished_at = datetime.now(UTC)
         with suppress(StoreError):  # the disk being full can be the very failure
             save_record(run.store, record)
-        if record.outcome == "failed":
+        # A retry that fails in the same way is no news.
+        if record.outcome == "failed" and (self._earlier.outcome, self._earlier.message) != ("failed", record.message):
             notify(run.config, "run.failed", {"partition": record.last_partition, "reason": record.message})
 
 

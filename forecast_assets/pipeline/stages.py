@@ -180,11 +180,12 @@ def _release(run: Run, partition: Partition) -> Figures:
 
 
 def _served(run: Run, partition: Partition) -> Figures:
-    status = served_in(run, partition)["status"]
+    status, band = served_in(run, partition).select("status", "lo_80")
     return {
         "forecasts": len(status),
         "degraded": (status == "degraded").sum(),
         "fallbacks": (status == "fallback").sum(),
+        "with no band": band.null_count(),
     }
 
 

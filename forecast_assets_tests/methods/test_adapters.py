@@ -163,3 +163,15 @@ def test_the_version_follows_an_instances_settings_and_the_declared_version():
     assert version(Ridge(alpha=1)) == version(Ridge(alpha=1)) != version(Ridge(alpha=2))
     assert version(WindowAverage(3)) == version(WindowAverage(3)) != version(WindowAverage(4))
     assert version(last_plus, "2") != version(last_plus)
+
+
+def test_closures_and_functions_with_no_source_file_differ_by_what_they_are_made_of():
+    def made_with(level):
+        return lambda y, horizon: [level] * horizon
+
+    def typed_with(level):
+        return eval(f"lambda y, horizon: [{level}] * horizon")
+
+    for make in (made_with, typed_with):
+        first, same, other = (as_method(make(level), name="flat").version for level in (50, 50, 60))
+        assert first == same != other
