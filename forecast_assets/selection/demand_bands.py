@@ -6,6 +6,7 @@ a negative binomial around its forecast. With no errors yet, both rest on the se
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -80,9 +81,10 @@ def _earlier_errors(earlier: Sequence[ScoredFold], method: str, like: pl.DataFra
         point, truth = fold.points[method].reshape(-1, steps), fold.truth.reshape(-1, steps)
         rows = np.flatnonzero(~np.isnan(point[:, 0]))
         rows = rows[:: 1 + len(rows) // _MOST_SERIES]
-        series.append(fold.cases.select(columns)[rows * steps])
-        for parts, values in ((points, point), (truths, truth)):
-            parts.append(np.pad(values[rows, :horizon], ((0, 0), (0, max(0, horizon - steps))), constant_values=np.nan))
+        series.append(fold.cases[rows * steps, columns])
+        beyond = np.full((len(rows), max(0, horizon - steps)), np.nan)
+        points.append(np.hstack([point[rows, :horizon], beyond]))
+        truths.append(np.hstack([truth[rows, :horizon], beyond]))
     return _Errors(pl.concat(series), np.vstack(points), np.vstack(truths))
 
 
@@ -154,15 +156,28 @@ def _tuned(series: pl.DataFrame, point: Array, truth: Array) -> tuple[float, flo
     return added, min(_DISPERSION_FACTORS, key=lambda factor: loss(added, factor))
 
 
-def _negative_binomial(series: pl.DataFrame, point: Array, added: float, factor: Array, levels: Array) -> Array:
+@cache
+def _known_counts(levels: tuple[float, ...]) -> dict[int, Array]:
+    """The quantiles found so far, by cell of the grid. Every fold and method asks for much the same cells."""
+    return {}
+
+
+def _count_quantiles(cells: list[int], levels: Array) -> Array:
     from scipy.stats import nbinom
 
+    known = _known_counts(tuple(levels))
+    if new := [cell for cell in cells if cell not in known]:
+        mean, dispersion = (np.exp(part[:, None] * _GRID) for part in np.divmod(new, 2**32))
+        known.update(zip(new, nbinom.ppf(levels, mean / (dispersion - 1), 1 / dispersion), strict=True))
+    return np.array([known[cell] for cell in cells])
+
+
+def _negative_binomial(series: pl.DataFrame, point: Array, added: float, factor: Array, levels: Array) -> Array:
     unit = series["count_unit"].to_numpy()[:, None]
     mean = np.maximum(np.nan_to_num(np.abs(point)) / unit + added, 1e-3)
     dispersion = np.maximum(np.nan_to_num(series["dispersion"].to_numpy()[:, None]) / unit, 1) * factor
     cells = [np.round(np.log(value) / _GRID).astype(np.int32) for value in (mean, np.maximum(dispersion, 1.05))]
-    _, first, which = np.unique(cells[0].astype(np.int64) << 32 | cells[1], return_index=True, return_inverse=True)
-    mean, dispersion = (np.exp(cell.ravel()[first, None] * _GRID) for cell in cells)
-    counts = nbinom.ppf(levels, mean / (dispersion - 1), 1 / dispersion)[which.reshape(point.shape)]
+    distinct, which = np.unique(cells[0].astype(np.int64) << 32 | cells[1], return_inverse=True)
+    counts = _count_quantiles(distinct.tolist(), levels)[which.reshape(point.shape)]
     # Net returns can make a forecast negative: its counts then lie around it, not around its size.
     return np.asarray(counts * unit[:, :, None] + 2 * np.minimum(point, 0)[:, :, None])
