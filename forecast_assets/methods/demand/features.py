@@ -112,7 +112,7 @@ def plain(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> Exam
     in_units = [value - level for value in levels]
     in_units += [_mean(effects.reshape(-1, 3)).reshape(steps.shape), drift, drift * (steps + 1)]
     in_units += [_mean(np.abs(window[:, season:] - window[:, :-season]))]
-    columns = [*(value / scale for value in in_units), steps + 1, ratio(scale, np.abs(level))]
+    columns: list[Array | Counts] = [*(value / scale for value in in_units), steps + 1, ratio(scale, np.abs(level))]
     return _examples(columns, np.broadcast_to(level, steps.shape), scale)
 
 
