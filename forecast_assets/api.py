@@ -1,7 +1,9 @@
 """Forecasting a data frame in one call."""
 
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from forecast_assets.core.errors import InputError
+from forecast_assets.intake import frames
 from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
@@ -17,21 +20,32 @@ from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.planner import forecasts_table
 
 _log = logging.getLogger("forecast_assets")
+_FILE = "frame.parquet"
 
 
-def _as_file(frame: Any, folder: Path) -> Path:
-    """Frames go through the same reader as files, so they get the same checks."""
+def _as_file(frame: Any, folder: Path) -> tuple[Path, str | None]:
+    """Frames go through the same reader as files, so they get the same checks. Also gives a frame's week start."""
     if isinstance(frame, str | Path):
-        return Path(frame)
-    if type(frame).__module__.startswith("pandas"):
-        indexed = any(frame.index.names) or frame.index.dtype.kind == "M"
-        frame = (frame.reset_index() if indexed else frame).rename(columns=str)
-        mixed = dict.fromkeys(frame.select_dtypes("object").columns, "string")
-        frame = pl.from_pandas(frame.astype(mixed))
-    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        raise InputError(f"Expected a Polars or pandas frame, or a path, and got {type(frame).__name__}.")
-    frame.lazy().collect().write_parquet(path := folder / "frame.parquet")
-    return path
+        return Path(frame), None
+    read = frames.read_frame(frame)
+    read.table.write_parquet(folder / _FILE)
+    return folder / _FILE, read.week_start
+
+
+def _reworded(message: str, scratch: Path) -> str:
+    """A message without the name of a frame's temporary file."""
+    if not (scratch / _FILE).exists():
+        return message
+    return re.sub(rf"({re.escape(str(scratch))}/|(\.\./)+(\S*/)?)?{re.escape(_FILE)}", frames.NAME, message)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with TemporaryDirectory() as name:
+        try:
+            yield Path(name).resolve()
+        except InputError as error:
+            raise type(error)(_reworded(str(error), Path(name).resolve())) from None
 
 
 def forecast(
@@ -48,7 +62,7 @@ def forecast(
     out: str | Path | None = None,
     **spelling: Any,
 ) -> pl.DataFrame:
-    """Backtest, select and forecast every series of a Polars or pandas frame, or of a file.
+    """Backtest, select and forecast every series of a Polars or pandas frame, a pandas series, or a file.
 
     Whatever is not given is inferred, and logged at INFO. `methods` adds registered names or dotted paths to the
     candidates. `spelling` takes `timezone`, `week_start` and the keys of a config's `observations`. With `out`, that
@@ -56,8 +70,12 @@ def forecast(
 
     Returns the id columns, then `time`, `forecast`, `lo_80`, `hi_80` and `method`.
     """
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch, "out") if out is None else Path(out)
+    with _scratch() as scratch:
+        file, week_start = _as_file(frame, scratch)
+        if week_start and spelling.get("week_start") is None:
+            spelling["week_start"] = week_start
+            _log.info("Weeks start on %s, as the frame's frequency says.", week_start.title())
+        folder = scratch / "out" if out is None else Path(out)
         options = {
             "id": id,
             "time": time,
@@ -68,12 +86,12 @@ def forecast(
             "preset": preset,
         }
         settings = {"methods": list(methods)} if methods else {}
-        proposal = propose_one_shot(_as_file(frame, Path(scratch)), folder, settings, **options, **spelling)
+        proposal = propose_one_shot(file, folder, settings, **options, **spelling)
         for note in proposal.notes:
-            _log.info("%s", note)
+            _log.info("%s", _reworded(note, scratch))
         with Run(start_over(proposal, folder), progress=True) as run:
             for warning in run.ingested.manifest.warnings:
-                _log.warning("%s", warning)
+                _log.warning("%s", _reworded(warning, scratch))
             run_stages(run)
             published = Published(run.product, run.ingested.archive)
             if out is not None:

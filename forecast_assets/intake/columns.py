@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import takewhile
+from unicodedata import normalize
 
 import polars as pl
 
@@ -18,13 +20,19 @@ def _vocabulary(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_TIME = _vocabulary("time date datetime timestamp period month week day quarter year datum fecha monat mois ts dt")
+_PARTS = {"year": "jahr", "quarter": "quartal", "month": "monat", "week": "woche", "day": "tag", "hour": "stunde"}
+_TIME = _vocabulary(
+    "time date datetime timestamp period month week day quarter year datum fecha jahr quartal monat woche mois ts dt"
+)
 _BOOKKEEPING = _vocabulary("updated modified loaded exported extracted")
 _QUANTITY = (
-    _vocabulary("quantity qty units demand sold menge cantidad quantite quantité"),
+    _vocabulary("quantity qty units demand sold pieces pcs menge cantidad quantite quantité"),
     _vocabulary("sales volume count value"),
 )
-_NOT_QUANTITY = _vocabulary("price cost lat latitude lon lng longitude elevation altitude index record unnamed flag")
+_RIVALS = _vocabulary("revenue amount turnover shipped delivered umsatz")  # as likely as the second kind of quantity
+_NOT_QUANTITY = _vocabulary(
+    "price cost tax stock inventory hand lat latitude lon lng longitude elevation altitude index record unnamed flag"
+)
 _ITEM = _vocabulary("sku item product article artikel part material stock stockcode station sensor meter device series")
 _ID = _ITEM | _vocabulary(
     "id code no nr number key store shop customer client location site region dept department zip"
@@ -32,13 +40,36 @@ _ID = _ITEM | _vocabulary(
 _DOCUMENT = _vocabulary("invoice order transaction receipt")
 _LINE = _DOCUMENT | _vocabulary("line row index unnamed note notes comment comments currency uom")
 _PROSE = _vocabulary("description desc status flag quality qc unit weekday holiday promo promotion weather remark")
+_LABEL = _ID | _LINE | _vocabulary("num channel rep person type group category territory office org document doc")
+_LEVELS = _vocabulary("temp temperature tmax tmin tavg dew dewpoint humidity pressure wind price")
+_UNITS = _vocabulary(
+    "c f k degc degf deg degrees celsius fahrenheit kelvin pct percent pa hpa kpa mb mbar bar psi m s ms mps km h kmh "
+    "kph mph kt kn knots eur usd gbp mwh kwh min max mean avg average high low point speed gust direction dir msl "
+    "air water surface ambient inside outside indoor outdoor relative rel"
+)
 _CLOCK = r"(?i)^\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([ap]m)?$"
 _SAMPLE = 200
 
 
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", normalize("NFC", name)).lower())
+
+
 def words_of(name: str) -> set[str]:
     """The words of a name such as InvoiceDate, unit_price or Temp (°C)."""
-    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return set(_words(name))
+
+
+def _noun(name: str) -> str | None:
+    """What a name is a name of: an order in Sales Order, sales in Sales per Store, and turbines in Wind turbines."""
+    words = _words(re.sub(r"(?i)^(number|no\.?|nr\.?)[ _]of[ _]|[(\[].*", "", name))
+    phrase = takewhile(lambda word: word not in ("per", "by", "in", "at", "of", "this", "last"), words)
+    return next((word for word in reversed(list(phrase)) if word not in _UNITS), None)
+
+
+def is_level(name: str) -> bool:
+    """Whether a name is that of a level, such as a temperature or a price, which cannot be added up."""
+    return _noun(name) in _LEVELS
 
 
 def _texts(column: pl.Series) -> pl.Series:
@@ -67,10 +98,19 @@ def holds_dates(column: pl.Series) -> bool:
     return sum(grain is not None for grain in grains_of(texts.to_list())) > len(texts) / 2
 
 
+def _without_year(names: Sequence[str]) -> list[str]:
+    return [name for name in names if grains_of([f"{name} 2000"])[0] not in (None, "year")]
+
+
 def ask(table: RawTable, key: str, candidates: Sequence[str]) -> InputError:
     """The error for a role that several columns can have, or none."""
     if candidates:
         return InputError(f"{table.name}: the {key} column can be {listed(candidates)}. Choose with {setting(key)}.")
+    if key == "time" and len(yearless := _without_year(table.columns)) > 1:
+        return InputError(
+            f"{table.name}: headers such as '{yearless[0]}' do not say which year they are in. "
+            "Use one header row, with each period written in full, like 2024-03, Mar 2024 or 2024-03-22."
+        )
     wanted = {"time": "dates such as 2024-03-31, and no columns headed like 2024-03", "value": "numbers"}[key]
     return InputError(
         f"{table.name}: found no column of {wanted}. The columns are {listed(table.columns)}. "
@@ -86,11 +126,12 @@ def time_columns(table: RawTable, taken: Sequence[str | None]) -> list[str]:
     standard = table.find("time", "ds")
     if standard and standard not in clocks and (standard in dated or not dated):
         return [standard]
-    parts = [found for name in ("year", "quarter", "month", "week", "day", "hour") if (found := table.find(name))]
-    if len(parts) > 1 and dated == parts[:1] and folded(parts[0]) == "year":
-        finest = [name for name in parts if folded(name) in ("month", "day", "hour")]
-        return [parts[0], *(finest if finest and (table.find("day") or not table.find("week")) else parts[-1:])]
-    if dated == [table.find("year")] and table.find("period"):
+    part = {name: found for name, german in _PARTS.items() if (found := table.find(name, german))}
+    parts = list(part.values())
+    if len(parts) > 1 and dated == [part.get("year")]:
+        finest = [part[name] for name in ("month", "day", "hour") if name in part]
+        return [parts[0], *(finest if finest and ("day" in part or "week" not in part) else parts[-1:])]
+    if dated == [part.get("year")] and table.find("period"):
         raise InputError(
             f"{table.name}: 'period' can be a month, a quarter or a week. Rename the column to the one that it is, "
             f"or name a column of dates with {setting('time')}."
@@ -120,19 +161,35 @@ def _is_number(table: RawTable, name: str) -> bool:
     return column.dtype.is_numeric() or (not column.dtype.is_temporal() and number_share(_texts(column)) > 0.5)
 
 
+def _is_label(name: str) -> bool:
+    """Whether the numbers under a name tell rows apart, as those of Sales Order do and those of Order Qty do not."""
+    words = words_of(name)
+    if words & {"id", "code"} or (words and words <= _TIME | {"hour"}):
+        return True
+    return _noun(name) in _LABEL and not words & {"quantity", "qty", "units"}
+
+
+def _numeric(table: RawTable, taken: Sequence[str | None]) -> list[str]:
+    return [name for name in _plain(table, taken) if _is_number(table, name) and not _is_unnamed(name)]
+
+
+def measure_columns(table: RawTable, taken: Sequence[str | None]) -> list[str]:
+    """The free columns of numbers whose names are not those of a label, a price or a stock."""
+    return [name for name in _numeric(table, taken) if not _is_label(name) and not words_of(name) & _NOT_QUANTITY]
+
+
 def value_columns(table: RawTable, taken: Sequence[str | None]) -> list[str]:
     """The value column, or all that can be one."""
     if (standard := table.find("value", "y")) and standard not in taken:
         return [standard]
-    numeric = [name for name in _plain(table, taken) if _is_number(table, name) and not _is_unnamed(name)]
-    measures = [name for name in numeric if not words_of(name) & _NOT_QUANTITY]
-    for words in _QUANTITY:
-        if named := [name for name in measures if words_of(name) & words and not words_of(name) & {"id", "code"}]:
-            if len(named) > 1:
-                raise ask(table, "value", named)
+    numeric, measures = _numeric(table, taken), measure_columns(table, taken)
+    for words, rivals in zip(_QUANTITY, (frozenset[str](), _RIVALS), strict=True):
+        if named := [name for name in measures if words_of(name) & words and _noun(name) not in _TIME]:
+            if len(likely := [name for name in measures if words_of(name) & (words | rivals)]) > 1:
+                raise ask(table, "value", likely)
             return named
     free = [name for name in numeric if not words_of(name) & (_ID | _LINE) and not words_of(name) <= _TIME | {"hour"}]
-    found = [name for name in free if name in measures] or free
+    found = [name for name in free if name in measures] or [name for name in free if not _is_label(name)]
     if not found:
         raise ask(table, "value", numeric)
     return found
@@ -207,6 +264,5 @@ def _likelihood(labels: Sequence[str], name: str) -> tuple[bool, bool, bool, int
 
 def names_documents(names: Sequence[str]) -> bool:
     """Whether a column numbers invoices or orders, which only order lines have."""
-    return any(
-        words & _DOCUMENT and words <= _DOCUMENT | {"id", "no", "nr", "number"} for words in map(words_of, names)
-    )
+    allowed = _DOCUMENT | {"id", "no", "nr", "num", "number", "sales", "purchase"}
+    return any(words & _DOCUMENT and words <= allowed for words in map(words_of, names))

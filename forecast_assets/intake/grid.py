@@ -6,6 +6,7 @@ A row is left out only on evidence in the row itself, and always with a reason, 
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from unicodedata import normalize
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from forecast_assets.intake.raw import EXAMPLES, RawTable, Skipped, folded, sett
 TOTAL_WORDS = (
     r"(?:grand |sub-? ?)?(?:totals?|totale|totaal|totalt|sum|summe|gesamt|gesamtsumme|gesamtergebnis|somme|suma)"
 )
+TOTAL_LABEL = rf"(?i)\b{TOTAL_WORDS}\b|^all\b"  # a series' name that may stand for the sum of others
 _TOTAL = rf"(?i)^{TOTAL_WORDS}(?: general| général)?\s*:?$"
 _AMOUNT = r"^[-+−(]?\p{Sc}?\s?[\d.,'’\s]*\p{Sc}?[)%-]?$"
 _HEAD = 200
@@ -52,7 +54,7 @@ def _names(header: Row) -> list[str]:
     names: list[str] = []
     taken: set[str] = set()
     for place, cell in enumerate(header, 1):
-        name = " ".join((cell or "").split()) or f"column {place}"
+        name = " ".join(normalize("NFC", cell or "").split()) or f"column {place}"
         names.append(f"{name} (column {place})" if name in taken else name)
         taken.add(name)
     return names

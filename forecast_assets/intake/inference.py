@@ -1,5 +1,6 @@
 """A config from a file alone. What the user states is never overruled, and all that is inferred is written down."""
 
+import re
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -22,6 +23,7 @@ from forecast_assets.intake.reading import read_tables
 from forecast_assets.intake.sensors import propose_variables, variable_notes
 from forecast_assets.intake.sources import propose_forecasts, read_sources
 from forecast_assets.intake.spacing import Spacing, spacing_of
+from forecast_assets.intake.zones import refuse_shifted_midnights
 
 __all__ = ["Proposal", "propose"]
 
@@ -29,9 +31,9 @@ Settings = dict[str, Any]
 
 _ORIGIN = "the options"
 _LAYOUTS = {"long": "one row per time", "lines": "order lines, which are added up", "wide": "one column per period"}
-_LEVELS = {"temp", "temperature", "tmax", "tmin", "tavg", "dew", "dewpoint", "humidity", "pressure", "wind", "price"}
 _SIGNED = {"profit", "balance", "margin", "change", "anomaly"}
 _ENDING = {"end", "ending", "ended", "ends", "we"}
+_WEEK_ENDING = re.compile(r"(?i)\bw[/.-]e\b|(week|wk)end|wochenende")
 _SATURDAY = WEEKDAYS.index("saturday")
 
 
@@ -84,7 +86,8 @@ def _has_word(names: Sequence[str], words: set[str]) -> bool:
 def _is_signed(rows: pl.DataFrame, spacing: Spacing) -> bool:
     """Whether values are plainly not demand: by their name, or by a full table with many negative ones."""
     negative = rows.select((pl.col("value") < 0).mean().over("variable").max()).item() or 0
-    if _has_word(rows["variable"].unique().to_list(), _LEVELS | _SIGNED):
+    names = rows["variable"].unique().to_list()
+    if _has_word(names, _SIGNED) or any(map(columns.is_level, names)):
         return True
     return not spacing.is_lines and negative > (0.2 if spacing.whole else 0.02)
 
@@ -104,8 +107,10 @@ def _frequency(rows: pl.DataFrame, spacing: Spacing, grain: str | None, *, lines
 def _week_start(rows: pl.DataFrame, timezone: str, time: Sequence[str]) -> tuple[str, str]:
     """The first day of the weeks in a weekly table. Weeks that are dated on a Saturday usually end on it."""
     weekday = Calendar("day", timezone).date_at(rows["time"][0]).weekday()
-    ends = _has_word(time, _ENDING) or (
-        weekday == _SATURDAY and not _has_word(time, {"start", "starting", "beginning"})
+    ends = (
+        _has_word(time, _ENDING)
+        or any(map(_WEEK_ENDING.search, time))
+        or (weekday == _SATURDAY and not _has_word(time, {"start", "starting", "beginning"}))
     )
     start = WEEKDAYS[(weekday + ends) % 7]
     dated = f"dated by their {'last' if ends else 'first'} day"
@@ -172,7 +177,7 @@ def _not_demand(settings: Settings, variables: Sequence[str], spacing: Spacing) 
     """Settings for values that are forecast from their own history like demand, but are not demand."""
     settings = settings | {"observations": settings["observations"] | {"returns": "signed"}}
     notes = [f"The values are not demand, so negative ones are kept. If they are, use {setting('returns', 'net')}."]
-    levels = [variable for variable in variables if _has_word([variable], _LEVELS)]
+    levels = [variable for variable in variables if columns.is_level(variable)]
     if levels and spacing.step < 0.9 * _draft(settings).calendar.length:
         settings["variables"] = {name: {"semantics": "mean"} if name in levels else {} for name in variables}
         notes.append(f"Averaged over each period, not added up: {listed(levels)}.")
@@ -193,7 +198,7 @@ def _own_zone(table: RawTable, time: Sequence[str]) -> Settings:
 
 def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, nowcast: bool) -> Proposal:
     stated, account = _draft(settings).observations, Account()
-    keep_frequency = "frequency" in settings
+    keep_frequency, has_zone = "frequency" in settings, "timezone" in settings
     tables = read_tables(stated, root)
     table = max(tables, key=lambda table: table.frame.height)
     roles = _roles(table, stated)
@@ -204,6 +209,8 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     frequency = draft.frequency if keep_frequency else None
     read = read_rows(tables, Reading(draft.observations, draft.timezone, frequency, (), bool(forecasts)), root, account)
     rows = dated_rows(read.frame, str(stated.path), Account())
+    if not has_zone and draft.timezone == "UTC" and "time" in roles:
+        refuse_shifted_midnights(table, _names(roles["time"])[0], rows["time"], has_forecasts=forecasts is not None)
     spacing, variables = spacing_of(rows, draft.timezone, read.unused), sorted(rows["variable"].unique())
 
     may_gate = folded(settings.get("policy", "gate")) == "gate"
@@ -212,7 +219,8 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     signed = stated.returns == "signed" if "returns" in stated.model_fields_set else _is_signed(rows, spacing)
     if not stated.value and len(values := _names(roles.get("value"))) > 1 and not (is_log or signed or has_sources):
         raise columns.ask(table, "value", values)
-    lines = stated.layout == "lines" or (stated.layout == "auto" and spacing.is_lines and not (signed or has_sources))
+    may_be_lines = stated.layout == "auto" and not (signed or has_sources or read.wide)
+    lines = stated.layout == "lines" or (may_be_lines and spacing.is_lines)
     layout = "lines" if lines else "wide" if is_wide(table, stated) else "long"
     settings["observations"] |= read.spelling | {"layout": layout}
     settings.setdefault("frequency", _frequency(rows, spacing, read.grain, lines=lines))

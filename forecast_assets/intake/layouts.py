@@ -23,7 +23,7 @@ from forecast_assets.intake import limits
 from forecast_assets.intake.columns import holds_dates
 from forecast_assets.intake.dates import Grain
 from forecast_assets.intake.files import relative_name
-from forecast_assets.intake.grid import TOTAL_WORDS
+from forecast_assets.intake.grid import TOTAL_LABEL
 from forecast_assets.intake.ids import id_text, parse_ids, series_key
 from forecast_assets.intake.numbers import Numbers, parse_numbers
 from forecast_assets.intake.quality import Account
@@ -47,7 +47,15 @@ ROWS = Table(
     },
 )
 _NO_ID = r"^[ |]*$"
-_TIME_PARTS = {"quarter": "Q{}", "qtr": "Q{}", "week": "W{}", "hour": "{}:00"}
+_TIME_PARTS = {
+    "quarter": "Q{}",
+    "qtr": "Q{}",
+    "quartal": "Q{}",
+    "week": "W{}",
+    "woche": "W{}",
+    "hour": "{}:00",
+    "stunde": "{}:00",
+}
 
 
 @dataclass(frozen=True)
@@ -150,7 +158,10 @@ def _long(table: RawTable, reading: Reading) -> Parsed:
     if known_at:
         spelled = table if times.day_first is None else table.spelled(day_first=times.day_first)
         shared = shared.with_columns(known_at=_known_at(spelled, known_at, reading.timezone))
-    numbers = [parse_numbers(table, column) for column in values.values()]
+    amounts = table.without(
+        *ids.values(), *time.values(), variable, known_at
+    )  # an id such as 10.1 shows no decimal mark
+    numbers = [parse_numbers(amounts, column) for column in values.values()]
     parts = (
         shared.with_columns(value=read.values, variable="variable" if variable else pl.lit(name, pl.Categorical))
         for name, read in zip(values, numbers, strict=True)
@@ -161,7 +172,7 @@ def _long(table: RawTable, reading: Reading) -> Parsed:
 
 def _totals_rows(labels: pl.Series, values: pl.Series) -> pl.Series:
     """The rows of a wide table that are labelled as a total, or not at all, and hold the sums of other rows."""
-    labelled = labels.cast(pl.String).str.contains(rf"(?i)\b{TOTAL_WORDS}\b|{_NO_ID}|^all\b|\| $").to_numpy()
+    labelled = labels.cast(pl.String).str.contains(rf"{TOTAL_LABEL}|{_NO_ID}|\| $").to_numpy()
     sheet = values.fill_null(0).to_numpy().reshape(-1, len(labels)).T
     is_total = np.zeros(len(labels), dtype=bool)
     if labelled.any():
@@ -207,7 +218,7 @@ def _wide(table: RawTable, reading: Reading, periods: list[str]) -> Parsed:
     header = replace(table, frame=pl.DataFrame({"": periods}), rows=places, across=True)
     times = reading.times(header, "")
     _refuse_misspelled_period(table, periods, times)
-    numbers = parse_numbers(table, *periods)
+    numbers = parse_numbers(table.without(*{*ids.values(), *leading} - set(periods)), *periods)
     labels = _labels(table, ids, variable)
     if not variable:
         _refuse_merged_cells(table, list(ids.values()), labels["series"])
@@ -281,6 +292,7 @@ class Rows:
     grain: Grain | None  # the longest period that a file's dates name
     unused: tuple[str, ...]  # columns
     assumed: tuple[str, ...]  # encodings and decimal marks that the user should confirm
+    wide: bool  # whether every table has one column per period
 
 
 def read_rows(tables: Sequence[RawTable], reading: Reading, root: Path, account: Account) -> Rows:
@@ -315,6 +327,7 @@ def read_rows(tables: Sequence[RawTable], reading: Reading, root: Path, account:
         max(grains, key=lambda grain: Calendar(grain).length, default=None),
         tuple(dict.fromkeys(name for parsed in files for name in parsed.unused)),
         assumed,
+        bool(files) and all("blank" in parsed.rows.columns for parsed in files),
     )
 
 

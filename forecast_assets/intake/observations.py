@@ -16,7 +16,7 @@ from forecast_assets.intake import limits
 from forecast_assets.intake.demand import Demand, demand_periods, latest
 from forecast_assets.intake.duplicates import FILE, without_overlaps, without_repeats
 from forecast_assets.intake.files import ignored_files, list_files
-from forecast_assets.intake.grid import TOTAL_WORDS
+from forecast_assets.intake.grid import TOTAL_LABEL
 from forecast_assets.intake.ids import split_keys
 from forecast_assets.intake.layouts import ROWS, Reading, Rows, read_rows
 from forecast_assets.intake.quality import Account, Ended, Gaps, QualityReport, Totals, counted, place, sums
@@ -153,15 +153,30 @@ def _refuse_coarser(own: str | None, config: ProductConfig, origin: str) -> None
         )
 
 
+def _refuse_skipped_periods(spacing: Spacing, config: ProductConfig, origin: str) -> None:
+    """Fortnights are not weeks of which every other one is 0."""
+    length = 0.95 * spacing.stride * spacing.step
+    if spacing.stride > 1 and length > config.calendar.length:
+        longer = next((name for name in ("week", "month", "quarter") if Calendar(name).length >= length), "year")
+        raise InputError(
+            f"{origin}: the data has a value only every {spacing.stride} {spacing.frequency}s, which is not a "
+            f"frequency that can be forecast. Add the values up with {setting('frequency', longer)}, "
+            f"or say what the periods between them are with {setting('gaps')}."
+        )
+
+
 def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, account: Account) -> _Part:
     declared, calendar = config.observations, config.calendar
     spacing = spacing_of(rows, config.timezone, read.unused)
-    may_be_lines = declared.layout == "auto" and declared.returns != "signed"
+    may_be_lines = declared.layout == "auto" and declared.returns != "signed" and not read.wide
     lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
     is_grid = rows["time"].n_unique() > 2 and (spacing.density > 0.9 or not lines)
     _refuse_coarser(spacing.frequency if is_grid else read.grain, config, origin)
+    if declared.gaps == "auto":
+        _refuse_skipped_periods(spacing, config, origin)
     if spacing.frequency == "week" and calendar.length > spacing.step:
-        account.warn(f"Each week counts whole in the {config.frequency} of its date, so some have one week more.")
+        span = "week" if spacing.stride == 1 else f"span of {spacing.stride} weeks"
+        account.warn(f"Each {span} counts whole in the {config.frequency} of its date, so some have one {span} more.")
     if not spacing.midnights:  # a bare date is the last day of what ends on it, and so is inside it already
         rows = rows.with_columns(time=pl.when(_ends_at_stamp(config, rows)).then(_TIME - TICK).otherwise(_TIME))
     if spacing.frequency == config.frequency and calendar.minutes is None:  # 1 March and 31 March are one period
@@ -251,24 +266,28 @@ def _ended(parts: list[_Part], calendar: Calendar, account: Account) -> Ended:
     return Ended(count=len(ended), examples=examples)
 
 
+def _closing_zeros(truth: pl.DataFrame, series: int) -> int:
+    """How many periods at the end are 0 throughout, where that is unlike the periods before them."""
+    sold = (truth.group_by("time").agg(_VALUE.abs().sum()).sort("time")["value"] > 0).arg_true()
+    if sold.is_empty() or len(sold) <= (0.5 if series >= 5 else 0.9) * (sold[-1] + 1):
+        return 0
+    return int(truth["time"].n_unique() - 1 - sold[-1])
+
+
 def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -> None:
     for part in parts:
         if (nulls := part.rows.filter(_VALUE.is_null())).height:
             account.warn(f"No value in {counted(nulls.height, 'row')}. See {place(nulls.row(0, named=True))}.")
-        if part.demand:
-            totals = part.truth.group_by("time").agg(_VALUE.abs().sum()).sort("time")["value"]
-            if ids.height >= 5 and totals[-1] == 0 and (totals > 0).sum() > len(totals) / 2:
-                account.warn("Every series is 0 in the last period. If that period is still to come, empty its cells.")
+        if part.demand and (zeros := _closing_zeros(part.truth, ids.height)):
+            last = "period. If that period is" if zeros == 1 else f"{zeros} periods. If they are"
+            account.warn(f"Every series is 0 in the last {last} still to come, empty those cells.")
     for name in ids.columns[1:] or ids.columns:
         if blank := (ids[name] == "").sum():
             account.warn(
                 f"'{name}' is blank in {counted(int(blank), 'series')}, and stays so. "
                 "If a blank means the same as the cell above, fill it in."
             )
-    if (
-        ids.height > 1
-        and (totals_like := ids["series"].filter(ids["series"].str.contains(rf"(?i)^{TOTAL_WORDS}$"))).len()
-    ):
+    if ids.height > 1 and (totals_like := ids["series"].filter(ids["series"].str.contains(TOTAL_LABEL))).len():
         account.warn(f"{listed(totals_like)} is read as a series like the others. Remove it if it is their sum.")
     if ids["series"].str.contains(r"\b\d[.,]\d+E\+\d\d\b").any():
         account.warn("Some ids look like 1.23E+11. A spreadsheet has rounded them, and may have made several into one.")

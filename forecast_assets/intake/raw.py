@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
+from unicodedata import normalize
 
 import polars as pl
 
@@ -26,7 +27,7 @@ def setting(key: str, value: str = "") -> str:
 
 def folded(name: str) -> str:
     """A name without its letter case and stray spaces. A space and an underscore are the same."""
-    return "_".join(name.casefold().split())
+    return "_".join(normalize("NFC", name).casefold().split())
 
 
 def listed(names: Iterable[str]) -> str:
@@ -93,6 +94,9 @@ class RawTable:
 
     def filter(self, keep: pl.Series) -> Self:
         return replace(self, frame=self.frame.filter(keep), rows=self.rows.filter(keep))
+
+    def without(self, *columns: str | None) -> Self:
+        return replace(self, frame=self.frame.drop(set(filter(None, columns))))
 
     def spelled(self, **spelling: object) -> Self:
         """The same table, read with further settings such as `day_first`."""

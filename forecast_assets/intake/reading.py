@@ -52,7 +52,7 @@ def _read_query(sql: Sql) -> RawTable:
     try:
         import sqlalchemy
     except ImportError:
-        raise InputError(f"{name}: needs SQLAlchemy. Install it with: pip install 'forecast-assets[sql]'") from None
+        raise InputError(f"{name}: needs SQLAlchemy. In the project's checkout, run: pip install '.[sql]'") from None
     if not os.environ.get(sql.url_env):
         raise InputError(f"{name}: set the environment variable {sql.url_env} to the database's SQLAlchemy URL.")
     try:

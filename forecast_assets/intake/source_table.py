@@ -1,7 +1,7 @@
 """One table of forecasts as rows of SOURCES. A layout says what the columns mean, and one parser reads them all."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,7 +11,9 @@ from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.sources import Forecasts
 from forecast_assets.core.errors import InputError, MixedProvenanceError
+from forecast_assets.intake.columns import is_level, measure_columns, words_of
 from forecast_assets.intake.ids import parse_ids, series_key
+from forecast_assets.intake.layouts import period_columns
 from forecast_assets.intake.numbers import parse_numbers
 from forecast_assets.intake.raw import AmbiguousError, RawTable, folded, listed
 from forecast_assets.intake.source_periods import LAST_SECOND
@@ -27,6 +29,8 @@ _USUAL_NAMES = {
     "value": ("value", "forecast"),
     "quantile_level": ("quantile_level", "quantile"),
 }
+_FORECAST_WORDS = {"forecast", "fcst", "fc", "plan", "planned", "budget", "prediction", "predicted", "yhat", "estimate"}
+_LEAD_WORDS = {"lead", "horizon", "step", "lag", "version"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,12 @@ class Columns:
     variable: str | None = None
     quantile_level: str | None = None
     cutoff: bool = False  # the issue column stamps the last training period
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns that say what a forecast is for."""
+        named = (self.issue_time, self.valid_time, *self.ids, self.source, self.variable, self.quantile_level)
+        return [name for name in named if name]
 
 
 def named(table: RawTable, column: str, key: str) -> str:
@@ -107,6 +117,9 @@ def long_columns(table: RawTable, intake: Intake) -> Columns:
     if (issue_time := column_for(table, entry, "issue_time")) is None:
         raise no_issue_time(table)
     valid_time = column_for(table, entry, "valid_time", *(config.observations.time or ()))
+    periods = period_columns(table) if valid_time in (None, issue_time) and entry.value is None else []
+    if periods:
+        table, valid_time = _unpivoted(table, periods), "valid_time"
     if valid_time is None or valid_time == issue_time:
         raise _missing(table, "valid time, the time that is forecast", "valid_time")
     source = None if entry.name and not entry.source else column_for(table, entry, "source")
@@ -114,7 +127,7 @@ def long_columns(table: RawTable, intake: Intake) -> Columns:
         table,
         issue_time,
         valid_time,
-        _value_columns(table, intake),
+        [ValueColumn("forecast")] if periods else _value_columns(table, intake),
         id_columns(table, intake, "series", "unique_id"),
         source,
         column_for(table, entry, "variable", config.observations.variable),
@@ -123,7 +136,38 @@ def long_columns(table: RawTable, intake: Intake) -> Columns:
     for key in ("source", "variable", "issue_time", "valid_time", "quantile_level"):
         if getattr(entry, key) is None and folded(found := getattr(columns, key) or key) != key:
             intake.ledger.notes.append(f"The column '{found}' is read as the forecasts' `{key}`.")
+    others = [name for name in table.columns if name not in {*columns.labels, *(one.column for one in columns.values)}]
+    if periods:
+        unread = f" Not read: {listed(others)}." if others else ""
+        intake.ledger.notes.append(f"The columns '{periods[0]}' to '{periods[-1]}' are read as the forecasts.{unread}")
+    elif entry.value is None:
+        _confirm_values(columns, others, intake.ledger)
     return columns
+
+
+def _unpivoted(table: RawTable, periods: Sequence[str]) -> RawTable:
+    """A sheet with one column per period as one row per cell. Each keeps the number of its row in the sheet."""
+    for name in periods:
+        table.find(name)  # refuses a period that heads two columns
+    others = [name for name in table.columns if name not in {*periods, "valid_time", "forecast"}]
+    frame = table.frame.unpivot(periods, index=others, variable_name="valid_time", value_name="forecast")
+    return replace(table, frame=frame, rows=pl.concat([table.rows] * len(periods)))
+
+
+def _confirm_values(columns: Columns, others: Sequence[str], ledger: Ledger) -> None:
+    """A column that is named like the observations may hold a copy of them, with the forecasts beside it."""
+    table, names = columns.table, [value.column for value in columns.values]
+    measures = measure_columns(table, [name for name in table.columns if name not in others])
+    rivals = [name for name in measures if not words_of(name) & _LEAD_WORDS]
+    if len(names) > 1 or folded(names[0]) == "value" or is_level(names[0]):
+        rivals = [name for name in rivals if words_of(name) & _FORECAST_WORDS]
+    if rivals and folded(names[0]) != "forecast":
+        raise InputError(
+            f"{table.name}: the forecasts can be in {listed([*names, *rivals])}. Name their column with the config key "
+            "`forecasts.value`, or call it `forecast` and have no column `value`."
+        )
+    if list(map(folded, names)) != ["value"]:
+        ledger.notes.append(f"The forecasts are read from {listed(names)}.")
 
 
 def _value_columns(table: RawTable, intake: Intake) -> list[ValueColumn]:
@@ -148,7 +192,8 @@ def parse_table(columns: Columns, file: str, intake: Intake) -> pl.DataFrame:
     table, ledger = columns.table, intake.ledger
     _check_provenance(table, intake.entry)
     issue, valid = _times(columns, intake)
-    numbers = parse_numbers(table, *(value.column for value in columns.values))
+    amounts = [value.column for value in columns.values]
+    numbers = parse_numbers(table.without(*set(columns.labels) - set(amounts)), *amounts)
     ledger.notes += filter(None, [numbers.note])
     ledger.read += len(numbers.values)
     shared = pl.DataFrame({"row": table.rows.cast(pl.UInt32), "valid_time": valid.instants}).with_columns(

@@ -13,6 +13,7 @@ from forecast_assets.intake.quality import Gaps
 
 STREAM = ("series", "variable")
 _SAMPLE_ROWS = 300_000
+_FEWEST_STEPS = 5  # fewer can share a factor by chance
 _MINUTES = [minutes for minutes in range(1, 1441) if 1440 % minutes == 0]
 
 
@@ -29,18 +30,25 @@ class Spacing:
     zeros: float  # the share of values that are 0
     whole: bool  # whether all values are whole numbers
     documents: bool  # whether a column numbers invoices or orders
+    stride: int  # the periods of `frequency` between stamps: 2 for fortnights or half-years
+    weekdays: bool  # whether the rows fill some days of the week and never the others
+
+    @property
+    def is_quoted(self) -> bool:
+        """Whether these are readings on fixed days, such as prices on working days, and not counts."""
+        return self.weekdays and not self.whole
 
     @property
     def is_lines(self) -> bool:
         """Whether rows are events to add up. In a full grid a few rows with one stamp are a mistake instead."""
-        is_sparse = self.frequency == "day" and self.density < 0.6 and self.zeros < 0.05
+        is_sparse = self.frequency == "day" and self.density < 0.6 and self.zeros < 0.05 and not self.is_quoted
         return self.frequency is None or self.documents or is_sparse or (self.shared > 0.1 and not self.repeats)
 
     def gaps(self, *, lines: bool) -> Gaps:
         """A table that writes its zeros down does not mean zero by a missing row. Nor does a meter."""
         if lines:
             return "unknown" if self.frequency and self.zeros >= 0.05 else "zero"
-        omits_zeros = not self.zeros and self.density < (1 if self.whole else 0.9)
+        omits_zeros = not self.zeros and not self.is_quoted and self.density < (1 if self.whole else 0.9)
         return "zero" if omits_zeros and self.step >= timedelta(days=1) else "unknown"
 
 
@@ -98,16 +106,23 @@ def spacing_of(rows: pl.DataFrame, timezone: str, unused: Sequence[str] = ()) ->
         .group_by(STREAM)
         .agg(present=pl.col("index").n_unique(), span=pl.col("index").max() - pl.col("index").min() + 1)
     )
+    density = float(spans["present"].sum()) / float(spans["span"].sum())
+    strides = distinct_times.select(index.unique().sort().diff().drop_nulls()).to_series()
+    weekdays = walls.dt.weekday().n_unique()
     key = ("file", "saved_at", *STREAM, "time", "known_at")
     distinct = sample.n_unique(key)
     return Spacing(
         frequency,
         step,
         midnights,
-        density=float(spans["present"].sum()) / float(spans["span"].sum()),
+        density=density,
         shared=1 - distinct / sample.height,
         repeats=sample.n_unique([*key, "value"]) == distinct and sample["value"].n_unique() > 3,
         zeros=rows.select((value == 0).mean()).item() or 0.0,
+        stride=gcd(*strides.unique())
+        if frequency and step >= timedelta(days=1) and len(strides) >= _FEWEST_STEPS
+        else 1,
+        weekdays=frequency == "day" and weekdays < 7 and density >= 0.9 * weekdays / 7,
         documents=names_documents(unused),
         whole=rows.select((value == value.round()).all()).item(),
     )

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from random import Random
 
 import polars as pl
@@ -12,6 +12,7 @@ import xlsxwriter
 from forecast_assets.core.config import parse_config
 from forecast_assets.intake.inference import propose
 from forecast_assets.intake.observations import read_observations
+from forecast_assets.intake.sources import read_sources
 
 IDS = ["00123", "123", "NA", "Café crème", "a, b", "x;y", '12" pipe', "=SUM(A1)", "<b>x", "a | b", "null"]
 DAYS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d", "%Y-%m-%d 00:00:00"]
@@ -100,3 +101,69 @@ def test_a_panel_comes_back_from_any_form(tmp_path, seed):
 
     assert (config.frequency, config.observations.layout) == (frequency, layout)
     assert {(name, time.date()): value for name, time, value in truth["series", "time", "value"].rows()} == panel
+
+
+def write_stamped(random, path, header, rows):
+    """Rows with times of day, which a text file spells in one of several ways."""
+    if path.suffix == ".csv":
+        pattern = random.choice(["%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M:%S"])
+        rows = [[Stamp(cell, pattern) if isinstance(cell, datetime) else cell for cell in row] for row in rows]
+    header = [random.choice([name, name.upper(), f" {name} "]) for name in header]
+    WRITERS[path.suffix[1:]](random, path, "hour", header, rows)
+
+
+class Stamp(date):
+    """A cell that keeps its own spelling, whichever one the file has for days."""
+
+    def __new__(cls, moment, pattern):
+        stamp = super().__new__(cls, moment.year, moment.month, moment.day)
+        stamp.text = moment.strftime(pattern)
+        return stamp
+
+    def strftime(self, _):
+        return self.text
+
+
+FORMS = list(enumerate([*WRITERS, *["csv"] * 6]))
+START = datetime(2024, 3, 14, 10)
+
+
+@pytest.mark.parametrize(("seed", "suffix"), FORMS)
+def test_a_sensor_log_comes_back_from_any_form(tmp_path, seed, suffix):
+    random = Random(seed)
+    stamps = [START + timedelta(minutes=5 * step) for step in range(40)]
+    rows = [[name, at, random.randint(-20, 20) / 4, random.randint(4000, 4080) / 4] for name in "NS" for at in stamps]
+    write_stamped(random, path := tmp_path / f"log.{suffix}", ["station", "time", "temperature", "pressure"], rows)
+
+    config = parse_config(propose("p", path, tmp_path).settings, "test")
+    truth = read_observations(config, tmp_path).truth["series", "variable", "time", "value"].rows()
+
+    assert (config.kind, config.frequency) == ("nowcast", "5min")
+    assert {
+        (name, variable.strip().lower(), at.replace(tzinfo=None), value) for name, variable, at, value in truth
+    } == {
+        (name, variable, at, value)
+        for name, at, *values in rows
+        for variable, value in zip(("temperature", "pressure"), values, strict=True)
+    }
+
+
+@pytest.mark.parametrize(("seed", "suffix"), FORMS)
+def test_a_source_file_comes_back_from_any_form(tmp_path, seed, suffix):
+    random = Random(seed)
+    rows = [
+        [name, START + timedelta(hours=issue), START + timedelta(hours=issue + lead), random.randint(-40, 9000) / 4]
+        for name in random.sample(IDS, 3)
+        for issue in range(4)
+        for lead in (1, 2, 24)
+    ]
+    write_stamped(random, tmp_path / f"met.{suffix}", ["series", "issue_time", "valid_time", "value"], rows)
+    files = {"observations": {"path": "o.csv"}, "forecasts": {"path": f"met.{suffix}"}}
+
+    config = parse_config({"name": "p", "frequency": "hour", "variables": ["load"], **files}, "test")
+    read = read_sources(config, tmp_path).rows["series", "issue_time", "valid_time", "value"].rows()
+
+    naive = [
+        [name, issue.replace(tzinfo=None), valid.replace(tzinfo=None), value] for name, issue, valid, value in read
+    ]
+    assert sorted(naive) == sorted(rows)
