@@ -124,7 +124,8 @@ def _defence(name: str, run: Run, partition: Partition) -> Result:
 
 
 def _beats_naive(run: Run, partition: Partition) -> Result:
-    faults, figures = [], {}
+    faults: list[str] = []
+    figures: dict[str, float] = {}
     for variable, groups in run.look(partition).evaluation.accuracy.items():
         for group, score, label in (("dense", "median_mase", "median MASE"), ("sparse", "rmsse", "RMSSE")):
             ours, naive = (getattr(groups.get(group), prefix + score, None) for prefix in ("", "naive_"))

@@ -130,7 +130,8 @@ def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
     kept = "observations", f"{config.provenance}_forecasts"
     observed = read_observations(config, product.root, deleted_rows(product, kept[0]))
     issued = read_sources(config, product.root, deleted_rows(product, kept[1])) if config.forecasts else None
-    truth, ids, warnings = as_given(observed.truth), observed.ids, []
+    truth, ids = as_given(observed.truth), observed.ids
+    warnings: list[str] = []
     sources = SOURCES.empty() if issued is None else SOURCES.conform(issued.rows)
     zeros, first, through = observed.gaps == "zero", observed.report.first, observed.through
 
