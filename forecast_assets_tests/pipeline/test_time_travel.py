@@ -132,7 +132,7 @@ def test_a_late_correction_leaves_the_past_and_counts_from_the_next_partition(tm
 def test_a_partition_scores_with_the_vintage_that_stood_at_its_cutoff(tmp_path):
     truth, sources = weather(40, stations=1)
     published = pl.col("time").cast(pl.Datetime("us", "UTC")) + pl.duration(hours=30)
-    revised = truth.with_columns(pl.col("value") + 100, known_at=utc(2024, 3, 1, 12))
+    revised = truth.with_columns(pl.col("value") + 100, known_at=utc(2024, 3, 3, 12))
     vintages = pl.concat([truth.with_columns(known_at=published), revised])
     maes = {}
     for vintage in ("latest", "first"):
