@@ -22,6 +22,7 @@ Rows = NDArray[np.intp]
 _SERIES_A_TASK = 16
 _VECTORISED_CELLS = 1_000_000  # bounds the temporary arrays of a vectorised model
 _WORTH_A_WORKER = 150  # series fits
+_CELLS_A_FIT = 300_000  # what a vectorised model does in the time of one series fit
 
 
 @dataclass
@@ -59,6 +60,10 @@ class _Job:
     results: _Results
     method: Method
     rows: Rows
+
+    @property
+    def cells(self) -> int:
+        return len(self.rows) * self.results.origin.history.values.shape[1]
 
     def arguments(self) -> tuple[Method, History, NDArray[np.int64]]:
         return self.method, self.results.origin.history.rows(self.rows), self.results.origin.steps
@@ -122,13 +127,10 @@ def _tasks(jobs: Sequence[_Job], workers: int) -> list[list[_Job]]:
     return tasks
 
 
-def _fit_here(job: _Job, bounds: Bounds) -> None:
-    cells = len(job.rows) * job.results.origin.history.values.shape[1]
-    for rows in np.array_split(
-        job.rows, 1 if job.method.scope == "panel" else min(len(job.rows), 1 + cells // _VECTORISED_CELLS)
-    ):
-        part = _Job(job.results, job.method, rows)
-        job.results.put(job.method.name, rows, _run([part.arguments()], bounds)[0])
+def _blocks(job: _Job) -> list[list[_Job]]:
+    """A vectorised model's rows, a task per block."""
+    count = 1 if job.method.scope == "panel" else min(len(job.rows), 1 + job.cells // _VECTORISED_CELLS)
+    return [[_Job(job.results, job.method, rows)] for rows in np.array_split(job.rows, count)]
 
 
 def fit_models(
@@ -138,19 +140,17 @@ def fit_models(
     results = [_Results(origin, _file_name(origin, bounds)) for origin in origins]
     jobs = [job for each in results for job in _reuse(each, models, cache)]
     slow = [job for job in jobs if not job.method.vectorised]
-    tasks = _tasks(slow, workers.count) if slow else []
+    quick = [job for job in jobs if job.method.vectorised]
+    tasks = [*(_tasks(slow, workers.count) if slow else ()), *(task for job in quick for task in _blocks(job))]
     finished = workers.map(
         (partial(_run, [job.arguments() for job in task], bounds) for task in tasks),
         total=len(tasks),
         title="Fitting models",
-        heavy=sum(len(job.rows) for job in slow) >= _WORTH_A_WORKER,
+        heavy=sum(len(job.rows) for job in slow) + sum(job.cells for job in quick) / _CELLS_A_FIT >= _WORTH_A_WORKER,
     )
     for position, forecasts in finished:
         for job, forecast in zip(tasks[position], forecasts, strict=True):
             job.results.put(job.method.name, job.rows, forecast)
-    for job in jobs:
-        if job.method.vectorised:
-            _fit_here(job, bounds)
     for each in results:
         if each.changed:
             horizon = each.origin.window.horizon

@@ -85,6 +85,12 @@ class Workers(ExitStack):
         self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None))
         return pool
 
+    def close(self) -> None:
+        """They start again if they are needed again."""
+        super().close()
+        for name in ("_executor", "_cluster"):
+            vars(self).pop(name, None)
+
     def map(
         self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool
     ) -> Iterator[tuple[int, Result]]:

@@ -112,8 +112,9 @@ class Run(ExitStack):
         return look
 
     def forget(self) -> None:
-        """Let go of the last look's folds, which are most of a run's memory."""
+        """Let go of the last look's folds and of the workers, which are most of a run's memory."""
         self._look = None
+        self._workers.close()
 
     def decide(self, partition: Partition) -> Entry | None:
         """Commit an evaluated partition if it lies past the ledger's head. None for one that was skipped earlier."""
