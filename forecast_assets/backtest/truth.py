@@ -3,28 +3,27 @@
 Every accessor takes that time, so nothing downstream can see a value before it was known.
 """
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forecast_assets.core.calendar import TICK
+from forecast_assets.core.calendar import EPOCH, TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import Hashes, mix, row_hashes
 from forecast_assets.methods.base import Array
 
 Cells = NDArray[np.int64]
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def micros(instant: datetime) -> int:
-    return (instant - _EPOCH) // TICK
+    return (instant - EPOCH) // TICK
 
 
 def instant_of(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=int(microseconds))
+    return EPOCH + timedelta(microseconds=int(microseconds))
 
 
 class Truth:

@@ -18,8 +18,8 @@ WEEKDAYS: tuple[Weekday, ...] = get_args(Weekday)
 INSTANT = pl.Datetime("us", "UTC")
 TICK = timedelta(microseconds=1)
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EPOCH_WEEKDAY = _EPOCH.weekday()
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH_WEEKDAY = EPOCH.weekday()
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _DAYS = {"day": 1, "week": 7}
 _SEASONS = {"day": (7, 364), "week": (52,), "month": (12,), "quarter": (4,), "year": (1,)}
@@ -117,17 +117,17 @@ class Calendar:
 
     def index_at(self, instant: datetime) -> int:
         if self.minutes is not None:
-            return ((instant - _EPOCH) // TICK + self._shift) // (self.length // TICK)
+            return ((instant - EPOCH) // TICK + self._shift) // (self.length // TICK)
         day = self.date_at(instant)
         if self.frequency in _DAYS:
-            return ((day - _EPOCH.date()).days + self._shift) // _DAYS[self.frequency]
+            return ((day - EPOCH.date()).days + self._shift) // _DAYS[self.frequency]
         return (day.year * 12 + day.month - 1) // _MONTHS[self.frequency]
 
     def start_at(self, index: int) -> datetime:
         if self.minutes is not None:
-            return _EPOCH + index * self.length - self._shift * TICK
+            return EPOCH + index * self.length - self._shift * TICK
         if self.frequency in _DAYS:
-            return self.midnight_at(_EPOCH.date() + timedelta(days=index * _DAYS[self.frequency] - self._shift))
+            return self.midnight_at(EPOCH.date() + timedelta(days=index * _DAYS[self.frequency] - self._shift))
         year, month = divmod(index * _MONTHS[self.frequency], 12)
         return self.midnight_at(date(year, month + 1, 1))
 

@@ -64,8 +64,7 @@ def resolve(entry: MethodEntry, built_in: Mapping[str, Method], root: Path) -> M
         raise ConfigError(
             f"methods: '{entry.use}' is not registered, an entry point or a dotted path. Known: {', '.join(known)}."
         )
-    name = entry.name or entry.use.replace(":", ".").rpartition(".")[2]
-    return as_method(target, name=name, params=entry.params, version=entry.version, family=entry.family)
+    return as_method(target, name=entry.label, params=entry.params, version=entry.version, family=entry.family)
 
 
 def _check_params(entry: MethodEntry, method: Method) -> None:

@@ -78,7 +78,7 @@ def _stored(store: Store, kind: str, table: pl.DataFrame) -> str | None:
 def commit(look: Look, ledger: Ledger) -> Entry:
     """The caller holds the product's lock, and has made the look from the ledger as it now stands."""
     store, evaluation, state, last = ledger.store, look.evaluation, ledger.state(), ledger.last()
-    in_force, incumbents = load_release(store, last.release_id if last else None), load_release(store, state.elected)
+    in_force, incumbents = load_release(store, ledger.release_id()), load_release(store, state.elected)
     before_cutoff = _serve_before_cutoff(look, ledger)
     hearing = hearing_at(look, ledger, before_cutoff, state.demotions)
     verdicts = hearing.run(in_force)

@@ -200,7 +200,7 @@ class Look:
         return {name: "+".join(sorted(each)) for name, each in found.items()}
 
     def _silent(self, scored: pl.DataFrame) -> list[str]:
-        added = [entry.name or entry.use.replace(":", ".").rpartition(".")[2] for entry in self.config.methods]
+        added = [entry.label for entry in self.config.methods]
         silent = [name for name in added if name not in scored["method"]] if scored.height else []
         return [f"{name} has no scores: it abstained on every case so far." for name in silent]
 

@@ -56,9 +56,9 @@ def stale_inputs(config: ProductConfig, ingested: Ingested, now: datetime) -> li
 
 def predict(product: Product, *, progress: bool = False) -> Prediction:
     config, ledger, now = product.config, Ledger(product.store), datetime.now(UTC)
-    ingested, last = ingest(product), ledger.last()
+    ingested, release_id = ingest(product), ledger.release_id()
     cutoff = _latest_time(config, ingested)
-    release = InForce(last.release_id if last else None, load_release(product.store, last.release_id if last else None))
+    release = InForce(release_id, load_release(product.store, release_id))
     served_before = [each for each in ledger.decisions() if each < cutoff]
     # Folds end on partitions' cutoffs, so what is fitted here is what the next run would fit.
     until = Partition.at(config, cutoff - TICK).cutoff

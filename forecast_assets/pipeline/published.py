@@ -114,8 +114,7 @@ def _scores(published: Published) -> pl.DataFrame:
 
 
 def _release(published: Published) -> pl.DataFrame:
-    last = published.ledger.last()
-    return load_release(published.store, last.release_id if last else None)
+    return load_release(published.store, published.ledger.release_id())
 
 
 def _current(published: Published) -> pl.DataFrame:

@@ -65,6 +65,10 @@ class Ledger:
     def last(self) -> Entry | None:
         return next(reversed(self.entries()), None)
 
+    def release_id(self) -> str | None:
+        """The release in force now."""
+        return last.release_id if (last := self.last()) else None
+
     def decisions(self) -> dict[datetime, Entry]:
         """The committed partitions, by cutoff, oldest first."""
         return {entry.cutoff: entry for entry in self.entries() if entry.cutoff is not None}

@@ -22,9 +22,9 @@ def release_for(state: State, ledger: Ledger, evaluation: Evaluation | None = No
     pins = [pin for pin in state.pins if state.hold is None or pin.sequence > state.hold.sequence]
     if not pins:
         return base
-    store, last = ledger.store, ledger.last()
+    store = ledger.store
     evaluation = evaluation or _latest(store)
-    now = load_release(store, last.release_id if last else None)
+    now = load_release(store, ledger.release_id())
     figures = slice_figures(Evaluations(store), evaluation)
     return save_release(store, pinned(load_release(store, base), pins, figures, evaluation, now))
 

@@ -16,6 +16,10 @@ class MethodEntry(Section):
     version: str | None = Field(None, description="Change this to retire the method's evidence.")
     family: str | None = Field(None, description="Its family under policy `chain`.")
 
+    @property
+    def label(self) -> str:
+        return self.name or self.use.replace(":", ".").rpartition(".")[2]
+
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, data: Any) -> Any:
