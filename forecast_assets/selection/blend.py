@@ -14,7 +14,7 @@ import polars as pl
 from forecast_assets.backtest.records import FoldForecasts, ScoredFold, Window
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Array, History, Mask, Method
-from forecast_assets.methods.demand.blend import GLOBAL, LEVELS, SPARSE_BATTERY, STATISTICAL, mature_length
+from forecast_assets.methods.demand.blend import GLOBAL, LEVELS, SPARSE_BATTERY, STATISTICAL, STRUCTURAL, mature_length
 from forecast_assets.methods.demand.catalog import BLEND, MODELS
 from forecast_assets.methods.demand.profile import is_dense, is_sparse
 from forecast_assets.methods.demand.rows import lengths, ratio
@@ -30,6 +30,8 @@ LEAST_GAIN = 0.2
 LEAST_GAIN_OF_A_MEMBER = 0.9
 MOST_BIAS = 0.25  # of the total truth
 
+# On finer data the structural model would read too few seasons, and carry a passing drift over too many steps.
+_STRUCTURAL_FREQUENCIES = ("month", "quarter", "year")
 _STATISTICAL = {
     "fast": ("AdjustedTheta",),
     "standard": ("AdjustedTheta", "DynamicOptimizedTheta", "AutoCES"),
@@ -48,10 +50,11 @@ def _dense_and_mature(history: History) -> Mask:
 
 class BlendPolicy:
     def methods(self, config: ProductConfig) -> list[Method]:
+        structural = (STRUCTURAL,) if config.frequency in _STRUCTURAL_FREQUENCIES else ()
         models = [
             MODELS[scoring.NAIVE],
             *(replace(MODELS[name], applies=None if name in LEVELS else is_sparse) for name in SPARSE_BATTERY),
-            *(replace(MODELS[name], applies=_dense_and_mature) for name in _STATISTICAL[config.preset]),
+            *(replace(MODELS[name], applies=_dense_and_mature) for name in (*_STATISTICAL[config.preset], *structural)),
             replace(MODELS[GLOBAL], applies=is_dense, params=_GLOBAL[config.preset]),
         ]
         models = [model for model in models if model.name not in config.exclude]

@@ -7,7 +7,16 @@ from forecast_assets.selection.champion import ChampionPolicy
 from forecast_assets_tests.demand_backtests import END, backtest_of, config_for, served
 
 BLEND, CHAMPION = BlendPolicy(), ChampionPolicy()
-SLOW = ["AutoETS", "AutoARIMA", "AutoTheta", "AutoCES", "AdjustedTheta", "DynamicOptimizedTheta", "global"]
+SLOW = [
+    "AutoETS",
+    "AutoARIMA",
+    "AutoTheta",
+    "AutoCES",
+    "AdjustedTheta",
+    "DynamicOptimizedTheta",
+    "Structural",
+    "global",
+]
 QUICK = config_for(exclude=SLOW)
 PLANNER = Method("planner", "source")
 LOW, HIGH = 1, 5  # the 80% band in the default grid
@@ -67,6 +76,26 @@ def test_each_preset_adds_statistical_members():
     )
     assert standard - fast == {"DynamicOptimizedTheta", "AutoCES"}
     assert thorough - standard == {"AutoETS", "AutoARIMA"}
+
+
+@pytest.mark.parametrize(("frequency", "joins"), [("year", True), ("month", True), ("week", False), ("hour", False)])
+def test_the_structural_model_joins_the_blend_on_monthly_and_coarser_data(frequency, joins):
+    assert ("Structural" in BLEND.methods(config_for(frequency=frequency))[-1].needs) == joins
+
+
+@pytest.mark.parametrize(
+    ("members", "weights"),
+    [
+        (("global", "Structural", "AdjustedTheta"), (0.5, 0.3, 0.2)),
+        (("global", "AdjustedTheta"), (0.6, 0.4)),
+        (("global", "Structural"), (0.5, 0.5)),
+        (("Structural", "AdjustedTheta"), (0.6, 0.4)),
+    ],
+)
+def test_the_dense_blend_weighs_the_members_that_it_has(members, weights):
+    config = config_for(exclude=[name for name in SLOW if name not in members], backtest={"windows": 1})
+    points = backtest_of(BLEND, config, noise(rows=32)).folds[-1].points
+    np.testing.assert_allclose(points["blend"], np.dot(weights, [points[name] for name in members]))
 
 
 @pytest.mark.parametrize("policy", [BLEND, CHAMPION])

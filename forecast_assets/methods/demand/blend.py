@@ -10,11 +10,14 @@ from forecast_assets.methods.demand.profile import SPARSE_CLASSES
 from forecast_assets.methods.demand.rows import known, row_mean
 
 GLOBAL = "global"
+STRUCTURAL = "Structural"
 STATISTICAL = ("AdjustedTheta", "DynamicOptimizedTheta", "AutoCES", "AutoETS", "AutoARIMA")
 LEVELS = ("HistoricAverage", "CrostonSBA", "TSB")
 SPARSE_BATTERY = ("CrostonClassic", "CrostonSBA", "TSB", "ADIDA", "IMAPA", "Naive", "HistoricAverage")
 _GLOBAL_WEIGHT = 0.6
+_GLOBAL_WEIGHT_BESIDE_STRUCTURAL = 0.5
 _GLOBAL_WEIGHT_WHILE_YOUNG = 0.25
+_STRUCTURAL_WEIGHT = 0.6  # of what the global model leaves
 
 
 def mature_length(season: int) -> int:
@@ -36,14 +39,20 @@ class Blend:
 
         level = _median(members(*LEVELS))  # not the mean: a launch order weighs on SBA for years
         mature = cases.frame["length"].to_numpy() >= mature_length(self._season)
-        local = _or(np.where(mature, row_mean(members(*STATISTICAL)), np.nan), level)
-        weight = np.where(mature, _GLOBAL_WEIGHT, _GLOBAL_WEIGHT_WHILE_YOUNG)
-        dense = _or(local + weight * (members(GLOBAL)[:, 0] - local), local)
+        structural = members(STRUCTURAL)[:, 0]
+        fitted = _or(_towards(row_mean(members(*STATISTICAL)), structural, _STRUCTURAL_WEIGHT), structural)
+        local = _or(np.where(mature, fitted, np.nan), level)
+        weight = np.where(np.isnan(structural), _GLOBAL_WEIGHT, _GLOBAL_WEIGHT_BESIDE_STRUCTURAL)
+        dense = _towards(local, members(GLOBAL)[:, 0], np.where(mature, weight, _GLOBAL_WEIGHT_WHILE_YOUNG))
         sparse = cases.frame["demand_class"].is_in(SPARSE_CLASSES).to_numpy()
         point = np.where(sparse, _median(members(*SPARSE_BATTERY, "SeasonalNaive")), dense)
         if np.isnan(point).any() and cases.members:  # the usual members were excluded
             point = _or(point, _median(members(*cases.members)))
         return Forecast(point)
+
+
+def _towards(first: Array, second: Array, weight: Array | float) -> Array:
+    return _or(first + weight * (second - first), first)
 
 
 def _or(first: Array, second: Array) -> Array:

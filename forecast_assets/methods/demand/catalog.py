@@ -5,10 +5,11 @@ from functools import partial
 
 from forecast_assets.methods.base import Array, History, Mask, Method
 from forecast_assets.methods.demand import levels
-from forecast_assets.methods.demand.blend import GLOBAL, SPARSE_BATTERY, STATISTICAL, Blend
+from forecast_assets.methods.demand.blend import GLOBAL, SPARSE_BATTERY, STATISTICAL, STRUCTURAL, Blend
 from forecast_assets.methods.demand.boosted import Boosted
 from forecast_assets.methods.demand.rows import lengths
 from forecast_assets.methods.demand.statistical import adjusted_theta, auto_arima, auto_ets, searched
+from forecast_assets.methods.demand.structural import structural
 
 
 def above_one_season(history: History) -> Mask:
@@ -34,6 +35,7 @@ MODELS: dict[str, Method] = {
         Method("AutoTheta", "series", partial(searched, "AutoTheta"), cost=21),
         Method("AutoCES", "series", partial(searched, "AutoCES"), cost=22),
         Method("AdjustedTheta", "series", adjusted_theta, cost=23),
+        Method(STRUCTURAL, "series", structural, cost=24),
         Method("AutoETS", "series", auto_ets, cost=30),
         Method("AutoARIMA", "series", auto_arima, cost=40),
         Method(
@@ -46,7 +48,8 @@ BLEND = Method(
     "blend",
     "combiner",
     Blend,
-    needs=(*STATISTICAL, GLOBAL, *SPARSE_BATTERY, "SeasonalNaive"),
+    version="2",
+    needs=(*STATISTICAL, STRUCTURAL, GLOBAL, *SPARSE_BATTERY, "SeasonalNaive"),
     trains=False,
     family="ensemble",
     cost=0,
