@@ -89,7 +89,7 @@ def forecast(
         proposal = propose_one_shot(file, folder, settings, **options, **spelling)
         for note in proposal.notes:
             _log.info("%s", _reworded(note, scratch))
-        with Run(start_over(proposal, folder), progress=True) as run:
+        with Run(start_over(proposal, folder), progress=True, observed=proposal.observed) as run:
             for warning in run.ingested.manifest.warnings:
                 _log.warning("%s", _reworded(warning, scratch))
             run_stages(run)

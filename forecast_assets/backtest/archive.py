@@ -15,7 +15,7 @@ from forecast_assets.backtest.truth import Truth, micros
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.identity import Hashes, row_hashes
-from forecast_assets.core.tables import SOURCES, TRUTH
+from forecast_assets.core.tables import SOURCES, TRUTH, distinct
 from forecast_assets.intake.semantics import truth_periods
 from forecast_assets.intake.source_periods import source_periods
 
@@ -86,9 +86,10 @@ class Archive:
     def prepare(cls, config: ProductConfig, stored: Stored) -> "Archive":
         periods = truth_periods(TRUTH.conform(stored.truth), config)
         sources = source_periods(SOURCES.conform(stored.sources), config).sort("issue_time").rechunk()
-        variables = {}
-        for name in periods.truth["variable"].unique().sort():
+        variables, names = {}, distinct(periods.truth, "variable").sort()
+        for name in names:
             own = pl.col("variable") == name
+            truth = periods.truth if len(names) == 1 else periods.truth.filter(own)
             zeros_until = stored.zeros_until if config.semantics(name) == "sum" else None
-            variables[name] = VariableArchive(config, name, periods.truth.filter(own), sources.filter(own), zeros_until)
+            variables[name] = VariableArchive(config, name, truth, sources.filter(own), zeros_until)
         return cls(stored, periods.truth, sources, variables, periods.flags)

@@ -4,17 +4,20 @@ Kinds differ in where their cases come from. Scoring, auditing and serving see o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.archive import VariableArchive
 from forecast_assets.backtest.fitting import bounded
-from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold
+from forecast_assets.backtest.records import Crossed, Fold, FoldForecasts, ScoredFold
 from forecast_assets.methods.base import Array, Forecast, Mask, Method
+
+Result = TypeVar("Result")
 
 
 class Folds(ABC):
@@ -53,9 +56,20 @@ class Folds(ABC):
     def newest(self) -> list[FoldForecasts]:
         """The issues that can hold the latest forecast of a period that is not over."""
 
+    def expect_fit(self) -> None:  # noqa: B027
+        """Start whatever `fit` would otherwise wait for."""
+
     def sample(self, forecasts: FoldForecasts) -> Mask | None:
         """The cases whose quantiles are scored for every method, where that is too dear for all."""
         return None
+
+    def whole(self, forecasts: FoldForecasts, which: Mask) -> Mask:
+        """These cases, and the others without which their quantiles cannot be made."""
+        return np.ones(len(which), bool)
+
+    def each(self, work: Callable[[Fold], Result], folds: Sequence[Fold]) -> list[Result]:
+        """Work that only reads the folds, on several at once where they are all in memory anyway."""
+        return [work(fold) for fold in folds]
 
     def quantiles(self, forecasts: FoldForecasts, method: str, *, sampled: bool = False) -> Array:
         """Ordered, within bounds, and from errors that were known at the fold's origin."""
@@ -63,7 +77,7 @@ class Folds(ABC):
 
     def as_known(self, forecasts: FoldForecasts, as_of: datetime) -> ScoredFold:
         truth = self.archive.truth
-        return with_truth(forecasts, truth.at(truth.locate(forecasts.cases), as_of))
+        return with_truth(forecasts, truth.at(truth.locate(forecasts.layout), as_of))
 
     def issued_between(self, after: datetime, until: datetime) -> list[FoldForecasts]:
         """The forecasts that can be served with an issue time in (after, until]."""
@@ -78,13 +92,17 @@ class Folds(ABC):
 
 
 def with_truth(forecasts: FoldForecasts, truth: Array) -> ScoredFold:
-    return ScoredFold(forecasts.fold, forecasts.cases, forecasts.points, forecasts.quantiles, truth=truth)
+    return ScoredFold(forecasts.fold, forecasts.layout, forecasts.points, forecasts.quantiles, truth=truth)
 
 
 def rows_of(forecasts: FoldForecasts, which: Mask) -> FoldForecasts:
+    """Of a demand fold, whole series."""
+    layout = forecasts.layout
     return replace(
         forecasts,
-        cases=forecasts.cases.filter(which),
+        layout=replace(layout, series=layout.series.filter(which[:: layout.steps.height]))
+        if isinstance(layout, Crossed)
+        else layout.filter(which),
         points={name: values[which] for name, values in forecasts.points.items()},
         quantiles={name: values[which] for name, values in forecasts.quantiles.items()},
     )

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forecast_assets.backtest.records import Window
+from forecast_assets.backtest.records import Crossed, Window
 from forecast_assets.backtest.truth import Truth
 from forecast_assets.core.calendar import INSTANT, TICK, Calendar
 from forecast_assets.core.identity import Hashes, mix
@@ -47,7 +47,7 @@ class Origin:
         first = min((truth.span(time) or (end, end))[0], end - 1)
         values = truth.grid(time, first, end)
         live = np.isfinite(values[:, -1 - silence_allowed(calendar) :]).sum(axis=1) > 0
-        values = values if live.all() else values[live]
+        values = values if live.all() else values.T.compress(live, axis=1).T
         clock = _on_local_clock(calendar, np.arange(first, end + window.horizon))
         past, ahead = clock[: end - first], clock[end - first :]
         if (np.diff(past) != 1).any():
@@ -67,7 +67,7 @@ class Origin:
             hashes = mix(hashes + np.uint64(1)) ^ np.ascontiguousarray(column).view(np.uint64)
         return mix(hashes)
 
-    def cases(self) -> pl.DataFrame:
+    def cases(self) -> Crossed:
         """Every live series at every step, with what its history says about it."""
         horizon, config = self.window.horizon, self.truth.config
         steps = pl.select(
@@ -75,7 +75,6 @@ class Origin:
             lead=pl.int_range(1, horizon + 1, dtype=pl.Int32),
             lead_bucket=pl.Series([bucket_of(config, lead) for lead in range(1, horizon + 1)]),
         )
-        series = profile(self.history).with_columns(series=self.series)
-        row, step = np.divmod(np.arange(len(self.series) * horizon), horizon)
-        cases = series[row].hstack(steps[step])
-        return cases.with_columns(variable=pl.lit(self.truth.variable), issue_time=pl.lit(self.time, INSTANT))
+        series = profile(self.history).with_columns(series=self.series).rechunk()
+        labels = {"variable": pl.lit(self.truth.variable), "issue_time": pl.lit(self.time, INSTANT)}
+        return Crossed(series.with_columns(**labels), steps)

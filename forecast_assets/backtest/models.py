@@ -4,8 +4,9 @@ A series' stored forecast is reused while its history is unchanged; a panel mode
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -16,13 +17,13 @@ from forecast_assets.backtest.fitting import Bounds, run_model
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.identity import fingerprint
-from forecast_assets.methods.base import Forecast, History, Method
+from forecast_assets.methods.base import Array, Forecast, History, Method
+from forecast_assets.methods.demand.rows import blocks
 
 Rows = NDArray[np.intp]
 _SERIES_A_TASK = 16
-_VECTORISED_CELLS = 1_000_000  # bounds the temporary arrays of a vectorised model
 _WORTH_A_WORKER = 150  # series fits
-_CELLS_A_FIT = 300_000  # what a vectorised model does in the time of one series fit
+_CELLS_A_FIT = 250_000  # what a vectorised model does in the time of one series fit
 
 
 @dataclass
@@ -31,12 +32,20 @@ class _Results:
 
     origin: Origin
     name: str
+    models: int
     forecasts: dict[str, Forecast] = field(default_factory=dict)
     changed: bool = False
 
+    @cached_property
+    def _points(self) -> Array:
+        """One allocation, because the system gets a large one back when it is freed, and many small ones it may not."""
+        return np.empty((self.models, len(self.origin.series), self.origin.window.horizon))
+
     def put(self, method: str, rows: Rows, forecast: Forecast) -> None:
-        shape = (len(self.origin.series), self.origin.window.horizon)
-        held = self.forecasts.get(method) or Forecast(np.full(shape, np.nan))
+        shape = self._points.shape[1:]
+        if (held := self.forecasts.get(method)) is None:
+            held = Forecast(self._points[len(self.forecasts)])
+            held.point.fill(np.nan)
         held.point[rows] = forecast.point
         if forecast.quantiles is not None:
             quantiles = held.quantiles
@@ -65,8 +74,16 @@ class _Job:
     def cells(self) -> int:
         return len(self.rows) * self.results.origin.history.values.shape[1]
 
-    def arguments(self) -> tuple[Method, History, NDArray[np.int64]]:
-        return self.method, self.results.origin.history.rows(self.rows), self.results.origin.steps
+
+def _arguments(task: Sequence[_Job]) -> Iterator[tuple[Method, History, NDArray[np.int64]]]:
+    """Jobs in a row that have the same series share one history, which is then sent to a worker once."""
+    previous: _Job | None = None
+    for job in task:
+        origin = job.results.origin
+        if previous is None or previous.results is not job.results or not np.array_equal(previous.rows, job.rows):
+            history = replace(origin.history, values=origin.history.values.T.take(job.rows, axis=1).T)
+        yield job.method, history, origin.steps
+        previous = job
 
 
 def _run(jobs: Sequence[tuple[Method, History, NDArray[np.int64]]], bounds: Bounds) -> list[Forecast]:
@@ -92,8 +109,11 @@ def _reuse(results: _Results, models: Sequence[Method], cache: ForecastCache) ->
     order = np.argsort(before)
     match = order[np.searchsorted(before, origin.seen, sorter=order).clip(max=len(before) - 1)]
     same = before[match] == origin.seen
+    masks = {id(None): np.ones(len(same), bool)}  # most models share their rule
     for method in models:
-        wanted = np.ones(len(same), bool) if method.applies is None else method.applies(origin.history)
+        if method.applies is not None and id(method.applies) not in masks:
+            masks[id(method.applies)] = method.applies(origin.history)
+        wanted = masks[id(method.applies)]
         if not wanted.any():
             continue
         if (old := stored.get(method.name)) and (method.scope == "series" or np.array_equal(before, origin.seen)):
@@ -127,23 +147,35 @@ def _tasks(jobs: Sequence[_Job], workers: int) -> list[list[_Job]]:
     return tasks
 
 
-def _blocks(job: _Job) -> list[list[_Job]]:
-    """A vectorised model's rows, a task per block."""
-    count = 1 if job.method.scope == "panel" else min(len(job.rows), 1 + job.cells // _VECTORISED_CELLS)
-    return [[_Job(job.results, job.method, rows)] for rows in np.array_split(job.rows, count)]
+def _blocks(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
+    """Vectorised models: a task takes one block of one origin's series through all of them."""
+    yield from ([job] for job in jobs if job.method.scope == "panel")
+    for _, of_origin in groupby((job for job in jobs if job.method.scope == "series"), lambda job: id(job.results)):
+        together = list(of_origin)
+        for block in blocks(*together[0].results.origin.history.values.shape):
+            cuts = (slice(*np.searchsorted(job.rows, [block.start, block.stop])) for job in together)
+            parts = (replace(job, rows=job.rows[cut]) for job, cut in zip(together, cuts, strict=True))
+            if task := [part for part in parts if len(part.rows)]:
+                yield task
+
+
+def expect_cells(cells: int, workers: Workers) -> None:
+    """Vectorised models are about to be fitted on histories of this size."""
+    if cells >= _WORTH_A_WORKER * _CELLS_A_FIT:
+        workers.start(__name__)
 
 
 def fit_models(
     origins: Sequence[Origin], models: Sequence[Method], bounds: Bounds, cache: ForecastCache, workers: Workers
 ) -> tuple[list[dict[str, Forecast]], int]:
     """Each origin's forecasts by method, a value per case, and the number of series fits that were not stored."""
-    results = [_Results(origin, _file_name(origin, bounds)) for origin in origins]
+    results = [_Results(origin, _file_name(origin, bounds), len(models)) for origin in origins]
     jobs = [job for each in results for job in _reuse(each, models, cache)]
     slow = [job for job in jobs if not job.method.vectorised]
     quick = [job for job in jobs if job.method.vectorised]
-    tasks = [*(_tasks(slow, workers.count) if slow else ()), *(task for job in quick for task in _blocks(job))]
+    tasks = [*(_tasks(slow, workers.count) if slow else ()), *_blocks(quick)]
     finished = workers.map(
-        (partial(_run, [job.arguments() for job in task], bounds) for task in tasks),
+        (partial(_run, list(_arguments(task)), bounds) for task in tasks),
         total=len(tasks),
         title="Fitting models",
         heavy=sum(len(job.rows) for job in slow) + sum(job.cells for job in quick) / _CELLS_A_FIT >= _WORTH_A_WORKER,

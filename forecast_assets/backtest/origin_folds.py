@@ -1,6 +1,7 @@
 """Folds of a demand product: at each origin, every live series is forecast for the whole horizon."""
 
-from collections.abc import Collection, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Protocol
@@ -12,21 +13,23 @@ from forecast_assets.backtest.archive import VariableArchive
 from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.cases import source_forecasts
 from forecast_assets.backtest.fitting import bounded, run_combiners
-from forecast_assets.backtest.folds import Folds, rows_of, split, with_truth
+from forecast_assets.backtest.folds import Folds, Result, rows_of, split, with_truth
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.invariants import early_truth, unknown_values
-from forecast_assets.backtest.models import fit_models
-from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, Window
+from forecast_assets.backtest.models import expect_cells, fit_models
+from forecast_assets.backtest.records import Crossed, Fold, FoldForecasts, ScoredFold, Window
 from forecast_assets.backtest.truth import Cells
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import row_hashes
+from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Array, Cases, Forecast, Mask, Method, Training
 
 _SAMPLED_SERIES = 2000
 _CHECKED_SERIES = 20
 _CALIBRATING_FOLDS = 24
+_HISTORY_CELLS = 12_000_000  # of the origins that are fitted together
 
 
 class Planner(Protocol):
@@ -54,8 +57,10 @@ class OriginFolds(Folds):
         super().__init__(archive, methods, cutoff)
         self._planner, self._served, self._cache, self._workers = planner, served, cache, workers
         self._done: dict[Fold, FoldForecasts] = {}
+        self._cases: dict[Fold, Crossed] = {}
         self._cells: dict[Fold, Cells] = {}
-        self._earlier: tuple[Fold, bool, list[ScoredFold]] | None = None
+        self._truth_now: dict[Fold, Array] = {}
+        self._earlier = threading.local()  # the calibrating folds that a thread last asked for
 
     @cached_property
     def windows(self) -> dict[Fold, Window]:
@@ -81,14 +86,33 @@ class OriginFolds(Folds):
     def plan(self) -> list[Fold]:
         return list(self.windows)
 
+    def _origin(self, fold: Fold) -> Origin:
+        return Origin.at(self.archive.truth, fold.origin, self.windows[fold])
+
+    @cached_property
+    def _size(self) -> int:
+        first, end = self.archive.truth.span(self.cutoff) or (0, 1)
+        return len(self.archive.truth.series) * (end - first)
+
+    def expect_fit(self) -> None:
+        expect_cells(self._size * sum(method.vectorised for method in self.methods.values()), self._workers)
+
     def fit(self, folds: Sequence[Fold] | None = None) -> int:
         wanted = [fold for fold in (self.plan if folds is None else folds) if fold not in self._done]
         models = [method for method in self.methods.values() if method.scope in ("series", "panel")]
-        origins = [Origin.at(self.archive.truth, fold.origin, self.windows[fold]) for fold in wanted]
-        forecasts, fits = fit_models(origins, models, self.bounds, self._cache, self._workers)
-        for fold in wanted:
-            cases = origins.pop(0).cases()
-            self._done[fold] = self._combined(fold, cases, forecasts.pop(0) | self._from_sources(cases))
+        at_once, fits = max(1, _HISTORY_CELLS // self._size), 0
+        for start in range(0, len(wanted), at_once):
+            fits += self._fit(wanted[start : start + at_once], models)
+        return fits
+
+    def _fit(self, folds: Sequence[Fold], models: Sequence[Method]) -> int:
+        origins = dict(zip(folds, in_threads(self._origin, folds), strict=True))
+        new = {fold: origin for fold, origin in origins.items() if fold not in self._cases}
+        self._cases.update(zip(new, in_threads(Origin.cases, new.values()), strict=True))
+        forecasts, fits = fit_models(list(origins.values()), models, self.bounds, self._cache, self._workers)
+        for fold, fitted in zip(folds, forecasts, strict=True):
+            frame = self._cases[fold].frame()
+            self._done[fold] = self._combined(fold, frame, fitted | self._from_sources(frame))
         return fits
 
     def _from_sources(self, cases: pl.DataFrame) -> dict[str, Forecast]:
@@ -106,7 +130,9 @@ class OriginFolds(Folds):
         learners = [method for method in combiners if method.trains]
         training = self._training(fold, frame, {name for method in learners for name in method.needs}, bool(learners))
         forecasts = forecasts | run_combiners(combiners, training, Cases(frame), split(forecasts)[0], self.bounds)
-        return FoldForecasts(fold, frame, *split({name: forecasts[name] for name in self.methods if name in forecasts}))
+        return FoldForecasts(
+            fold, self._cases[fold], *split({name: forecasts[name] for name in self.methods if name in forecasts})
+        )
 
     def _training(self, fold: Fold, frame: pl.DataFrame, members: set[str], wanted: bool) -> Training:
         earlier = [self.as_known(done, fold.origin) for done in self._before(fold)] if wanted else []
@@ -131,11 +157,15 @@ class OriginFolds(Folds):
 
     def as_known(self, forecasts: FoldForecasts, as_of: datetime) -> ScoredFold:
         whole = self._done.get(forecasts.fold)
-        if whole is None or whole.cases is not forecasts.cases:
+        if whole is None or whole.layout is not forecasts.layout:
             return super().as_known(forecasts, as_of)
-        if forecasts.fold not in self._cells:
-            self._cells[forecasts.fold] = self.archive.truth.locate(forecasts.cases)
-        return with_truth(forecasts, self.archive.truth.at(self._cells[forecasts.fold], as_of))
+        fold, truth = forecasts.fold, self.archive.truth
+        if fold not in self._cells:
+            cells = truth.locate(forecasts.layout)
+            self._truth_now[fold], self._cells[fold] = truth.at(cells, self.cutoff), cells
+        return with_truth(
+            forecasts, self._truth_now[fold] if as_of == self.cutoff else truth.at(self._cells[fold], as_of)
+        )
 
     def issued_between(self, after: datetime, until: datetime) -> list[FoldForecasts]:
         """Only cutoffs are issue times: the other origins are backtests."""
@@ -145,8 +175,13 @@ class OriginFolds(Folds):
     def newest(self) -> list[FoldForecasts]:
         return [self.forecasts(self.plan[-1])]
 
+    def cases(self, fold: Fold) -> Crossed:
+        if fold not in self._cases:
+            self._cases[fold] = self._origin(fold).cases()
+        return self._cases[fold]
+
     def features(self, fold: Fold) -> pl.DataFrame:
-        return Origin.at(self.archive.truth, fold.origin, self.windows[fold]).cases()
+        return self.cases(fold).frame()
 
     def seen(self, fold: Fold) -> object:
         return self._seen
@@ -157,25 +192,38 @@ class OriginFolds(Folds):
 
     @cached_property
     def _sampled(self) -> pl.Series | None:
-        series = self.forecasts(self.plan[-1]).cases["series"].unique(maintain_order=True)
+        series = self.cases(self.plan[-1]).series["series"]
         if len(series) <= _SAMPLED_SERIES:
             return None
         return series.gather(np.argsort(row_hashes(series.to_frame()))[:_SAMPLED_SERIES])
 
     def sample(self, forecasts: FoldForecasts) -> Mask | None:
-        return None if self._sampled is None else forecasts.cases["series"].is_in(self._sampled.implode()).to_numpy()
+        if self._sampled is None:
+            return None
+        return np.repeat(forecasts.series["series"].is_in(self._sampled.implode()).to_numpy(), forecasts.fold.horizon)
+
+    def _earlier_folds(self, fold: Fold, sampled: bool) -> list[ScoredFold]:
+        before = self._before(fold)[-_CALIBRATING_FOLDS:]
+        if sampled:
+            before = [each if (some := self.sample(each)) is None else rows_of(each, some) for each in before]
+        return [self.as_known(each, fold.origin) for each in before]
 
     def _quantiles(self, forecasts: FoldForecasts, method: str, sampled: bool) -> Array:
-        fold = forecasts.fold
-        if self._earlier is None or self._earlier[:2] != (fold, sampled):
-            before = self._before(fold)[-_CALIBRATING_FOLDS:]
-            if sampled:
-                before = [each if (some := self.sample(each)) is None else rows_of(each, some) for each in before]
-            self._earlier = fold, sampled, [self.as_known(each, fold.origin) for each in before]
-        return self._planner.quantiles(self.config, self._earlier[2], forecasts, method)
+        key = forecasts.fold, sampled
+        if getattr(self._earlier, "key", None) != key:
+            self._earlier.key, self._earlier.folds = key, self._earlier_folds(*key)
+        return self._planner.quantiles(self.config, self._earlier.folds, forecasts, method)
+
+    def whole(self, forecasts: FoldForecasts, which: Mask) -> Mask:
+        return np.repeat(which.reshape(-1, forecasts.fold.horizon).any(axis=1), forecasts.fold.horizon)
+
+    def each(self, work: Callable[[Fold], Result], folds: Sequence[Fold]) -> list[Result]:
+        if folds:
+            self.fit()
+        return in_threads(work, folds)
 
     def violations(self, fold: Fold) -> list[str]:
-        origin = Origin.at(self.archive.truth, fold.origin, self.windows[fold])
+        origin = self._origin(fold)
         some = slice(None, None, max(1, len(origin.series) // _CHECKED_SERIES))
         series, values = origin.series[some], origin.history.values[some]
         row, column = np.nonzero(~np.isnan(values))

@@ -5,6 +5,7 @@ memory follows a fold and not the archive.
 """
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,9 @@ from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.leads import round_of
 from forecast_assets.core.tables import PIT_BINS, SCORES
+from forecast_assets.intake.vintages import per_distinct
 from forecast_assets.methods.base import Array, Mask
+from forecast_assets.methods.demand.rows import zero_filled
 from forecast_assets.stats.scores import crps_ensemble, crps_weighted, pinball, pit_histogram
 
 _ROUND = ["series", "lead_bucket", "round"]
@@ -49,13 +52,16 @@ def _cells(
         )
         for first in range(0, len(names), _BITS)
     }
+    frame = forecasts.columns(
+        "lead_bucket", "lead", "valid_time", "issue_time", *["series"] * (config.slices == "series")
+    )
     cases = (
-        forecasts.cases.select(
+        frame.select(
             "lead_bucket",
             "lead",
             "valid_time",
             series=pl.col("series") if config.slices == "series" else pl.lit(None, pl.String),
-            round=round_of(config, pl.col("issue_time")),
+            round=per_distinct(frame["issue_time"], partial(round_of, config)),
         )
         .with_columns(pl.Series(name, np.asarray(pattern)) for name, pattern in patterns.items())
         .with_columns(scored=scored)
@@ -87,11 +93,14 @@ class _Sums:
 
     def __init__(self, cell_of: NDArray[np.intp], cells: int) -> None:
         self._cell_of, self._cells = cell_of, cells
+        self._sizes = np.bincount(cell_of, minlength=cells).astype(float)
 
     def __call__(self, values: Array | Mask) -> Array:
         if values.ndim == 2:
             return np.column_stack([self(column) for column in values.T])
-        return np.bincount(self._cell_of, np.where(np.isnan(values), 0, values), self._cells).astype(float)
+        if values.dtype == bool:
+            return self._sizes - np.bincount(self._cell_of[np.logical_not(values)], minlength=self._cells)
+        return np.bincount(self._cell_of, zero_filled(np.asarray(values, float)), self._cells).astype(float)
 
     def rows(self, which: Mask) -> "_Sums":
         return _Sums(self._cell_of[which], self._cells)
@@ -99,20 +108,22 @@ class _Sums:
 
 def _point_sums(total: _Sums, cases: pl.DataFrame, truth: Array, point: Array, loss: Array) -> dict[str, Array]:
     error = point - truth
+    absolute, squared = np.abs(error), error**2
     sums = {
         "loss": total(loss),
         "n_loss": total(~np.isnan(loss)),
         "error": total(error),
-        "absolute": total(np.abs(error)),
-        "squared": total(error**2),
-        "truth": total(np.abs(truth)),
-        "n_scaled": total(np.zeros(len(truth))),
+        "absolute": total(absolute),
+        "squared": total(squared),
     }
-    if "scale" in cases.columns:
-        scaled = np.abs(error) / cases["scale"].to_numpy()
-        sums["n_scaled"], sums["scaled_absolute"] = total(~np.isnan(scaled)), total(scaled)
-        sums["scaled_squared"] = total(error**2 / cases["squared_scale"].to_numpy())
-    return sums
+    if "scale" not in cases.columns:
+        return sums | {"n_scaled": np.zeros_like(sums["loss"])}
+    scaled = absolute / cases["scale"].to_numpy()
+    return sums | {
+        "n_scaled": total(~np.isnan(scaled)),
+        "scaled_absolute": total(scaled),
+        "scaled_squared": total(squared / cases["squared_scale"].to_numpy()),
+    }
 
 
 def _quantile_sums(total: _Sums, truth: Array, quantiles: Array, levels: tuple[float, ...]) -> dict[str, Array]:
@@ -149,19 +160,21 @@ def score_fold(folds: Folds, fold: Fold) -> pl.DataFrame:
     if not scored.any() or not forecasts.points:
         return SCORES.empty()
     cells, cell_of = _cells(config, folds.archive.name, forecasts, scored)
-    total, cases, truth = _Sums(cell_of, cells.height), forecasts.cases.filter(scored), truth[scored]
+    scales = forecasts.columns("lead", "scale", "squared_scale")
+    total, cases, truth = _Sums(cell_of, cells.height), scales.filter(scored).rechunk(), truth[scored]
+    cells = cells.with_columns(truth=total(np.abs(truth)))
     sample = None if loss == "pinball" else folds.sample(forecasts)
     sampled = forecasts if sample is None else rows_of(forecasts, sample)
     in_sample = np.ones(len(truth), bool) if sample is None else sample[scored]
-    tables = []
+    sample_total, sample_truth, tables = total.rows(in_sample), truth[in_sample], []
     for method, points in forecasts.points.items():
-        point, quantiles = points[scored], None
+        point, quantiles = points if len(points) == len(truth) else points[scored], None
         if loss == "brier":
             spread = _reliability_sums(total, truth, point)
         else:
             quantiles = folds.quantiles(sampled, method, sampled=sample is not None)
             quantiles = quantiles[scored if sample is None else scored[sample]]
-            spread = _quantile_sums(total.rows(in_sample), truth[in_sample], quantiles, levels)
+            spread = _quantile_sums(sample_total, sample_truth, quantiles, levels)
         sums = _point_sums(total, cases, truth, point, promotion_loss(loss, cases, truth, point, quantiles, levels))
         table = cells.hstack(pl.DataFrame(sums | spread)).with_columns(method=pl.lit(method))
         tables.append(table.filter(total(~np.isnan(point)) > 0))

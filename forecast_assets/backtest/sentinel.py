@@ -68,7 +68,7 @@ def _demand_sample(folds: Folds) -> _Sample | None:
         return None
     origin = opened - TICK
     # Classes differ in their methods, so each gets its share of the sample.
-    cases = folds.features(folds.plan[-1]).filter(lead=1)
+    cases = folds.features(folds.plan[-1]).select("series", "demand_class", "lead").filter(lead=1)
     classes = [part["series"] for part in cases.partition_by("demand_class")]
     if not classes:
         return None

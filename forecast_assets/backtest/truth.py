@@ -3,6 +3,7 @@
 Every accessor takes that time, so nothing downstream can see a value before it was known.
 """
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -10,12 +11,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from forecast_assets.backtest.records import Crossed
 from forecast_assets.core.calendar import EPOCH, TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import Hashes, mix, row_hashes
+from forecast_assets.intake.vintages import per_distinct
 from forecast_assets.methods.base import Array
 
 Cells = NDArray[np.int64]
+_PART = 32_768
 
 
 def micros(instant: datetime) -> int:
@@ -31,27 +35,42 @@ class Truth:
 
     def __init__(self, config: ProductConfig, variable: str, rows: pl.DataFrame, zeros_until: datetime | None) -> None:
         self.config, self.variable, self.calendar = config, variable, config.calendar
-        self.series = rows["series"].unique().sort()
+        self.series = rows["series"].rle().struct["value"].unique().sort().alias("series")
         self._numbering = pl.Enum(self.series)
         self._zeros_end = None if zeros_until is None else self.calendar.index_at(zeros_until)
         period = self._periods(rows["time"])
         self._first = int(period.min())
         self._width = max(int(period.max()) + 1, self._zeros_end or self._first) - self._first
-        cells = self._codes(rows["series"]) * self._width + (period - self._first)
+        cells = self._codes(rows["series"])
+        cells *= self._width
+        cells += period - self._first
         known = rows["known_at"].to_physical().to_numpy()
-        order = slice(None) if (np.diff(cells) > 0).all() else np.lexsort((known, cells))
+        order = slice(None) if (cells[1:] > cells[:-1]).all() else np.lexsort((known, cells))
         self._cells, self._known, self._values = cells[order], known[order], rows["value"].to_numpy()[order]
-        self._column = (self._cells % self._width).astype(np.int32)
+        self._column = (period - self._first).astype(np.int32)[order]
         # When each period's first value became known, for any series.
         self._opened = np.full(self._width, np.iinfo(np.int64).max)
-        valued = ~np.isnan(self._values)
-        np.minimum.at(self._opened, self._column[valued], self._known[valued])
+        for part in self._parts():
+            valued = ~np.isnan(self._values[part])
+            np.minimum.at(self._opened, self._column[part][valued], self._known[part][valued])
+
+    def _parts(self) -> Iterator[slice]:
+        """The rows in order, so few at a time that temporary arrays stay in the processor's cache."""
+        return (slice(start, start + _PART) for start in range(0, len(self._cells), _PART))
 
     def _periods(self, times: pl.Series) -> Cells:
-        return pl.select(self.calendar.index(pl.lit(times))).to_series().to_numpy()
+        return per_distinct(times, self.calendar.index).to_numpy()
 
     def _codes(self, series: pl.Series) -> Cells:
-        return series.cast(self._numbering, strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+        if series.equals(self.series):
+            return np.arange(len(series))
+        repeats, names = series.rle().struct.unnest()
+        codes = names.cast(self._numbering, strict=False).to_physical().cast(pl.Int64).fill_null(-1)
+        return np.repeat(codes.to_numpy(), repeats.to_numpy())
+
+    def known_series(self, as_of: datetime) -> pl.Series:
+        starts = np.searchsorted(self._cells, np.arange(len(self.series)) * self._width)
+        return self.series.filter(np.minimum.reduceat(self._known, starts) <= micros(as_of))
 
     def span(self, as_of: datetime) -> tuple[int, int] | None:
         """The first period with a known value, and the one after the last."""
@@ -69,10 +88,14 @@ class Truth:
         first = self._opened[max(period - self._first, 0) :].min(initial=np.iinfo(np.int64).max)
         return None if first == np.iinfo(np.int64).max else instant_of(first)
 
-    def locate(self, cases: pl.DataFrame) -> Cells:
+    def locate(self, cases: pl.DataFrame | Crossed) -> Cells:
         """Each case's cell, or −1 where it can have no truth."""
-        code, column = self._codes(cases["series"]), self._periods(cases["valid_time"]) - self._first
-        return np.where((code >= 0) & (column >= 0) & (column < self._width), code * self._width + column, -1)
+        if isinstance(cases, Crossed):
+            code, period = self._codes(cases.series["series"])[:, None], self._periods(cases.steps["valid_time"])
+        else:
+            code, period = self._codes(cases["series"]), self._periods(cases["valid_time"])
+        column = period - self._first
+        return np.where((code >= 0) & (column >= 0) & (column < self._width), code * self._width + column, -1).ravel()
 
     def first_known(self, cells: Cells) -> Cells:
         """When each cell's first vintage became known, in microseconds; the largest integer for never."""
@@ -98,40 +121,55 @@ class Truth:
         return values
 
     def grid(self, as_of: datetime, first: int, end: int) -> Array:
-        """A row per series and a column per period from `first` to before `end`, in its latest known vintage."""
-        column = self._column - (first - self._first)
-        seen = (self._known <= micros(as_of)) & (column >= 0) & (column < end - first)
-        place = self._cells[seen] // self._width * (end - first) + column[seen]
-        values = np.full((len(self.series), end - first), np.nan)
+        """A row per series and a column per period from `first` to before `end`, in its latest known vintage.
+
+        Each period is contiguous in memory.
+        """
+        periods = np.full((end - first, len(self.series)), np.nan)
+        present = np.zeros(periods.shape, dtype=bool)
+        for part in self._parts():
+            column = self._column[part] - np.int64(first - self._first)
+            seen = (self._known[part] <= micros(as_of)) & (column >= 0) & (column < end - first)
+            place = (column * len(self.series) + self._cells[part] // self._width)[seen]
+            periods.reshape(-1)[place] = self._values[part][seen]  # vintages are in order, and the last one stays
+            if self._zeros_end is not None:
+                present.reshape(-1)[place] = True
         if self._zeros_end is not None:
-            present = np.zeros(values.shape, dtype=bool)
-            present.flat[place] = True
-            values[np.logical_or.accumulate(present, axis=1)] = 0.0
-        values.reshape(-1)[place] = self._values[seen]  # vintages are in order, and the last assignment stays
-        return values
+            periods[np.logical_or.accumulate(present) & ~present] = 0.0
+        return periods.T
+
+    def _stretches(self, as_of: datetime) -> tuple[int, Array, Cells, Cells]:
+        """The first period, the grid from it on, and where each row's known values start and stop."""
+        first, end = self.span(as_of) or (0, 1)
+        values = self.grid(as_of, first, end)
+        known = ~np.isnan(values)
+        return first, values, known.argmax(axis=1), known.any(axis=1) * (end - first - known[:, ::-1].argmax(axis=1))
 
     def panel(self, as_of: datetime) -> pl.DataFrame:
         """Series, time and value for each series from its first known period to its last."""
-        first, end = self.span(as_of) or (0, 0)
-        values = self.grid(as_of, first, end)
-        known = ~np.isnan(values)
-        inside = np.logical_or.accumulate(known, axis=1) & np.logical_or.accumulate(known[:, ::-1], axis=1)[:, ::-1]
-        row, column = np.nonzero(inside)
-        times = pl.select(self.calendar.start(pl.int_range(first, end))).to_series()
-        return pl.DataFrame(
-            {
-                "series": self.series.gather(row),
-                "time": times.gather(column),
-                "value": pl.Series(values[inside], nan_to_null=True),
-            }
-        )
+        first, values, starts, stops = self._stretches(as_of)
+        columns = np.arange(values.shape[1])
+        row, column = np.nonzero((columns >= starts[:, None]) & (columns < stops[:, None]))
+        times = pl.select(self.calendar.start(pl.int_range(first, first + len(columns)))).to_series()
+        value = pl.Series(values[row, column], nan_to_null=True)
+        return pl.DataFrame({"series": self.series.gather(row), "time": times.gather(column), "value": value})
+
+    def histories(self, as_of: datetime) -> pl.DataFrame:
+        """The panel in a fraction of the memory: each `series` with its `start` period and its list of `values`."""
+        first, values, starts, stops = self._stretches(as_of)
+        rows = pl.Series(values.ravel(), nan_to_null=True).reshape(values.shape).arr.to_list()
+        if (stops - starts < values.shape[1]).any():
+            rows = rows.list.slice(pl.lit(starts), pl.lit(stops - starts))
+        return pl.DataFrame({"series": self.series, "start": first + starts, "values": rows}).filter(stops > starts)
 
     @cached_property
     def _hashes(self) -> Hashes:
-        hashes = row_hashes(self.series.to_frame())[self._cells // self._width]
-        values = np.nan_to_num(self._values + 0.0, nan=np.inf)
-        for part in (self._column.astype(np.int64) + self._first, self._known, values):
-            hashes = mix(hashes ^ part.view(np.uint64))
+        of_series, hashes = row_hashes(self.series.to_frame()), np.empty(len(self._cells), np.uint64)
+        for part in self._parts():
+            hashes[part] = of_series[self._cells[part] // self._width]
+            values = np.nan_to_num(self._values[part] + 0.0, nan=np.inf)
+            for bits in (self._column[part].astype(np.int64) + self._first, self._known[part], values):
+                hashes[part] = mix(hashes[part] ^ bits.view(np.uint64))
         return hashes
 
     def digest(self, as_of: datetime, last_period: int | None = None) -> tuple[int, int | None]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack
 from functools import cached_property
+from importlib import import_module
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -22,6 +23,8 @@ from forecast_assets.core.errors import ConfigError, ForecastAssetsError
 
 Result = TypeVar("Result")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
+# Otherwise glibc hands each task's arrays back to the system, and taking them again costs as much as the arithmetic.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 _TASKS_IN_FLIGHT_PER_WORKER = 3
 _FIRST_WORKER_WITHIN = 300  # seconds
 
@@ -29,6 +32,10 @@ _FIRST_WORKER_WITHIN = 300  # seconds
 def _on_one_thread(task: Callable[[], Result]) -> Result:
     with threadpool_limits(1):
         return task()
+
+
+def _import(module: str) -> None:
+    import_module(module)
 
 
 def _watch_parent(parent: int) -> None:
@@ -81,9 +88,17 @@ class Workers(ExitStack):
         # loky starts fresh interpreters, as Polars needs, without re-running the caller's script.
         from loky import ProcessPoolExecutor
 
-        pool = ProcessPoolExecutor(self.count, initializer=_watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
+        pool = ProcessPoolExecutor(
+            self.count, initializer=_watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY
+        )
         self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None))
         return pool
+
+    def start(self, module: str) -> None:
+        """Have local workers start and import a module now, beside whatever this process does next."""
+        if not self._compute.dask and self.count > 1:
+            for _ in range(self.count):
+                self._executor.submit(_import, module)
 
     def close(self) -> None:
         """They start again if they are needed again."""

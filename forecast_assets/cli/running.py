@@ -1,9 +1,12 @@
 """Running one product from the command line, and saying what came of it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime
 
-from forecast_assets.core.errors import InputError
+from forecast_assets.core.errors import InputError, StoreError
+from forecast_assets.intake.observations import Observed
+from forecast_assets.pipeline.inputs import Inputs
 from forecast_assets.pipeline.partitions import Partition, between, first_partition, last_complete
 from forecast_assets.pipeline.pending import extent_of_files
 from forecast_assets.pipeline.published import Published
@@ -69,6 +72,8 @@ def set_aside(product: Product) -> None:
     """Nothing is deleted, and nothing moves unless the inputs can be read."""
     extent_of_files(product)
     if product.store.folder.exists():
+        with suppress(StoreError):  # a damaged manifest is a reason to start over
+            Inputs(product).keep_deleted()
         product.store.clear(into=(folder := product.store / "set_aside" / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"))
         print(f"The earlier decisions are now in {folder}.")
 
@@ -79,10 +84,11 @@ def run_product(
     last: date | None = None,
     *,
     one_shot: bool = False,
+    observed: Observed | None = None,
     say: Callable[[str], object] = print,
 ) -> int:
     """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them."""
-    with Run(product, progress=True) as run:
+    with Run(product, progress=True, observed=observed) as run:
         # Bad input is refused here, before a run starts and before Dagster is imported.
         run.partitions = _partitions(run, first, last) if first or last else run.partitions
         run.outcome(run.partitions[-1])

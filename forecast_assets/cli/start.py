@@ -62,13 +62,15 @@ def forecast(
     returns: o.Returns = None,
 ) -> None:
     """Forecast a file with no config. Whatever is not given is inferred, and printed."""
+    from forecast_assets.core.threads import importing
     from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
-    proposal = propose_one_shot(file, out, **_stated(context))
+    with importing("forecast_assets.orchestration.execute"):
+        proposal = propose_one_shot(file, out, **_stated(context))
     _print_inferred(proposal.notes)
     from forecast_assets.cli.running import run_product
 
-    raise typer.Exit(run_product(start_over(proposal, out), one_shot=True))
+    raise typer.Exit(run_product(start_over(proposal, out), one_shot=True, observed=proposal.observed))
 
 
 def init(

@@ -19,17 +19,21 @@ def fingerprint(*parts: Any) -> str:
 
 def mix(bits: Hashes) -> Hashes:
     """The SplitMix64 finaliser: every input bit affects every output bit."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    bits = bits ^ (bits >> np.uint64(30))
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 def _bits(column: pl.Series) -> Hashes:
     if column.dtype == pl.String:
-        words = column.drop_nulls().unique()
-        digests = b"".join(hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words)
-        codes = column.cast(pl.Enum(words)).to_physical().fill_null(0).to_numpy()
-        bits = np.frombuffer(digests or bytes(8), dtype="<u8")[codes]
+        repeats, runs = column.rle().struct.unnest()
+        words = runs.drop_nulls().unique()
+        digests = b"".join([hashlib.blake2b(word, digest_size=8).digest() for word in words.cast(pl.Binary).to_list()])
+        codes = runs.cast(pl.Enum(words)).to_physical().fill_null(0).to_numpy()
+        bits = np.repeat(np.frombuffer(digests or bytes(8), dtype="<u8")[codes], repeats.to_numpy())
     elif column.dtype.is_float():
         bits = (column.cast(pl.Float64).fill_nan(None).fill_null(0).to_numpy() + 0.0).view(np.uint64)
     else:

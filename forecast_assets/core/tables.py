@@ -38,6 +38,11 @@ class Table:
         return pl.concat([self.empty(), *(self.conform(frame) for frame in frames)])
 
 
+def distinct(frame: pl.DataFrame, column: str) -> pl.Series:
+    """A column's values. Unlike `frame[column]`, it leaves a column that was made from a literal without memory."""
+    return frame.select(pl.col(column).unique()).to_series()
+
+
 def quantile_column(level: float) -> str:
     return f"q{level:g}"
 

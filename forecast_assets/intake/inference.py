@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from forecast_assets.core.config.inputs import Observations
 from forecast_assets.intake import columns
 from forecast_assets.intake.files import relative_name
 from forecast_assets.intake.layouts import Reading, Rows, is_wide, period_columns, read_rows
-from forecast_assets.intake.observations import Observed, dated_rows, observe, read_observations
+from forecast_assets.intake.observations import Observed, dated_rows, observe, read_observations, warn_of_ignored
 from forecast_assets.intake.proposal import Proposal
 from forecast_assets.intake.quality import Account, counted
 from forecast_assets.intake.raw import RawTable, folded, listed, setting
@@ -85,7 +86,7 @@ def _has_word(names: Sequence[str], words: set[str]) -> bool:
 
 def _is_signed(rows: pl.DataFrame, spacing: Spacing) -> bool:
     """Whether values are plainly not demand: by their name, or by a full table with many negative ones."""
-    negative = rows.select((pl.col("value") < 0).mean().over("variable").max()).item() or 0
+    negative = rows.group_by("variable").agg((pl.col("value") < 0).mean()).select(pl.max("value")).item() or 0
     names = rows["variable"].unique().to_list()
     if _has_word(names, _SIGNED) or any(map(columns.is_level, names)):
         return True
@@ -197,9 +198,10 @@ def _own_zone(table: RawTable, time: Sequence[str]) -> Settings:
 
 
 def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, nowcast: bool) -> Proposal:
-    stated, account = _draft(settings).observations, Account()
+    stated, account = _draft(settings).observations, Account(proposing=True)
     keep_frequency, has_zone = "frequency" in settings, "timezone" in settings
     tables = read_tables(stated, root)
+    warn_of_ignored(stated, root, account)
     table = max(tables, key=lambda table: table.frame.height)
     roles = _roles(table, stated)
     settings = (
@@ -207,7 +209,8 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     )
     draft = _draft(settings)
     frequency = draft.frequency if keep_frequency else None
-    read = read_rows(tables, Reading(draft.observations, draft.timezone, frequency, (), bool(forecasts)), root, account)
+    reading = Reading(draft.observations, draft.timezone, frequency, (), bool(forecasts))
+    read = read_rows(tables, reading, root, account)
     rows = dated_rows(read.frame, str(stated.path), Account())
     if not has_zone and draft.timezone == "UTC" and "time" in roles:
         refuse_shifted_midnights(table, _names(roles["time"])[0], rows["time"], has_forecasts=forecasts is not None)
@@ -238,7 +241,11 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     if forecasts is not None:
         proposal = _with_forecasts(proposal.settings, forecasts, root, keep_frequency=keep_frequency)
         notes += proposal.notes
-    return _finished(proposal.settings, notes, observe(parse_config(proposal.settings, _ORIGIN), read, account))
+    config = parse_config(proposal.settings, _ORIGIN)
+    observed = observe(config, read, account)
+    stands = forecasts is None and not read.assumed and reading.is_same_at(config.frequency)
+    known = replace(observed, rows=observed.rows.clear()) if stands else None
+    return replace(_finished(proposal.settings, notes, observed), observed=known)
 
 
 def propose(

@@ -68,6 +68,12 @@ class Reading:
     feeds: tuple[str, ...] = ()
     has_forecasts: bool = False
 
+    def is_same_at(self, frequency: str) -> bool:
+        """Whether naming this frequency would read every stamp as it was read."""
+        return self.frequency == frequency or (
+            self.frequency is None and frequency in ("day", "month", "quarter", "year")
+        )
+
     def times(self, table: RawTable, column: str) -> Times:
         # Beside forecasts a stamp stays the instant that it names, since theirs do and the two must meet.
         by_day = not self.has_forecasts and Calendar(self.frequency or "day").minutes is None

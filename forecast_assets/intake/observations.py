@@ -6,12 +6,14 @@ from datetime import datetime, timedelta
 from math import isclose
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.inputs import Observations
 from forecast_assets.core.errors import ConfigError, InputError
-from forecast_assets.core.tables import TRUTH
+from forecast_assets.core.tables import TRUTH, distinct
 from forecast_assets.intake import limits
 from forecast_assets.intake.demand import Demand, demand_periods, latest
 from forecast_assets.intake.duplicates import FILE, without_overlaps, without_repeats
@@ -37,6 +39,7 @@ class Observed:
     through: datetime  # the end of the last complete period
     report: QualityReport
     rows: pl.DataFrame  # ROWS, including those that were kept
+    id_columns: list[str]
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,16 @@ def read_observations(config: ProductConfig, root: Path, kept: pl.DataFrame | No
     tables = [] if has_kept and declared.path and not list_files(declared, root) else _tables(config, root)
     if declared.layout == "hubverse":
         declared = declared.model_copy(update=dict.fromkeys(("id", "variable", "time", "value", "known_at")))
-    elif ignored := ignored_files(declared, root):
-        account.warn(f"These files are in no known format and are not read: {listed(path.name for path in ignored)}.")
+    else:
+        warn_of_ignored(declared, root, account)
     reading = Reading(declared, config.timezone, config.frequency, tuple(_feeds(config)), bool(config.forecasts))
     rows = read_rows(tables, reading, root, account)
     return observe(config, rows, account, kept if has_kept else None)
+
+
+def warn_of_ignored(declared: Observations, root: Path, account: Account) -> None:
+    if ignored := ignored_files(declared, root):
+        account.warn(f"These files are in no known format and are not read: {listed(path.name for path in ignored)}.")
 
 
 def _tables(config: ProductConfig, root: Path) -> list[RawTable]:
@@ -194,7 +202,7 @@ def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, 
     gaps = declared.gaps
     if gaps == "auto":
         gaps = "unknown" if declared.returns == "signed" and not lines else spacing.gaps(lines=lines)
-        if spacing.density < 1 and not lines:
+        if spacing.density < 1 and not lines and not account.proposing:
             other = "zero" if gaps == "unknown" else "unknown"
             account.warn(f"A period with no row counts as {gaps}. If it is {other}, use {setting('gaps', other)}.")
     demand = demand_periods(rows, config, spacing, account, lines=lines, gaps=gaps)
@@ -256,8 +264,8 @@ def _ended(parts: list[_Part], calendar: Calendar, account: Account) -> Ended:
     for part in (part for part in parts if part.gaps == "unknown"):
         since = calendar.start_at(calendar.index_at(part.through) - 1)
         since = since if part.demand else min(since, part.through - timedelta(days=1))
-        lasts = part.truth.group_by("series").agg(_TIME.filter(_VALUE.is_not_null()).max())
-        ended.update(lasts.filter((since > _TIME).fill_null(True))["series"])
+        everyone, going = part.truth["series"].unique(), part.truth.filter(since <= _TIME, _VALUE.is_not_null())
+        ended.update(everyone.filter(~everyone.is_in(going["series"].unique().implode())))
     examples = tuple(sorted(ended)[:EXAMPLES])
     if ended:
         account.warn(
@@ -268,10 +276,11 @@ def _ended(parts: list[_Part], calendar: Calendar, account: Account) -> Ended:
 
 def _closing_zeros(truth: pl.DataFrame, series: int) -> int:
     """How many periods at the end are 0 throughout, where that is unlike the periods before them."""
-    sold = (truth.group_by("time").agg(_VALUE.abs().sum()).sort("time")["value"] > 0).arg_true()
+    times = truth["time"].unique().sort()
+    sold = times.is_in(truth["time"].filter(truth["value"] != 0).unique().implode()).arg_true()
     if sold.is_empty() or len(sold) <= (0.5 if series >= 5 else 0.9) * (sold[-1] + 1):
         return 0
-    return int(truth["time"].n_unique() - 1 - sold[-1])
+    return int(len(times) - 1 - sold[-1])
 
 
 def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -> None:
@@ -297,10 +306,23 @@ def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -
 
 
 def _sorted_truth(parts: list[_Part], keys: pl.Series) -> pl.DataFrame:
+    """In the order of series, variable, time and vintage. One integer per row sorts many times faster than these."""
     truth = pl.concat(part.truth.select(TRUTH.schema.names()) for part in parts)
-    # An Enum sorts by its place in the sorted keys, which is many times faster than comparing the text.
-    orders = {"series": pl.Enum(keys), "variable": pl.Enum(sorted(truth["variable"].unique()))}
-    return TRUTH.conform(truth.cast(orders).sort(*STREAM, "time", "known_at"))  # type: ignore[arg-type]
+    if truth["known_at"].count():
+        truth = truth.sort("known_at")
+    variables = distinct(truth, "variable").cast(pl.String).sort()
+    series, variable = (
+        pl.col(name).cast(pl.Enum(each)).to_physical() for name, each in zip(STREAM, (keys, variables), strict=True)
+    )
+    time = per_distinct(truth["time"], lambda time: time.rank("dense"))
+    place = (series.cast(pl.Int64) * len(variables) + variable) * time.max() + time
+    order = np.argsort(truth.select(place).to_series().to_numpy(), kind="stable")
+    constant = {} if truth["known_at"].count() else {"known_at": None}
+    constant |= {"variable": variables[0]} if len(variables) == 1 else {}
+    # A literal takes no memory.
+    return TRUTH.conform(
+        truth.drop(constant)[order].with_columns(**{name: pl.lit(one) for name, one in constant.items()})
+    )
 
 
 def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFrame | None = None) -> Observed:
@@ -343,4 +365,4 @@ def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFr
         ended=ended,
         warnings=tuple(account.warnings),
     )
-    return Observed(truth, ids, main.gaps, main.through, report, everything)
+    return Observed(truth, ids, main.gaps, main.through, report, everything, id_columns)

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.inputs import Observations
 from forecast_assets.core.config.sources import Forecasts
+from forecast_assets.intake.observations import Observed
 
 _SECTIONS: dict[str, type[BaseModel]] = {"observations": Observations, "forecasts": Forecasts}
 
@@ -18,6 +19,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {"observations": Observations, "forecast
 class Proposal:
     settings: dict[str, Any]  # what `parse_config` accepts
     notes: tuple[str, ...]  # what was inferred, one short line each
+    observed: Observed | None = None  # what these settings make of the files, less the `rows`, if that is known
 
     def yaml(self, title: str = "Inferred from the data. Check it, and change what is wrong.") -> str:
         """The config with each key's meaning above it. It has no `name`, since the file's own name gives that."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
+from forecast_assets.core.tables import distinct
 from forecast_assets.intake.raw import EXAMPLES
 
 Gaps = Literal["zero", "unknown"]
@@ -86,6 +87,8 @@ def place(row: Mapping[str, Any]) -> str:
 
 def sums(rows: pl.DataFrame) -> dict[str, float]:
     """The total of each variable."""
+    if len(variables := distinct(rows, "variable")) == 1:
+        return {variables[0]: float(rows["value"].sum())}
     return dict(rows.group_by("variable").agg(pl.col("value").sum()).iter_rows())
 
 
@@ -96,6 +99,7 @@ class Account:
     left_out: dict[str, SetAside] = field(default_factory=dict)
     amounts: dict[str, float] = field(default_factory=dict)  # what was set aside, by variable
     warnings: list[str] = field(default_factory=list)
+    proposing: bool = False  # a proposal writes down what a missing row means, so that is no cause for a warning
 
     def warn(self, *warnings: str | None) -> None:
         self.warnings.extend(warning for warning in warnings if warning and warning not in self.warnings)

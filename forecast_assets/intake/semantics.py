@@ -13,7 +13,7 @@ import polars as pl
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.tables import TRUTH
+from forecast_assets.core.tables import TRUTH, distinct
 from forecast_assets.intake.sensors import FLAGS, flag_samples
 from forecast_assets.intake.vintages import (
     OWN_RESOLUTION,
@@ -41,7 +41,7 @@ class Periods:
 
 def truth_periods(truth: pl.DataFrame, config: ProductConfig) -> Periods:
     """The stored truth under the product's variable names, at its periods, after quality control."""
-    present = truth["variable"].unique().sort().to_list()
+    present = distinct(truth, "variable").sort().to_list()
     feeds = feeds_of(config, present)
     if present and not set(present) & set(feeds.values()):
         raise InputError(
@@ -105,6 +105,8 @@ def _not_before(rows: pl.DataFrame, due: pl.Series) -> pl.DataFrame:
 
 def _demand(rows: pl.DataFrame, config: ProductConfig, name: str) -> pl.DataFrame:
     due = per_distinct(rows["time"], lambda time: config.calendar.end(time) + config.known_after(name))
+    if not rows.select(_KNOWN_AT.count()).item():
+        return rows.with_columns(known_at=due)
     if (rows["known_at"] <= due).any():
         return _not_before(rows, due)
     return rows.with_columns(_KNOWN_AT.fill_null(due))

@@ -17,8 +17,12 @@ OWN_RESOLUTION = 0.8
 
 def per_distinct(column: pl.Series, function: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
     """Apply an expression once per distinct value. Calendar arithmetic is slow, and stamps repeat."""
-    distinct = column.unique().to_frame("old").with_columns(new=function(pl.col("old")))
-    return column.to_frame("old").join(distinct, on="old", how="left", maintain_order="left")["new"]
+    old, new = column.unique().to_frame("old").with_columns(new=function(pl.col("old")))
+    if column.is_empty():
+        return new
+    if new.dtype == old.dtype and new.equals(old):
+        return column.alias("new")
+    return column.replace_strict(old, new, return_dtype=new.dtype).alias("new")
 
 
 def continues(*keys: str) -> pl.Expr:

@@ -149,7 +149,9 @@ def retention_check(config: ProductConfig, verifying_job: str) -> AssetChecksDef
     def check(context: AssetCheckExecutionContext) -> AssetCheckResult:
         runs: Runs = getattr(context.resources, RUNS)
         try:
-            result = retention(runs.project.product(config.name), fresh=context.run.job_name == verifying_job)
+            started = runs.started.get(config.name)
+            product = started.run.product if started else runs.project.product(config.name)
+            result = retention(product, fresh=context.run.job_name == verifying_job)
         except ForecastAssetsError as error:
             raise Failure(str(error), allow_retries=False) from None
         return AssetCheckResult(passed=result.passed, description=result.message, metadata=plottable(result.figures))

@@ -99,7 +99,7 @@ def table_faults(table: Table, frame: pl.DataFrame, key: list[str], required: li
     ]
     if faults:
         return faults
-    faults += [f"{name} has nulls" for name in required if frame[name].has_nulls()]
+    faults += [f"{name} has nulls" for name in required if frame.select(pl.col(name).has_nulls()).item()]
     if key and (repeats := frame.height - frame.select(key).n_unique()):
         faults.append(f"{repeats:,} rows repeat another's {', '.join(key)}")
     return faults

@@ -3,7 +3,6 @@
 All input is read and checked before anything is written, so bad input leaves the store as it was.
 """
 
-import json
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +17,7 @@ from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import SOURCES
 from forecast_assets.intake.files import list_files, relative_name
 from forecast_assets.intake.ids import split_keys
-from forecast_assets.intake.observations import read_observations
+from forecast_assets.intake.observations import Observed, read_observations
 from forecast_assets.intake.sources import check_overlap, read_sources
 from forecast_assets.pipeline.arrivals import as_given, merge_sources, merge_truth, without_cut_periods
 from forecast_assets.pipeline.inputs import Inputs, Manifest, file_digests
@@ -66,10 +65,10 @@ def _unchanged(product: Product, names: set[str], digests: dict[str, str]) -> se
     return {name for name in names if name in digests and now.get(name) == digests[name]}
 
 
-def _delete_taken_over(product: Product, manifest: Manifest) -> None:
+def _delete_taken_over(product: Product, deleted: dict[str, str]) -> None:
     """The store holds these files' rows, so one that is dropped again is not counted twice."""
-    names = _to_delete(product, product.config.observations, *product.config.forecasts) & manifest.deleted.keys()
-    for name in _unchanged(product, names, manifest.deleted):
+    names = _to_delete(product, product.config.observations, *product.config.forecasts) & deleted.keys()
+    for name in _unchanged(product, names, deleted):
         (product.root / name).unlink(missing_ok=True)
 
 
@@ -111,7 +110,8 @@ def _refuse_new_meaning(name: str, before: dict[str, str], now: dict[str, str]) 
             )
 
 
-def ingest(product: Product) -> Ingested:
+def ingest(product: Product, observed: Observed | None = None) -> Ingested:
+    """`observed` saves reading the observations, if that has just been done."""
     config, inputs = product.config, Inputs(product)
     digests, known = file_digests(product), inputs.manifest()
     queries = any(place.sql for place in (config.observations, *config.forecasts))
@@ -119,25 +119,24 @@ def ingest(product: Product) -> Ingested:
         return Ingested(known, prepare(product, inputs.stored(known)))
     if (product.store / "format.json").exists():
         with product.store.locked():
-            if known := inputs.manifest():
-                _delete_taken_over(product, known)
-            return _read_and_store(product, file_digests(product))
-    return _read_and_store(product, digests)
+            _delete_taken_over(product, inputs.deleted())
+            return _read_and_store(product, file_digests(product), observed)
+    return _read_and_store(product, digests, observed)
 
 
-def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
+def _read_and_store(product: Product, digests: dict[str, str], observed: Observed | None) -> Ingested:
     config, store, inputs, now = product.config, product.store, Inputs(product), datetime.now(UTC)
     kept = "observations", f"{config.provenance}_forecasts"
-    observed = read_observations(config, product.root, deleted_rows(product, kept[0]))
+    if observed is None or config.observations.delete_ingested:
+        observed = read_observations(config, product.root, deleted_rows(product, kept[0]))
     issued = read_sources(config, product.root, deleted_rows(product, kept[1])) if config.forecasts else None
-    truth, ids = as_given(observed.truth), observed.ids
+    truth, ids, id_columns = as_given(observed.truth), observed.ids, observed.id_columns
     warnings: list[str] = []
     sources = SOURCES.empty() if issued is None else SOURCES.conform(issued.rows)
     zeros, first, through = observed.gaps == "zero", observed.report.first, observed.through
 
     # Until a partition is committed there is no past to protect, and the store follows the files as they are.
     head, known = Ledger(store).head(), inputs.manifest()
-    id_columns = json.loads(observed.rows["id_columns"][0])
     if head is not None and known is not None:
         _refuse_new_meaning(config.name, known.meaning, _meaning(config, id_columns))
         zeros = known.zeros if config.observations.gaps == "auto" else zeros
@@ -165,7 +164,7 @@ def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
     manifest = Manifest(
         settings=_settings(product),
         files={name: digest for name, digest in digests.items() if name not in doomed[0] | doomed[1]},
-        deleted=(known.deleted if known else {}) | {name: digests[name] for name in doomed[0] | doomed[1]},
+        deleted=inputs.deleted() | {name: digests[name] for name in doomed[0] | doomed[1]},
         ingested_at=now,
         meaning=_meaning(config, id_columns),
         id_columns=id_columns,
@@ -186,5 +185,5 @@ def _read_and_store(product: Product, digests: dict[str, str]) -> Ingested:
             _keep_rows(kept[1], issued.rows, product, doomed[1])
             write_table(inputs.sources_path, sources)
         write_record(inputs.manifest_path, manifest)
-        _delete_taken_over(product, manifest)
+        _delete_taken_over(product, manifest.deleted)
     return Ingested(manifest, archive)

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from forecast_assets.backtest.archive import Stored
 from forecast_assets.core.tables import SOURCES
 from forecast_assets.intake.files import list_files, relative_name
-from forecast_assets.store.files import read_record, read_table
+from forecast_assets.store.files import read_record, read_table, write_record
 from forecast_assets.store.project import Product
 
 
@@ -36,6 +36,9 @@ class Manifest(Extent):
     observations: dict[str, Any]  # the quality report
     forecasts: dict[str, Any] | None
     warnings: tuple[str, ...]
+
+
+Digests = RootModel[dict[str, str]]
 
 
 def input_files(product: Product) -> list[Path]:
@@ -65,9 +68,21 @@ class Inputs:
         self.truth_path, self.ids_path = folder / "truth.parquet", folder / "ids.parquet"
         self.sources_path = folder / product.config.provenance / "sources.parquet"
         self.manifest_path = folder / "manifest.json"
+        self._deleted_path = folder / "deleted_files.json"
 
     def manifest(self) -> Manifest | None:
         return read_record(self.manifest_path, Manifest) if self.manifest_path.exists() else None
+
+    def deleted(self) -> dict[str, str]:
+        """`Manifest.deleted`, also after a start over."""
+        if manifest := self.manifest():
+            return manifest.deleted
+        return read_record(self._deleted_path, Digests).root if self._deleted_path.exists() else {}
+
+    def keep_deleted(self) -> None:
+        """Deleted files' rows outlive a start over, so what tells that a file is one of them has to as well."""
+        if deleted := self.deleted():
+            write_record(self._deleted_path, Digests(deleted))
 
     def ids(self) -> pl.DataFrame:
         return read_table(self.ids_path)

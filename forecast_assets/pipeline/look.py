@@ -5,16 +5,17 @@ separate processes or twice. None of them changes what is served.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
 
 from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.invariants import feature_faults
+from forecast_assets.backtest.records import Fold
 from forecast_assets.backtest.scoring import join_folds, score_fold
 from forecast_assets.backtest.sentinel import run_sentinel
 from forecast_assets.core.config.fingerprints import config_fingerprint, fitting_fingerprint
@@ -92,6 +93,8 @@ class Look:
             return read_record(path, Audit)
         started, new = time.perf_counter(), not self.basis.audited.issuperset(self.fingerprints.values())
         everyone = [folds for folds in self.folds.values() if folds.plan]
+        for folds in everyone:
+            folds.expect_fit()
         audited = everyone if new or not everyone else [everyone[self.partition.index % len(everyone)]]
         findings = [run_sentinel(folds, self.backtests.archive.stored, self.backtests.rebuild) for folds in audited]
         checked = [(folds, folds.plan[-min(2, len(folds.plan))]) for folds in audited]
@@ -136,18 +139,23 @@ class Look:
         self._audited()
         settings, names = (fitting_fingerprint(self.config), self.config.policy, self.config.slices), {}
         for variable, folds in self.folds.items():
-            identities, files = self.backtests.identities(variable, self.cutoff), []
+            identities, files = self.backtests.identities(variable, self.cutoff), {}
             for fold in folds.plan:
                 # A source that starts later has no part in this fold, so it does not rename the file.
                 involved = {name: identities[name] for name in self.backtests.methods(variable, fold.until)}
-                files.append(
-                    name := fingerprint(_SCORING_VERSION, variable, fold, folds.seen(fold), settings, involved)
-                )
-                if name not in self._score_files and not self.evaluations.has_scores(name):
-                    self._score_files[name] = score_fold(folds, fold)
-                    self.evaluations.write_scores(name, self._score_files[name])
-            names[variable] = tuple(files)
+                files[fold] = fingerprint(_SCORING_VERSION, variable, fold, folds.seen(fold), settings, involved)
+            missing = [
+                fold
+                for fold, name in files.items()
+                if name not in self._score_files and not self.evaluations.has_scores(name)
+            ]
+            folds.each(partial(self._score, folds, files), missing)
+            names[variable] = tuple(files.values())
         return names
+
+    def _score(self, folds: Folds, files: Mapping[Fold, str], fold: Fold) -> None:
+        self._score_files[files[fold]] = score_fold(folds, fold)
+        self.evaluations.write_scores(files[fold], self._score_files[files[fold]])
 
     @cached_property
     def _scores(self) -> dict[str, pl.DataFrame]:

@@ -1,8 +1,11 @@
 """A product's results as they stand in its store, by table name. Reading takes no lock and changes nothing."""
 
+import threading
 from collections.abc import Callable
+from datetime import datetime
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import TypeVar, cast
 
 import polars as pl
 
@@ -37,6 +40,8 @@ from forecast_assets.serving.served import SERVED
 from forecast_assets.serving.verification import VERIFICATION, verify, with_truth
 from forecast_assets.store.project import Product
 
+Result = TypeVar("Result")
+
 
 class Published:
     def __init__(self, product: Product, archive: Archive | None = None) -> None:
@@ -44,7 +49,8 @@ class Published:
         self.product, self.store = product, product.store
         self.ledger, self.evaluations, self.inputs = Ledger(self.store), Evaluations(self.store), Inputs(product)
         self._archive = archive
-        self._tables: dict[str, pl.DataFrame] = {}
+        self._derived: dict[object, object] = {}
+        self._locks: dict[object, threading.Lock] = {}
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -69,6 +75,11 @@ class Published:
             return self.latest
         return self.evaluations.record(name)
 
+    @property
+    def known_by(self) -> datetime:
+        """The time as of which the panel is shown."""
+        return self.evaluation.cutoff if self.evaluation else self.manifest.ingested_at
+
     @cached_property
     def config(self) -> ProductConfig:
         """With the policy that made what is served."""
@@ -85,9 +96,14 @@ class Published:
             close = get_close_matches(name, TABLES, n=1)
             hint = f"Did you mean '{close[0]}'? " if close else ""
             raise InputError(f"There is no table '{name}'. {hint}The tables are {', '.join(TABLES)} and backtest.")
-        if name not in self._tables:
-            self._tables[name] = TABLES[name][1](self)
-        return self._tables[name]
+        return self.once(TABLES[name][1]).clone()
+
+    def once(self, derive: Callable[["Published"], Result]) -> Result:
+        """What several outputs need is made by the first to ask, while the others wait."""
+        with self._locks.setdefault(derive, threading.Lock()):
+            if derive not in self._derived:
+                self._derived[derive] = derive(self)
+        return cast(Result, self._derived[derive])
 
 
 def _evaluated(table: Table) -> tuple[Table, Callable[[Published], pl.DataFrame]]:
@@ -100,12 +116,26 @@ def _evaluated(table: Table) -> tuple[Table, Callable[[Published], pl.DataFrame]
     return table, read
 
 
+def once(derive: Callable[[Published], Result]) -> Callable[[Published], Result]:
+    return wraps(derive)(lambda published: published.once(derive))
+
+
 def _panel(published: Published) -> pl.DataFrame:
-    variables, evaluation = published.archive.variables, published.evaluation
-    cutoff = evaluation.cutoff if evaluation else published.manifest.ingested_at
     return PANEL.concat(
-        each.truth.panel(cutoff).with_columns(variable=pl.lit(name)) for name, each in variables.items()
+        each.truth.panel(published.known_by).with_columns(variable=pl.lit(name))
+        for name, each in published.archive.variables.items()
     )
+
+
+@once
+def histories(published: Published) -> pl.DataFrame:
+    """The panel with a row per series and variable: its `start` period and its list of `values`."""
+    schema = pl.Schema({"series": pl.String(), "start": pl.Int64(), "values": pl.List(float), "variable": pl.String()})
+    parts = [
+        each.truth.histories(published.known_by).with_columns(variable=pl.lit(name))
+        for name, each in published.archive.variables.items()
+    ]
+    return pl.concat(parts or [pl.DataFrame(schema=schema)])
 
 
 def _scores(published: Published) -> pl.DataFrame:
@@ -134,9 +164,7 @@ def _verification(published: Published) -> pl.DataFrame:
     if published.head is None or published.head.cutoff is None:
         return VERIFICATION.empty()
     cutoff = published.head.cutoff
-    return verify(
-        with_truth(published.table("served").filter(pl.col("valid_time") < cutoff), published.archive, cutoff)
-    )
+    return verify(with_truth(served.history(published.ledger, cutoff), published.archive, cutoff))
 
 
 def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 import polars as pl
 
 from forecast_assets.backtest.workers import Workers
+from forecast_assets.intake.observations import Observed
 from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.decision import announce, commit
 from forecast_assets.pipeline.ingest import Ingested, ingest
@@ -23,23 +24,31 @@ from forecast_assets.store.project import Product
 
 
 class Run(ExitStack):
-    def __init__(self, product: Product, partitions: Sequence[Partition] = (), *, progress: bool = False) -> None:
-        """With no partitions, the last complete one in the data."""
+    def __init__(
+        self,
+        product: Product,
+        partitions: Sequence[Partition] = (),
+        *,
+        progress: bool = False,
+        observed: Observed | None = None,
+    ) -> None:
+        """With no partitions, the last complete one in the data. `observed` is a proposal's reading of the files."""
         super().__init__()
         self.product, self.config, self.store = product, product.config, product.store
         self.ledger, self.evaluations = Ledger(self.store), Evaluations(self.store)
         self.committed: list[Entry] = []  # by this run
         self._replay, self._asked = Ledger(self.store, replay=True), sorted(partitions)
-        self._workers = self.enter_context(Workers(self.config.compute, progress=progress))
+        self.workers = self.enter_context(Workers(self.config.compute, progress=progress))
         self._outcomes: dict[Partition, Outcome] = {}
         self._ids: dict[tuple[Partition, str | None], str] = {}
         self._audited: dict[str, frozenset[str]] = {}
         self._score_files: dict[str, pl.DataFrame] = {}
         self._look: Look | None = None
+        self._observed = observed
 
     @cached_property
     def ingested(self) -> Ingested:
-        return ingest(self.product)
+        return ingest(self.product, self._observed)
 
     @cached_property
     def partitions(self) -> list[Partition]:
@@ -47,7 +56,7 @@ class Run(ExitStack):
 
     @cached_property
     def backtests(self) -> Backtests:
-        return Backtests(self.product, self.ingested.archive, self.partitions[-1].cutoff, self._workers)
+        return Backtests(self.product, self.ingested.archive, self.partitions[-1].cutoff, self.workers)
 
     def outcome(self, partition: Partition) -> Outcome:
         if partition not in self._outcomes:
@@ -114,7 +123,7 @@ class Run(ExitStack):
     def forget(self) -> None:
         """Let go of the last look's folds and of the workers, which are most of a run's memory."""
         self._look = None
-        self._workers.close()
+        self.workers.close()
 
     def decide(self, partition: Partition) -> Entry | None:
         """Commit an evaluated partition if it lies past the ledger's head. None for one that was skipped earlier."""

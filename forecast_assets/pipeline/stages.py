@@ -79,9 +79,9 @@ def _sources(run: Run, partition: Partition) -> Figures:
 def _panel(run: Run, partition: Partition) -> Figures:
     archive = run.ingested.archive
     spans = [span for each in archive.variables.values() if (span := each.truth.span(partition.cutoff))]
-    series = archive.truth.lazy().filter(pl.col("known_at") <= partition.cutoff).select(pl.col("series").n_unique())
+    series = [each.truth.known_series(partition.cutoff) for each in archive.variables.values()]
     return {
-        "series": series.collect().item(),
+        "series": pl.concat(series).n_unique() if series else 0,
         "variables": len(spans),
         "periods": max((end - first for first, end in spans), default=0),
     }
@@ -115,12 +115,20 @@ def _fit_all_at_once(run: Run) -> None:
         run.look(evaluated[-1]).fit()
 
 
+def _forecasts(run: Run, partition: Partition) -> Figures:
+    fits = run.look(partition).fit()
+    if partition == run.partitions[-1]:
+        run.workers.close()  # their memory is of more use to the later stages
+    return {"fits": fits}
+
+
 def _forecast_rows(run: Run, _: Published) -> pl.DataFrame:
     everyone = [folds for partition in run.evaluated()[-1:] for folds in run.look(partition).folds.values()]
     return FOLD_FORECASTS.concat(
-        last.cases.head(1).with_columns(method=pl.lit(method), forecast=pl.lit(points[0]).fill_nan(None))
+        first.with_columns(method=pl.lit(method), forecast=pl.lit(points[0]).fill_nan(None))
         for folds in everyone[:1]
         for last in [folds.forecasts(folds.plan[-1])]
+        for first in [last.cases.head(1)]
         for method, points in last.points.items()
         if len(points)
     ).drop_nulls("forecast")
@@ -232,7 +240,10 @@ STAGES = (
         PANEL,
         _panel,
         lambda run, _: PANEL.conform(
-            run.ingested.archive.truth.filter(pl.col("known_at") <= run.partitions[-1].cutoff).tail(PREVIEW_ROWS)
+            run.ingested.archive.truth.lazy()
+            .filter(pl.col("known_at") <= run.partitions[-1].cutoff)
+            .tail(PREVIEW_ROWS)
+            .collect()
         ),
         needs_evaluation=False,
     ),
@@ -250,7 +261,7 @@ STAGES = (
         ("fold_plan",),
         "Every method's forecasts at every origin, audited for leakage. Stored ones are not fitted again.",
         FOLD_FORECASTS,
-        lambda run, partition: {"fits": run.look(partition).fit()},
+        _forecasts,
         _forecast_rows,
         prepare=_fit_all_at_once,
     ),

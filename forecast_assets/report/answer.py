@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from forecast_assets.core.tables import KEY
 from forecast_assets.intake.quality import counted
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.published import Published, once
 from forecast_assets.report.planner import AVERAGE, demand_baseline, period_label, series_scores
 from forecast_assets.report.summary import (
     against,
     commonest,
     gain_words,
     method_counts,
+    series_methods,
     served_ratios,
     tested_groups,
 )
@@ -120,7 +120,7 @@ def _demand_certainty(published: Published) -> Point:
 
 
 def _demand(published: Published) -> Answer:
-    methods = published.table("forecasts").unique(list(KEY))["method"]
+    methods = series_methods(published)
     counts = commonest(methods)
     which = f"All use {counts[0][0]}." if len(counts) == 1 else f"Methods: {method_counts(counts)}."
     served = Point(SERVED, f"{len(methods):,} series", f"{_span(published)} {which if counts else ''}")
@@ -200,6 +200,7 @@ def _gated(published: Published) -> Answer:
     )
 
 
+@once
 def answer(published: Published) -> Answer:
     if published.table("release").is_empty():
         return Answer("Nothing is served yet. The data has been read, and the first release is pending.")

@@ -1,6 +1,7 @@
 """Writing a table in the format that its file's extension names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from io import BytesIO
 from pathlib import Path
 
 import polars as pl
@@ -10,6 +11,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.store.files import replacing
 
 EXCEL_ROWS = 1_048_575
+_JSON_ROWS = 10_000
 
 
 def _flat(table: pl.DataFrame) -> pl.DataFrame:
@@ -17,7 +19,7 @@ def _flat(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(cs.list().cast(pl.List(pl.String)).list.join(" "))
 
 
-def _iso(table: pl.DataFrame) -> pl.DataFrame:
+def iso(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(
         cs.datetime(time_zone="*").dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z"),
         cs.datetime(time_zone=None).dt.to_string("%Y-%m-%dT%H:%M:%S%.f"),
@@ -25,19 +27,35 @@ def _iso(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def csv_text(table: pl.DataFrame) -> str:
-    return _iso(_flat(table)).write_csv()
+    return iso(_flat(table)).write_csv()
 
 
 def json_text(table: pl.DataFrame) -> str:
-    return _iso(table).write_json()
+    return iso(table).write_json()
+
+
+def json_parts(table: pl.DataFrame) -> Iterator[bytes]:
+    """`json_text`, a few rows at a time."""
+    yield b"["
+    for number, part in enumerate(table.iter_slices(_JSON_ROWS)):
+        iso(part).write_json(text := BytesIO())
+        yield b"," * (number > 0) + text.getbuffer()[1:-1]
+    yield b"]"
+
+
+def write_csv_parts(tables: Iterable[pl.DataFrame], path: Path) -> None:
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        for number, table in enumerate(tables):
+            table.write_csv(file, include_header=number == 0)
 
 
 def _csv(table: pl.DataFrame, path: Path) -> None:
-    _iso(_flat(table)).write_csv(path)
+    iso(_flat(table)).write_csv(path)
 
 
 def _json(table: pl.DataFrame, path: Path) -> None:
-    _iso(table).write_json(path)
+    with path.open("wb") as file:
+        file.writelines(json_parts(table))
 
 
 def _xlsx(table: pl.DataFrame, path: Path) -> None:

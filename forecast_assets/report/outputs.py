@@ -3,20 +3,22 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from forecast_assets.core.tables import KEY
+from forecast_assets.core.threads import in_threads
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.export import json_text, write_frame
+from forecast_assets.report.export import json_parts, write_csv_parts, write_frame
 from forecast_assets.report.page import write_report
-from forecast_assets.report.planner import forecasts_table, history_table, with_ids
+from forecast_assets.report.planner import forecasts_table, history_tables, with_ids
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.selection.demand_scores import NAIVE
 from forecast_assets.serving.releases import load_release
-from forecast_assets.store.files import write_text
+from forecast_assets.store.files import write_parts, write_text
 
 
 def series_table(published: Published) -> pl.DataFrame:
@@ -57,9 +59,8 @@ def _forecasts_json(published: Published, path: Path) -> None:
         "warnings": [*published.manifest.warnings, *(evaluation.warnings if evaluation else ())],
     }
     # Polars writes the rows: there can be millions.
-    write_text(
-        path, f'{json.dumps(about, allow_nan=False)[:-1]}, "forecasts": {json_text(forecasts_table(published))}}}'
-    )
+    opening = f'{json.dumps(about, allow_nan=False)[:-1]}, "forecasts": '.encode()
+    write_parts(path, chain([opening], json_parts(forecasts_table(published)), [b"}"]))
 
 
 def _quality_json(published: Published, path: Path) -> None:
@@ -79,7 +80,7 @@ WRITERS: dict[str, Callable[[Published, Path], None]] = {
     "report.html": write_report,
     "forecasts.xlsx": write_workbook,
     "forecasts.csv": lambda published, path: write_frame(forecasts_table(published), path),
-    "history.csv": lambda published, path: write_frame(history_table(published), path),
+    "history.csv": lambda published, path: write_csv_parts(history_tables(published), path),
     "series.json": _series_json,
     "forecasts.json": _forecasts_json,
     "dq_report.json": _quality_json,
@@ -89,6 +90,5 @@ _DEMAND_ONLY = {"history.csv", "series.json"}
 
 def write_outputs(published: Published) -> list[Path]:
     names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
-    for name in names:
-        WRITERS[name](published, published.product.output / name)
+    in_threads(lambda name: WRITERS[name](published, published.product.output / name), names)
     return [published.product.output / name for name in names]

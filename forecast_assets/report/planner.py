@@ -1,13 +1,20 @@
 """Tables as a planner reads them: under the id columns' own names, with local times."""
 
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
 import polars as pl
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import KEY
-from forecast_assets.pipeline.published import Published
+from forecast_assets.intake.vintages import per_distinct
+from forecast_assets.pipeline.published import Published, histories, once
+from forecast_assets.report.export import iso
 from forecast_assets.selection.demand_scores import NAIVE
 
 AVERAGE = "HistoricAverage"
+_HISTORY_ROWS = 500_000
 _LABELS = {"year": "%Y", "quarter": "%Y Q%q", "month": "%b %Y", "week": "%-d %b %Y", "day": "%-d %b %Y"}
 
 
@@ -29,6 +36,11 @@ def variable_order(config: ProductConfig) -> list[pl.Expr]:
     return [pl.col("variable").replace_strict(places, default=len(places), return_dtype=pl.Int32), pl.col("variable")]
 
 
+@once
+def _ids(published: Published) -> pl.DataFrame:
+    return published.inputs.ids()
+
+
 def with_ids(published: Published, table: pl.DataFrame) -> pl.DataFrame:
     """The id columns in place of `series`, and `variable` only where there are several.
 
@@ -36,7 +48,9 @@ def with_ids(published: Published, table: pl.DataFrame) -> pl.DataFrame:
     """
     several = len(published.archive.variables) > 1
     rest = [name for name in table.columns if name != "series" and (name != "variable" or several)]
-    ids = table.select("series").join(published.inputs.ids(), on="series", how="left", maintain_order="left")
+    repeats, series = table["series"].rle().struct.unnest()
+    ids = series.to_frame("series").join(_ids(published), on="series", how="left", maintain_order="left")
+    ids = ids[np.repeat(np.arange(ids.height), repeats.to_numpy())]
     stored = zip(ids.columns[1:] or ["series"], published.manifest.id_columns, strict=False)
     return pl.DataFrame(
         [*(ids[column].alias(f"{name}_id" if name in rest else name) for column, name in stored), *table[rest]]
@@ -46,12 +60,26 @@ def with_ids(published: Published, table: pl.DataFrame) -> pl.DataFrame:
 def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None) -> pl.DataFrame:
     """The current forecasts, or the given served rows."""
     served = published.table("forecasts") if forecasts is None else forecasts
-    time = local_time(published.config, pl.col("valid_time")).alias("time")
+    time = per_distinct(served["valid_time"], partial(local_time, published.config)).alias("time")
     return with_ids(published, served.select("series", "variable", time, "forecast", "lo_80", "hi_80", "method"))
 
 
-def history_table(published: Published) -> pl.DataFrame:
-    return with_ids(published, published.table("panel").with_columns(time=local_time(published.config, pl.col("time"))))
+def history_tables(published: Published) -> Iterator[pl.DataFrame]:
+    """The panel in parts, with its times as text, since few differ and writing one is slow."""
+    series, length = histories(published), pl.col("values").list.len()
+    first, end, longest = (
+        series.select(first=pl.min("start"), end=(pl.col("start") + length).max(), most=length.max())
+        .fill_null(0)
+        .row(0)
+    )
+    starts = published.config.calendar.start(pl.int_range(first, end))
+    times = iso(pl.select(local_time(published.config, starts))).to_series().cast(pl.String)
+    size = max(1, _HISTORY_ROWS // max(longest, 1))
+    for offset in range(0, max(series.height, 1), size):
+        place = pl.col("start") - first
+        part = series.slice(offset, size).select(*KEY, time=pl.int_ranges(place, place + length), value="values")
+        rows = part.explode("time", "value")
+        yield with_ids(published, rows.with_columns(time=times.gather(rows["time"])))
 
 
 def stand_in_cause(published: Published) -> pl.Expr:
@@ -63,6 +91,7 @@ def stand_in_cause(published: Published) -> pl.Expr:
     return pl.when(early).then(pl.lit("the first release came after the time of issue")).otherwise(note)
 
 
+@once
 def reasons(published: Published) -> pl.DataFrame:
     """Each method behind a series' current forecasts, with the `leads` that it serves (null for all) and why."""
     gated, release = published.config.policy == "gate", published.table("release")
@@ -81,12 +110,14 @@ def reasons(published: Published) -> pl.DataFrame:
     )
 
 
+@once
 def demand_baseline(published: Published) -> str:
     """Seasonal naive; or, where no history is long enough for it, the average of the history."""
-    scored = published.table("candidates").drop_nulls("mase")["method"]
+    scored = published.table("candidates").select("method", "mase").drop_nulls()["method"]
     return AVERAGE if (scored == AVERAGE).any() and not (scored == NAIVE).any() else NAIVE
 
 
+@once
 def series_scores(published: Published) -> pl.DataFrame:
     """Each demand series' class and backtest scores, beside the baseline's MASE where that is on the same cases.
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.quality import counted
+from forecast_assets.intake.vintages import continues
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.explain import in_lead_order
 from forecast_assets.selection.policy import Accuracy
@@ -61,6 +62,11 @@ def served_ratios(published: Published) -> pl.DataFrame:
     return in_lead_order(published, rows.with_columns(ratio=pl.when(is_baseline).then(1.0).otherwise("ratio")))
 
 
+def series_methods(published: Published) -> pl.Series:
+    """The method of each series' first current forecast."""
+    return published.table("forecasts").select(*KEY, "method").filter(~continues(*KEY))["method"]
+
+
 def commonest(names: pl.Series) -> list[tuple[str, int]]:
     """Each name with its count, the commonest first."""
     return sorted(names.value_counts().iter_rows(), key=lambda pair: (-pair[1], pair[0]))
@@ -96,7 +102,7 @@ def tested_groups(published: Published) -> list[Tested]:
 def _demand(published: Published) -> Iterator[str]:
     forecasts, calendar = published.table("forecasts"), published.config.calendar
     if forecasts.height:
-        methods = forecasts.unique(list(KEY), keep="first")["method"]
+        methods = series_methods(published)
         first, last = forecasts.select(pl.col("valid_time").min().alias("first"), pl.col("valid_time").max()).row(0)
         span = f"{calendar.date_at(first)} to {calendar.date_at(last)}"
         yield f"Served: {len(methods):,} series, periods {span}; {method_counts(commonest(methods))}."

@@ -13,6 +13,7 @@ import polars as pl
 
 from forecast_assets.backtest.records import FoldForecasts, ScoredFold, Window
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Array, History, Mask, Method
 from forecast_assets.methods.demand.blend import GLOBAL, LEVELS, SPARSE_BATTERY, STATISTICAL, STRUCTURAL, mature_length
 from forecast_assets.methods.demand.catalog import BLEND, MODELS
@@ -66,7 +67,8 @@ class BlendPolicy:
     def choose(self, backtest: Backtest) -> Decision:
         series = scoring.series_of(backtest.folds[-1])
         grids = [Grid(fold, series) for fold in backtest.folds[:-1]]
-        scores = {name: scoring.method_scores(grids, name, series.height) for name in backtest.methods}
+        each = in_threads(lambda name: scoring.method_scores(grids, name, series.height), backtest.methods)
+        scores = dict(zip(backtest.methods, each, strict=True))
         methods, gains = _departures(backtest.methods, grids, Grid(backtest.folds[-1], series))
         tested = np.sum([one.n for one in scores.values()], axis=0) > 0
         if not grids:
@@ -91,12 +93,14 @@ def _departures(methods: Mapping[str, Method], earlier: Sequence[Grid], target: 
     gains = np.zeros((len(names), target.shape[0]))
     if len(earlier) >= FEWEST_FOLDS:
         blend_losses = _losses(earlier, BLEND.name)
-        for row, name in enumerate(names[1:], start=1):
-            point = target.point(name)
+
+        def earned(name: str) -> Array:
+            point, gain = target.point(name), _steady_gain(earlier, name, blend_losses)
             servable = np.isfinite(point).all(axis=1) & (point != 0).any(axis=1)
-            gain = _steady_gain(earlier, name, blend_losses)
             least = LEAST_GAIN_OF_A_MEMBER if name in methods[BLEND.name].needs else LEAST_GAIN
-            gains[row] = np.where(servable & (gain >= least), gain, 0)
+            return np.where(servable & (gain >= least), gain, 0)
+
+        gains = np.array([gains[0], *in_threads(earned, names[1:])])
     return np.array(names)[gains.argmax(axis=0)], gains.max(axis=0)
 
 
@@ -104,10 +108,10 @@ def _losses(grids: Sequence[Grid], method: str) -> Array:
     """Squared error per series and fold; NaN with no truth or a missing forecast. A fold's scale cancels in a gain."""
     losses = []
     for grid in grids:
-        unknown = np.isnan(grid.truth)
-        total = np.where(unknown, 0, (grid.point(method) - grid.truth) ** 2).sum(axis=1)
-        losses.append(np.where(unknown.all(axis=1), np.nan, total))
-    return np.column_stack(losses)
+        squares = (grid.point(method) - grid.truth) ** 2
+        squares[np.isnan(grid.truth)] = 0
+        losses.append(np.where(grid.tested, np.einsum("ij->i", squares), np.nan))
+    return np.array(losses).T
 
 
 def _steady_gain(grids: Sequence[Grid], method: str, blend_losses: Array) -> Array:

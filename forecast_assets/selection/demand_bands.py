@@ -17,6 +17,7 @@ from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.profile import CLASSES, SPARSE_CLASSES
 from forecast_assets.methods.demand.rows import ratio
 from forecast_assets.selection.demand_scores import series_of
+from forecast_assets.stats.counts import negative_binomial_quantiles
 
 _SIGMA_PER_MEAN_ABSOLUTE = np.sqrt(np.pi / 2)
 _PRIOR_ERRORS = 10  # the weight of the in-sample band, in errors
@@ -81,7 +82,7 @@ def _earlier_errors(earlier: Sequence[ScoredFold], method: str, like: pl.DataFra
         point, truth = fold.points[method].reshape(-1, steps), fold.truth.reshape(-1, steps)
         rows = np.flatnonzero(~np.isnan(point[:, 0]))
         rows = rows[:: 1 + len(rows) // _MOST_SERIES]
-        series.append(fold.cases[rows * steps, columns])
+        series.append(fold.series[rows, columns])
         beyond = np.full((len(rows), max(0, horizon - steps)), np.nan)
         points.append(np.hstack([point[rows, :horizon], beyond]))
         truths.append(np.hstack([truth[rows, :horizon], beyond]))
@@ -163,12 +164,10 @@ def _known_counts(levels: tuple[float, ...]) -> dict[int, Array]:
 
 
 def _count_quantiles(cells: list[int], levels: Array) -> Array:
-    from scipy.stats import nbinom
-
     known = _known_counts(tuple(levels))
     if new := [cell for cell in cells if cell not in known]:
         mean, dispersion = (np.exp(part[:, None] * _GRID) for part in np.divmod(new, 2**32))
-        known.update(zip(new, nbinom.ppf(levels, mean / (dispersion - 1), 1 / dispersion), strict=True))
+        known.update(zip(new, negative_binomial_quantiles(levels, mean, dispersion), strict=True))
     return np.array([known[cell] for cell in cells])
 
 
@@ -177,7 +176,10 @@ def _negative_binomial(series: pl.DataFrame, point: Array, added: float, factor:
     mean = np.maximum(np.nan_to_num(np.abs(point)) / unit + added, 1e-3)
     dispersion = np.maximum(np.nan_to_num(series["dispersion"].to_numpy()[:, None]) / unit, 1) * factor
     cells = [np.round(np.log(value) / _GRID).astype(np.int32) for value in (mean, np.maximum(dispersion, 1.05))]
-    distinct, which = np.unique(cells[0].astype(np.int64) << 32 | cells[1], return_inverse=True)
-    counts = _count_quantiles(distinct.tolist(), levels)[which.reshape(point.shape)]
+    keys = cells[0].astype(np.int64) << 32 | cells[1]
+    distinct = np.unique(keys)
+    counts = _count_quantiles(distinct.tolist(), levels).take(np.searchsorted(distinct, keys), axis=0)
+    counts *= unit[:, :, None]
     # Net returns can make a forecast negative: its counts then lie around it, not around its size.
-    return np.asarray(counts * unit[:, :, None] + 2 * np.minimum(point, 0)[:, :, None])
+    counts += 2 * np.minimum(point, 0)[:, :, None]
+    return counts

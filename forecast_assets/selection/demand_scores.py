@@ -6,6 +6,7 @@ reached its truth, so the short leads of the latest folds do not flatter a score
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,18 @@ from forecast_assets.backtest.records import FoldForecasts, ScoredFold
 from forecast_assets.core.tables import CANDIDATES, CHOICES, SERIES
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.profile import SPARSE_CLASSES
-from forecast_assets.methods.demand.rows import Counts, ratio
+from forecast_assets.methods.demand.rows import Counts, blocks, counted, ratio, row_sum, zero_filled
 from forecast_assets.selection.policy import Accuracy, Backtest, Decision
 
 KEYS = ["series", "variable"]
 NAIVE = "SeasonalNaive"
+_ARRAYS = 16  # that scoring holds at once
 Names = NDArray[np.str_]
 
 
 def series_of(fold: FoldForecasts) -> pl.DataFrame:
-    """A fold's first case of each series, which carries the series' profile."""
-    return fold.cases.gather_every(fold.fold.horizon)
+    """A row per series, with its profile."""
+    return fold.series
 
 
 def is_sparse(series: pl.DataFrame) -> Mask:
@@ -49,6 +51,11 @@ class Grid:
         )
         self.sparse = self._align(is_sparse(own)[:, None].astype(float))[:, 0] == 1
         self.truth = self._steps(fold.truth if isinstance(fold, ScoredFold) else None)
+
+    @cached_property
+    def tested(self) -> Mask:
+        """The series that have any truth."""
+        return np.asarray(~np.isnan(self.truth).all(axis=1))
 
     def point(self, method: str) -> Array:
         return self._steps(self.fold.points.get(method))
@@ -91,25 +98,31 @@ class Scores:
 
 def score(grids: Sequence[Grid], points: Sequence[Array], series: int) -> Scores:
     """The scores of one forecast per fold, on the cases that have both it and truth."""
-    shape = (series, max((grid.shape[1] for grid in grids), default=1))
-    n, scaled_n, scaled, squared = (np.zeros(shape) for _ in range(4))
-    error, absolute, truth = (np.zeros(series) for _ in range(3))
+    steps = max((grid.shape[1] for grid in grids), default=1)
+    parts = [_score(grids, points, rows, steps, len(range(series)[rows])) for rows in blocks(series, _ARRAYS * steps)]
+    n, *others = np.hstack(parts)
+    return Scores(n.astype(np.int64), *others)
+
+
+def _score(grids: Sequence[Grid], points: Sequence[Array], rows: slice, steps: int, series: int) -> Array:
+    """The fields of `Scores` for some series. Arrays are (steps, series) here, so that sums run along memory."""
+    n, scaled_n, scaled, squared, error, absolute, truth = np.zeros((7, steps, series))
     for grid, point in zip(grids, points, strict=True):
-        steps = np.s_[:, : grid.shape[1]]
-        scored = ~np.isnan(point - grid.truth)
-        miss = np.where(scored, point - grid.truth, 0.0)
-        n[steps] += scored
-        scaled_n[steps] += scored & ~np.isnan(grid.scale)
-        scaled[steps] += np.abs(miss) * np.nan_to_num(1 / grid.scale)
-        squared[steps] += miss**2 * np.nan_to_num(1 / grid.squared_scale)
-        error += miss.sum(axis=1)
-        absolute += np.abs(miss).sum(axis=1)
-        truth += np.abs(np.where(scored, grid.truth, 0.0)).sum(axis=1)
+        actual, ahead = np.ascontiguousarray(grid.truth[rows].T), slice(grid.shape[1])
+        miss = np.subtract(point[rows].T, actual, order="C")
+        scored, miss = ~np.isnan(miss), zero_filled(miss)
+        size, scale = np.abs(miss), grid.scale[rows, 0]
+        n[ahead] += scored
+        scaled_n[ahead] += scored & ~np.isnan(scale)
+        scaled[ahead] += size * zero_filled(1 / scale)
+        squared[ahead] += size * size * zero_filled(1 / grid.squared_scale[rows, 0])
+        error[ahead] += miss
+        absolute[ahead] += size
+        truth[ahead] += np.abs(zero_filled(actual)) * scored
     mase, mean_square = (
-        ratio((total / np.maximum(scaled_n, 1)).sum(axis=1), np.count_nonzero(scaled_n, axis=1))
-        for total in (scaled, squared)
+        ratio(row_sum((total / np.maximum(scaled_n, 1)).T), counted(scaled_n.T > 0)) for total in (scaled, squared)
     )
-    return Scores(n.sum(axis=1).astype(np.int64), mase, np.sqrt(mean_square), error, absolute, truth)
+    return np.stack([row_sum(n.T), mase, np.sqrt(mean_square), *(row_sum(each.T) for each in (error, absolute, truth))])
 
 
 def method_scores(grids: Sequence[Grid], method: str, series: int) -> Scores:
@@ -140,7 +153,7 @@ def accuracy(series: pl.DataFrame, grids: Sequence[Grid], points: Sequence[Array
     for group, rows in {"all": np.ones_like(sparse), "dense": ~sparse, "sparse": sparse}.items():
         paired = naive.n[rows].any() or not rows.any()
         own, forecasts = (common, common_points) if paired else (score(grids, points, series.height), points)
-        reached = [(~np.isnan(p - grid.truth)[rows]).any(axis=0) for grid, p in zip(grids, forecasts, strict=True)]
+        reached = [rows @ ~np.isnan(point - grid.truth) for grid, point in zip(grids, forecasts, strict=True)]
         result[group] = Accuracy(
             series=int(np.count_nonzero(own.n[rows])),
             folds=sum(bool(steps.any()) for steps in reached),
@@ -222,7 +235,7 @@ def decide(
         f"{unvalidated:,} of {picks.height:,} series have too little history for a backtest and are not validated."
     )
     return Decision(
-        choices=CHOICES.conform(picks.drop("lead_bucket")),
+        choices=CHOICES.conform(picks.drop("lead_bucket", strict=False)),
         series=SERIES.conform(picks.with_columns(score_note=note)),
         candidates=candidates(picks, scores),
         accuracy=accuracy(picks, grids, policy_points),

@@ -63,7 +63,7 @@ def _relied_on(ledger: Ledger, now: datetime) -> set[str]:
         if path.stat().st_mtime > (now - _RECENTLY_SERVED).timestamp()
     ]
     for path in recent:
-        releases.update(read_table(path)["release_id"].unique())
+        releases.update(read_table(path, ["release_id"])["release_id"].unique())
     return {evaluation for release in releases for evaluation in load_release(store, release)["evaluation"].unique()}
 
 

@@ -10,7 +10,7 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.folds import Folds
+from forecast_assets.backtest.folds import Folds, rows_of
 from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.fingerprints import config_fingerprint
@@ -104,7 +104,9 @@ def serve(
         rows = used == position
         point[rows] = forecasts.points[names[position]][rows]
         if folds.archive.loss != "brier":
-            quantiles[rows] = folds.quantiles(forecasts, names[position])[rows]
+            needed = folds.whole(forecasts, rows)
+            part = forecasts if needed.all() else rows_of(forecasts, needed)
+            quantiles[rows] = folds.quantiles(part, names[position])[rows[needed]]
 
     degraded, fell_back = pl.col("note").is_not_null(), pl.col("method") != pl.col("wanted")
     table = cases.hstack(selected).with_columns(
@@ -136,7 +138,8 @@ def together(tables: list[pl.DataFrame]) -> pl.DataFrame:
 def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
     """Each series' newest forecast of every period that was not over at its variable's last issue."""
     if config.kind == "demand":
-        return served.filter(pl.col("issue_time") == pl.col("issue_time").max())
+        latest = served["issue_time"] == served["issue_time"].max()
+        return served if latest.all() else served.filter(latest)
     ahead = served.filter(config.calendar.end(pl.col("valid_time")) > pl.col("issue_time").max().over("variable"))
     return ahead.sort(*KEY, "valid_time", "issue_time").unique([*KEY, "valid_time"], keep="last", maintain_order=True)
 
@@ -159,10 +162,11 @@ def served_by(store: Store, entry: Entry) -> pl.DataFrame:
     return SERVED.empty() if entry.served is None else store.get("served", entry.served)
 
 
-def history(ledger: Ledger) -> pl.DataFrame:
+def history(ledger: Ledger, valid_before: datetime | None = None) -> pl.DataFrame:
     """Everything served by partitions and by `predict`. The same forecast served twice is one row."""
-    served = together([served_by(ledger.store, entry) for entry in ledger.decisions().values()])
-    if not ledger.replay and (predicted := list(predictions(ledger.store))):
+    wanted = True if valid_before is None else pl.col("valid_time") < valid_before
+    served = together([served_by(ledger.store, entry).filter(wanted) for entry in ledger.decisions().values()])
+    if not ledger.replay and (predicted := [table.filter(wanted) for table in predictions(ledger.store)]):
         served = together([served, *predicted]).sort("mode", maintain_order=True)
         served = served.unique([*CASE, "method", "release_id", "forecast"], keep="first", maintain_order=True)
     return served.sort("issue_time", "variable", "series", "valid_time", maintain_order=True)

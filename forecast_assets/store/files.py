@@ -4,8 +4,9 @@ A write goes to a temporary file, is synced, then renamed, so a kill or a full d
 that fails names the path.
 """
 
+import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -59,6 +60,11 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
+def write_parts(path: Path, parts: Iterable[bytes]) -> None:
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines(parts)
+
+
 def write_record(path: Path, record: BaseModel) -> None:
     write_text(path, record.model_dump_json())
 
@@ -85,9 +91,14 @@ def read_record(path: Path, kind: type[Record]) -> Record:
         return kind.model_validate_json(path.read_bytes())
 
 
-def read_table(path: Path) -> pl.DataFrame:
+def read_table(path: Path, columns: list[str] | None = None) -> pl.DataFrame:
     with _reading(path):
-        return pl.read_parquet(path, glob=False, hive_partitioning=False)
+        return pl.read_parquet(path, columns=columns, glob=False, hive_partitioning=False)
+
+
+def read_digest(path: Path) -> bytes:
+    with _reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def read_labels(path: Path) -> dict[str, str]:

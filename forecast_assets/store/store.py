@@ -10,6 +10,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from pydantic import BaseModel
 
 from forecast_assets.core.errors import BusyError, StoreError
 from forecast_assets.core.identity import frame_fingerprint
-from forecast_assets.store.files import clear_leftovers, read_record, read_table, write_record, write_table
+from forecast_assets.store.files import clear_leftovers, read_digest, read_record, read_table, write_record, write_table
 
 FORMAT_VERSION = 1
 LOCK_WAIT_SECONDS = 60
@@ -34,9 +35,18 @@ class Format(BaseModel):
     version: int
 
 
+@dataclass
+class _Held:
+    name: str
+    digest: bytes  # of the file
+    table: pl.DataFrame
+    verified: bool = False
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._last: dict[str, _Held] = {}  # by kind
         self._format = folder / "format.json"
         if self._format.exists() and (found := read_record(self._format, Format).version) > FORMAT_VERSION:
             raise StoreError(
@@ -107,12 +117,19 @@ class Store:
     def put(self, kind: str, table: pl.DataFrame) -> str:
         """Store a table under the hash of its content, and return that name."""
         name = frame_fingerprint(table)
-        if not self.path_of(kind, name).exists():
-            write_table(self.path_of(kind, name), table)
+        if not (path := self.path_of(kind, name)).exists():
+            write_table(path, table)
+            self._last[kind] = _Held(name, read_digest(path), table, verified=True)
         return name
 
     def get(self, kind: str, name: str, *, verify: bool = False) -> pl.DataFrame:
-        table = read_table(self.path_of(kind, name))
-        if verify and frame_fingerprint(table) != name:
-            raise StoreError(f"{self.path_of(kind, name)} is damaged: its content does not match its name.")
-        return table
+        """A run asks for one table many times. It is decoded and verified again only if its bytes have changed."""
+        path, held = self.path_of(kind, name), self._last.get(kind)
+        digest = read_digest(path)
+        if held is None or (held.name, held.digest) != (name, digest):
+            held = self._last[kind] = _Held(name, digest, read_table(path))
+        if verify and not held.verified:
+            if frame_fingerprint(held.table) != name:
+                raise StoreError(f"{path} is damaged: its content does not match its name.")
+            held.verified = True
+        return held.table.clone()

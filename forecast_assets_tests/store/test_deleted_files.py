@@ -5,6 +5,7 @@ from datetime import date
 import polars as pl
 import pytest
 
+from forecast_assets.cli.running import set_aside
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.pipeline import ingest as ingestion
 from forecast_assets.pipeline.ingest import ingest
@@ -36,6 +37,17 @@ def test_lines_split_over_deleted_files_add_up_and_a_file_dropped_again_counts_o
         LATE.write_csv(tmp_path / "inbox" / second)
         assert total(product) == LINES["value"].sum()
         assert not list((tmp_path / "inbox").iterdir())
+
+
+def test_a_file_dropped_again_after_a_start_over_counts_once(tmp_path):
+    product = orders(tmp_path, overlap="add")
+    for name, lines in (("early.csv", EARLY), ("late.csv", LATE)):
+        lines.write_csv(tmp_path / "inbox" / name)
+        ingest(product)
+    for _ in range(2):
+        set_aside(product)
+        LATE.write_csv(tmp_path / "inbox" / "late.csv")
+        assert total(product) == LINES["value"].sum()
 
 
 def test_nothing_outside_the_inbox_is_deleted_even_through_a_link(tmp_path):

@@ -47,6 +47,16 @@ def test_a_table_whose_content_was_changed_is_noticed(tmp_path):
         store.get("releases", name, verify=True)
 
 
+def test_a_table_that_was_read_before_is_read_again_once_its_file_changes(tmp_path):
+    store = Store(tmp_path)
+    name = store.put("releases", pl.DataFrame({"method": ["blend"]}))
+    assert store.get("releases", name, verify=True).item() == "blend"
+    write_table(store.path_of("releases", name), pl.DataFrame({"method": ["other"]}))
+    assert store.get("releases", name).item() == "other"
+    with pytest.raises(StoreError, match="is damaged"):
+        store.get("releases", name, verify=True)
+
+
 def test_a_process_is_gone_when_it_ended_or_its_id_was_given_to_a_younger_one():
     assert not Process().is_gone
     assert Process(pid=ended_pid()).is_gone

@@ -3,11 +3,14 @@
 Nothing is fitted, so there is nothing to overfit. A member that abstains passes its weight to the others.
 """
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 import numpy as np
 
 from forecast_assets.methods.base import Array, Cases, Forecast, Training
 from forecast_assets.methods.demand.profile import SPARSE_CLASSES
-from forecast_assets.methods.demand.rows import known, row_mean
+from forecast_assets.methods.demand.rows import Counts, median_of, row_mean
 
 GLOBAL = "global"
 STRUCTURAL = "Structural"
@@ -33,22 +36,24 @@ class Blend:
         self._season = training.calendar.seasons[0]
 
     def predict(self, cases: Cases) -> Forecast:
-        def members(*names: str) -> Array:
-            absent = np.full(len(cases), np.nan)
-            return np.column_stack([cases.members.get(name, absent) for name in names])
+        sparse = cases.frame["demand_class"].is_in(SPARSE_CLASSES).to_numpy()
+        absent = np.full(len(cases), np.nan)
+        members = defaultdict(lambda: absent, cases.members)
+        point = absent if sparse.all() else self._dense(members, cases.frame["length"].to_numpy())
+        if sparse.any():
+            point = np.where(sparse, median_of([members[name] for name in (*SPARSE_BATTERY, "SeasonalNaive")]), point)
+        if np.isnan(point).any() and cases.members:  # the usual members were excluded
+            point = _or(point, median_of(list(cases.members.values())))
+        return Forecast(point)
 
-        level = _median(members(*LEVELS))  # not the mean: a launch order weighs on SBA for years
-        mature = cases.frame["length"].to_numpy() >= mature_length(self._season)
-        structural = members(STRUCTURAL)[:, 0]
-        fitted = _or(_towards(row_mean(members(*STATISTICAL)), structural, _STRUCTURAL_WEIGHT), structural)
+    def _dense(self, members: Mapping[str, Array], length: Counts) -> Array:
+        level = median_of([members[name] for name in LEVELS])  # not the mean: a launch order weighs on SBA for years
+        mature, structural = length >= mature_length(self._season), members[STRUCTURAL]
+        statistical = row_mean(np.array([members[name] for name in STATISTICAL]).T)
+        fitted = _or(_towards(statistical, structural, _STRUCTURAL_WEIGHT), structural)
         local = _or(np.where(mature, fitted, np.nan), level)
         weight = np.where(np.isnan(structural), _GLOBAL_WEIGHT, _GLOBAL_WEIGHT_BESIDE_STRUCTURAL)
-        dense = _towards(local, members(GLOBAL)[:, 0], np.where(mature, weight, _GLOBAL_WEIGHT_WHILE_YOUNG))
-        sparse = cases.frame["demand_class"].is_in(SPARSE_CLASSES).to_numpy()
-        point = np.where(sparse, _median(members(*SPARSE_BATTERY, "SeasonalNaive")), dense)
-        if np.isnan(point).any() and cases.members:  # the usual members were excluded
-            point = _or(point, _median(members(*cases.members)))
-        return Forecast(point)
+        return _towards(local, members[GLOBAL], np.where(mature, weight, _GLOBAL_WEIGHT_WHILE_YOUNG))
 
 
 def _towards(first: Array, second: Array, weight: Array | float) -> Array:
@@ -57,8 +62,3 @@ def _towards(first: Array, second: Array, weight: Array | float) -> Array:
 
 def _or(first: Array, second: Array) -> Array:
     return np.where(np.isnan(first), second, first)
-
-
-def _median(members: Array) -> Array:
-    ordered, count, rows = np.sort(members, axis=1), known(members), np.arange(len(members))
-    return np.asarray((ordered[rows, (count - 1) // 2] + ordered[rows, count // 2]) / 2)

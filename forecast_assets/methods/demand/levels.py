@@ -11,14 +11,16 @@ import numpy as np
 from forecast_assets.methods.base import Array, Forecast, History
 from forecast_assets.methods.demand.rows import (
     Counts,
-    blocks,
+    by_period,
+    counted,
     known,
     last_columns,
     ratio,
     row_mean,
     without_gaps,
+    zero_filled,
 )
-from forecast_assets.methods.demand.smoothing import best_alpha, smooth
+from forecast_assets.methods.demand.smoothing import Ragged, best_alpha, smooth
 
 _CROSTON_ALPHA = 0.1
 _TSB_ALPHA = 0.2
@@ -32,7 +34,7 @@ class Flat:
 
     def forecast(self, history: History, horizon: int) -> Forecast:
         values = last_columns(history.values, 1) if not history.values.shape[1] else history.values
-        level = np.concatenate([self.level(without_gaps(values[rows])) for rows in blocks(*values.shape)])
+        level = np.concatenate([self.level(without_gaps(block)) for block in by_period(values)])
         return Forecast(np.repeat(level[:, None], horizon, axis=1))
 
 
@@ -57,12 +59,27 @@ def historic_average(values: Array) -> Array:
     return row_mean(values)
 
 
+def _of_the_last_block(compute: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Two methods that differ only in their last step are given the same block in turn, and share the work."""
+    last = [(np.empty(0, np.uint64), np.empty(0))]
+
+    def remembered(values: Array) -> Array:
+        seen, result = last[0]
+        if not np.array_equal(seen, bits := values.view(np.uint64)):
+            last[0] = bits.copy(order="K"), (result := compute(values))
+        return result
+
+    return remembered
+
+
+@_of_the_last_block
 def croston(values: Array) -> Array:
-    size = smooth(np.where(values > 0, values, np.nan), _CROSTON_ALPHA)
-    age = _age_at_demand(values)
-    intervals = np.diff(np.maximum.accumulate(age, axis=1), axis=1, prepend=0)
-    interval = smooth(np.where(age > 0, intervals, np.nan), _CROSTON_ALPHA)
-    return np.where(np.isnan(size), naive(values), size / interval)
+    periods = zero_filled(values).T
+    demands, intervals, since = periods != 0, np.empty(periods.shape), np.zeros(len(values))
+    for interval, present, demand in zip(intervals, ~np.isnan(values.T), demands, strict=True):
+        since = np.add(since, present, out=interval) * ~demand
+    size = smooth(periods, periods > 0, _CROSTON_ALPHA)
+    return np.where(np.isnan(size), naive(values), size / smooth(intervals, demands, _CROSTON_ALPHA))
 
 
 def croston_sba(values: Array) -> Array:
@@ -70,42 +87,57 @@ def croston_sba(values: Array) -> Array:
 
 
 def tsb(values: Array) -> Array:
-    chance = smooth(np.abs(np.sign(values)), _TSB_ALPHA)
-    return np.where(chance == 0, 0.0, chance * smooth(np.where(values > 0, values, np.nan), _TSB_ALPHA))
+    periods = zero_filled(values).T
+    chance = smooth((periods != 0).astype(np.float64), ~np.isnan(values.T), _TSB_ALPHA)
+    return np.where(chance == 0, 0.0, chance * smooth(periods, periods > 0, _TSB_ALPHA))
 
 
 def adida(values: Array) -> Array:
-    widths = _mean_interval(values)
-    level = 0.0 * naive(values)
-    for width in np.unique(widths[widths > 0]):
-        level[widths == width] = _aggregated(values[widths == width], width)
-    return level
+    return np.asarray(_aggregated(values)[0])
 
 
 def imapa(values: Array) -> Array:
-    widths = _mean_interval(values)
-    total = 0.0 * naive(values)
-    for width in range(1, widths.max(initial=0) + 1):
-        total[widths >= width] += _aggregated(values[widths >= width], width)
-    return total / np.maximum(widths, 1)
+    return np.asarray(_aggregated(values)[1])
 
 
-def _age_at_demand(values: Array) -> Counts:
-    """Each non-zero period's number within its series, from 1; elsewhere 0."""
-    age = np.arange(1, values.shape[1] + 1) - (values.shape[1] - known(values))[:, None]
-    return np.where(np.abs(values) > 0, age, 0)
+@_of_the_last_block
+def _aggregated(values: Array) -> Array:
+    """The level from smoothing sums as wide as the mean interval, and the mean of the levels of all widths up to it."""
+    length, widest = known(values), _mean_interval(values)
+    widths = range(1, widest.max(initial=0) + 1)
+    members = [np.flatnonzero(widest >= width) for width in widths]
+    sums = [_sums(values.T.take(rows, axis=1), width) for width, rows in zip(widths, members, strict=True)]
+    levels = _levels(sums, [length[rows] // width for width, rows in zip(widths, members, strict=True)])
+    last, total = 0.0 * naive(values), 0.0 * naive(values)
+    for width, rows, level in zip(widths, members, levels, strict=True):
+        last[rows] = level / width
+        total[rows] += last[rows]
+    return np.stack([last, total / np.maximum(widest, 1)])
 
 
 def _mean_interval(values: Array) -> Counts:
     """The rounded mean interval between demands; 0 with no demand."""
-    age = _age_at_demand(values)
-    return np.nan_to_num(ratio(age.max(axis=1), np.count_nonzero(age, axis=1))).round().astype(np.int64)
+    demands = np.abs(values) > 0
+    age = known(values) - demands[:, ::-1].argmax(axis=1)  # at the last demand
+    return np.nan_to_num(ratio(age, counted(demands))).round().astype(np.int64)
 
 
-def _aggregated(values: Array, width: int) -> Array:
-    """The level per period, from smoothing the sums of `width` periods."""
-    start = values.shape[1] % width
-    sums = values[:, start::width].copy()
+def _sums(periods: Array, width: int) -> Array:
+    """A row per series of the sums of `width` periods. The last sum ends with the periods."""
+    start = len(periods) % width
+    sums = periods[start::width].copy()
     for offset in range(1, width):
-        sums += values[:, start + offset :: width]
-    return smooth(sums, best_alpha(sums)) / width
+        sums += periods[start + offset :: width]
+    return sums.T
+
+
+def _levels(tables: list[Array], lengths: list[Counts]) -> list[Array]:
+    """Each row's level at its best weight, from its last values. All tables share one search, to share its overhead."""
+    if not tables:
+        return []
+    ends = np.concatenate([np.full(len(table), table.shape[1]) for table in tables]).cumsum()
+    length = np.concatenate(lengths)
+    order, levels = np.argsort(-length, kind="stable"), np.empty(len(length))
+    series = Ragged(np.concatenate(tables, axis=None), ends[order], length[order])
+    levels[order] = series.level(best_alpha(series))
+    return np.split(levels, np.cumsum([len(table) for table in tables[:-1]], dtype=np.int64))

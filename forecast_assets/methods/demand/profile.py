@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.methods.base import Array, History, Mask
-from forecast_assets.methods.demand.rows import blocks, known, lengths, ratio, row_mean
+from forecast_assets.methods.demand.rows import by_period, counted, known, lengths, ratio, row_mean, row_sum
 
 ADI_LIMIT = 1.32
 CV2_LIMIT = 0.49
@@ -23,7 +23,7 @@ def is_dense(history: History) -> Mask:
 
 
 def _is_sparse(values: Array) -> Mask:
-    return known(values) >= ADI_LIMIT * np.count_nonzero(np.abs(values) > 0, axis=1)
+    return known(values) >= ADI_LIMIT * (counted(values > 0) + counted(values < 0))
 
 
 def profile(history: History) -> pl.DataFrame:
@@ -34,18 +34,19 @@ def profile(history: History) -> pl.DataFrame:
     """
     season = history.seasons[0]
     lag = season if (history.panel_length or history.values.shape[1]) >= 2 * season else 1
-    return pl.concat(_profile(history.values[rows], lag) for rows in blocks(*history.values.shape))
+    return pl.concat(_profile(block, lag) for block in by_period(history.values))
 
 
 def _profile(values: Array, lag: int) -> pl.DataFrame:
     size = np.abs(values)
-    demands = np.where(size > 0, size, np.nan)
-    mean_demand = row_mean(demands)
-    varied = row_mean((demands - mean_demand[:, None]) ** 2) >= CV2_LIMIT * mean_demand**2
+    demands, total = size > 0, row_sum(size)
+    mean, mean_demand = ratio(total, known(values)), ratio(total, counted(demands))
+    varied = (
+        ratio(row_sum(demands * (size - mean_demand[:, None]) ** 2), counted(demands)) >= CV2_LIMIT * mean_demand**2
+    )
     seasonal, first = (np.abs(values[:, step:] - values[:, :-step]) for step in (lag, 1))
     scale = _first_positive(row_mean(seasonal), row_mean(first))
     recent = (_first_positive(row_mean(change[:, -max(_RECENT, 2 * lag) :])) for change in (seasonal, first))
-    mean = row_mean(size)
     fractional = (size > np.floor(size)).any(axis=1)
     return pl.DataFrame(
         {

@@ -1,69 +1,108 @@
-"""Simple exponential smoothing of many rows at once, with statsforecast's arithmetic so that the results agree."""
+"""Simple exponential smoothing of many series at once, with statsforecast's arithmetic so that the results agree.
+
+Choices are made by multiplying with 0 or 1. That is exact, and several times faster than `np.where` on a random mask.
+"""
+
+from functools import cached_property
 
 import numpy as np
 
-from forecast_assets.methods.base import Array
+from forecast_assets.methods.base import Array, Mask
+from forecast_assets.methods.demand.rows import Counts
 
 _LOWEST, _HIGHEST = 0.1, 0.3
 _GOLDEN = (np.sqrt(5.0) + 1.0) / 2.0
 _TOLERANCE = 1e-12
-_NARROW = 0.03  # a bracket this short that still touches a bound is tested for a minimum on that bound
+_STEPS_TO_A_BOUND = 4  # a bracket that still touches a bound after these is tested for a minimum on that bound
 _NUDGE = 1e-7
 _CLEAR_RISE = 1 + 1e-11
+_WORTH_DROPPING = 0.4  # the share of finished searches from which the others go on without them
 
 
-def smooth(values: Array, alpha: float | Array) -> Array:
-    """Each row's last level. It starts at the row's first value and passes over NaN."""
-    level = np.full(len(values), np.nan)
-    for column in np.ascontiguousarray(values.T):
-        updated = np.where(np.isnan(level), column, alpha * column + (1.0 - alpha) * level)
-        level = np.where(np.isnan(column), level, updated)
-    return level
+def smooth(periods: Array, counted: Mask, alpha: float) -> Array:
+    """The last level of each column's counted values, starting at the first of them. All values are finite."""
+    level, rate = np.zeros(periods.shape[1]), np.ones(periods.shape[1])
+    for values, counts in zip(periods, counted, strict=True):
+        weight = rate * counts
+        level *= 1.0 - weight
+        level += weight * values
+        np.maximum(rate - counts, alpha, out=rate)
+    return np.where(rate < 1, level, np.nan)
 
 
-def best_alpha(values: Array) -> Array:
-    """The weight in [0.1, 0.3] with the least squared error, by golden section, for rows with only leading NaN."""
-    periods = np.ascontiguousarray(values.T)
-    alpha, rows = np.empty(len(values)), np.arange(len(values))
-    low, high = np.full(len(rows), _LOWEST), np.full(len(rows), _HIGHEST)
+class Ragged:
+    """Stretches of one array that stop before `ends`, longest first, so those under way at any age are a prefix."""
+
+    def __init__(self, values: Array, ends: Counts, lengths: Counts) -> None:
+        self._values, self._ends, self._lengths = values, ends, lengths
+        self._first = values[ends - lengths]
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def only(self, which: Mask) -> "Ragged":
+        return Ragged(self._values, self._ends[which], self._lengths[which])
+
+    @cached_property
+    def _periods(self) -> list[Array]:
+        ages = np.arange(self._lengths.max(initial=0), 0, -1)
+        counts = np.searchsorted(-self._lengths, -ages, side="right")
+        return [self._values.take(self._ends[:count] - age) for age, count in zip(ages, counts, strict=True)]
+
+    def level(self, alpha: Array) -> Array:
+        level, keep, started = self._first.copy(), 1.0 - alpha, 0
+        for period in self._periods:
+            level[:started] = alpha[:started] * period[:started] + keep[:started] * level[:started]
+            started = len(period)
+        return level
+
+    def squared_error(self, alpha: Array) -> Array:
+        """The first value is smoothed into itself, since on a flat minimum even that rounding moves the search."""
+        state = np.empty((5, len(self)))
+        state[0], state[1], state[2], state[3] = 0.0, self._first, alpha, 1.0 - alpha
+        count = -1
+        for period in self._periods:
+            if len(period) != count:
+                total, level, weight, keep, scratch = state[:, : (count := len(period))]
+            np.subtract(period, level, out=scratch)
+            scratch *= scratch
+            total += scratch
+            level *= keep
+            level += np.multiply(weight, period, out=scratch)
+        return np.asarray(state[0])
+
+
+def best_alpha(series: Ragged) -> Array:
+    """The weight in [0.1, 0.3] with the least squared error, by golden section."""
+    alpha, places, searching = np.empty(len(series)), np.arange(len(series)), np.ones(len(series), bool)
+    low, high = np.full(len(series), _LOWEST), np.full(len(series), _HIGHEST)
     left, right = high - (high - low) / _GOLDEN, low + (high - low) / _GOLDEN
-    left_loss, right_loss = _squared_error(periods, left), _squared_error(periods, right)
-    bounds_tested = False
-    while len(rows):
-        done = (high - low < _TOLERANCE) | ~(np.abs(left_loss - right_loss) > 0)
-        alpha[rows[done]] = (low + high)[done] / 2.0
-        if not bounds_tested and (high - low).max() < _NARROW:
+    left_loss, right_loss = series.squared_error(left), series.squared_error(right)
+    steps = 0
+    while True:
+        done = np.flatnonzero(searching & ((high - low < _TOLERANCE) | ~(np.abs(left_loss - right_loss) > 0)))
+        alpha[places[done]], searching[done] = (low[done] + high[done]) / 2.0, False
+        if steps == _STEPS_TO_A_BOUND:
             # Most minima lie on a bound, and seeing that now spares them fifty more steps.
             bound, inward = np.where(low == _LOWEST, low, high), np.where(low == _LOWEST, _NUDGE, -_NUDGE)
-            rises = _squared_error(periods, bound + inward) > _squared_error(periods, bound) * _CLEAR_RISE
-            on_bound = ~done & rises & ((low == _LOWEST) | (high == _HIGHEST))
-            alpha[rows[on_bound]] = bound[on_bound]
-            done, bounds_tested = done | on_bound, True
-        if done.any():
-            periods = periods.compress(~done, axis=1)
-            state = (rows, low, high, left, right, left_loss, right_loss)
-            rows, low, high, left, right, left_loss, right_loss = (part[~done] for part in state)
-        falls = left_loss < right_loss
-        low, high = np.where(falls, low, left), np.where(falls, right, high)
-        probe = np.where(falls, high - (high - low) / _GOLDEN, low + (high - low) / _GOLDEN)
-        loss = _squared_error(periods, probe)
-        left, right = np.where(falls, probe, right), np.where(falls, left, probe)
-        left_loss, right_loss = np.where(falls, loss, right_loss), np.where(falls, left_loss, loss)
-    return alpha
-
-
-def _squared_error(periods: Array, alpha: Array) -> Array:
-    """The first value is smoothed into itself, since on a flat minimum even that rounding moves the search."""
-    level, total, keep = np.full(len(alpha), np.nan), np.zeros(len(alpha)), 1.0 - alpha
-    starting = True
-    for column in periods:
-        if starting:
-            unstarted = np.isnan(level)
-            level = np.where(unstarted, column, level)
-            starting = bool(unstarted.any())
-        error = column - level
-        error *= error
-        total += np.fmax(error, 0.0) if starting else error
-        level *= keep
-        level += alpha * column
-    return total
+            rises = series.squared_error(bound + inward) > series.squared_error(bound) * _CLEAR_RISE
+            done = np.flatnonzero(searching & rises & ((low == _LOWEST) | (high == _HIGHEST)))
+            alpha[places[done]], searching[done] = bound[done], False
+        if not searching.any():
+            return alpha
+        if np.count_nonzero(searching) < (1 - _WORTH_DROPPING) * len(series):
+            series, kept = series.only(searching), np.flatnonzero(searching)
+            places, searching, state = (
+                places.take(kept),
+                searching[kept],
+                (low, high, left, right, left_loss, right_loss),
+            )
+            low, high, left, right, left_loss, right_loss = (part[kept] for part in state)
+        falls = (left_loss < right_loss).astype(np.float64)
+        climbs = 1.0 - falls
+        low, high = np.maximum(low, climbs * left), np.maximum(right, climbs * high)
+        reach = (high - low) / _GOLDEN
+        left, right = falls * (high - reach) + climbs * right, falls * left + climbs * (low + reach)
+        loss, least = series.squared_error(falls * left + climbs * right), np.minimum(left_loss, right_loss)
+        left_loss, right_loss = falls * loss + climbs * least, falls * least + climbs * loss
+        steps += 1

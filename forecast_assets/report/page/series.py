@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from forecast_assets.core.tables import KEY, quantile_column
-from forecast_assets.pipeline.published import Published
+from forecast_assets.intake.vintages import per_distinct
+from forecast_assets.pipeline.published import Published, histories
 from forecast_assets.report.page.packing import pack, rounded
 from forecast_assets.report.planner import period_label, reasons, series_scores, variable_order
 
@@ -19,20 +20,13 @@ _FEWEST_PERIODS, _MOST_PERIODS = 24, 1_100
 
 
 def _histories(published: Published) -> pl.DataFrame:
-    """The panel has no hole within a series, so a start and a list of values say it all."""
-    panel, calendar = published.table("panel"), published.config.calendar
-    if panel.height:
-        count = published.manifest.observations["series"] * len(published.archive.variables)
-        periods = min(max(_VALUES // max(count, 1), _FEWEST_PERIODS), _MOST_PERIODS)
-        end = calendar.index_at(panel.select(pl.max("time")).item())
-        if end - calendar.index_at(panel.select(pl.min("time")).item()) >= periods:
-            panel = panel.filter(pl.col("time") > calendar.start_at(end - periods))
-    # Its rows lie together too, and numbering the runs is much cheaper than hashing millions of ids.
-    opens = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in KEY)
-    panel = panel.with_columns(opens=opens)
-    values = panel.select("value", run=pl.col("opens").cum_sum().set_sorted()).group_by("run", maintain_order=True)
-    firsts = panel.filter("opens").select(*KEY, start=calendar.index(pl.col("time")))
-    return firsts.hstack(values.agg(values="value", size=pl.col("value").abs().sum()).drop("run"))
+    series, values = histories(published), pl.col("values")
+    periods = min(max(_VALUES // max(series.height, 1), _FEWEST_PERIODS), _MOST_PERIODS)
+    hidden = ((pl.col("start") + values.list.len()).max() - periods - pl.col("start")).clip(0)
+    if series.select(hidden.sum()).item():
+        series = series.with_columns(values.list.slice(hidden), start=pl.col("start") + hidden)
+    size = values.list.eval(pl.element().abs()).list.sum()
+    return series.filter(values.list.len() > 0).with_columns(values.list.eval(rounded(pl.element())), size=size)
 
 
 def _forecasts(published: Published) -> pl.DataFrame:
@@ -42,17 +36,17 @@ def _forecasts(published: Published) -> pl.DataFrame:
         columns |= {"innerLow": quantile_column(0.25), "innerHigh": quantile_column(0.75)}
     rows = forecasts.select(
         *KEY,
-        periods=published.config.calendar.index(pl.col("valid_time")),
+        periods=per_distinct(forecasts["valid_time"], published.config.calendar.index),
         **{name: rounded(pl.col(column)) for name, column in columns.items()},
     )
-    return rows.sort("periods", maintain_order=True).group_by(*KEY).agg(pl.all())
+    return rows.group_by(*KEY).agg(pl.all())  # each series' rows come in the order of time
 
 
 def _details(published: Published) -> Iterator[pl.DataFrame]:
     yield reasons(published).group_by(*KEY).agg(reasons=pl.struct("method", "reason", "leads"))
     scores = pl.col("mase", "naive_mase", "wape").round(2)
     yield series_scores(published).select(*KEY, "demand_class", scores, "note")
-    candidates = published.table("candidates").fill_nan(None).drop_nulls("mase")
+    candidates = published.table("candidates").select(*KEY, "method", "mase").fill_nan(None).drop_nulls("mase")
     yield candidates.group_by(*KEY).agg(rivals="method", rivalScores=pl.col("mase").round(2))
 
 
@@ -78,5 +72,5 @@ def series_parts(published: Published) -> Iterator[str]:
         labels=labels.to_series().to_list(),
         season=config.calendar.seasons[0],
     )
-    for part in table.drop("series", "size").iter_slices(PART):
-        yield pack(series=part.with_columns(pl.col("values").list.eval(rounded(pl.element()))))
+    for part in table.drop(*KEY, "size").iter_slices(PART):
+        yield pack(series=part)

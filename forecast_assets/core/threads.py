@@ -1,0 +1,38 @@
+"""Doing several things at once in this process. It pays where the work is in NumPy or Polars, which free the GIL."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from threading import Timer
+from typing import TypeVar
+
+import polars as pl
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_MOST_THREADS = 4  # each holds temporary arrays of its own
+_SLOW_SECONDS = 0.5
+
+
+@contextmanager
+def importing(module: str) -> Iterator[None]:
+    """If the block is slow, a module that is needed after it is imported meanwhile."""
+    timer = Timer(_SLOW_SECONDS, _try_import, [module])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def _try_import(module: str) -> None:
+    with suppress(Exception):  # the import after the block raises it again
+        import_module(module)
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Users' methods never run here: nothing says that they are safe on a thread."""
+    with ThreadPoolExecutor(min(pl.thread_pool_size(), _MOST_THREADS)) as threads:
+        return list(threads.map(work, items))
