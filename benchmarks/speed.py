@@ -1,8 +1,8 @@
 """Whole processes, Dagster included, timed side by side in one run. Prints the table of docs/speed.md.
 
-    python benchmarks/speed.py [--only m3 sparse sources budva] [--budva FOLDER] [--baseline-every N]
+    python benchmarks/speed.py [--only sparse m3 sources budva] [--budva FOLDER] [--baseline-every N]
 
-Run it on an idle machine. The baseline fits each series alone and takes over half an hour on two cores, so
+Run it on an idle machine. On M3 the baseline takes about half an hour on two cores. It fits each series alone, so
 `--baseline-every N` times it on every Nth series and scales all but its start-up by N.
 """
 
@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -112,16 +113,18 @@ def growth(small: Cost, large: Cost) -> str:
     return f"{large.seconds / small.seconds:.1f}× the time, {large.gigabytes / small.gigabytes:.1f}× the memory"
 
 
-def sparse(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
+def sparse(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
+    """`forecast` is short enough for a shared machine's noise to show, so its figures are medians of three fresh runs."""
     costs = []
     for series in (10_000, 100_000):
         (sales := simulated_sparse(series)).write_parquet(file := folder / f"sparse{series}.parquet")
-        costs.append(product("forecast", file, "--out", out := folder / f"sparse{series}"))
-    slow = baseline(sales, folder, given.baseline_every)
+        runs = [product("forecast", file, "--out", out := folder / f"sparse{series}-{number}") for number in range(3)]
+        costs.append(Cost(median(run.seconds for run in runs), median(run.gigabytes for run in runs)))
+    slow, spread = baseline(sales, folder, 1), ", ".join(f"{run.seconds:.1f}" for run in runs)
     yield "100,000 simulated sparse series × 60 months, baseline", f"{slow:.0f} s", ""
     yield (
         "The same, `forecast`",
-        f"{costs[1]}; {audit_share(out / '.project', costs[1])}",
+        f"{costs[1]} (runs of {spread} s); {audit_share(out / '.project', costs[1])}",
         f"{slow / costs[1].seconds:.1f}× faster",
     )
     yield "Against 10,000 such series", str(costs[0]), growth(*costs)
@@ -189,7 +192,7 @@ def budva(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
     yield "`--help`; `status`", f"{product('--help')}; {product('--project', late, 'status')}", ""
 
 
-BENCHMARKS = {"m3": m3, "sparse": sparse, "sources": sources, "budva": budva}
+BENCHMARKS = {"sparse": sparse, "m3": m3, "sources": sources, "budva": budva}
 
 
 def main() -> None:

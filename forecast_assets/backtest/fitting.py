@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forecast_assets.methods.base import Array, Cases, Forecast, History, Method, Training
+from forecast_assets.methods.demand.levels import Flat, SeasonalNaive
 from forecast_assets.methods.demand.per_series import plausible
 
 ROLLING_SUFFIX = "_rolling"
@@ -40,8 +42,11 @@ def run_model(method: Method, history: History, horizon: int, bounds: Bounds) ->
     shape = (len(history.values), horizon)
     try:
         with warnings.catch_warnings(action="ignore"):
+            model = method.create()
+            if isinstance(model, Flat | SeasonalNaive):  # they only read a history, and stay between it and zero
+                return _checked(model.forecast(history, horizon), shape, len(history.levels), bounds)
             own = replace(history, values=history.values.copy())
-            forecast = _checked(method.create().forecast(own, horizon), shape, len(history.levels), (None, None))
+            forecast = _checked(model.forecast(own, horizon), shape, len(history.levels), (None, None))
     except Exception as error:
         if method.scope == "panel" or shape[0] == 1:
             return _abstention(method, error, shape)
@@ -50,6 +55,15 @@ def run_model(method: Method, history: History, horizon: int, bounds: Bounds) ->
         return Forecast(np.concatenate([half.point for half in halves]))
     point = np.where(plausible(history.values, forecast.point)[:, None], forecast.point, np.nan)
     return _checked(Forecast(point, forecast.quantiles), shape, len(history.levels), bounds)
+
+
+def run_models(jobs: Sequence[tuple[Method, History, NDArray[np.int64]]], bounds: Bounds) -> list[Forecast]:
+    """A worker's task. Each job names the columns that are wanted of its model's output."""
+    done = []
+    for method, history, steps in jobs:
+        each = run_model(method, history, int(steps.max()) + 1, bounds)
+        done.append(Forecast(each.point.take(steps, 1), None if each.quantiles is None else each.quantiles[:, steps]))
+    return done
 
 
 def run_combiners(

@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from forecast_assets.backtest.cache import ForecastCache
-from forecast_assets.backtest.fitting import Bounds, run_model
+from forecast_assets.backtest.fitting import Bounds, run_models
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.identity import fingerprint
@@ -86,14 +86,6 @@ def _arguments(task: Sequence[_Job]) -> Iterator[tuple[Method, History, NDArray[
         previous = job
 
 
-def _run(jobs: Sequence[tuple[Method, History, NDArray[np.int64]]], bounds: Bounds) -> list[Forecast]:
-    done = []
-    for method, history, steps in jobs:
-        each = run_model(method, history, int(steps.max()) + 1, bounds)
-        done.append(Forecast(each.point[:, steps], None if each.quantiles is None else each.quantiles[:, steps]))
-    return done
-
-
 def _file_name(origin: Origin, bounds: Bounds) -> str:
     history = origin.history
     settings = (history.end, origin.steps.tolist(), history.served, history.frequency, history.levels, bounds)
@@ -162,7 +154,7 @@ def _blocks(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
 def expect_cells(cells: int, workers: Workers) -> None:
     """Vectorised models are about to be fitted on histories of this size."""
     if cells >= _WORTH_A_WORKER * _CELLS_A_FIT:
-        workers.start(__name__)
+        workers.start(run_models.__module__)
 
 
 def fit_models(
@@ -175,7 +167,7 @@ def fit_models(
     quick = [job for job in jobs if job.method.vectorised]
     tasks = [*(_tasks(slow, workers.count) if slow else ()), *_blocks(quick)]
     finished = workers.map(
-        (partial(_run, list(_arguments(task)), bounds) for task in tasks),
+        (partial(run_models, list(_arguments(task)), bounds) for task in tasks),
         total=len(tasks),
         title="Fitting models",
         heavy=sum(len(job.rows) for job in slow) + sum(job.cells for job in quick) / _CELLS_A_FIT >= _WORTH_A_WORKER,

@@ -45,12 +45,14 @@ def _cells(
 ) -> tuple[pl.DataFrame, NDArray[np.intp]]:
     """A row per cell, and the cell of each scored case."""
     names = sorted(forecasts.points)
+    present = [~np.isnan(forecasts.points[name]) for name in names]
+    # A method that forecast every case tells no two apart.
     patterns = {
         f"pattern{first}": sum(
-            (~np.isnan(forecasts.points[name])).astype(np.int64) << bit
-            for bit, name in enumerate(names[first : first + _BITS])
+            each.astype(np.int64) << bit for bit, each in enumerate(present[first : first + _BITS]) if not each.all()
         )
         for first in range(0, len(names), _BITS)
+        if not all(each.all() for each in present[first : first + _BITS])
     }
     frame = forecasts.columns(
         "lead_bucket", "lead", "valid_time", "issue_time", *["series"] * (config.slices == "series")

@@ -163,21 +163,30 @@ class Truth:
         return pl.DataFrame({"series": self.series, "start": first + starts, "values": rows}).filter(stops > starts)
 
     @cached_property
-    def _hashes(self) -> Hashes:
-        of_series, hashes = row_hashes(self.series.to_frame()), np.empty(len(self._cells), np.uint64)
+    def _hashes(self) -> tuple[Cells, Cells, Hashes]:
+        """Columns, times of becoming known, and hashes. The rows that opened a period are added up into one."""
+        of_series, opening = row_hashes(self.series.to_frame()), np.zeros(self._width, np.uint64)
+        others = []
         for part in self._parts():
-            hashes[part] = of_series[self._cells[part] // self._width]
-            values = np.nan_to_num(self._values[part] + 0.0, nan=np.inf)
-            for bits in (self._column[part].astype(np.int64) + self._first, self._known[part], values):
-                hashes[part] = mix(hashes[part] ^ bits.view(np.uint64))
-        return hashes
+            column, known = self._column[part].astype(np.int64), self._known[part]
+            hashes = of_series[self._cells[part] // self._width]
+            for bits in (column + self._first, known, np.nan_to_num(self._values[part] + 0.0, nan=np.inf)):
+                hashes = mix(hashes ^ bits.view(np.uint64))
+            opens = known == self._opened[column]
+            np.add.at(opening, column, hashes * opens)
+            others.append((column[~opens], known[~opens], hashes[~opens]))
+        column, known, hashes = map(
+            np.concatenate, zip((np.arange(self._width), self._opened, opening), *others, strict=True)
+        )
+        return column, known, hashes
 
     def digest(self, as_of: datetime, last_period: int | None = None) -> tuple[int, int | None]:
         """Identifies what is known, of all periods or of those up to one."""
-        seen = self._known <= micros(as_of)
+        column, known, hashes = self._hashes
+        seen = known <= micros(as_of)
         span = self.span(as_of)
         end = span[1] if span and self._zeros_end is not None else None
         if last_period is not None:
-            seen &= self._column <= last_period - self._first
+            seen &= column <= last_period - self._first
             end = None if end is None else min(end, last_period + 1)
-        return int(self._hashes.sum(where=seen)), end
+        return int(hashes.sum(where=seen)), end

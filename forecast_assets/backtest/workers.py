@@ -4,49 +4,25 @@ Every task is a pure function that runs on one thread, so the place changes no r
 """
 
 import os
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack
 from functools import cached_property
-from importlib import import_module
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from rich.console import Console
 from rich.progress import track
-from threadpoolctl import threadpool_limits
 
+from forecast_assets.backtest.in_worker import Result, load, on_one_thread, watch_parent
 from forecast_assets.core.config.operations import Compute
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError
 
-Result = TypeVar("Result")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 # Otherwise glibc hands each task's arrays back to the system, and taking them again costs as much as the arithmetic.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 _TASKS_IN_FLIGHT_PER_WORKER = 3
 _FIRST_WORKER_WITHIN = 300  # seconds
-
-
-def _on_one_thread(task: Callable[[], Result]) -> Result:
-    with threadpool_limits(1):
-        return task()
-
-
-def _import(module: str) -> None:
-    import_module(module)
-
-
-def _watch_parent(parent: int) -> None:
-    """End this worker when the run that started it is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 class Workers(ExitStack):
@@ -89,7 +65,7 @@ class Workers(ExitStack):
         from loky import ProcessPoolExecutor
 
         pool = ProcessPoolExecutor(
-            self.count, initializer=_watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY
+            self.count, initializer=watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY
         )
         self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None))
         return pool
@@ -98,7 +74,7 @@ class Workers(ExitStack):
         """Have local workers start and import a module now, beside whatever this process does next."""
         if not self._compute.dask and self.count > 1:
             for _ in range(self.count):
-                self._executor.submit(_import, module)
+                self._executor.submit(load, module)
 
     def close(self) -> None:
         """They start again if they are needed again."""
@@ -115,7 +91,7 @@ class Workers(ExitStack):
         if self._compute.dask or (heavy and self.count > 1):
             results = self._spread(enumerate(tasks))
         else:
-            results = enumerate(map(_on_one_thread, tasks))
+            results = enumerate(map(on_one_thread, tasks))
         if not (self._progress and heavy):
             return results
         return iter(track(results, description=title, total=total, console=Console(stderr=True), update_period=0.5))
@@ -125,7 +101,7 @@ class Workers(ExitStack):
         try:
             while True:
                 for position, task in islice(tasks, self.count * _TASKS_IN_FLIGHT_PER_WORKER - len(running)):
-                    running[self._executor.submit(_on_one_thread, task)] = position
+                    running[self._executor.submit(on_one_thread, task)] = position
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

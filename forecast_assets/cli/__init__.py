@@ -1,6 +1,5 @@
 """The command line. Commands import what they need when they run, so `--help` needs neither Dagster nor a model."""
 
-import gc
 import logging
 import sys
 from pathlib import Path
@@ -10,9 +9,8 @@ import typer
 
 from forecast_assets.cli import operate, results, start
 from forecast_assets.cli.options import complain
+from forecast_assets.cli.process import tune
 from forecast_assets.core.errors import ForecastAssetsError
-
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, a fifth of the time of importing goes to collecting nothing
 
 app = typer.Typer(
     help="Decide which forecast to serve, on evidence. Start with `demo`, or with `forecast FILE --out DIR`.",
@@ -54,7 +52,7 @@ for _command in (
 
 
 def main() -> None:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    tune()
     warnings = logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
     warnings.setLevel(logging.WARNING)

@@ -65,7 +65,7 @@ def forecast(
     from forecast_assets.core.threads import importing
     from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
-    with importing("forecast_assets.orchestration.execute"):
+    with importing("forecast_assets.orchestration.execute", "dagster._core.storage.sqlite_storage"):
         proposal = propose_one_shot(file, out, **_stated(context))
     _print_inferred(proposal.notes)
     from forecast_assets.cli.running import run_product

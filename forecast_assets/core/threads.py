@@ -12,13 +12,13 @@ import polars as pl
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 4  # each holds temporary arrays of its own
-_SLOW_SECONDS = 0.5
+_SLOW_SECONDS = 0.3
 
 
 @contextmanager
-def importing(module: str) -> Iterator[None]:
-    """If the block is slow, a module that is needed after it is imported meanwhile."""
-    timer = Timer(_SLOW_SECONDS, _try_import, [module])
+def importing(*modules: str) -> Iterator[None]:
+    """If the block is slow, modules that are needed after it are imported meanwhile."""
+    timer = Timer(_SLOW_SECONDS, _try_imports, modules)
     timer.start()
     try:
         yield
@@ -27,9 +27,10 @@ def importing(module: str) -> Iterator[None]:
         timer.join()
 
 
-def _try_import(module: str) -> None:
-    with suppress(Exception):  # the import after the block raises it again
-        import_module(module)
+def _try_imports(*modules: str) -> None:
+    with suppress(Exception):  # whoever needs the module meets the error again
+        for module in modules:
+            import_module(module)
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -31,11 +31,15 @@ def id_text(column: pl.Series) -> pl.Series:
     return column.replace_strict(distinct, text, return_dtype=pl.String)
 
 
-def parse_ids(table: RawTable, column: str) -> pl.Series:
+def id_cells(table: RawTable, column: str) -> pl.Series:
     cells = table.frame[column]
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Duration):
         raise InputError(f"{table.at(column)}: holds {cells.dtype}, which cannot name a series. Use text or numbers.")
-    return id_text(cells)
+    return cells
+
+
+def parse_ids(table: RawTable, column: str) -> pl.Series:
+    return id_text(id_cells(table, column))
 
 
 def series_key(id_columns: Sequence[str]) -> pl.Expr:

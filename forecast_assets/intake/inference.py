@@ -23,7 +23,7 @@ from forecast_assets.intake.raw import RawTable, folded, listed, setting
 from forecast_assets.intake.reading import read_tables
 from forecast_assets.intake.sensors import propose_variables, variable_notes
 from forecast_assets.intake.sources import propose_forecasts, read_sources
-from forecast_assets.intake.spacing import Spacing, spacing_of
+from forecast_assets.intake.spacing import Spacing
 from forecast_assets.intake.zones import refuse_shifted_midnights
 
 __all__ = ["Proposal", "propose"]
@@ -86,7 +86,8 @@ def _has_word(names: Sequence[str], words: set[str]) -> bool:
 
 def _is_signed(rows: pl.DataFrame, spacing: Spacing) -> bool:
     """Whether values are plainly not demand: by their name, or by a full table with many negative ones."""
-    negative = rows.group_by("variable").agg((pl.col("value") < 0).mean()).select(pl.max("value")).item() or 0
+    shares = rows.select("variable", pl.col("value") < 0)
+    negative = shares.group_by("variable").mean().select(pl.max("value")).item() if shares["value"].any() else 0
     names = rows["variable"].unique().to_list()
     if _has_word(names, _SIGNED) or any(map(columns.is_level, names)):
         return True
@@ -214,7 +215,7 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     rows = dated_rows(read.frame, str(stated.path), Account())
     if not has_zone and draft.timezone == "UTC" and "time" in roles:
         refuse_shifted_midnights(table, _names(roles["time"])[0], rows["time"], has_forecasts=forecasts is not None)
-    spacing, variables = spacing_of(rows, draft.timezone, read.unused), sorted(rows["variable"].unique())
+    spacing, variables = read.spacing(rows, draft.timezone), sorted(rows["variable"].unique())
 
     may_gate = folded(settings.get("policy", "gate")) == "gate"
     has_sources = forecasts is not None and may_gate

@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,11 @@ from forecast_assets.intake.columns import holds_dates
 from forecast_assets.intake.dates import Grain
 from forecast_assets.intake.files import relative_name
 from forecast_assets.intake.grid import TOTAL_LABEL
-from forecast_assets.intake.ids import id_text, parse_ids, series_key
+from forecast_assets.intake.ids import id_cells, id_text, parse_ids, series_key
 from forecast_assets.intake.numbers import Numbers, parse_numbers
 from forecast_assets.intake.quality import Account
 from forecast_assets.intake.raw import EXAMPLES, AmbiguousError, RawTable, folded, listed, setting
+from forecast_assets.intake.spacing import Spacing, spacing_of
 from forecast_assets.intake.times import Times, grains_of, parse_times
 
 ROWS = Table(
@@ -109,11 +110,17 @@ def _one(table: RawTable, name: str | None, key: str) -> str | None:
 
 def _labels(table: RawTable, ids: dict[str, str], variable: str | None) -> pl.DataFrame:
     """Each row's series and, if a column names it, variable."""
-    texts = pl.DataFrame([table.rows, *(parse_ids(table, name).alias(f"id {name}") for name in ids.values())])
-    labels = texts.with_columns(series_key(texts.columns[1:])).select("series", row=table.rows)
+    # Rows usually repeat the one above, so only the first of each run is spelled out.
+    opens = pl.int_range(table.frame.height, eager=True) == 0
+    for name in filter(None, (*ids.values(), variable)):
+        cells = id_cells(table, name)
+        opens |= cells.ne_missing(cells.shift())
+    heads = table.filter(opens)
+    texts = pl.DataFrame([heads.rows, *(parse_ids(heads, name).alias(f"id {name}") for name in ids.values())])
+    labels = texts.with_columns(series_key(texts.columns[1:])).select("series")
     if variable:
-        labels = labels.with_columns(variable=parse_ids(table, variable))
-    return labels.cast({pl.String: pl.Categorical})
+        labels = labels.with_columns(variable=parse_ids(heads, variable))
+    return labels.cast({pl.String: pl.Categorical})[opens.cum_sum() - 1].with_columns(row=table.rows)
 
 
 def _joined_time(table: RawTable, columns: Sequence[str]) -> tuple[RawTable, str]:
@@ -299,6 +306,13 @@ class Rows:
     unused: tuple[str, ...]  # columns
     assumed: tuple[str, ...]  # encodings and decimal marks that the user should confirm
     wide: bool  # whether every table has one column per period
+    _spacings: dict[tuple[int, str], tuple[pl.DataFrame, Spacing]] = field(default_factory=dict)
+
+    def spacing(self, rows: pl.DataFrame, timezone: str) -> Spacing:
+        """Of these rows or some of them. A proposal asks twice, mostly of the very same frame."""
+        if (key := (id(rows), timezone)) not in self._spacings:
+            self._spacings[key] = rows, spacing_of(rows, timezone, self.unused)
+        return self._spacings[key][1]
 
 
 def read_rows(tables: Sequence[RawTable], reading: Reading, root: Path, account: Account) -> Rows:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
@@ -175,7 +176,7 @@ def _refuse_skipped_periods(spacing: Spacing, config: ProductConfig, origin: str
 
 def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, account: Account) -> _Part:
     declared, calendar = config.observations, config.calendar
-    spacing = spacing_of(rows, config.timezone, read.unused)
+    spacing = read.spacing(rows, config.timezone)
     may_be_lines = declared.layout == "auto" and declared.returns != "signed" and not read.wide
     lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
     is_grid = rows["time"].n_unique() > 2 and (spacing.density > 0.9 or not lines)
@@ -305,18 +306,27 @@ def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -
         account.warn(f"Ids that differ only in letter case are different series, such as {listed(pair)}.")
 
 
+def _ranks(labels: pl.Series, ordered: pl.Series) -> NDArray[np.int64]:
+    """Each label's place among the ordered ones."""
+    codes = ordered.cast(labels.dtype).to_physical().to_numpy()
+    places = np.zeros(codes.max() + 1, np.int64)
+    places[codes] = np.arange(len(codes))
+    return places.take(labels.to_physical().to_numpy())
+
+
 def _sorted_truth(parts: list[_Part], keys: pl.Series) -> pl.DataFrame:
-    """In the order of series, variable, time and vintage. One integer per row sorts many times faster than these."""
+    """In the order of series, variable, time and vintage. Integers sort many times faster than text."""
     truth = pl.concat(part.truth.select(TRUTH.schema.names()) for part in parts)
     if truth["known_at"].count():
         truth = truth.sort("known_at")
     variables = distinct(truth, "variable").cast(pl.String).sort()
-    series, variable = (
-        pl.col(name).cast(pl.Enum(each)).to_physical() for name, each in zip(STREAM, (keys, variables), strict=True)
-    )
-    time = per_distinct(truth["time"], lambda time: time.rank("dense"))
-    place = (series.cast(pl.Int64) * len(variables) + variable) * time.max() + time
-    order = np.argsort(truth.select(place).to_series().to_numpy(), kind="stable")
+    stream, times = _ranks(truth["series"], keys), truth["time"].to_physical().to_numpy()
+    if len(variables) > 1:
+        stream = stream * len(variables) + _ranks(truth["variable"], variables)
+    order = np.argsort(stream, kind="stable")
+    back = np.flatnonzero(np.diff(times[order]) < 0)
+    if (stream[order[back]] == stream[order[back + 1]]).any():  # most files have each series in the order of time
+        order = np.lexsort((times, stream))
     constant = {} if truth["known_at"].count() else {"known_at": None}
     constant |= {"variable": variables[0]} if len(variables) == 1 else {}
     # A literal takes no memory.

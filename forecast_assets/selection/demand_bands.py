@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from forecast_assets.backtest.records import FoldForecasts, ScoredFold
 from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.profile import CLASSES, SPARSE_CLASSES
-from forecast_assets.methods.demand.rows import ratio
+from forecast_assets.methods.demand.rows import Counts, ratio, zero_filled
 from forecast_assets.selection.demand_scores import series_of
 from forecast_assets.stats.counts import negative_binomial_quantiles
 
@@ -158,27 +158,29 @@ def _tuned(series: pl.DataFrame, point: Array, truth: Array) -> tuple[float, flo
 
 
 @cache
-def _known_counts(levels: tuple[float, ...]) -> dict[int, Array]:
-    """The quantiles found so far, by cell of the grid. Every fold and method asks for much the same cells."""
-    return {}
+def _known_counts(levels: tuple[float, ...]) -> list[tuple[Counts, Array]]:
+    """The sorted cells of the grid found so far, with their quantiles. Every fold and method asks for much the same."""
+    return [(np.array([np.iinfo(np.int64).max]), np.zeros((1, len(levels))))]
 
 
-def _count_quantiles(cells: list[int], levels: Array) -> Array:
-    known = _known_counts(tuple(levels))
-    if new := [cell for cell in cells if cell not in known]:
+def _count_quantiles(cells: Counts, levels: Array) -> Array:
+    memo = _known_counts(tuple(levels))
+    known, quantiles = memo[0]
+    places = np.searchsorted(known, cells)
+    if len(new := np.unique(cells[known[places] != cells])):
         mean, dispersion = (np.exp(part[:, None] * _GRID) for part in np.divmod(new, 2**32))
-        known.update(zip(new, negative_binomial_quantiles(levels, mean, dispersion), strict=True))
-    return np.array([known[cell] for cell in cells])
+        at, found = np.searchsorted(known, new), negative_binomial_quantiles(levels, mean, dispersion)
+        known, quantiles = memo[0] = np.insert(known, at, new), np.insert(quantiles, at, found, axis=0)
+        places = np.searchsorted(known, cells)
+    return quantiles.take(places, axis=0)
 
 
 def _negative_binomial(series: pl.DataFrame, point: Array, added: float, factor: Array, levels: Array) -> Array:
     unit = series["count_unit"].to_numpy()[:, None]
-    mean = np.maximum(np.nan_to_num(np.abs(point)) / unit + added, 1e-3)
-    dispersion = np.maximum(np.nan_to_num(series["dispersion"].to_numpy()[:, None]) / unit, 1) * factor
+    mean = np.maximum(zero_filled(np.abs(point)) / unit + added, 1e-3)
+    dispersion = np.maximum(zero_filled(series["dispersion"].to_numpy()[:, None]) / unit, 1) * factor
     cells = [np.round(np.log(value) / _GRID).astype(np.int32) for value in (mean, np.maximum(dispersion, 1.05))]
-    keys = cells[0].astype(np.int64) << 32 | cells[1]
-    distinct = np.unique(keys)
-    counts = _count_quantiles(distinct.tolist(), levels).take(np.searchsorted(distinct, keys), axis=0)
+    counts = _count_quantiles(cells[0].astype(np.int64) << 32 | cells[1], levels)
     counts *= unit[:, :, None]
     # Net returns can make a forecast negative: its counts then lie around it, not around its size.
     counts += 2 * np.minimum(point, 0)[:, :, None]

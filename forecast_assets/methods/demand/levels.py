@@ -106,7 +106,10 @@ def _aggregated(values: Array) -> Array:
     length, widest = known(values), _mean_interval(values)
     widths = range(1, widest.max(initial=0) + 1)
     members = [np.flatnonzero(widest >= width) for width in widths]
-    sums = [_sums(values.T.take(rows, axis=1), width) for width, rows in zip(widths, members, strict=True)]
+    sums = [
+        _sums(values.T if len(rows) == len(values) else values.T.take(rows, axis=1), width)
+        for width, rows in zip(widths, members, strict=True)
+    ]
     levels = _levels(sums, [length[rows] // width for width, rows in zip(widths, members, strict=True)])
     last, total = 0.0 * naive(values), 0.0 * naive(values)
     for width, rows, level in zip(widths, members, levels, strict=True):
@@ -123,21 +126,23 @@ def _mean_interval(values: Array) -> Counts:
 
 
 def _sums(periods: Array, width: int) -> Array:
-    """A row per series of the sums of `width` periods. The last sum ends with the periods."""
+    """Each series' sums of `width` periods. The last sum ends with the periods."""
     start = len(periods) % width
     sums = periods[start::width].copy()
     for offset in range(1, width):
         sums += periods[start + offset :: width]
-    return sums.T
+    return sums
 
 
 def _levels(tables: list[Array], lengths: list[Counts]) -> list[Array]:
-    """Each row's level at its best weight, from its last values. All tables share one search, to share its overhead."""
+    """Each column's level at its best weight. All tables share one search, and so its overhead."""
     if not tables:
         return []
-    ends = np.concatenate([np.full(len(table), table.shape[1]) for table in tables]).cumsum()
+    counts = np.array([table.shape[1] for table in tables])
+    ends = np.cumsum([table.size for table in tables])
+    lasts = np.concatenate([np.arange(end - count, end) for end, count in zip(ends, counts, strict=True)])
     length = np.concatenate(lengths)
     order, levels = np.argsort(-length, kind="stable"), np.empty(len(length))
-    series = Ragged(np.concatenate(tables, axis=None), ends[order], length[order])
+    series = Ragged(np.concatenate(tables, axis=None), lasts[order], counts.repeat(counts)[order], length[order])
     levels[order] = series.level(best_alpha(series))
-    return np.split(levels, np.cumsum([len(table) for table in tables[:-1]], dtype=np.int64))
+    return np.split(levels, counts.cumsum()[:-1])

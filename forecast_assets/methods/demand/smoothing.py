@@ -31,23 +31,28 @@ def smooth(periods: Array, counted: Mask, alpha: float) -> Array:
 
 
 class Ragged:
-    """Stretches of one array that stop before `ends`, longest first, so those under way at any age are a prefix."""
+    """Series of any lengths in one array, longest first, so that those under way at any age are a prefix.
 
-    def __init__(self, values: Array, ends: Counts, lengths: Counts) -> None:
-        self._values, self._ends, self._lengths = values, ends, lengths
-        self._first = values[ends - lengths]
+    A series' last value is at its place in `lasts`, and each earlier one lies a stride before the next.
+    """
+
+    def __init__(self, values: Array, lasts: Counts, strides: Counts, lengths: Counts) -> None:
+        self._values, self._lasts, self._strides, self._lengths = values, lasts, strides, lengths
+        self._first = values.take(lasts - (lengths - 1) * strides)
 
     def __len__(self) -> int:
-        return len(self._ends)
+        return len(self._lasts)
 
-    def only(self, which: Mask) -> "Ragged":
-        return Ragged(self._values, self._ends[which], self._lengths[which])
+    def only(self, kept: Counts) -> "Ragged":
+        return Ragged(self._values, self._lasts[kept], self._strides[kept], self._lengths[kept])
 
     @cached_property
     def _periods(self) -> list[Array]:
-        ages = np.arange(self._lengths.max(initial=0), 0, -1)
-        counts = np.searchsorted(-self._lengths, -ages, side="right")
-        return [self._values.take(self._ends[:count] - age) for age, count in zip(ages, counts, strict=True)]
+        places, periods = self._lasts, []
+        for count in np.searchsorted(-self._lengths, -np.arange(self._lengths.max(initial=0))):
+            periods.append(self._values.take(places[:count]))
+            places = places[:count] - self._strides[:count]
+        return periods[::-1]
 
     def level(self, alpha: Array) -> Array:
         level, keep, started = self._first.copy(), 1.0 - alpha, 0
@@ -91,7 +96,7 @@ def best_alpha(series: Ragged) -> Array:
         if not searching.any():
             return alpha
         if np.count_nonzero(searching) < (1 - _WORTH_DROPPING) * len(series):
-            series, kept = series.only(searching), np.flatnonzero(searching)
+            series = series.only(kept := np.flatnonzero(searching))
             places, searching, state = (
                 places.take(kept),
                 searching[kept],
