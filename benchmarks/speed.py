@@ -114,7 +114,7 @@ def growth(small: Cost, large: Cost) -> str:
 
 
 def sparse(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
-    """`forecast` is short enough for a shared machine's noise to show, so its figures are medians of three fresh runs."""
+    """`forecast` is short enough for noise to show, so its figures are medians of three fresh runs."""
     costs = []
     for series in (10_000, 100_000):
         (sales := simulated_sparse(series)).write_parquet(file := folder / f"sparse{series}.parquet")

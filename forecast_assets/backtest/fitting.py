@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forecast_assets.methods.base import Array, Cases, Forecast, History, Method, Training
-from forecast_assets.methods.demand.levels import Flat, SeasonalNaive
+from forecast_assets.methods.demand.levels import Flat
 from forecast_assets.methods.demand.per_series import plausible
 
 ROLLING_SUFFIX = "_rolling"
@@ -43,7 +43,7 @@ def run_model(method: Method, history: History, horizon: int, bounds: Bounds) ->
     try:
         with warnings.catch_warnings(action="ignore"):
             model = method.create()
-            if isinstance(model, Flat | SeasonalNaive):  # they only read a history, and stay between it and zero
+            if isinstance(model, Flat):  # it only reads its history, and stays between that and zero
                 return _checked(model.forecast(history, horizon), shape, len(history.levels), bounds)
             own = replace(history, values=history.values.copy())
             forecast = _checked(model.forecast(own, horizon), shape, len(history.levels), (None, None))

@@ -3,15 +3,12 @@
 import ctypes
 import gc
 import platform
-import sys
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, a fifth of the time of importing goes to collecting nothing
-_SECONDS_TO_THE_GIL = 0.0002  # at Python's 5 ms, a thread that calls Polars mostly waits for one that does not
 _M_ARENA_MAX = -8  # glibc gives each thread a heap, and what one of them frees no other can use
 
 
 def tune() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    sys.setswitchinterval(_SECONDS_TO_THE_GIL)
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -100,7 +100,7 @@ def _doubts(store: Store) -> list[str]:
             # A rollback can put a release in force whose evaluations were rightly pruned before.
             active = load_release(store, state.elected if state.hold else last.release_id)
             expected |= set(active["evaluation"].unique())
-            # What is in use is read through. Of the rest, which grows for ever, only the footers are read.
+            # Every byte of what is in use is checked. Of the rest, which grows for ever, only the footers are read.
             if (head := next(reversed(ledger.decisions().values()), None)) and head.served:
                 holds(partial(store.get, "served", head.served, verify=True))
             in_use = {*active["evaluation"].unique(), *evaluations.finished()[:1]}

@@ -123,7 +123,7 @@ class Store:
         return name
 
     def get(self, kind: str, name: str, *, verify: bool = False) -> pl.DataFrame:
-        """A run asks for one table many times. It is decoded and verified again only if its bytes have changed."""
+        """A run asks for one table many times. It is decoded and verified only if its bytes are new to this store."""
         path, held = self.path_of(kind, name), self._last.get(kind)
         digest = read_digest(path)
         if held is None or (held.name, held.digest) != (name, digest):

@@ -48,7 +48,6 @@ BLEND = Method(
     "blend",
     "combiner",
     Blend,
-    version="2",
     needs=(*STATISTICAL, STRUCTURAL, GLOBAL, *SPARSE_BATTERY, "SeasonalNaive"),
     trains=False,
     family="ensemble",

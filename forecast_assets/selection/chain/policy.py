@@ -16,7 +16,7 @@ from forecast_assets.core.config.chain import CALIBRATED_FOLDS
 from forecast_assets.core.tables import CHOICES
 from forecast_assets.methods.base import Array, Mask, Method
 from forecast_assets.methods.chain.catalog import chain_combiners, chain_models
-from forecast_assets.methods.demand.blend import STATISTICAL
+from forecast_assets.methods.demand.blend import STATISTICAL, STRUCTURAL
 from forecast_assets.methods.demand.catalog import BLEND
 from forecast_assets.methods.demand.profile import is_dense
 from forecast_assets.selection import demand_scores as scoring
@@ -29,7 +29,7 @@ from forecast_assets.selection.demand_bands import calibrated
 from forecast_assets.selection.demand_scores import KEYS, Grid
 from forecast_assets.selection.policy import Backtest, Decision
 
-_APPLIES = {"Naive": None} | dict.fromkeys(STATISTICAL, is_dense)  # wider than the blend needs them
+_APPLIES = {"Naive": None} | dict.fromkeys((*STATISTICAL, STRUCTURAL), is_dense)  # wider than in the blend
 
 
 @dataclass(frozen=True)

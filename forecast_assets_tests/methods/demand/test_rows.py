@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from forecast_assets.backtest.fitting import run_model
 from forecast_assets.methods.demand.catalog import MODELS
 from forecast_assets.methods.demand.rows import counted, lengths, median_of, row_sum
 from forecast_assets_tests.demand_backtests import history_of
@@ -37,3 +38,10 @@ def test_shared_work_is_not_reused_for_values_that_were_changed_in_place(name):
     before = MODELS[name].create().forecast(history, 1).point
     history.values[:] *= 2
     np.testing.assert_allclose(MODELS[name].create().forecast(history, 1).point, 2 * before)
+
+
+def test_seasonal_naive_abstains_on_the_whole_series_where_one_step_has_never_been_seen():
+    values = np.tile(np.arange(8.0), (2, 1))
+    values[1, 1::4] = np.nan
+    point = run_model(MODELS["SeasonalNaive"], history_of(values, (4,)), 3, (0, None)).point
+    np.testing.assert_array_equal(point, [[4, 5, 6], [np.nan] * 3])
