@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from importlib import import_module
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -15,10 +14,6 @@ Result = TypeVar("Result")
 def on_one_thread(task: Callable[[], Result]) -> Result:
     with threadpool_limits(1):
         return task()
-
-
-def load(module: str) -> None:
-    import_module(module)
 
 
 def watch_parent(parent: int) -> None:

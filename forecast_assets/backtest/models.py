@@ -22,6 +22,7 @@ from forecast_assets.methods.demand.rows import blocks
 
 Rows = NDArray[np.intp]
 _SERIES_A_TASK = 16
+_EARLY_TASKS = 24
 _WORTH_A_WORKER = 150  # series fits
 _CELLS_A_FIT = 250_000  # what a vectorised model does in the time of one series fit
 
@@ -151,34 +152,50 @@ def _blocks(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
                 yield task
 
 
-def expect_cells(cells: int, workers: Workers) -> None:
-    """Vectorised models are about to be fitted on histories of this size."""
-    if cells >= _WORTH_A_WORKER * _CELLS_A_FIT:
-        workers.start(run_models.__module__)
+def keeps_workers_busy(cells: int) -> bool:
+    """Whether vectorised models on histories of this size alone would."""
+    return cells >= _WORTH_A_WORKER * _CELLS_A_FIT
 
 
-def fit_models(
-    origins: Sequence[Origin], models: Sequence[Method], bounds: Bounds, cache: ForecastCache, workers: Workers
-) -> tuple[list[dict[str, Forecast]], int]:
-    """Each origin's forecasts by method, a value per case, and the number of series fits that were not stored."""
-    results = [_Results(origin, _file_name(origin, bounds), len(models)) for origin in origins]
-    jobs = [job for each in results for job in _reuse(each, models, cache)]
-    slow = [job for job in jobs if not job.method.vectorised]
-    quick = [job for job in jobs if job.method.vectorised]
-    tasks = [*(_tasks(slow, workers.count) if slow else ()), *_blocks(quick)]
-    finished = workers.map(
-        (partial(run_models, list(_arguments(task)), bounds) for task in tasks),
-        total=len(tasks),
-        title="Fitting models",
-        heavy=sum(len(job.rows) for job in slow) + sum(job.cells for job in quick) / _CELLS_A_FIT >= _WORTH_A_WORKER,
-    )
-    for position, forecasts in finished:
-        for job, forecast in zip(tasks[position], forecasts, strict=True):
-            job.results.put(job.method.name, job.rows, forecast)
-    for each in results:
-        if each.changed:
-            horizon = each.origin.window.horizon
-            row, step = np.divmod(np.arange(len(each.origin.series) * horizon), horizon)
-            keys = {"series": each.origin.series.gather(row), "lead": step + 1, "seen": each.origin.seen[row]}
-            cache.save(each.name, "by series", pl.DataFrame(keys), each.flat())
-    return [each.flat() for each in results], sum(len(job.rows) for job in jobs)
+class Fitting:
+    """The models at some origins. With `early`, workers begin at once. Nothing is stored before `finish`."""
+
+    def __init__(
+        self,
+        origins: Sequence[Origin],
+        models: Sequence[Method],
+        bounds: Bounds,
+        cache: ForecastCache,
+        workers: Workers,
+        *,
+        early: bool = False,
+    ) -> None:
+        self._cache = cache
+        self._results = [_Results(origin, _file_name(origin, bounds), len(models)) for origin in origins]
+        jobs = [job for each in self._results for job in _reuse(each, models, cache)]
+        self.fits = sum(len(job.rows) for job in jobs)  # of a series by a model, that were not stored
+        slow = [job for job in jobs if not job.method.vectorised]
+        quick = [job for job in jobs if job.method.vectorised]
+        self._tasks = [*(_tasks(slow, workers.count) if slow else ()), *_blocks(quick)]
+        self._finished = workers.map(
+            (partial(run_models, list(_arguments(task)), bounds) for task in self._tasks),
+            total=len(self._tasks),
+            title="Fitting models",
+            heavy=keeps_workers_busy(
+                sum(len(job.rows) for job in slow) * _CELLS_A_FIT + sum(job.cells for job in quick)
+            ),
+            ahead=_EARLY_TASKS * early,
+        )
+
+    def finish(self) -> list[dict[str, Forecast]]:
+        """Each origin's forecasts by method, a value per case."""
+        for position, forecasts in self._finished:
+            for job, forecast in zip(self._tasks[position], forecasts, strict=True):
+                job.results.put(job.method.name, job.rows, forecast)
+        for each in self._results:
+            if each.changed:
+                horizon = each.origin.window.horizon
+                row, step = np.divmod(np.arange(len(each.origin.series) * horizon), horizon)
+                keys = {"series": each.origin.series.gather(row), "lead": step + 1, "seen": each.origin.seen[row]}
+                self._cache.save(each.name, "by series", pl.DataFrame(keys), each.flat())
+        return [each.flat() for each in self._results]

@@ -16,13 +16,14 @@ from forecast_assets.backtest.fitting import bounded, run_combiners
 from forecast_assets.backtest.folds import Folds, Result, rows_of, split, with_truth
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.invariants import early_truth, unknown_values
-from forecast_assets.backtest.models import expect_cells, fit_models
+from forecast_assets.backtest.models import Fitting, keeps_workers_busy
 from forecast_assets.backtest.records import Crossed, Fold, FoldForecasts, ScoredFold, Window
 from forecast_assets.backtest.truth import Cells
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import row_hashes
+from forecast_assets.core.process import give_back_memory
 from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Array, Cases, Forecast, Mask, Method, Training
 
@@ -57,6 +58,7 @@ class OriginFolds(Folds):
         super().__init__(archive, methods, cutoff)
         self._planner, self._served, self._cache, self._workers = planner, served, cache, workers
         self._done: dict[Fold, FoldForecasts] = {}
+        self._begun: dict[tuple[Fold, ...], Fitting] = {}
         self._cases: dict[Fold, Crossed] = {}
         self._cells: dict[Fold, Cells] = {}
         self._truth_now: dict[Fold, Array] = {}
@@ -94,22 +96,36 @@ class OriginFolds(Folds):
         first, end = self.archive.truth.span(self.cutoff) or (0, 1)
         return len(self.archive.truth.series) * (end - first)
 
-    def expect_fit(self) -> None:
-        expect_cells(self._size * sum(method.vectorised for method in self.methods.values()), self._workers)
+    @property
+    def _is_large(self) -> bool:
+        return keeps_workers_busy(self._size * sum(each.vectorised for each in self.methods.values()))
 
-    def fit(self, folds: Sequence[Fold] | None = None) -> int:
-        wanted = [fold for fold in (self.plan if folds is None else folds) if fold not in self._done]
+    def _groups(self, folds: Sequence[Fold]) -> list[tuple[Fold, ...]]:
+        """Those that are not done, in groups whose histories may be in memory together."""
+        wanted, size = [fold for fold in folds if fold not in self._done], max(1, _HISTORY_CELLS // self._size)
+        return [tuple(wanted[start : start + size]) for start in range(0, len(wanted), size)]
+
+    def _fitting(self, folds: Sequence[Fold], *, early: bool = False) -> Fitting:
         models = [method for method in self.methods.values() if method.scope in ("series", "panel")]
-        at_once, fits = max(1, _HISTORY_CELLS // self._size), 0
-        for start in range(0, len(wanted), at_once):
-            fits += self._fit(wanted[start : start + at_once], models)
-        return fits
-
-    def _fit(self, folds: Sequence[Fold], models: Sequence[Method]) -> int:
         origins = dict(zip(folds, in_threads(self._origin, folds), strict=True))
+        fitting = Fitting(list(origins.values()), models, self.bounds, self._cache, self._workers, early=early)
         new = {fold: origin for fold, origin in origins.items() if fold not in self._cases}
         self._cases.update(zip(new, in_threads(Origin.cases, new.values()), strict=True))
-        forecasts, fits = fit_models(list(origins.values()), models, self.bounds, self._cache, self._workers)
+        return fitting
+
+    def expect_fit(self) -> None:
+        if not self._begun and self._is_large:
+            self._begun = {group: self._fitting(group, early=True) for group in self._groups(self.plan)[:1]}
+
+    def fit(self, folds: Sequence[Fold] | None = None) -> int:
+        return sum(map(self._fit, self._groups(self.plan if folds is None else folds)))
+
+    def _fit(self, folds: tuple[Fold, ...]) -> int:
+        fitting = self._begun.pop(folds, None) or self._fitting(folds)
+        fits, forecasts = fitting.fits, fitting.finish()
+        del fitting  # and with it the histories
+        if self._is_large:
+            give_back_memory()
         for fold, fitted in zip(folds, forecasts, strict=True):
             frame = self._cases[fold].frame()
             self._done[fold] = self._combined(fold, frame, fitted | self._from_sources(frame))

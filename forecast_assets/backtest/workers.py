@@ -6,7 +6,7 @@ Every task is a pure function that runs on one thread, so the place changes no r
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -14,13 +14,13 @@ from typing import Any
 from rich.console import Console
 from rich.progress import track
 
-from forecast_assets.backtest.in_worker import Result, load, on_one_thread, watch_parent
+from forecast_assets.backtest.in_worker import Result, on_one_thread, watch_parent
 from forecast_assets.core.config.operations import Compute
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 # Otherwise glibc hands each task's arrays back to the system, and taking them again costs as much as the arithmetic.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 _TASKS_IN_FLIGHT_PER_WORKER = 3
 _FIRST_WORKER_WITHIN = 300  # seconds
 
@@ -70,12 +70,6 @@ class Workers(ExitStack):
         self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None))
         return pool
 
-    def start(self, module: str) -> None:
-        """Have local workers start and import a module now, beside whatever this process does next."""
-        if not self._compute.dask and self.count > 1:
-            for _ in range(self.count):
-                self._executor.submit(load, module)
-
     def close(self) -> None:
         """They start again if they are needed again."""
         super().close()
@@ -83,29 +77,39 @@ class Workers(ExitStack):
             vars(self).pop(name, None)
 
     def map(
-        self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool
+        self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool, ahead: int = 0
     ) -> Iterator[tuple[int, Result]]:
-        """Each task's position and result, as they finish. Light work stays here, where it starts sooner."""
+        """Each task's position and result, as they finish. Light work stays here, where it starts sooner.
+
+        Local workers are given the first `ahead` tasks at once, before any result is asked for.
+        """
         if not total:
             return iter(())
         if self._compute.dask or (heavy and self.count > 1):
-            results = self._spread(enumerate(tasks))
+            numbered = enumerate(tasks)
+            results = self._spread(numbered, self._submit(numbered, 0 if self._compute.dask else ahead))
         else:
             results = enumerate(map(on_one_thread, tasks))
         if not (self._progress and heavy):
             return results
         return iter(track(results, description=title, total=total, console=Console(stderr=True), update_period=0.5))
 
-    def _spread(self, tasks: Iterator[tuple[int, Callable[[], Result]]]) -> Iterator[tuple[int, Result]]:
-        running: dict[Future[Result], int] = {}
-        try:
-            while True:
-                for position, task in islice(tasks, self.count * _TASKS_IN_FLIGHT_PER_WORKER - len(running)):
-                    running[self._executor.submit(on_one_thread, task)] = position
-                if not running:
-                    return
+    def _submit(self, tasks: Iterator[tuple[int, Callable[[], Result]]], count: int) -> dict[Future[Result], int]:
+        with self._errors():
+            return {self._executor.submit(on_one_thread, task): place for place, task in islice(tasks, max(count, 0))}
+
+    def _spread(
+        self, tasks: Iterator[tuple[int, Callable[[], Result]]], running: dict[Future[Result], int]
+    ) -> Iterator[tuple[int, Result]]:
+        with self._errors():
+            while running := running | self._submit(tasks, self.count * _TASKS_IN_FLIGHT_PER_WORKER - len(running)):
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     yield running.pop(future), future.result()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
         except BrokenExecutor:
             raise ForecastAssetsError(
                 "A worker process died, perhaps for lack of memory. Run again, or lower `compute.workers`."

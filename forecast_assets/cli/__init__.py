@@ -9,8 +9,8 @@ import typer
 
 from forecast_assets.cli import operate, results, start
 from forecast_assets.cli.options import complain
-from forecast_assets.cli.process import tune
 from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.core.process import tune
 
 app = typer.Typer(
     help="Decide which forecast to serve, on evidence. Start with `demo`, or with `forecast FILE --out DIR`.",

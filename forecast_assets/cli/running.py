@@ -91,7 +91,8 @@ def run_product(
     with Run(product, progress=True, observed=observed) as run:
         # Bad input is refused here, before a run starts and before Dagster is imported.
         run.partitions = _partitions(run, first, last) if first or last else run.partitions
-        run.outcome(run.partitions[-1])
+        if run.outcome(run.partitions[-1]).name == "evaluated" and one_shot:
+            run.look(run.partitions[-1]).expect_fit()
         from forecast_assets.orchestration.execute import execute
 
         record = execute(run)

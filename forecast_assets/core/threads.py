@@ -33,7 +33,10 @@ def _try_imports(*modules: str) -> None:
             import_module(module)
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Users' methods never run here: nothing says that they are safe on a thread."""
-    with ThreadPoolExecutor(min(pl.thread_pool_size(), _MOST_THREADS)) as threads:
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], *, spare: int = 0) -> list[Result]:
+    """Users' methods never run here: nothing says that they are safe on a thread.
+
+    `spare` threads beyond the cores keep those busy while others wait for the disk or the GIL.
+    """
+    with ThreadPoolExecutor(min(pl.thread_pool_size() + spare, _MOST_THREADS)) as threads:
         return list(threads.map(work, items))

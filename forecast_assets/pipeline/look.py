@@ -93,8 +93,7 @@ class Look:
             return read_record(path, Audit)
         started, new = time.perf_counter(), not self.basis.audited.issuperset(self.fingerprints.values())
         everyone = [folds for folds in self.folds.values() if folds.plan]
-        for folds in everyone:
-            folds.expect_fit()
+        self.expect_fit()
         audited = everyone if new or not everyone else [everyone[self.partition.index % len(everyone)]]
         findings = [run_sentinel(folds, self.backtests.archive.stored, self.backtests.rebuild) for folds in audited]
         checked = [(folds, folds.plan[-min(2, len(folds.plan))]) for folds in audited]
@@ -118,6 +117,10 @@ class Look:
         if not audit.faults:
             write_record(path, audit)
         return audit
+
+    def expect_fit(self) -> None:
+        for folds in list(self.folds.values())[:1]:
+            folds.expect_fit()
 
     def _audited(self) -> Audit:
         if faults := self.audit.faults:

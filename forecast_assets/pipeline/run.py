@@ -11,6 +11,7 @@ from functools import cached_property, partial
 import polars as pl
 
 from forecast_assets.backtest.workers import Workers
+from forecast_assets.core.process import give_back_memory
 from forecast_assets.intake.observations import Observed
 from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.decision import announce, commit
@@ -124,6 +125,7 @@ class Run(ExitStack):
         """Let go of the last look's folds and of the workers, which are most of a run's memory."""
         self._look = None
         self.workers.close()
+        give_back_memory()
 
     def decide(self, partition: Partition) -> Entry | None:
         """Commit an evaluated partition if it lies past the ledger's head. None for one that was skipped earlier."""

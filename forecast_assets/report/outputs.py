@@ -90,5 +90,5 @@ _DEMAND_ONLY = {"history.csv", "series.json"}
 
 def write_outputs(published: Published) -> list[Path]:
     names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
-    in_threads(lambda name: WRITERS[name](published, published.product.output / name), names)
+    in_threads(lambda name: WRITERS[name](published, published.product.output / name), names, spare=1)
     return [published.product.output / name for name in names]

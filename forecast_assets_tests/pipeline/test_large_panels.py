@@ -7,11 +7,13 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from forecast_assets.backtest import origin_folds, truth
+from forecast_assets.backtest import models, origin_folds, truth
 from forecast_assets.methods.demand import rows
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.stages import run_stages
 from forecast_assets.report import export, planner
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests import products
@@ -46,6 +48,21 @@ def test_working_in_small_parts_gives_the_same_files(tmp_path, monkeypatch):
     history = pl.read_csv(parts.output / "history.csv", try_parse_dates=True)
     assert history["value"].null_count() == 1
     assert_frame_equal(history.drop_nulls(), RAGGED.sort("series", "time"))
+
+
+def test_fits_that_begin_before_the_audit_are_the_same_and_stored_only_after_it(tmp_path, monkeypatch):
+    whole = outputs(tmp_path / "whole")
+    monkeypatch.setattr(models, "_CELLS_A_FIT", 1)
+    monkeypatch.setattr(origin_folds, "_HISTORY_CELLS", 3000)
+    settings = {"observations": {"gaps": "unknown"}, "compute": {"workers": 2}}
+    product = products.write_product(tmp_path / "early", "sales", RAGGED, **settings)
+    with Run(product) as run:
+        look = run.look(run.partitions[0])
+        assert not look.audit.faults
+        assert look.folds["value"]._begun
+        assert not (product.store / "forecasts").exists()
+        run_stages(run)
+    assert_frame_equal(products.table(product, "served"), products.table(whole, "served"), check_exact=True)
 
 
 WEEKS = pl.DataFrame({"item": "a", "period": [f"2021-{week:02}" for week in range(1, 41)], "units": range(40)})
