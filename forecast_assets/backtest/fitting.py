@@ -58,11 +58,16 @@ def run_model(method: Method, history: History, horizon: int, bounds: Bounds) ->
 
 
 def run_models(jobs: Sequence[tuple[Method, History, NDArray[np.int64]]], bounds: Bounds) -> list[Forecast]:
-    """A worker's task. Each job names the columns that are wanted of its model's output."""
+    """A worker's task. Each job names the columns that are wanted of its model's output.
+
+    Points that are the same at every step come back as one column.
+    """
     done = []
     for method, history, steps in jobs:
         each = run_model(method, history, int(steps.max()) + 1, bounds)
-        done.append(Forecast(each.point.take(steps, 1), None if each.quantiles is None else each.quantiles[:, steps]))
+        is_flat = (each.point == each.point[:, :1]).all()
+        point = each.point.take(steps[:1] if is_flat else steps, 1)
+        done.append(Forecast(point, None if each.quantiles is None else each.quantiles[:, steps]))
     return done
 
 

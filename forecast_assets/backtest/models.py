@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,6 @@ from forecast_assets.methods.demand.rows import blocks
 
 Rows = NDArray[np.intp]
 _SERIES_A_TASK = 16
-_EARLY_TASKS = 24
 _WORTH_A_WORKER = 150  # series fits
 _CELLS_A_FIT = 250_000  # what a vectorised model does in the time of one series fit
 
@@ -43,11 +43,13 @@ class _Results:
         return np.empty((self.models, len(self.origin.series), self.origin.window.horizon))
 
     def put(self, method: str, rows: Rows, forecast: Forecast) -> None:
+        """`rows` ascend."""
         shape = self._points.shape[1:]
         if (held := self.forecasts.get(method)) is None:
             held = Forecast(self._points[len(self.forecasts)])
             held.point.fill(np.nan)
-        held.point[rows] = forecast.point
+        is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+        held.point[slice(rows[0], rows[-1] + 1) if is_run else rows] = forecast.point
         if forecast.quantiles is not None:
             quantiles = held.quantiles
             if quantiles is None:
@@ -76,15 +78,28 @@ class _Job:
         return len(self.rows) * self.results.origin.history.values.shape[1]
 
 
-def _arguments(task: Sequence[_Job]) -> Iterator[tuple[Method, History, NDArray[np.int64]]]:
-    """Jobs in a row that have the same series share one history, which is then sent to a worker once."""
-    previous: _Job | None = None
-    for job in task:
-        origin = job.results.origin
-        if previous is None or previous.results is not job.results or not np.array_equal(previous.rows, job.rows):
-            history = replace(origin.history, values=origin.history.values.T.take(job.rows, axis=1).T)
-        yield job.method, history, origin.steps
-        previous = job
+@dataclass(frozen=True)
+class _Task:
+    """Its histories are cut out only as it is run or sent to a worker, so one that waits takes no memory."""
+
+    jobs: Sequence[_Job]
+    bounds: Bounds
+
+    def _arguments(self) -> Iterator[tuple[Method, History, NDArray[np.int64]]]:
+        """Jobs in a row that have the same series share one history, which is then sent to a worker once."""
+        previous: _Job | None = None
+        for job in self.jobs:
+            origin = job.results.origin
+            if previous is None or previous.results is not job.results or not np.array_equal(previous.rows, job.rows):
+                history = replace(origin.history, values=origin.history.values.T.take(job.rows, axis=1).T)
+            yield replace(job.method, applies=None), history, origin.steps  # a worker need not import the rule
+            previous = job
+
+    def __call__(self) -> list[Forecast]:
+        return run_models(list(self._arguments()), self.bounds)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (run_models, list(self._arguments()), self.bounds)
 
 
 def _file_name(origin: Origin, bounds: Bounds) -> str:
@@ -158,7 +173,7 @@ def keeps_workers_busy(cells: int) -> bool:
 
 
 class Fitting:
-    """The models at some origins. With `early`, workers begin at once. Nothing is stored before `finish`."""
+    """The models at some origins. With `early`, workers begin at once. Nothing is stored before `save`."""
 
     def __init__(
         self,
@@ -178,13 +193,13 @@ class Fitting:
         quick = [job for job in jobs if job.method.vectorised]
         self._tasks = [*(_tasks(slow, workers.count) if slow else ()), *_blocks(quick)]
         self._finished = workers.map(
-            (partial(run_models, list(_arguments(task)), bounds) for task in self._tasks),
+            (_Task(jobs, bounds) for jobs in self._tasks),
             total=len(self._tasks),
             title="Fitting models",
             heavy=keeps_workers_busy(
                 sum(len(job.rows) for job in slow) * _CELLS_A_FIT + sum(job.cells for job in quick)
             ),
-            ahead=_EARLY_TASKS * early,
+            ahead=len(self._tasks) * early,
         )
 
     def finish(self) -> list[dict[str, Forecast]]:
@@ -192,10 +207,12 @@ class Fitting:
         for position, forecasts in self._finished:
             for job, forecast in zip(self._tasks[position], forecasts, strict=True):
                 job.results.put(job.method.name, job.rows, forecast)
+        return [each.flat() for each in self._results]
+
+    def save(self) -> None:
         for each in self._results:
             if each.changed:
                 horizon = each.origin.window.horizon
                 row, step = np.divmod(np.arange(len(each.origin.series) * horizon), horizon)
                 keys = {"series": each.origin.series.gather(row), "lead": step + 1, "seen": each.origin.seen[row]}
                 self._cache.save(each.name, "by series", pl.DataFrame(keys), each.flat())
-        return [each.flat() for each in self._results]

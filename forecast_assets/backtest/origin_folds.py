@@ -23,14 +23,13 @@ from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import row_hashes
-from forecast_assets.core.process import give_back_memory
-from forecast_assets.core.threads import in_threads
+from forecast_assets.core.threads import in_threads, meanwhile
 from forecast_assets.methods.base import Array, Cases, Forecast, Mask, Method, Training
 
 _SAMPLED_SERIES = 2000
 _CHECKED_SERIES = 20
 _CALIBRATING_FOLDS = 24
-_HISTORY_CELLS = 12_000_000  # of the origins that are fitted together
+_HISTORY_CELLS = 32_000_000  # of the origins that are fitted together
 
 
 class Planner(Protocol):
@@ -122,14 +121,12 @@ class OriginFolds(Folds):
 
     def _fit(self, folds: tuple[Fold, ...]) -> int:
         fitting = self._begun.pop(folds, None) or self._fitting(folds)
-        fits, forecasts = fitting.fits, fitting.finish()
-        del fitting  # and with it the histories
-        if self._is_large:
-            give_back_memory()
-        for fold, fitted in zip(folds, forecasts, strict=True):
-            frame = self._cases[fold].frame()
-            self._done[fold] = self._combined(fold, frame, fitted | self._from_sources(frame))
-        return fits
+        forecasts = fitting.finish()
+        with meanwhile(fitting.save):
+            for fold, fitted in zip(folds, forecasts, strict=True):
+                frame = self._cases[fold].frame()
+                self._done[fold] = self._combined(fold, frame, fitted | self._from_sources(frame))
+        return fitting.fits
 
     def _from_sources(self, cases: pl.DataFrame) -> dict[str, Forecast]:
         if self.archive.sources.is_empty():

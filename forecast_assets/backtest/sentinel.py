@@ -17,6 +17,7 @@ import polars as pl
 from forecast_assets.backtest.archive import Archive, Stored, VariableArchive
 from forecast_assets.backtest.folds import Folds, rows_of
 from forecast_assets.backtest.issue_folds import refits, warm_up
+from forecast_assets.backtest.origin_folds import OriginFolds
 from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.backtest.truth import Truth, instant_of
 from forecast_assets.core.calendar import TICK
@@ -54,12 +55,11 @@ class _Sample:
     since: datetime | None = None
 
 
-def _some(series: pl.Series, count: int) -> pl.Series:
-    distinct = series.unique().sort()
-    return distinct.gather(np.argsort(row_hashes(distinct.to_frame()))[:count])
+def _shuffled(series: pl.DataFrame) -> pl.DataFrame:
+    return series[np.argsort(row_hashes(series.select("series")))]
 
 
-def _demand_sample(folds: Folds) -> _Sample | None:
+def _demand_sample(folds: OriginFolds) -> _Sample | None:
     truth = folds.archive.truth
     first, end = truth.span(folds.cutoff) or (0, 0)
     hidden = min(folds.config.horizon, max(1, (end - first) // 4))
@@ -68,12 +68,9 @@ def _demand_sample(folds: Folds) -> _Sample | None:
         return None
     origin = opened - TICK
     # Classes differ in their methods, so each gets its share of the sample.
-    cases = folds.features(folds.plan[-1]).select("series", "demand_class", "lead").filter(lead=1)
-    classes = [part["series"] for part in cases.partition_by("demand_class")]
-    if not classes:
-        return None
-    series = pl.concat(_some(members, _PANEL_SERIES) for members in classes)
-    return _Sample(origin, origin, origin, folds.cutoff, series)
+    classes = _shuffled(folds.cases(folds.plan[-1]).series.select("series", "demand_class")).group_by("demand_class")
+    series = classes.head(_PANEL_SERIES)["series"]
+    return _Sample(origin, origin, origin, folds.cutoff, series) if len(series) else None
 
 
 def _issue_sample(folds: Folds) -> _Sample | None:
@@ -84,7 +81,7 @@ def _issue_sample(folds: Folds) -> _Sample | None:
     cases = folds.features(fold)
     issued_by = instant_of(cases["issue_time"].to_physical()[cases.height // 2])
     span = max(1.25 * warm_up(config) + 2 * refits(config).length, _FEWEST_PERIODS * config.calendar.length)
-    series = _some(cases.filter(pl.col("issue_time") <= issued_by)["series"], _STATIONS)
+    series = _shuffled(cases.filter(pl.col("issue_time") <= issued_by).select("series").unique())["series"][:_STATIONS]
     return _Sample(fold.origin, issued_by, fold.until, fitted[-1].until, series, fold.origin - span)
 
 
@@ -151,7 +148,7 @@ def _same(method: str, clean: FoldForecasts, poisoned: FoldForecasts | None) -> 
 
 def run_sentinel(folds: Folds, stored: Stored, rebuild: Rebuild) -> Finding:
     name = folds.archive.name
-    sample = _demand_sample(folds) if folds.config.kind == "demand" else _issue_sample(folds)
+    sample = _demand_sample(folds) if isinstance(folds, OriginFolds) else _issue_sample(folds)
     nothing = Finding(f"{name}: too little history to hide any of it")
     if sample is None:
         return nothing

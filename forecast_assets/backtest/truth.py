@@ -36,7 +36,6 @@ class Truth:
     def __init__(self, config: ProductConfig, variable: str, rows: pl.DataFrame, zeros_until: datetime | None) -> None:
         self.config, self.variable, self.calendar = config, variable, config.calendar
         self.series = rows["series"].rle().struct["value"].unique().sort().alias("series")
-        self._numbering = pl.Enum(self.series)
         self._zeros_end = None if zeros_until is None else self.calendar.index_at(zeros_until)
         period = self._periods(rows["time"])
         self._first = int(period.min())
@@ -65,8 +64,9 @@ class Truth:
         if series.equals(self.series):
             return np.arange(len(series))
         repeats, names = series.rle().struct.unnest()
-        codes = names.cast(self._numbering, strict=False).to_physical().cast(pl.Int64).fill_null(-1)
-        return np.repeat(codes.to_numpy(), repeats.to_numpy())
+        places = self.series.search_sorted(names).clip(upper_bound=len(self.series) - 1)
+        codes = np.where(self.series.gather(places).eq_missing(names), places.cast(pl.Int64), -1)
+        return np.repeat(codes, repeats.to_numpy())
 
     def known_series(self, as_of: datetime) -> pl.Series:
         starts = np.searchsorted(self._cells, np.arange(len(self.series)) * self._width)
@@ -123,13 +123,31 @@ class Truth:
     def grid(self, as_of: datetime, first: int, end: int) -> Array:
         """A row per series and a column per period from `first` to before `end`, in its latest known vintage.
 
-        Each period is contiguous in memory.
+        Each period is contiguous in memory. Do not write to it: origins whose periods have settled share one array.
         """
+        if first == self._first and 0 < end - first <= self._width and self._settled[end - first - 1] <= micros(as_of):
+            return self._final[:, : end - first]
+        return self._grid(micros(as_of), first, end)
+
+    @cached_property
+    def _settled(self) -> Cells:
+        """When each period, and all before it, last changed."""
+        changed = np.full(self._width, np.iinfo(np.int64).min)
+        np.maximum.at(changed, self._column, self._known)
+        return np.maximum.accumulate(changed)
+
+    @cached_property
+    def _final(self) -> Array:
+        values = self._grid(self._settled[-1], self._first, self._first + self._width)
+        values.flags.writeable = False
+        return values
+
+    def _grid(self, as_of: int, first: int, end: int) -> Array:
         periods = np.full((end - first, len(self.series)), np.nan)
         present = np.zeros(periods.shape, dtype=bool)
         for part in self._parts():
             column = self._column[part] - np.int64(first - self._first)
-            seen = (self._known[part] <= micros(as_of)) & (column >= 0) & (column < end - first)
+            seen = (self._known[part] <= as_of) & (column >= 0) & (column < end - first)
             place = (column * len(self.series) + self._cells[part] // self._width)[seen]
             periods.reshape(-1)[place] = self._values[part][seen]  # vintages are in order, and the last one stays
             if self._zeros_end is not None:

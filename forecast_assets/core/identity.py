@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Hashes = NDArray[np.uint64]
 _NULL = np.uint64(0x9E3779B97F4A7C15)
 _LONG = 10_000
-_LAST_LONG = [(pl.Series(dtype=pl.String), np.zeros(1, np.uint64))]
+_LAST_LONG = [(pl.Series(dtype=pl.String), np.zeros(0, np.uint64))]
 
 
 def fingerprint(*parts: Any) -> str:
@@ -29,23 +29,23 @@ def mix(bits: Hashes) -> Hashes:
     return bits
 
 
-def _digests(words: pl.Series) -> Hashes:
+def _digests(texts: pl.Series) -> Hashes:
     """The last long list is remembered, since one run hashes its panel's ids for many tables."""
     known, digests = _LAST_LONG[0]
-    if not words.equals(known):
+    if not texts.equals(known):
+        words = texts.drop_nulls().unique()
+        codes = texts.cast(pl.Enum(words)).to_physical().fill_null(0).to_numpy()
         joined = b"".join([hashlib.blake2b(word, digest_size=8).digest() for word in words.cast(pl.Binary).to_list()])
-        digests = np.frombuffer(joined or bytes(8), dtype="<u8")
+        digests = np.frombuffer(joined or bytes(8), dtype="<u8")[codes]
         if len(words) > _LONG:
-            _LAST_LONG[0] = words, digests
+            _LAST_LONG[0] = texts, digests
     return digests
 
 
 def _bits(column: pl.Series) -> Hashes:
     if column.dtype == pl.String:
         repeats, runs = column.rle().struct.unnest()
-        words = runs.drop_nulls().unique(maintain_order=True)
-        codes = runs.cast(pl.Enum(words)).to_physical().fill_null(0).to_numpy()
-        bits = np.repeat(_digests(words)[codes], repeats.to_numpy())
+        bits = np.repeat(_digests(runs), repeats.to_numpy())
     elif column.dtype.is_float():
         bits = (column.cast(pl.Float64).fill_nan(None).fill_null(0).to_numpy() + 0.0).view(np.uint64)
     else:

@@ -1,5 +1,6 @@
 """What saves this process time and memory, and changes no result."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -12,6 +13,7 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 def tune() -> None:
     """For the command's own process. The Python interface leaves its host's settings alone."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # collecting everything on the way out takes most of a second
     if _GLIBC:
         _GLIBC.mallopt(_M_ARENA_MAX, 1)
 

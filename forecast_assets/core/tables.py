@@ -35,7 +35,8 @@ class Table:
         ).select(self.schema.names())
 
     def concat(self, frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-        return pl.concat([self.empty(), *(self.conform(frame) for frame in frames)])
+        parts = [self.conform(frame) for frame in frames] or [self.empty()]
+        return parts[0] if len(parts) == 1 else pl.concat(parts)  # which would spell out a column made from a literal
 
 
 def distinct(frame: pl.DataFrame, column: str) -> pl.Series:

@@ -33,6 +33,15 @@ def _try_imports(*modules: str) -> None:
             import_module(module)
 
 
+@contextmanager
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """Do some work beside the block. Both have ended after it, and an error in either is raised."""
+    with ThreadPoolExecutor(1) as thread:
+        done = thread.submit(work)
+        yield
+        done.result()
+
+
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item], *, spare: int = 0) -> list[Result]:
     """Users' methods never run here: nothing says that they are safe on a thread.
 

@@ -277,6 +277,8 @@ def _ended(parts: list[_Part], calendar: Calendar, account: Account) -> Ended:
 
 def _closing_zeros(truth: pl.DataFrame, series: int) -> int:
     """How many periods at the end are 0 throughout, where that is unlike the periods before them."""
+    if truth.select(((_TIME.max() == _TIME) & (_VALUE != 0)).any()).item():
+        return 0
     times = truth["time"].unique().sort()
     sold = times.is_in(truth["time"].filter(truth["value"] != 0).unique().implode()).arg_true()
     if sold.is_empty() or len(sold) <= (0.5 if series >= 5 else 0.9) * (sold[-1] + 1):

@@ -78,8 +78,8 @@ def history_tables(published: Published) -> Iterator[pl.DataFrame]:
     for offset in range(0, max(series.height, 1), size):
         place = pl.col("start") - first
         part = series.slice(offset, size).select(*KEY, time=pl.int_ranges(place, place + length), value="values")
-        rows = part.explode("time", "value")
-        yield with_ids(published, rows.with_columns(time=times.gather(rows["time"])))
+        rows = with_ids(published, part).explode("time", "value")
+        yield rows.with_columns(time=times.gather(rows["time"]))
 
 
 def stand_in_cause(published: Published) -> pl.Expr:

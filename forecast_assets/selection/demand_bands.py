@@ -149,6 +149,7 @@ def _tuned(series: pl.DataFrame, point: Array, truth: Array) -> tuple[float, flo
     """
     levels, weight = np.array([0.1, 0.9]), 1 / _noise(series, np.abs(point) + 1)
 
+    @cache
     def loss(added: float, factor: float) -> float:
         miss = truth[:, :, None] - _negative_binomial(series, point, added, np.array([factor]), levels)
         return float((np.maximum(levels * miss, (levels - 1) * miss).sum(axis=2) * weight).sum())

@@ -5,6 +5,7 @@ Each equals statsforecast's model of the same name on a series' known values, an
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 
 import numpy as np
 
@@ -63,6 +64,7 @@ def _of_the_last_block(compute: Callable[[Array], Array]) -> Callable[[Array], A
     """Two methods that differ only in their last step are given the same block in turn, and share the work."""
     last = [(np.empty(0, np.uint64), np.empty(0))]
 
+    @wraps(compute)  # so that a worker is sent its name, and both methods get the same memory
     def remembered(values: Array) -> Array:
         seen, result = last[0]
         if not np.array_equal(seen, bits := values.view(np.uint64)):

@@ -23,7 +23,8 @@ def is_dense(history: History) -> Mask:
 
 
 def _is_sparse(values: Array) -> Mask:
-    return known(values) >= ADI_LIMIT * (counted(values > 0) + counted(values < 0))
+    present = known(values)
+    return present >= ADI_LIMIT * (present - counted(values == 0))
 
 
 def profile(history: History) -> pl.DataFrame:

@@ -52,13 +52,17 @@ def row_mean(values: Array) -> Array:
 
 def median_of(members: Sequence[Array]) -> Array:
     """Place by place, over the members that are known there."""
-    ordered = np.array(members)
-    count = len(ordered) - counted(np.isnan(ordered).T)
-    for part in (ordered[:, block] for block in blocks(ordered.shape[1], 4 * len(ordered))):
-        for last in range(1, len(part)):  # an insertion sort, with NaN last
-            for low, high in zip(part[last - 1 :: -1], part[last:0:-1], strict=True):
-                low[:], high[:] = np.fmin(low, high), np.maximum(low, high)
-    places = np.arange(ordered.shape[1])
+    parts = blocks(len(members[0]), 8 * len(members))
+    return np.concatenate([_median([member[part] for member in members]) for part in parts])
+
+
+def _median(rows: list[Array]) -> Array:
+    for last in range(1, len(rows)):  # an insertion sort, with NaN last
+        for high in range(last, 0, -1):
+            pair = rows[high - 1 : high + 1]
+            rows[high - 1 : high + 1] = np.fmin(*pair), np.maximum(*pair)
+    ordered = np.array(rows)
+    count, places = known(ordered.T), np.arange(ordered.shape[1])
     return np.asarray((ordered[(count - 1) // 2, places] + ordered[count // 2, places]) / 2)
 
 

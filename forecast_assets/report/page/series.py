@@ -57,7 +57,7 @@ def series_parts(published: Published) -> Iterator[str]:
         table = table.join(details, on=list(KEY), how="left")
     # Demand opens on its largest series. Sizes mean nothing across sensors' units, so those go by name.
     order = [-pl.col("size").fill_null(0)] if config.kind == "demand" else variable_order(config)
-    table = table.sort(pl.col("point").is_null(), *order, *KEY)
+    places = table.select(pl.arg_sort_by(pl.col("point").is_null(), *order, *KEY)).to_series()
     starts, ends = pl.col("start"), pl.col("start") + pl.col("values").list.len()
     first, last = table.select(
         first=pl.min_horizontal(starts.min(), pl.col("periods").list.min().min()).fill_null(0),
@@ -66,11 +66,12 @@ def series_parts(published: Published) -> Iterator[str]:
     labels = pl.select(period_label(config, config.calendar.start(pl.int_range(first, last + 1))))
     variable = " · " + pl.col("variable") if table["variable"].n_unique() > 1 else pl.lit("")
     yield pack(
-        names=table.select(pl.col("series") + variable).to_series().to_list(),
+        names=table.select(pl.col("series") + variable).to_series().gather(places).to_list(),
         part=PART,
         first=first,
         labels=labels.to_series().to_list(),
         season=config.calendar.seasons[0],
     )
-    for part in table.drop(*KEY, "size").iter_slices(PART):
-        yield pack(series=part)
+    table = table.drop(*KEY, "size").rechunk()
+    for first in range(0, len(places), PART):
+        yield pack(series=table[places[first : first + PART]])
