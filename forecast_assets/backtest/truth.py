@@ -46,7 +46,7 @@ class Truth:
         known = rows["known_at"].to_physical().to_numpy()
         order = slice(None) if (cells[1:] > cells[:-1]).all() else np.lexsort((known, cells))
         self._cells, self._known, self._values = cells[order], known[order], rows["value"].to_numpy()[order]
-        self._column = (period - self._first).astype(np.int32)[order]
+        self._column = (period - self._first).astype(np.min_scalar_type(self._width))[order]
         # When each period's first value became known, for any series.
         self._opened = np.full(self._width, np.iinfo(np.int64).max)
         for part in self._parts():

@@ -1,6 +1,8 @@
 """What saves time and memory on a large panel changes no result."""
 
 import json
+import subprocess
+import sys
 from datetime import date
 
 import polars as pl
@@ -8,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from forecast_assets.backtest import models, origin_folds, truth
+from forecast_assets.core.errors import StoreError
 from forecast_assets.methods.demand import rows
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
@@ -63,6 +66,19 @@ def test_fits_that_begin_before_the_audit_are_the_same_and_stored_only_after_it(
         assert not (product.store / "forecasts").exists()
         run_stages(run)
     assert_frame_equal(products.table(product, "served"), products.table(whole, "served"), check_exact=True)
+
+
+def test_a_failure_to_store_the_fits_fails_the_run(tmp_path):
+    product = products.write_product(tmp_path, "sales", RAGGED)
+    product.store.prepare()
+    (product.store / "forecasts").write_text("a file where the folder belongs")
+    with pytest.raises(StoreError, match=r"Could not write .*forecasts"):
+        products.run(product)
+
+
+def test_a_worker_fits_the_sparse_models_without_importing_polars():
+    code = "import sys, forecast_assets.backtest.fitting, forecast_assets.backtest.in_worker; print(*sys.modules)"
+    assert "polars" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
 WEEKS = pl.DataFrame({"item": "a", "period": [f"2021-{week:02}" for week in range(1, 41)], "units": range(40)})
