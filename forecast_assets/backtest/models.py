@@ -168,12 +168,12 @@ def _blocks(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
 
 
 def keeps_workers_busy(cells: int) -> bool:
-    """Whether vectorised models on histories of this size alone would."""
+    """Whether this much fitting, counted in cells read by a vectorised model, is worth starting workers for."""
     return cells >= _WORTH_A_WORKER * _CELLS_A_FIT
 
 
 class Fitting:
-    """The models at some origins. With `early`, workers begin at once. Nothing is stored before `save`."""
+    """The models at some origins. With `early`, any local workers begin at once. Nothing is stored before `save`."""
 
     def __init__(
         self,
@@ -188,7 +188,7 @@ class Fitting:
         self._cache = cache
         self._results = [_Results(origin, _file_name(origin, bounds), len(models)) for origin in origins]
         jobs = [job for each in self._results for job in _reuse(each, models, cache)]
-        self.fits = sum(len(job.rows) for job in jobs)  # of a series by a model, that were not stored
+        self.fits = sum(len(job.rows) for job in jobs)  # each is one series and one model
         slow = [job for job in jobs if not job.method.vectorised]
         quick = [job for job in jobs if job.method.vectorised]
         self._tasks = [*(_tasks(slow, workers.count) if slow else ()), *_blocks(quick)]

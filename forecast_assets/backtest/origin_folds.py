@@ -100,7 +100,7 @@ class OriginFolds(Folds):
         return keeps_workers_busy(self._size * sum(each.vectorised for each in self.methods.values()))
 
     def _groups(self, folds: Sequence[Fold]) -> list[tuple[Fold, ...]]:
-        """Those that are not done, in groups whose histories may be in memory together."""
+        """The folds that are not done, in groups whose histories may be in memory together."""
         wanted, size = [fold for fold in folds if fold not in self._done], max(1, _HISTORY_CELLS // self._size)
         return [tuple(wanted[start : start + size]) for start in range(0, len(wanted), size)]
 

@@ -9,7 +9,9 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, 
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import islice
+from pickle import PicklingError
 from typing import Any
+from weakref import WeakSet
 
 from rich.console import Console
 from rich.progress import track
@@ -32,6 +34,7 @@ class Workers(ExitStack):
         super().__init__()
         self._compute = compute or Compute(workers=1)
         self._progress = progress
+        self._submitted: WeakSet[Future[Any]] = WeakSet()
 
     @cached_property
     def count(self) -> int:
@@ -67,8 +70,12 @@ class Workers(ExitStack):
         pool = ProcessPoolExecutor(
             self.count, initializer=watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY
         )
-        self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None))
+        # Dagster ends a failed run without raising here, so unfinished tasks are the only sign of it.
+        self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None or self._is_busy()))
         return pool
+
+    def _is_busy(self) -> bool:
+        return not all(future.done() for future in self._submitted)
 
     def close(self) -> None:
         """They start again if they are needed again."""
@@ -96,7 +103,9 @@ class Workers(ExitStack):
 
     def _submit(self, tasks: Iterator[tuple[int, Callable[[], Result]]], count: int) -> dict[Future[Result], int]:
         with self._errors():
-            return {self._executor.submit(on_one_thread, task): place for place, task in islice(tasks, max(count, 0))}
+            places = {self._executor.submit(on_one_thread, task): place for place, task in islice(tasks, max(count, 0))}
+        self._submitted.update(places)
+        return places
 
     def _spread(
         self, tasks: Iterator[tuple[int, Callable[[], Result]]], running: dict[Future[Result], int]
@@ -113,6 +122,11 @@ class Workers(ExitStack):
         except BrokenExecutor:
             raise ForecastAssetsError(
                 "A worker process died, perhaps for lack of memory. Run again, or lower `compute.workers`."
+            ) from None
+        except PicklingError:
+            raise ForecastAssetsError(
+                "A method cannot be pickled, so it cannot be sent to a worker process. Let it open files, locks and "
+                "connections as it runs, or set `compute.workers` to 1."
             ) from None
         except CancelledError:
             raise ForecastAssetsError(f"compute.dask: the scheduler at {self._compute.dask} was lost.") from None

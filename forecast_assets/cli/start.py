@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from forecast_assets.cli import options as o
 from forecast_assets.core.errors import ForecastAssetsError, InputError
+from forecast_assets.core.process import exit_without_collecting
 
 _INFERRED = (
     *("id", "time", "value", "horizon", "frequency", "policy", "preset", "day_first", "decimal"),
@@ -65,6 +66,7 @@ def forecast(
     from forecast_assets.core.threads import importing
     from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
+    exit_without_collecting()
     with importing("forecast_assets.orchestration.execute", "dagster._core.storage.sqlite_storage"):
         proposal = propose_one_shot(file, out, **_stated(context))
     _print_inferred(proposal.notes)

@@ -13,9 +13,13 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 def tune() -> None:
     """For the command's own process. The Python interface leaves its host's settings alone."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)  # collecting everything on the way out takes most of a second
     if _GLIBC:
         _GLIBC.mallopt(_M_ARENA_MAX, 1)
+
+
+def exit_without_collecting() -> None:
+    """Saves most of a second. Only where no users' code runs, since a file that it left open would not be flushed."""
+    atexit.register(gc.freeze)
 
 
 def give_back_memory() -> None:

@@ -36,7 +36,7 @@ class Table:
 
     def concat(self, frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
         parts = [self.conform(frame) for frame in frames] or [self.empty()]
-        return parts[0] if len(parts) == 1 else pl.concat(parts)  # which would spell out a column made from a literal
+        return parts[0] if len(parts) == 1 else pl.concat(parts)  # `concat` gives a literal column full memory
 
 
 def distinct(frame: pl.DataFrame, column: str) -> pl.Series:

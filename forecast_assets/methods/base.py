@@ -4,22 +4,17 @@ A method is handed only what was known when its forecast was issued. Neither `Hi
 truth of the cases to be forecast, and both refuse to be built with it. NaN always means unknown, or abstaining.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
+from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.errors import LeakageError
-
-if TYPE_CHECKING:  # a worker that fits models needs neither
-    import polars as pl
-
-    from forecast_assets.core.calendar import Calendar
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -1,8 +1,6 @@
 """What saves time and memory on a large panel changes no result."""
 
 import json
-import subprocess
-import sys
 from datetime import date
 
 import polars as pl
@@ -74,11 +72,6 @@ def test_a_failure_to_store_the_fits_fails_the_run(tmp_path):
     (product.store / "forecasts").write_text("a file where the folder belongs")
     with pytest.raises(StoreError, match=r"Could not write .*forecasts"):
         products.run(product)
-
-
-def test_a_worker_fits_the_sparse_models_without_importing_polars():
-    code = "import sys, forecast_assets.backtest.fitting, forecast_assets.backtest.in_worker; print(*sys.modules)"
-    assert "polars" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
 WEEKS = pl.DataFrame({"item": "a", "period": [f"2021-{week:02}" for week in range(1, 41)], "units": range(40)})

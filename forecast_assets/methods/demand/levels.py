@@ -64,7 +64,7 @@ def _of_the_last_block(compute: Callable[[Array], Array]) -> Callable[[Array], A
     """Two methods that differ only in their last step are given the same block in turn, and share the work."""
     last = [(np.empty(0, np.uint64), np.empty(0))]
 
-    @wraps(compute)  # so that a worker is sent its name, and both methods get the same memory
+    @wraps(compute)  # pickled by name, so that in a worker too both methods share the remembered result
     def remembered(values: Array) -> Array:
         seen, result = last[0]
         if not np.array_equal(seen, bits := values.view(np.uint64)):

@@ -104,7 +104,8 @@ def slice_data(published: Published) -> SliceData | None:
     slices, config = shown(every), published.config
     board = _as_errors(published.table("leaderboard"))
     evidence = _as_errors(published.table("evidence"))
-    diagnostics = shown(published.table("diagnostics")).sort("bin").group_by(*KEYS, "method", "diagnostic")
+    chart = [*KEYS, "method", "diagnostic"]
+    diagnostics = shown(published.table("diagnostics")).sort(*chart, "bin").group_by(chart, maintain_order=True)
     verification = _verification(published)
     tables = {
         "board": board.select(*KEYS, "method", "is_reference", "n", "loss", "bias", "band_coverage"),

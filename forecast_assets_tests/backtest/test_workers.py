@@ -1,0 +1,24 @@
+import threading
+import time
+from functools import partial
+
+import pytest
+
+from forecast_assets.backtest.workers import Workers
+from forecast_assets.core.config.operations import Compute
+from forecast_assets.core.errors import ForecastAssetsError
+
+
+def test_closing_drops_the_tasks_that_nobody_waits_for(tmp_path):
+    def task(number):
+        time.sleep(1)
+        (tmp_path / str(number)).touch()
+
+    with Workers(Compute(workers=2)) as workers:
+        workers.map([partial(task, number) for number in range(40)], total=40, title="", heavy=True, ahead=40)
+    assert not (tmp_path / "39").exists()
+
+
+def test_a_task_that_cannot_be_pickled_gets_a_message():
+    with Workers(Compute(workers=2)) as workers, pytest.raises(ForecastAssetsError, match="cannot be pickled"):
+        list(workers.map([partial(str, threading.Lock())], total=1, title="", heavy=True))
