@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [--only sparse m3 sources budva] [--budva FOLDER] [--baseline-every N]
 
-Run it on an idle machine. On M3 the baseline takes about half an hour on two cores. It fits each series alone, so
+Run it on an idle machine. On M3 the baseline takes 13 minutes or more on two cores. It fits each series alone, so
 `--baseline-every N` times it on every Nth series and scales all but its start-up by N.
 """
 
