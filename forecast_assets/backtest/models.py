@@ -191,21 +191,22 @@ class Fitting:
         self.fits = sum(len(job.rows) for job in jobs)  # each is one series and one model
         slow = [job for job in jobs if not job.method.vectorised]
         quick = [job for job in jobs if job.method.vectorised]
-        self._tasks = [*(_tasks(slow, workers.count) if slow else ()), *_blocks(quick)]
+        groups = [*(_tasks(slow, workers.count) if slow else ()), *_blocks(quick)]
+        self._tasks = [_Task(group, bounds) for group in groups]
         self._finished = workers.map(
-            (_Task(jobs, bounds) for jobs in self._tasks),
+            self._tasks,
             total=len(self._tasks),
             title="Fitting models",
             heavy=keeps_workers_busy(
                 sum(len(job.rows) for job in slow) * _CELLS_A_FIT + sum(job.cells for job in quick)
             ),
-            ahead=len(self._tasks) * early,
+            early=early,
         )
 
     def finish(self) -> list[dict[str, Forecast]]:
         """Each origin's forecasts by method, a value per case."""
         for position, forecasts in self._finished:
-            for job, forecast in zip(self._tasks[position], forecasts, strict=True):
+            for job, forecast in zip(self._tasks[position].jobs, forecasts, strict=True):
                 job.results.put(job.method.name, job.rows, forecast)
         return [each.flat() for each in self._results]
 

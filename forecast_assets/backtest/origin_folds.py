@@ -22,7 +22,7 @@ from forecast_assets.backtest.truth import Cells
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.identity import row_hashes
+from forecast_assets.core.identity import hash_order
 from forecast_assets.core.threads import in_threads, meanwhile
 from forecast_assets.methods.base import Array, Cases, Forecast, Mask, Method, Training
 
@@ -208,7 +208,7 @@ class OriginFolds(Folds):
         series = self.cases(self.plan[-1]).series["series"]
         if len(series) <= _SAMPLED_SERIES:
             return None
-        return series.gather(np.argsort(row_hashes(series.to_frame()))[:_SAMPLED_SERIES])
+        return series.gather(hash_order(series)[:_SAMPLED_SERIES])
 
     def sample(self, forecasts: FoldForecasts) -> Mask | None:
         if self._sampled is None:

@@ -21,7 +21,7 @@ from forecast_assets.backtest.origin_folds import OriginFolds
 from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.backtest.truth import Truth, instant_of
 from forecast_assets.core.calendar import TICK
-from forecast_assets.core.identity import row_hashes
+from forecast_assets.core.identity import hash_order
 from forecast_assets.intake.semantics import sample_known_at
 from forecast_assets.methods.base import History, Mask, Method
 
@@ -55,10 +55,6 @@ class _Sample:
     since: datetime | None = None
 
 
-def _shuffled(series: pl.DataFrame) -> pl.DataFrame:
-    return series[np.argsort(row_hashes(series.select("series")))]
-
-
 def _demand_sample(folds: OriginFolds) -> _Sample | None:
     truth = folds.archive.truth
     first, end = truth.span(folds.cutoff) or (0, 0)
@@ -68,8 +64,8 @@ def _demand_sample(folds: OriginFolds) -> _Sample | None:
         return None
     origin = opened - TICK
     # Classes differ in their methods, so each gets its share of the sample.
-    classes = _shuffled(folds.cases(folds.plan[-1]).series.select("series", "demand_class")).group_by("demand_class")
-    series = classes.head(_PANEL_SERIES)["series"]
+    live = folds.cases(folds.plan[-1]).series.select("series", "demand_class")
+    series = live[hash_order(live["series"])].group_by("demand_class").head(_PANEL_SERIES)["series"]
     return _Sample(origin, origin, origin, folds.cutoff, series) if len(series) else None
 
 
@@ -81,7 +77,8 @@ def _issue_sample(folds: Folds) -> _Sample | None:
     cases = folds.features(fold)
     issued_by = instant_of(cases["issue_time"].to_physical()[cases.height // 2])
     span = max(1.25 * warm_up(config) + 2 * refits(config).length, _FEWEST_PERIODS * config.calendar.length)
-    series = _shuffled(cases.filter(pl.col("issue_time") <= issued_by).select("series").unique())["series"][:_STATIONS]
+    stations = cases.filter(pl.col("issue_time") <= issued_by)["series"].unique()
+    series = stations.gather(hash_order(stations)[:_STATIONS])
     return _Sample(fold.origin, issued_by, fold.until, fitted[-1].until, series, fold.origin - span)
 
 

@@ -84,17 +84,17 @@ class Workers(ExitStack):
             vars(self).pop(name, None)
 
     def map(
-        self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool, ahead: int = 0
+        self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool, early: bool = False
     ) -> Iterator[tuple[int, Result]]:
         """Each task's position and result, as they finish. Light work stays here, where it starts sooner.
 
-        Local workers are given the first `ahead` tasks at once, before any result is asked for.
+        With `early`, local workers are given all the tasks at once, before any result is asked for.
         """
         if not total:
             return iter(())
         if self._compute.dask or (heavy and self.count > 1):
             numbered = enumerate(tasks)
-            results = self._spread(numbered, self._submit(numbered, 0 if self._compute.dask else ahead))
+            results = self._spread(numbered, self._submit(numbered, total if early and not self._compute.dask else 0))
         else:
             results = enumerate(map(on_one_thread, tasks))
         if not (self._progress and heavy):

@@ -61,5 +61,10 @@ def row_hashes(frame: pl.DataFrame) -> Hashes:
     return hashes
 
 
+def hash_order(ids: pl.Series) -> NDArray[np.intp]:
+    """The places of distinct ids in an order that looks random and is always the same, to take a sample from."""
+    return np.argsort(row_hashes(ids.to_frame()))
+
+
 def frame_fingerprint(frame: pl.DataFrame) -> str:
     return fingerprint(frame.columns, frame.height, int(row_hashes(frame).sum()))

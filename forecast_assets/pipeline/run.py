@@ -130,7 +130,6 @@ class Run(ExitStack):
     def decide(self, partition: Partition) -> Entry | None:
         """Commit an evaluated partition if it lies past the ledger's head. None for one that was skipped earlier."""
         self.evaluations.confirm(self.look(partition).evaluation)  # the long part needs no lock
-        give_back_memory()
         with self.store.locked():
             look, ledger, entry = self.look(partition), self.ledger_for(partition), self.entry(partition)
             if ledger.replay and (entry is None or entry.evaluation != look.id):

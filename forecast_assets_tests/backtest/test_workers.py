@@ -15,7 +15,7 @@ def test_closing_drops_the_tasks_that_nobody_waits_for(tmp_path):
         (tmp_path / str(number)).touch()
 
     with Workers(Compute(workers=2)) as workers:
-        workers.map([partial(task, number) for number in range(40)], total=40, title="", heavy=True, ahead=40)
+        workers.map([partial(task, number) for number in range(40)], total=40, title="", heavy=True, early=True)
     assert not (tmp_path / "39").exists()
 
 

@@ -73,5 +73,5 @@ def series_parts(published: Published) -> Iterator[str]:
         season=config.calendar.seasons[0],
     )
     table = table.drop(*KEY, "size").rechunk()
-    for first in range(0, len(places), PART):
-        yield pack(series=table[places[first : first + PART]])
+    for offset in range(0, len(places), PART):
+        yield pack(series=table[places[offset : offset + PART]])
