@@ -41,7 +41,8 @@ def _abstention(method: Method, error: Exception, shape: tuple[int, ...]) -> For
 def run_model(method: Method, history: History, horizon: int, bounds: Bounds) -> Forecast:
     shape = (len(history.values), horizon)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        # Filters of warnings are shared by all threads.
+        with np.errstate(all="ignore") if method.vectorised else warnings.catch_warnings(action="ignore"):
             model = method.create()
             if isinstance(model, Flat):  # it only reads its history, and stays between that and zero
                 return _checked(model.forecast(history, horizon), shape, len(history.levels), bounds)

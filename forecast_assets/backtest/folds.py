@@ -57,7 +57,7 @@ class Folds(ABC):
         """The issues that can hold the latest forecast of a period that is not over."""
 
     def expect_fit(self) -> None:  # noqa: B027
-        """Let idle workers begin on what `fit` will ask of them. It stores nothing, so it may precede the audit."""
+        """Let idle cores begin on what `fit` will do. It stores nothing, so it may precede the audit."""
 
     def sample(self, forecasts: FoldForecasts) -> Mask | None:
         """The cases whose quantiles are scored for every method, where that is too dear for all."""

@@ -6,7 +6,9 @@ A series' stored forecast is reused while its history is unchanged; a panel mode
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from importlib import import_module
 from itertools import groupby
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,6 @@ from forecast_assets.methods.demand.rows import blocks
 Rows = NDArray[np.intp]
 _SERIES_A_TASK = 16
 _WORTH_A_WORKER = 150  # series fits
-_CELLS_A_FIT = 250_000  # what a vectorised model does in the time of one series fit
 
 
 @dataclass
@@ -36,6 +37,7 @@ class _Results:
     models: int
     forecasts: dict[str, Forecast] = field(default_factory=dict)
     changed: bool = False
+    lock: Lock = field(default_factory=Lock)
 
     @cached_property
     def _points(self) -> Array:
@@ -73,10 +75,6 @@ class _Job:
     method: Method
     rows: Rows
 
-    @property
-    def cells(self) -> int:
-        return len(self.rows) * self.results.origin.history.values.shape[1]
-
 
 @dataclass(frozen=True)
 class _Task:
@@ -101,6 +99,14 @@ class _Task:
     def __reduce__(self) -> tuple[Any, ...]:
         return partial, (run_models, list(self._arguments()), self.bounds)
 
+    def keep(self, forecasts: Sequence[Forecast]) -> None:
+        for job, forecast in zip(self.jobs, forecasts, strict=True):
+            with job.results.lock:
+                job.results.put(job.method.name, job.rows, forecast)
+
+    def run_here(self) -> None:
+        self.keep(self())
+
 
 def _file_name(origin: Origin, bounds: Bounds) -> str:
     history = origin.history
@@ -113,11 +119,12 @@ def _reuse(results: _Results, models: Sequence[Method], cache: ForecastCache) ->
     """Take what the store has, and yield what is left to fit."""
     origin, horizon = results.origin, results.origin.window.horizon
     table, stored = cache.load(results.name)
-    before = table["seen"].to_numpy()[::horizon] if stored else np.zeros(1, np.uint64)
-    order = np.argsort(before)
-    match = order[np.searchsorted(before, origin.seen, sorter=order).clip(max=len(before) - 1)]
-    same = before[match] == origin.seen
-    masks = {id(None): np.ones(len(same), bool)}  # most models share their rule
+    if stored:
+        before = table["seen"].to_numpy()[::horizon]
+        order = np.argsort(before)
+        match = order[np.searchsorted(before, origin.seen, sorter=order).clip(max=len(before) - 1)]
+        same = before[match] == origin.seen
+    masks = {id(None): np.ones(len(origin.series), bool)}  # most models share their rule
     for method in models:
         if method.applies is not None and id(method.applies) not in masks:
             masks[id(method.applies)] = method.applies(origin.history)
@@ -167,13 +174,8 @@ def _blocks(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
                 yield task
 
 
-def keeps_workers_busy(cells: int) -> bool:
-    """Whether this much fitting, counted in cells read by a vectorised model, is worth starting workers for."""
-    return cells >= _WORTH_A_WORKER * _CELLS_A_FIT
-
-
 class Fitting:
-    """The models at some origins. With `early`, any local workers begin at once. Nothing is stored before `save`."""
+    """The models at some origins. The vectorised ones begin at once, on threads. Nothing is stored before `save`."""
 
     def __init__(
         self,
@@ -182,32 +184,25 @@ class Fitting:
         bounds: Bounds,
         cache: ForecastCache,
         workers: Workers,
-        *,
-        early: bool = False,
     ) -> None:
-        self._cache = cache
+        self._bounds, self._cache, self._workers = bounds, cache, workers
         self._results = [_Results(origin, _file_name(origin, bounds), len(models)) for origin in origins]
         jobs = [job for each in self._results for job in _reuse(each, models, cache)]
         self.fits = sum(len(job.rows) for job in jobs)  # each is one series and one model
-        slow = [job for job in jobs if not job.method.vectorised]
-        quick = [job for job in jobs if job.method.vectorised]
-        groups = [*(_tasks(slow, workers.count) if slow else ()), *_blocks(quick)]
-        self._tasks = [_Task(group, bounds) for group in groups]
-        self._finished = workers.map(
-            self._tasks,
-            total=len(self._tasks),
-            title="Fitting models",
-            heavy=keeps_workers_busy(
-                sum(len(job.rows) for job in slow) * _CELLS_A_FIT + sum(job.cells for job in quick)
-            ),
-            early=early,
-        )
+        self._slow = [job for job in jobs if not job.method.vectorised]
+        quick = list(_blocks([job for job in jobs if job.method.vectorised]))
+        if quick:  # not on the threads: Numba changes the filters of warnings as it loads, and all threads share those
+            import_module("forecast_assets.methods.demand.smoothing")
+        self._begun = [workers.begin(_Task(group, bounds).run_here) for group in quick]
 
     def finish(self) -> list[dict[str, Forecast]]:
         """Each origin's forecasts by method, a value per case."""
-        for position, forecasts in self._finished:
-            for job, forecast in zip(self._tasks[position].jobs, forecasts, strict=True):
-                job.results.put(job.method.name, job.rows, forecast)
+        tasks = [_Task(group, self._bounds) for group in _tasks(self._slow, self._workers.count)] if self._slow else []
+        heavy = sum(len(job.rows) for job in self._slow) >= _WORTH_A_WORKER
+        for position, forecasts in self._workers.map(tasks, total=len(tasks), title="Fitting models", heavy=heavy):
+            tasks[position].keep(forecasts)
+        for wait in self._begun:
+            wait()
         return [each.flat() for each in self._results]
 
     def save(self) -> None:

@@ -16,7 +16,7 @@ from forecast_assets.backtest.fitting import bounded, run_combiners
 from forecast_assets.backtest.folds import Folds, Result, rows_of, split, with_truth
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.invariants import early_truth, unknown_values
-from forecast_assets.backtest.models import Fitting, keeps_workers_busy
+from forecast_assets.backtest.models import Fitting
 from forecast_assets.backtest.records import Crossed, Fold, FoldForecasts, ScoredFold, Window
 from forecast_assets.backtest.truth import Cells
 from forecast_assets.backtest.workers import Workers
@@ -95,26 +95,22 @@ class OriginFolds(Folds):
         first, end = self.archive.truth.span(self.cutoff) or (0, 1)
         return len(self.archive.truth.series) * (end - first)
 
-    @property
-    def _is_large(self) -> bool:
-        return keeps_workers_busy(self._size * sum(each.vectorised for each in self.methods.values()))
-
     def _groups(self, folds: Sequence[Fold]) -> list[tuple[Fold, ...]]:
         """The folds that are not done, in groups whose histories may be in memory together."""
         wanted, size = [fold for fold in folds if fold not in self._done], max(1, _HISTORY_CELLS // self._size)
         return [tuple(wanted[start : start + size]) for start in range(0, len(wanted), size)]
 
-    def _fitting(self, folds: Sequence[Fold], *, early: bool = False) -> Fitting:
+    def _fitting(self, folds: Sequence[Fold]) -> Fitting:
         models = [method for method in self.methods.values() if method.scope in ("series", "panel")]
         origins = dict(zip(folds, in_threads(self._origin, folds), strict=True))
-        fitting = Fitting(list(origins.values()), models, self.bounds, self._cache, self._workers, early=early)
+        fitting = Fitting(list(origins.values()), models, self.bounds, self._cache, self._workers)
         new = {fold: origin for fold, origin in origins.items() if fold not in self._cases}
         self._cases.update(zip(new, in_threads(Origin.cases, new.values()), strict=True))
         return fitting
 
     def expect_fit(self) -> None:
-        if not self._begun and self._is_large:
-            self._begun = {group: self._fitting(group, early=True) for group in self._groups(self.plan)[:1]}
+        if not self._begun:
+            self._begun = {group: self._fitting(group) for group in self._groups(self.plan)[:1]}
 
     def fit(self, folds: Sequence[Fold] | None = None) -> int:
         return sum(map(self._fit, self._groups(self.plan if folds is None else folds)))

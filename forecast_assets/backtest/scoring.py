@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from forecast_assets.backtest.folds import Folds, rows_of
-from forecast_assets.backtest.records import Fold, FoldForecasts
+from forecast_assets.backtest.records import Crossed, Fold, FoldForecasts
 from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.leads import round_of
@@ -43,7 +43,7 @@ def promotion_loss(
 def _cells(
     config: ProductConfig, variable: str, forecasts: FoldForecasts, scored: Mask
 ) -> tuple[pl.DataFrame, NDArray[np.intp]]:
-    """A row per cell, and the cell of each scored case."""
+    """A row per cell, and the places of the scored cases, cell after cell."""
     names = sorted(forecasts.points)
     present = [~np.isnan(forecasts.points[name]) for name in names]
     # A method that forecast every case tells no two apart.
@@ -57,22 +57,21 @@ def _cells(
     frame = forecasts.columns(
         "lead_bucket", "lead", "valid_time", "issue_time", *["series"] * (config.slices == "series")
     )
-    cases = (
-        frame.select(
-            "lead_bucket",
-            "lead",
-            "valid_time",
-            series=pl.col("series") if config.slices == "series" else pl.lit(None, pl.String),
-            round=per_distinct(frame["issue_time"], partial(round_of, config)),
-        )
-        .with_columns(pl.Series(name, np.asarray(pattern)) for name, pattern in patterns.items())
-        .with_columns(scored=scored)
-    )
+    cases = frame.select(
+        "lead_bucket",
+        "lead",
+        "valid_time",
+        series=pl.col("series") if config.slices == "series" else pl.lit(None, pl.String),
+        round=per_distinct(frame["issue_time"], partial(round_of, config)),
+    ).with_columns(pl.Series(name, np.asarray(pattern)) for name, pattern in patterns.items())
     due = config.calendar.end(pl.col("valid_time").max()) + config.known_after(variable)
-    rounds = cases.group_by(_ROUND).agg(pl.col("lead").max(), due=due)
+    alike = isinstance(forecasts.layout, Crossed) and config.slices != "series"  # one series has every round and lead
+    rounds = (
+        (cases.head(forecasts.fold.horizon) if alike else cases).group_by(_ROUND).agg(pl.col("lead").max(), due=due)
+    )
     cells = (
-        cases.filter("scored")
-        .with_row_index("case")
+        cases.with_row_index("case")
+        .filter(scored)
         .group_by(*_ROUND, *patterns)
         .agg(
             "case",
@@ -85,27 +84,25 @@ def _cells(
         .sort(*_ROUND, *patterns)
         .with_columns(cell=pl.int_range(pl.len()).over(_ROUND), due=pl.max_horizontal("due", "round"))
     )
-    cell_of = np.empty(int(scored.sum()), dtype=np.intp)
-    cell_of[cells["case"].explode().to_numpy()] = np.repeat(np.arange(cells.height), cells["n"].to_numpy())
-    return cells.drop("case", *patterns).with_columns(variable=pl.lit(variable)), cell_of
+    rows = cells["case"].explode().to_numpy().astype(np.intp)
+    return cells.drop("case", *patterns).with_columns(variable=pl.lit(variable)), rows
 
 
 class _Sums:
-    """Adds values up by cell, leaving NaN out."""
+    """Adds up values that come cell after cell, leaving NaN out."""
 
-    def __init__(self, cell_of: NDArray[np.intp], cells: int) -> None:
-        self._cell_of, self._cells = cell_of, cells
-        self._sizes = np.bincount(cell_of, minlength=cells).astype(float)
+    def __init__(self, sizes: NDArray[np.number]) -> None:
+        self._sizes = sizes.astype(np.intp)
+        self._filled = np.flatnonzero(sizes)
+        self._starts = (self._sizes.cumsum() - self._sizes)[self._filled]
 
     def __call__(self, values: Array | Mask) -> Array:
-        if values.ndim == 2:
-            return np.column_stack([self(column) for column in values.T])
-        if values.dtype == bool:
-            return self._sizes - np.bincount(self._cell_of[np.logical_not(values)], minlength=self._cells)
-        return np.bincount(self._cell_of, zero_filled(np.asarray(values, float)), self._cells).astype(float)
+        sums = np.zeros((len(self._sizes), *values.shape[1:]))
+        sums[self._filled] = np.add.reduceat(values, self._starts, dtype=float)
+        return self(zero_filled(np.asarray(values, float))) if np.isnan(sums).any() and np.isnan(values).any() else sums
 
     def rows(self, which: Mask) -> "_Sums":
-        return _Sums(self._cell_of[which], self._cells)
+        return _Sums(self(which))
 
 
 def _point_sums(total: _Sums, cases: pl.DataFrame, truth: Array, point: Array, loss: Array) -> dict[str, Array]:
@@ -161,21 +158,21 @@ def score_fold(folds: Folds, fold: Fold) -> pl.DataFrame:
     scored = ~np.isnan(truth)
     if not scored.any() or not forecasts.points:
         return SCORES.empty()
-    cells, cell_of = _cells(config, folds.archive.name, forecasts, scored)
-    scales = forecasts.columns("lead", "scale", "squared_scale")
-    total, cases, truth = _Sums(cell_of, cells.height), scales.filter(scored).rechunk(), truth[scored]
+    cells, rows = _cells(config, folds.archive.name, forecasts, scored)
+    cases = forecasts.columns("lead", "scale", "squared_scale")[rows].rechunk()
+    total, truth = _Sums(cells["n"].to_numpy()), truth[rows]
     cells = cells.with_columns(truth=total(np.abs(truth)))
     sample = None if loss == "pinball" else folds.sample(forecasts)
     sampled = forecasts if sample is None else rows_of(forecasts, sample)
-    in_sample = np.ones(len(truth), bool) if sample is None else sample[scored]
+    in_sample = np.ones(len(truth), bool) if sample is None else sample[rows]
+    sample_rows = rows if sample is None else (sample.cumsum() - 1)[rows[in_sample]]
     sample_total, sample_truth, tables = total.rows(in_sample), truth[in_sample], []
     for method, points in forecasts.points.items():
-        point, quantiles = points if len(points) == len(truth) else points[scored], None
+        point, quantiles = points.take(rows), None
         if loss == "brier":
             spread = _reliability_sums(total, truth, point)
         else:
-            quantiles = folds.quantiles(sampled, method, sampled=sample is not None)
-            quantiles = quantiles[scored if sample is None else scored[sample]]
+            quantiles = folds.quantiles(sampled, method, sampled=sample is not None)[sample_rows]
             spread = _quantile_sums(sample_total, sample_truth, quantiles, levels)
         sums = _point_sums(total, cases, truth, point, promotion_loss(loss, cases, truth, point, quantiles, levels))
         table = cells.hstack(pl.DataFrame(sums | spread)).with_columns(method=pl.lit(method))

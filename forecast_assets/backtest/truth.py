@@ -102,9 +102,22 @@ class Truth:
         row = np.searchsorted(self._cells, cells).clip(max=len(self._cells) - 1)
         return np.where(self._cells[row] == cells, self._known[row], np.iinfo(np.int64).max)
 
+    @cached_property
+    def _offsets(self) -> Cells:
+        """What takes each series' last cell to its last row."""
+        lasts = np.searchsorted(self._cells, np.arange(1, len(self.series) + 1) * self._width) - 1
+        return np.asarray(lasts - self._cells[lasts])
+
+    def _last_rows(self, cells: Cells) -> Cells:
+        """The last row up to each cell's. A guess that every later period has one row spares most of the search."""
+        row = (cells + self._offsets[cells // self._width]).clip(0, len(self._cells) - 1)
+        wrong = np.flatnonzero((self._cells[row] != cells) | (self._cells.take(row + 1, mode="clip") == cells))
+        row[wrong] = np.searchsorted(self._cells, cells[wrong], side="right") - 1
+        return np.asarray(row)
+
     def at(self, cells: Cells, as_of: datetime) -> Array:
         """The vintage that scores each cell, NaN where there is none."""
-        row = np.searchsorted(self._cells, cells, side="right") - 1
+        row = self._last_rows(cells)
         found = (row >= 0) & (self._cells[row] == cells)
         unseen = np.flatnonzero(found)
         while len(unseen := unseen[self._known[row[unseen]] > micros(as_of)]):

@@ -19,6 +19,7 @@ from rich.progress import track
 from forecast_assets.backtest.in_worker import Result, on_one_thread, watch_parent
 from forecast_assets.core.config.operations import Compute
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError
+from forecast_assets.core.threads import thread_pool
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 # Otherwise glibc hands each task's arrays back to the system, and taking them again costs as much as the arithmetic.
@@ -74,27 +75,34 @@ class Workers(ExitStack):
         self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None or self._is_busy()))
         return pool
 
+    @cached_property
+    def _threads(self) -> Executor:
+        pool = thread_pool()
+        self.callback(pool.shutdown, cancel_futures=True)
+        return pool
+
     def _is_busy(self) -> bool:
         return not all(future.done() for future in self._submitted)
 
     def close(self) -> None:
         """They start again if they are needed again."""
         super().close()
-        for name in ("_executor", "_cluster"):
+        for name in ("_executor", "_cluster", "_threads"):
             vars(self).pop(name, None)
 
-    def map(
-        self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool, early: bool = False
-    ) -> Iterator[tuple[int, Result]]:
-        """Each task's position and result, as they finish. Light work stays here, where it starts sooner.
+    def begin(self, task: Callable[[], Result]) -> Callable[[], Result]:
+        """Start a task on a thread of this process. The function that is returned waits for it."""
+        future = self._threads.submit(task)
+        return lambda: task() if future.cancelled() else future.result()
 
-        With `early`, local workers are given all the tasks at once, before any result is asked for.
-        """
+    def map(
+        self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool
+    ) -> Iterator[tuple[int, Result]]:
+        """Each task's position and result, as they finish. Light work stays here, where it starts sooner."""
         if not total:
             return iter(())
         if self._compute.dask or (heavy and self.count > 1):
-            numbered = enumerate(tasks)
-            results = self._spread(numbered, self._submit(numbered, total if early and not self._compute.dask else 0))
+            results = self._spread(enumerate(tasks))
         else:
             results = enumerate(map(on_one_thread, tasks))
         if not (self._progress and heavy):
@@ -102,14 +110,12 @@ class Workers(ExitStack):
         return iter(track(results, description=title, total=total, console=Console(stderr=True), update_period=0.5))
 
     def _submit(self, tasks: Iterator[tuple[int, Callable[[], Result]]], count: int) -> dict[Future[Result], int]:
-        with self._errors():
-            places = {self._executor.submit(on_one_thread, task): place for place, task in islice(tasks, max(count, 0))}
+        places = {self._executor.submit(on_one_thread, task): place for place, task in islice(tasks, count)}
         self._submitted.update(places)
         return places
 
-    def _spread(
-        self, tasks: Iterator[tuple[int, Callable[[], Result]]], running: dict[Future[Result], int]
-    ) -> Iterator[tuple[int, Result]]:
+    def _spread(self, tasks: Iterator[tuple[int, Callable[[], Result]]]) -> Iterator[tuple[int, Result]]:
+        running: dict[Future[Result], int] = {}
         with self._errors():
             while running := running | self._submit(tasks, self.count * _TASKS_IN_FLIGHT_PER_WORKER - len(running)):
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -86,13 +86,18 @@ def run_product(
     one_shot: bool = False,
     observed: Observed | None = None,
     say: Callable[[str], object] = print,
+    imported: Callable[[], None] = lambda: None,
 ) -> int:
-    """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them."""
+    """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them.
+
+    `imported` waits for any thread that is importing Dagster.
+    """
     with Run(product, progress=True, observed=observed) as run:
         # Bad input is refused here, before a run starts and before Dagster is imported.
         run.partitions = _partitions(run, first, last) if first or last else run.partitions
         if run.outcome(run.partitions[-1]).name == "evaluated" and one_shot:
             run.look(run.partitions[-1]).expect_fit()
+        imported()
         from forecast_assets.orchestration.execute import execute
 
         record = execute(run)

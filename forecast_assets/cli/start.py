@@ -16,6 +16,13 @@ _INFERRED = (
     *("id", "time", "value", "horizon", "frequency", "policy", "preset", "day_first", "decimal"),
     *("separator", "encoding", "sheet", "timezone", "week_start", "layout", "gaps", "returns"),
 )
+_NEEDED_AFTER_READING = (  # in order of need
+    "forecast_assets.cli.running",
+    "forecast_assets.methods.demand.smoothing",
+    "forecast_assets.methods.demand.moments",
+    "forecast_assets.orchestration.execute",
+    "dagster._core.storage.sqlite_storage",
+)
 
 
 def _stated(context: typer.Context) -> dict[str, Any]:
@@ -67,12 +74,13 @@ def forecast(
     from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
     exit_without_collecting()
-    with importing("forecast_assets.orchestration.execute", "dagster._core.storage.sqlite_storage"):
+    with importing(*_NEEDED_AFTER_READING) as imported:
         proposal = propose_one_shot(file, out, **_stated(context))
-    _print_inferred(proposal.notes)
-    from forecast_assets.cli.running import run_product
+        _print_inferred(proposal.notes)
+        from forecast_assets.cli.running import run_product
 
-    raise typer.Exit(run_product(start_over(proposal, out), one_shot=True, observed=proposal.observed))
+        product = start_over(proposal, out)
+        raise typer.Exit(run_product(product, one_shot=True, observed=proposal.observed, imported=imported))
 
 
 def init(

@@ -12,22 +12,31 @@ import polars as pl
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 4  # each holds temporary arrays of its own
-_SLOW_SECONDS = 0.3
+_SLOW_SECONDS = 0.1
 
 
 @contextmanager
-def importing(*modules: str) -> Iterator[None]:
-    """If the block is slow, modules that are needed after it are imported meanwhile."""
-    timer = Timer(_SLOW_SECONDS, _try_imports, modules)
-    timer.start()
-    try:
-        yield
-    finally:
+def importing(*modules: str) -> Iterator[Callable[[], None]]:
+    """If the block is slow, modules that it needs later are imported meanwhile.
+
+    Two threads must not enter a package with circular imports at once. Before that, call what is yielded, which waits.
+    """
+    wanted = list(modules)
+    timer = Timer(_SLOW_SECONDS, _try_imports, [wanted])
+
+    def wait() -> None:
+        wanted.clear()
         timer.cancel()
         timer.join()
 
+    timer.start()
+    try:
+        yield wait
+    finally:
+        wait()
 
-def _try_imports(*modules: str) -> None:
+
+def _try_imports(modules: list[str]) -> None:
     with suppress(Exception):  # whoever needs the module meets the error again
         for module in modules:
             import_module(module)
@@ -42,10 +51,14 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
         done.result()
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item], *, spare: int = 0) -> list[Result]:
+def thread_pool(spare: int = 0) -> ThreadPoolExecutor:
     """Users' methods never run here: nothing says that they are safe on a thread.
 
     `spare` threads beyond the cores keep those busy while others wait for the disk or the GIL.
     """
-    with ThreadPoolExecutor(min(pl.thread_pool_size() + spare, _MOST_THREADS)) as threads:
+    return ThreadPoolExecutor(min(pl.thread_pool_size() + spare, _MOST_THREADS))
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], *, spare: int = 0) -> list[Result]:
+    with thread_pool(spare) as threads:
         return list(threads.map(work, items))

@@ -127,7 +127,7 @@ class Method:
     needs: tuple[str, ...] = ()  # a combiner's members; those that do not run are left out of `Cases.members`
     applies: Callable[[History], Mask] | None = None  # the rows that a model is run on; default all
     trains: bool = True  # False for a combiner that can forecast during the warm-up; `fit` then gets no rows
-    vectorised: bool = False  # a model that is cheap per row, and so is given many rows at a time
+    vectorised: bool = False  # a model that is cheap per row and safe on a thread, where it gets many rows at a time
     family: str = "statistical"
     structure: str = ""  # shared by the configurations of one model; default its own name
     cost: int = 50  # the rank of its complexity; ties in a selection go to the lowest

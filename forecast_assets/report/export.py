@@ -1,8 +1,9 @@
 """Writing a table in the format that its file's extension names."""
 
-from collections.abc import Callable, Iterable, Iterator
-from io import BytesIO
+from collections.abc import Callable, Iterable
+from io import SEEK_END
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 import polars.selectors as cs
@@ -11,7 +12,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.store.files import replacing
 
 EXCEL_ROWS = 1_048_575
-_JSON_ROWS = 10_000
+_JSON_BYTES = 3_000_000
 
 
 def _flat(table: pl.DataFrame) -> pl.DataFrame:
@@ -34,13 +35,15 @@ def json_text(table: pl.DataFrame) -> str:
     return iso(table).write_json()
 
 
-def json_parts(table: pl.DataFrame) -> Iterator[bytes]:
-    """`json_text`, a few rows at a time."""
-    yield b"["
-    for number, part in enumerate(table.iter_slices(_JSON_ROWS)):
-        iso(part).write_json(text := BytesIO())
-        yield b"," * (number > 0) + text.getbuffer()[1:-1]
-    yield b"]"
+def append_json(table: pl.DataFrame, file: BinaryIO) -> None:
+    """`json_text`, a few rows at a time. The CSV writer carries them, as it alone reaches a file without the GIL."""
+    file.write(b"[")
+    rows = max(1, _JSON_BYTES * table.height // int(table.estimated_size() + 1))
+    for part in table.iter_slices(rows):
+        encoded = iso(part).select(pl.struct(pl.all()).struct.json_encode())
+        encoded.write_csv(file, include_header=False, line_terminator=",", quote_style="never")
+    file.seek(-min(table.height, 1), SEEK_END)
+    file.write(b"]")
 
 
 def write_csv_parts(tables: Iterable[pl.DataFrame], path: Path) -> None:
@@ -55,7 +58,7 @@ def _csv(table: pl.DataFrame, path: Path) -> None:
 
 def _json(table: pl.DataFrame, path: Path) -> None:
     with path.open("wb") as file:
-        file.writelines(json_parts(table))
+        append_json(table, file)
 
 
 def _xlsx(table: pl.DataFrame, path: Path) -> None:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,13 @@ import polars as pl
 from forecast_assets.core.tables import KEY
 from forecast_assets.core.threads import in_threads
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.export import json_parts, write_csv_parts, write_frame
+from forecast_assets.report.export import append_json, write_csv_parts, write_frame
 from forecast_assets.report.page import write_report
-from forecast_assets.report.planner import forecasts_table, history_tables, with_ids
+from forecast_assets.report.planner import forecasts_table, history_tables, series_candidates, with_ids
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.selection.demand_scores import NAIVE
 from forecast_assets.serving.releases import load_release
-from forecast_assets.store.files import write_parts, write_text
+from forecast_assets.store.files import replacing, write_text
 
 
 def series_table(published: Published) -> pl.DataFrame:
@@ -34,13 +33,12 @@ def series_table(published: Published) -> pl.DataFrame:
 
 
 def _series_json(published: Published, path: Path) -> None:
-    candidates = published.table("candidates").fill_nan(None)
-    each = candidates.group_by(*KEY).agg(candidates=pl.struct(pl.exclude(*KEY)))
-    naive = candidates.filter(method=NAIVE).select(*KEY, seasonal_naive_mase="mase", seasonal_naive_wape="wape")
-    series = series_table(published).rename({"demand_class": "class"}).fill_nan(None)
-    for part in (naive, each):
+    naive = published.table("candidates").filter(method=NAIVE)
+    naive = naive.select(*KEY, seasonal_naive_mase="mase", seasonal_naive_wape="wape")
+    series = series_table(published).rename({"demand_class": "class"})
+    for part in (naive, series_candidates(published).drop("most_cases")):
         series = series.join(part, on=list(KEY), how="left", maintain_order="left")
-    write_frame(with_ids(published, series), path)
+    write_frame(with_ids(published, series.fill_nan(None)), path)
 
 
 def _forecasts_json(published: Published, path: Path) -> None:
@@ -59,8 +57,10 @@ def _forecasts_json(published: Published, path: Path) -> None:
         "warnings": [*published.manifest.warnings, *(evaluation.warnings if evaluation else ())],
     }
     # Polars writes the rows: there can be millions.
-    opening = f'{json.dumps(about, allow_nan=False)[:-1]}, "forecasts": '.encode()
-    write_parts(path, chain([opening], json_parts(forecasts_table(published)), [b"}"]))
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(f'{json.dumps(about, allow_nan=False)[:-1]}, "forecasts": '.encode())
+        append_json(forecasts_table(published), file)
+        file.write(b"}")
 
 
 def _quality_json(published: Published, path: Path) -> None:

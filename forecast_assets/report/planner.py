@@ -118,14 +118,22 @@ def demand_baseline(published: Published) -> str:
 
 
 @once
+def series_candidates(published: Published) -> pl.DataFrame:
+    """Each demand series' list of `candidates`, and the `most_cases` on which one of them is scored."""
+    by_series = published.table("candidates").fill_nan(None).lazy().group_by(*KEY, maintain_order=True)
+    return by_series.agg(candidates=pl.struct(pl.exclude(*KEY)), most_cases=pl.max("n")).collect(engine="in-memory")
+
+
+@once
 def series_scores(published: Published) -> pl.DataFrame:
     """Each demand series' class and backtest scores, beside the baseline's MASE where that is on the same cases.
 
     The other policies spend some folds on choosing, so only the blend is scored on all that the candidates are.
     """
-    same_cases = (pl.col("n") == pl.col("n").max().over(*KEY)) & (published.config.policy == "blend")
-    baseline = published.table("candidates").filter(same_cases, method=demand_baseline(published))
-    naive = baseline.select(*KEY, naive_mase="mase")
+    baseline = published.table("candidates").filter(method=demand_baseline(published))
+    baseline = baseline.join(series_candidates(published).drop("candidates"), on=list(KEY))
+    same_cases = (pl.col("n") == pl.col("most_cases")) & (published.config.policy == "blend")
+    naive = baseline.filter(same_cases).select(*KEY, naive_mase="mase")
     series = (
         published.table("series")
         .drop("method", "reason")

@@ -1,11 +1,12 @@
 """forecasts.xlsx. Text is always written as text, so no id becomes a number, a link or a formula.
 
-Writing costs several microseconds a cell, so the workbook holds at most about `MAX_CELLS`. Past that it keeps the
-largest series, and says so on every sheet that leaves some out.
+It holds at most about `MAX_CELLS`, to be quick to write and to open. Past that it keeps the largest series, and says so
+on every sheet that leaves some out.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
+from forecast_assets.report.cells import reserve, write_filled
 from forecast_assets.report.data_issues import data_issues
 from forecast_assets.report.planner import period_label, reasons, series_scores, with_ids
 from forecast_assets.report.summary import served_ratios
@@ -148,43 +150,32 @@ def _style(column: pl.Series, *, wrap: bool) -> tuple[float, dict[str, Any]]:
     return min(max(title, longest + 2), _WIDEST), {"num_format": "@", "text_wrap": wrap, "valign": "top"}
 
 
-def _write_text(page: Any, row: int, column: int, text: str, style: Any) -> None:
-    if text.startswith("<r>"):  # xlsxwriter would pass it on as its own markup for rich text
-        page.write_rich_string(row, column, text[0], text[1], text[2:], style)
-    elif text:
-        page.write_string(row, column, text, style)
-
-
-def _write_sheet(book: Any, sheet: Sheet) -> None:
+def _lay_out(book: Any, sheet: Sheet) -> list[pl.DataFrame]:
+    """Returns the tables that it has reserved rows for."""
     page, table = book.add_worksheet(sheet.name), sheet.table
-    styles = []
+    headers, styles = [], []
     for position, column in enumerate(table):
         width, style = _style(column, wrap=sheet.name in ("Summary", "Data issues"))
         page.set_column(position, position, width)
         styles.append(book.add_format(style))
-        header = book.add_format(_HEADER | {"align": "center" if column.dtype.is_numeric() else "left"})
-        _write_text(page, 0, position, column.name, header)
-    for row, values in enumerate(table.iter_rows(), 1):
-        for position, value in enumerate(values):
-            if isinstance(value, str):
-                _write_text(page, row, position, value, styles[position])
-            elif value is not None:
-                page.write_number(row, position, value, styles[position])
+        headers.append(book.add_format(_HEADER | {"align": "center" if column.dtype.is_numeric() else "left"}))
     page.freeze_panes(1, sheet.frozen)
     if sheet.frozen:
         page.autofilter(0, 0, table.height, table.width - 1)
+    parts = [(pl.DataFrame([table.columns], orient="row"), 0, headers)]
+    if table.height:
+        parts.append((table, table.height, styles))
     if sheet.footnote:
-        page.write_string(table.height + 2, 0, sheet.footnote, book.add_format({"bold": True}))
+        parts.append((pl.DataFrame([sheet.footnote]), table.height + 2, [book.add_format({"bold": True})]))
+    for _, last_row, formats in parts:
+        reserve(page, last_row, formats)
+    return [part for part, _, _ in parts]
 
 
 def write_workbook(published: Published, path: Path) -> None:
     from xlsxwriter import Workbook
-    from xlsxwriter.exceptions import FileCreateError
 
+    with Workbook(layout := BytesIO(), {"in_memory": True}) as book:
+        sheets = [_lay_out(book, sheet) for sheet in _sheets(published)]
     with replacing(path) as temporary:
-        try:
-            with Workbook(temporary, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
-                for sheet in _sheets(published):
-                    _write_sheet(book, sheet)
-        except FileCreateError as error:  # it wraps the OSError of a full disk
-            raise OSError(str(error)) from error
+        write_filled(layout, sheets, temporary)

@@ -106,12 +106,9 @@ def _departures(methods: Mapping[str, Method], earlier: Sequence[Grid], target: 
 
 def _losses(grids: Sequence[Grid], method: str) -> Array:
     """Squared error per series and fold; NaN with no truth or a missing forecast. A fold's scale cancels in a gain."""
-    losses = []
-    for grid in grids:
-        squares = (grid.point(method) - grid.truth) ** 2
-        squares[np.isnan(grid.truth)] = 0
-        losses.append(np.where(grid.tested, np.einsum("ij->i", squares), np.nan))
-    return np.array(losses).T
+    from forecast_assets.selection.demand_sums import squared_errors
+
+    return np.array([squared_errors(*map(np.ascontiguousarray, (grid.truth, grid.point(method)))) for grid in grids]).T
 
 
 def _steady_gain(grids: Sequence[Grid], method: str, blend_losses: Array) -> Array:

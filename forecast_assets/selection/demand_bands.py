@@ -6,16 +6,16 @@ a negative binomial around its forecast. With no errors yet, both rest on the se
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
 from forecast_assets.backtest.records import FoldForecasts, ScoredFold
-from forecast_assets.methods.base import Array
+from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.profile import CLASSES, SPARSE_CLASSES
-from forecast_assets.methods.demand.rows import Counts, ratio, zero_filled
+from forecast_assets.methods.demand.rows import Counts, known, ratio, zero_filled
 from forecast_assets.selection.demand_scores import series_of
 from forecast_assets.stats.counts import negative_binomial_quantiles
 
@@ -38,8 +38,12 @@ class _Errors:
     point: Array
     truth: Array
 
+    @cached_property
+    def _scored(self) -> Mask:
+        return known(self.point - self.truth) > 0
+
     def of(self, classes: Sequence[str]) -> "_Errors":
-        rows = self.series["demand_class"].is_in(classes).to_numpy() & ~np.isnan(self.point - self.truth).all(axis=1)
+        rows = self.series["demand_class"].is_in(classes).to_numpy() & self._scored
         return _Errors(self.series.filter(rows), self.point[rows], self.truth[rows])
 
 
@@ -49,8 +53,9 @@ def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, 
     point = fold.points[method].reshape(-1, fold.fold.horizon)
     errors = _earlier_errors(earlier, method, series, fold.fold.horizon)
     quantiles = np.full((*point.shape, len(grid)), np.nan)
+    given = known(point) > 0
     for name in CLASSES:
-        rows = (series["demand_class"] == name).to_numpy() & ~np.isnan(point).all(axis=1)
+        rows = (series["demand_class"] == name).to_numpy() & given
         if not rows.any():
             continue
         sparse = name in SPARSE_CLASSES
@@ -166,13 +171,13 @@ def _known_counts(levels: tuple[float, ...]) -> list[tuple[Counts, Array]]:
 
 def _count_quantiles(cells: Counts, levels: Array) -> Array:
     memo = _known_counts(tuple(levels))
-    known, quantiles = memo[0]
-    places = np.searchsorted(known, cells)
-    if len(new := np.unique(cells[known[places] != cells])):
+    held, quantiles = memo[0]
+    places = np.searchsorted(held, cells)
+    if len(new := np.unique(cells[held[places] != cells])):
         mean, dispersion = (np.exp(part[:, None] * _GRID) for part in np.divmod(new, 2**32))
-        at, found = np.searchsorted(known, new), negative_binomial_quantiles(levels, mean, dispersion)
-        known, quantiles = memo[0] = np.insert(known, at, new), np.insert(quantiles, at, found, axis=0)
-        places = np.searchsorted(known, cells)
+        at, found = np.searchsorted(held, new), negative_binomial_quantiles(levels, mean, dispersion)
+        held, quantiles = memo[0] = np.insert(held, at, new), np.insert(quantiles, at, found, axis=0)
+        places = np.searchsorted(held, cells)
     return quantiles.take(places, axis=0)
 
 

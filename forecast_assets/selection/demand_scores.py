@@ -6,7 +6,6 @@ reached its truth, so the short leads of the latest folds do not flatter a score
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,12 @@ from forecast_assets.backtest.records import FoldForecasts, ScoredFold
 from forecast_assets.core.tables import CANDIDATES, CHOICES, SERIES
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.profile import SPARSE_CLASSES
-from forecast_assets.methods.demand.rows import Counts, blocks, counted, ratio, row_sum, zero_filled
+from forecast_assets.methods.demand.rows import Counts, blocks, ratio
 from forecast_assets.selection.policy import Accuracy, Backtest, Decision
 
 KEYS = ["series", "variable"]
 NAIVE = "SeasonalNaive"
-_ARRAYS = 16  # that scoring holds at once
+_SUMS = 7  # of `add_errors`
 Names = NDArray[np.str_]
 
 
@@ -51,11 +50,6 @@ class Grid:
         )
         self.sparse = self._align(is_sparse(own)[:, None].astype(float))[:, 0] == 1
         self.truth = self._steps(fold.truth if isinstance(fold, ScoredFold) else None)
-
-    @cached_property
-    def tested(self) -> Mask:
-        """The series that have any truth."""
-        return np.asarray(~np.isnan(self.truth).all(axis=1))
 
     def point(self, method: str) -> Array:
         return self._steps(self.fold.points.get(method))
@@ -98,31 +92,17 @@ class Scores:
 
 def score(grids: Sequence[Grid], points: Sequence[Array], series: int) -> Scores:
     """The scores of one forecast per fold, on the cases that have both it and truth."""
-    steps = max((grid.shape[1] for grid in grids), default=1)
-    parts = [_score(grids, points, rows, steps, len(range(series)[rows])) for rows in blocks(series, _ARRAYS * steps)]
+    from forecast_assets.selection.demand_sums import add_errors, over_steps
+
+    steps, parts = max((grid.shape[1] for grid in grids), default=1), []
+    for rows in blocks(series, _SUMS * steps):
+        sums = np.zeros((_SUMS, len(range(series)[rows]), steps))
+        for grid, point in zip(grids, points, strict=True):
+            given = (grid.truth[rows], point[rows], grid.scale[rows, 0], grid.squared_scale[rows, 0])
+            add_errors(sums, *map(np.ascontiguousarray, given))
+        parts.append(over_steps(sums))
     n, *others = np.hstack(parts)
     return Scores(n.astype(np.int64), *others)
-
-
-def _score(grids: Sequence[Grid], points: Sequence[Array], rows: slice, steps: int, series: int) -> Array:
-    """The fields of `Scores` for some series. Arrays are (steps, series) here, so that sums run along memory."""
-    n, scaled_n, scaled, squared, error, absolute, truth = np.zeros((7, steps, series))
-    for grid, point in zip(grids, points, strict=True):
-        actual, ahead = np.ascontiguousarray(grid.truth[rows].T), slice(grid.shape[1])
-        miss = np.subtract(point[rows].T, actual, order="C")
-        scored, miss = ~np.isnan(miss), zero_filled(miss)
-        size, scale = np.abs(miss), grid.scale[rows, 0]
-        n[ahead] += scored
-        scaled_n[ahead] += scored & ~np.isnan(scale)
-        scaled[ahead] += size * zero_filled(1 / scale)
-        squared[ahead] += size * size * zero_filled(1 / grid.squared_scale[rows, 0])
-        error[ahead] += miss
-        absolute[ahead] += size
-        truth[ahead] += np.abs(zero_filled(actual)) * scored
-    mase, mean_square = (
-        ratio(row_sum((total / np.maximum(scaled_n, 1)).T), counted(scaled_n.T > 0)) for total in (scaled, squared)
-    )
-    return np.stack([row_sum(n.T), mase, np.sqrt(mean_square), *(row_sum(each.T) for each in (error, absolute, truth))])
 
 
 def method_scores(grids: Sequence[Grid], method: str, series: int) -> Scores:

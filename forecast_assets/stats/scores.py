@@ -46,10 +46,11 @@ def rmsse(truth: Array, forecast: Array, history: Array, *, season: int = 1) -> 
 
 
 def pinball(truth: Array, quantiles: Array, levels: Levels) -> Array:
-    """The loss of each quantile, (cases, levels)."""
-    import scoringrules
+    """The loss of each quantile, (cases, levels).
 
-    return scoringrules.quantile_score(truth[:, None], quantiles, np.asarray(levels), backend="numpy")
+    It equals scoringrules' quantile score. No run imports that library, which takes seconds where Numba is installed.
+    """
+    return ((truth[:, None] < quantiles) - np.asarray(levels)) * (quantiles - truth[:, None])
 
 
 def crps(truth: Array, quantiles: Array, levels: Levels) -> Array:
@@ -64,10 +65,9 @@ def crps_weighted(truth: Array, quantiles: Array, levels: Levels) -> Array:
 
 def crps_ensemble(truth: Array, quantiles: Array) -> Array:
     """The CRPS with the quantiles as equally likely members. It rewards too narrow a spread: never rank on it."""
-    import scoringrules
-
     # The quantile decomposition equals the energy form, without its (cases, members, members) array.
-    return scoringrules.crps_ensemble(truth, quantiles, estimator="qd", backend="numpy")
+    members = quantiles.shape[1]
+    return crps(truth, np.sort(quantiles), (np.arange(members) + 0.5) / members)
 
 
 def interval_score(truth: Array, lower: Array, upper: Array, alpha: float) -> Array:

@@ -6,7 +6,7 @@ that fails names the path.
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -58,11 +58,6 @@ def clear_leftovers(folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
-
-
-def write_parts(path: Path, parts: Iterable[bytes]) -> None:
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        file.writelines(parts)
 
 
 def write_record(path: Path, record: BaseModel) -> None:

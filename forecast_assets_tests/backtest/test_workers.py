@@ -9,14 +9,16 @@ from forecast_assets.core.config.operations import Compute
 from forecast_assets.core.errors import ForecastAssetsError
 
 
-def test_closing_drops_the_tasks_that_nobody_waits_for(tmp_path):
+def test_closing_drops_the_tasks_that_nobody_waits_for_until_somebody_does(tmp_path):
     def task(number):
-        time.sleep(1)
+        time.sleep(0.5)
         (tmp_path / str(number)).touch()
 
     with Workers(Compute(workers=2)) as workers:
-        workers.map([partial(task, number) for number in range(40)], total=40, title="", heavy=True, early=True)
+        waits = [workers.begin(partial(task, number)) for number in range(40)]
     assert not (tmp_path / "39").exists()
+    waits[39]()
+    assert (tmp_path / "39").exists()
 
 
 def test_a_task_that_cannot_be_pickled_gets_a_message():

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from forecast_assets.backtest import models, origin_folds, truth
+from forecast_assets.backtest import origin_folds, truth
 from forecast_assets.core.errors import StoreError
 from forecast_assets.methods.demand import rows
 from forecast_assets.pipeline.ingest import ingest
@@ -41,7 +41,7 @@ def test_working_in_small_parts_gives_the_same_files(tmp_path, monkeypatch):
     monkeypatch.setattr(origin_folds, "_HISTORY_CELLS", 3000)
     monkeypatch.setattr(truth, "_PART", 100)
     monkeypatch.setattr(planner, "_HISTORY_ROWS", 250)
-    monkeypatch.setattr(export, "_JSON_ROWS", 7)
+    monkeypatch.setattr(export, "_JSON_BYTES", 2000)
     parts = outputs(tmp_path / "parts")
     for name in ("forecasts.csv", "history.csv", "series.json", "forecasts.json"):
         assert (parts.output / name).read_bytes() == (whole.output / name).read_bytes()
@@ -53,7 +53,6 @@ def test_working_in_small_parts_gives_the_same_files(tmp_path, monkeypatch):
 
 def test_fits_that_begin_before_the_audit_are_the_same_and_stored_only_after_it(tmp_path, monkeypatch):
     whole = outputs(tmp_path / "whole")
-    monkeypatch.setattr(models, "_CELLS_A_FIT", 1)
     monkeypatch.setattr(origin_folds, "_HISTORY_CELLS", 3000)
     settings = {"observations": {"gaps": "unknown"}, "compute": {"workers": 2}}
     product = products.write_product(tmp_path / "early", "sales", RAGGED, **settings)

@@ -81,7 +81,7 @@ def kill_after(pid, is_alive, folder, file_count, pause):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KILLS", "4"))))
 def test_a_killed_backfill_loses_nothing(product, undisturbed, seed):
     draw, context = random.Random(seed), multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([products.__name__, "scipy.stats", "scoringrules"])
+    context.set_forkserver_preload([products.__name__, "scipy.stats", "numba"])
     child = context.Process(target=products.run, args=(product, *SPAN))
     child.start()
     # The last few files follow each other too fast for a kill to land between them.

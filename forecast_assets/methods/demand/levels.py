@@ -3,6 +3,7 @@
 Each equals statsforecast's model of the same name on a series' known values, and depends on that series alone.
 """
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -19,9 +20,7 @@ from forecast_assets.methods.demand.rows import (
     ratio,
     row_mean,
     without_gaps,
-    zero_filled,
 )
-from forecast_assets.methods.demand.smoothing import Ragged, best_alpha, smooth
 
 _CROSTON_ALPHA = 0.1
 _TSB_ALPHA = 0.2
@@ -31,7 +30,7 @@ _TSB_ALPHA = 0.2
 class Flat:
     """A model that forecasts one level for every step."""
 
-    level: Callable[[Array], Array]  # of rows that have only leading NaN
+    level: Callable[[Array], Array]  # of rows that have only leading NaN, with each period contiguous
 
     def forecast(self, history: History, horizon: int) -> Forecast:
         values = last_columns(history.values, 1) if not history.values.shape[1] else history.values
@@ -62,26 +61,25 @@ def historic_average(values: Array) -> Array:
 
 def _of_the_last_block(compute: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """Two methods that differ only in their last step are given the same block in turn, and share the work."""
-    last = [(np.empty(0, np.uint64), np.empty(0))]
+    last = threading.local()
 
-    @wraps(compute)  # pickled by name, so that in a worker too both methods share the remembered result
+    @wraps(compute)  # so that it is pickled by name
     def remembered(values: Array) -> Array:
-        seen, result = last[0]
-        if not np.array_equal(seen, bits := values.view(np.uint64)):
-            last[0] = bits.copy(order="K"), (result := compute(values))
-        return result
+        if not np.array_equal(getattr(last, "bits", ()), bits := values.view(np.uint64)):
+            last.result, last.bits = compute(values), bits.copy(order="K")
+        return np.asarray(last.result)
 
     return remembered
 
 
 @_of_the_last_block
 def croston(values: Array) -> Array:
-    periods = zero_filled(values).T
-    demands, intervals, since = periods != 0, np.empty(periods.shape), np.zeros(len(values))
-    for interval, present, demand in zip(intervals, ~np.isnan(values.T), demands, strict=True):
-        since = np.add(since, present, out=interval) * ~demand
+    from forecast_assets.methods.demand.smoothing import intervals, smooth
+
+    periods = values.T
     size = smooth(periods, periods > 0, _CROSTON_ALPHA)
-    return np.where(np.isnan(size), naive(values), size / smooth(intervals, demands, _CROSTON_ALPHA))
+    interval = smooth(intervals(periods), (periods > 0) | (periods < 0), _CROSTON_ALPHA)
+    return np.where(np.isnan(size), naive(values), size / interval)
 
 
 def croston_sba(values: Array) -> Array:
@@ -89,8 +87,10 @@ def croston_sba(values: Array) -> Array:
 
 
 def tsb(values: Array) -> Array:
-    periods = zero_filled(values).T
-    chance = smooth((periods != 0).astype(np.float64), ~np.isnan(values.T), _TSB_ALPHA)
+    from forecast_assets.methods.demand.smoothing import smooth
+
+    periods = values.T
+    chance = smooth((periods != 0).astype(np.float64), ~np.isnan(periods), _TSB_ALPHA)
     return np.where(chance == 0, 0.0, chance * smooth(periods, periods > 0, _TSB_ALPHA))
 
 
@@ -105,19 +105,10 @@ def imapa(values: Array) -> Array:
 @_of_the_last_block
 def _aggregated(values: Array) -> Array:
     """The level from smoothing sums as wide as the mean interval, and the mean of the levels of all widths up to it."""
-    length, widest = known(values), _mean_interval(values)
-    widths = range(1, widest.max(initial=0) + 1)
-    members = [np.flatnonzero(widest >= width) for width in widths]
-    sums = [
-        _sums(values.T if len(rows) == len(values) else values.T.take(rows, axis=1), width)
-        for width, rows in zip(widths, members, strict=True)
-    ]
-    levels = _levels(sums, [length[rows] // width for width, rows in zip(widths, members, strict=True)])
-    last, total = 0.0 * naive(values), 0.0 * naive(values)
-    for width, rows, level in zip(widths, members, levels, strict=True):
-        last[rows] = level / width
-        total[rows] += last[rows]
-    return np.stack([last, total / np.maximum(widest, 1)])
+    from forecast_assets.methods.demand.smoothing import aggregated_levels
+
+    last, total = aggregated_levels(values.T, widest := _mean_interval(values))
+    return np.where(np.isnan(naive(values)), np.nan, [last, total / np.maximum(widest, 1)])
 
 
 def _mean_interval(values: Array) -> Counts:
@@ -125,26 +116,3 @@ def _mean_interval(values: Array) -> Counts:
     demands = np.abs(values) > 0
     age = known(values) - demands[:, ::-1].argmax(axis=1)  # at the last demand
     return np.nan_to_num(ratio(age, counted(demands))).round().astype(np.int64)
-
-
-def _sums(periods: Array, width: int) -> Array:
-    """Each series' sums of `width` periods. The last sum ends with the periods."""
-    start = len(periods) % width
-    sums = periods[start::width].copy()
-    for offset in range(1, width):
-        sums += periods[start + offset :: width]
-    return sums
-
-
-def _levels(tables: list[Array], lengths: list[Counts]) -> list[Array]:
-    """Each column's level at its best weight. All tables share one search, and so its overhead."""
-    if not tables:
-        return []
-    counts = np.array([table.shape[1] for table in tables])
-    ends = np.cumsum([table.size for table in tables])
-    lasts = np.concatenate([np.arange(end - count, end) for end, count in zip(ends, counts, strict=True)])
-    length = np.concatenate(lengths)
-    order, levels = np.argsort(-length, kind="stable"), np.empty(len(length))
-    series = Ragged(np.concatenate(tables, axis=None), lasts[order], counts.repeat(counts)[order], length[order])
-    levels[order] = series.level(best_alpha(series))
-    return np.split(levels, counts.cumsum()[:-1])

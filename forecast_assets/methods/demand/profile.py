@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.methods.base import Array, History, Mask
-from forecast_assets.methods.demand.rows import by_period, counted, known, lengths, ratio, row_mean, row_sum
+from forecast_assets.methods.demand.rows import by_period, counted, known, lengths, ratio
 
 ADI_LIMIT = 1.32
 CV2_LIMIT = 0.49
@@ -39,24 +39,23 @@ def profile(history: History) -> pl.DataFrame:
 
 
 def _profile(values: Array, lag: int) -> pl.DataFrame:
-    size = np.abs(values)
-    demands, total = size > 0, row_sum(size)
-    mean, mean_demand = ratio(total, known(values)), ratio(total, counted(demands))
-    varied = (
-        ratio(row_sum(demands * (size - mean_demand[:, None]) ** 2), counted(demands)) >= CV2_LIMIT * mean_demand**2
-    )
-    seasonal, first = (np.abs(values[:, step:] - values[:, :-step]) for step in (lag, 1))
-    scale = _first_positive(row_mean(seasonal), row_mean(first))
-    recent = (_first_positive(row_mean(change[:, -max(_RECENT, 2 * lag) :])) for change in (seasonal, first))
-    fractional = (size > np.floor(size)).any(axis=1)
+    from forecast_assets.methods.demand.moments import mean_changes, sizes
+
+    periods, window = values.T, max(_RECENT, 2 * lag)
+    (mean, variance), (mean_demand, demand_variance) = sizes(periods, True), sizes(periods, False)
+    varied = demand_variance >= CV2_LIMIT * mean_demand**2
+    absolute, squared = zip(mean_changes(periods, lag), mean_changes(periods, 1), strict=True)
+    scale = _first_positive(*absolute)
+    recent = (_first_positive(mean_changes(periods[-window - step :], step)[0]) for step in (lag, 1))
+    fractional = (values > np.floor(values)).any(axis=1)
     return pl.DataFrame(
         {
             "demand_class": pl.Series(CLASSES).gather(2 * _is_sparse(values) + varied),
             "length": lengths(values).astype(np.int32),
             "scale": scale,
-            "squared_scale": _first_positive(row_mean(seasonal**2), row_mean(first**2)),
+            "squared_scale": _first_positive(*squared),
             "noise": _first_positive(np.fmin(*recent), scale),
-            "dispersion": ratio(row_mean((size - mean[:, None]) ** 2), mean),
+            "dispersion": ratio(variance, mean),
             "count_unit": np.where(fractional, mean_demand / 4, 1.0),
         }
     )

@@ -23,7 +23,7 @@ def blocks(rows: int, columns: int) -> Iterator[slice]:
 
 def by_period(values: Array) -> Iterator[Array]:
     """Blocks of rows with each period contiguous in memory, so that a step along all the rows is one operation."""
-    return (np.asfortranarray(values[rows]) for rows in blocks(*values.shape))
+    return (np.asfortranarray(values[rows], np.float64) for rows in blocks(*values.shape))
 
 
 def ratio(top: NDArray[np.number], bottom: NDArray[np.number]) -> Array:

@@ -1,12 +1,12 @@
-"""Simple exponential smoothing of many series at once, with statsforecast's arithmetic so that the results agree.
+"""Simple exponential smoothing down each column of a table of periods, compiled.
 
-Choices are made by multiplying with 0 or 1. That is exact, and several times faster than `np.where` on a random mask.
+The search for the best weight repeats statsforecast's operation by operation, because on a flat minimum even a rounding
+moves the result. One series is a chain of steps that each wait for the last, so many are smoothed side by side.
 """
-
-from functools import cached_property
 
 import numpy as np
 
+from forecast_assets.core.compiled import MASKS, NUMBER, PLACES, TABLE, compiled
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts
 
@@ -16,98 +16,139 @@ _TOLERANCE = 1e-12
 _STEPS_TO_A_BOUND = 4  # a bracket that still touches a bound after these is tested for a minimum on that bound
 _NUDGE = 1e-7
 _CLEAR_RISE = 1 + 1e-11
-_WORTH_DROPPING = 0.4  # the share of finished searches from which the others go on without them
+_LANES = 64
+_STRIDE = 4  # periods for which a lane stays in the registers
 
 
+@compiled(TABLE, MASKS, NUMBER)
 def smooth(periods: Array, counted: Mask, alpha: float) -> Array:
-    """The last level of each column's counted values, starting at the first of them. All values are finite."""
-    level, rate = np.zeros(periods.shape[1]), np.ones(periods.shape[1])
-    for values, counts in zip(periods, counted, strict=True):
-        weight = rate * counts
-        level *= 1.0 - weight
-        level += weight * values
-        np.maximum(rate - counts, alpha, out=rate)
-    return np.where(rate < 1, level, np.nan)
+    """The last level of the counted values, starting at the first of them."""
+    level = np.full(periods.shape[1], np.nan)
+    for period in range(len(periods)):
+        for column in range(len(level)):
+            value, before = periods[period, column], level[column]
+            after = value if np.isnan(before) else (1.0 - alpha) * before + alpha * value
+            level[column] = after if counted[period, column] else before
+    return level
 
 
-class Ragged:
-    """Series of any lengths in one array, longest first, so that those under way at any age are a prefix.
-
-    A series' last value is at its place in `lasts`, and each earlier one lies a stride before the next.
-    """
-
-    def __init__(self, values: Array, lasts: Counts, strides: Counts, lengths: Counts) -> None:
-        self._values, self._lasts, self._strides, self._lengths = values, lasts, strides, lengths
-        self._first = values.take(lasts - (lengths - 1) * strides)
-
-    def __len__(self) -> int:
-        return len(self._lasts)
-
-    def only(self, kept: Counts) -> "Ragged":
-        return Ragged(self._values, self._lasts[kept], self._strides[kept], self._lengths[kept])
-
-    @cached_property
-    def _periods(self) -> list[Array]:
-        places, periods = self._lasts, []
-        for count in np.searchsorted(-self._lengths, -np.arange(self._lengths.max(initial=0))):
-            periods.append(self._values.take(places[:count]))
-            places = places[:count] - self._strides[:count]
-        return periods[::-1]
-
-    def level(self, alpha: Array) -> Array:
-        level, keep, started = self._first.copy(), 1.0 - alpha, 0
-        for period in self._periods:
-            level[:started] = alpha[:started] * period[:started] + keep[:started] * level[:started]
-            started = len(period)
-        return level
-
-    def squared_error(self, alpha: Array) -> Array:
-        """The first value is smoothed into itself, since on a flat minimum even that rounding moves the search."""
-        state = np.empty((5, len(self)))
-        state[0], state[1], state[2], state[3] = 0.0, self._first, alpha, 1.0 - alpha
-        count = -1
-        for period in self._periods:
-            if len(period) != count:
-                total, level, weight, keep, scratch = state[:, : (count := len(period))]
-            np.subtract(period, level, out=scratch)
-            scratch *= scratch
-            total += scratch
-            level *= keep
-            level += np.multiply(weight, period, out=scratch)
-        return np.asarray(state[0])
+@compiled(TABLE)
+def intervals(periods: Array) -> Array:
+    """In each period, how many known ones have passed since the last demand before it."""
+    passed, since = np.empty(periods.shape), np.zeros(periods.shape[1])
+    for period in range(len(periods)):
+        for column in range(len(since)):
+            value = periods[period, column]
+            passed[period, column] = since[column] + (0.0 if np.isnan(value) else 1.0)
+            since[column] = 0.0 if abs(value) > 0 else passed[period, column]
+    return passed
 
 
-def best_alpha(series: Ragged) -> Array:
-    """The weight in [0.1, 0.3] with the least squared error, by golden section."""
-    alpha, places, searching = np.empty(len(series)), np.arange(len(series)), np.ones(len(series), bool)
-    low, high = np.full(len(series), _LOWEST), np.full(len(series), _HIGHEST)
-    left, right = high - (high - low) / _GOLDEN, low + (high - low) / _GOLDEN
-    left_loss, right_loss = series.squared_error(left), series.squared_error(right)
+@compiled()
+def _add_up(periods: Array, columns: Counts, width: int, sums: Array) -> None:
+    """The last of the sums ends with the periods. Spare lanes repeat the last column."""
+    for back in range(1, len(periods) // width + 1):
+        start, place = len(periods) - back * width, len(sums) - back
+        for lane in range(_LANES):
+            column, total = columns[min(lane, len(columns) - 1)], 0.0
+            for period in range(start, start + width):
+                total += periods[period, column]
+            sums[place, lane] = total
+
+
+@compiled()
+def _squared_errors(sums: Array, alpha: Array, level: Array, loss: Array) -> None:
+    """The first value is smoothed into itself, as statsforecast does here."""
+    for lane in range(_LANES):
+        level[lane], loss[lane] = np.nan, 0.0
+    for stride in range(len(sums) // _STRIDE):
+        for lane in range(_LANES):
+            weight, latest, total = alpha[lane], level[lane], loss[lane]
+            for step in range(_STRIDE):
+                value = sums[stride * _STRIDE + step, lane]
+                total += 0.0 if np.isnan(latest) else (value - latest) ** 2
+                latest = (1.0 - weight) * (value if np.isnan(latest) else latest) + weight * value
+            level[lane], loss[lane] = latest, total
+
+
+@compiled()
+def _search(sums: Array, best: Array, screening: bool) -> None:
+    """Golden section. Screening stops early, and leaves NaN where it has not found the minimum on a bound."""
+    state = np.empty((9, _LANES))
+    low, high, left, right, left_loss, right_loss = state[0], state[1], state[2], state[3], state[4], state[5]
+    probe, loss, level = state[6], state[7], state[8]
+    for lane in range(_LANES):
+        best[lane], low[lane], high[lane] = np.nan, _LOWEST, _HIGHEST
+        left[lane], right[lane] = _HIGHEST - (_HIGHEST - _LOWEST) / _GOLDEN, _LOWEST + (_HIGHEST - _LOWEST) / _GOLDEN
+    _squared_errors(sums, left, level, left_loss)
+    _squared_errors(sums, right, level, right_loss)
     steps = 0
     while True:
-        done = np.flatnonzero(searching & ((high - low < _TOLERANCE) | ~(np.abs(left_loss - right_loss) > 0)))
-        alpha[places[done]], searching[done] = (low[done] + high[done]) / 2.0, False
-        if steps == _STEPS_TO_A_BOUND:
-            # Most minima lie on a bound, and seeing that now spares them fifty more steps.
-            bound, inward = np.where(low == _LOWEST, low, high), np.where(low == _LOWEST, _NUDGE, -_NUDGE)
-            rises = series.squared_error(bound + inward) > series.squared_error(bound) * _CLEAR_RISE
-            done = np.flatnonzero(searching & rises & ((low == _LOWEST) | (high == _HIGHEST)))
-            alpha[places[done]], searching[done] = bound[done], False
-        if not searching.any():
-            return alpha
-        if np.count_nonzero(searching) < (1 - _WORTH_DROPPING) * len(series):
-            series = series.only(kept := np.flatnonzero(searching))
-            places, searching, state = (
-                places.take(kept),
-                searching[kept],
-                (low, high, left, right, left_loss, right_loss),
-            )
-            low, high, left, right, left_loss, right_loss = (part[kept] for part in state)
-        falls = (left_loss < right_loss).astype(np.float64)
-        climbs = 1.0 - falls
-        low, high = np.maximum(low, climbs * left), np.maximum(right, climbs * high)
-        reach = (high - low) / _GOLDEN
-        left, right = falls * (high - reach) + climbs * right, falls * left + climbs * (low + reach)
-        loss, least = series.squared_error(falls * left + climbs * right), np.minimum(left_loss, right_loss)
-        left_loss, right_loss = falls * loss + climbs * least, falls * least + climbs * loss
+        searching = 0
+        for lane in range(_LANES):
+            ends = (high[lane] - low[lane] < _TOLERANCE) | (not abs(left_loss[lane] - right_loss[lane]) > 0)
+            best[lane] = (low[lane] + high[lane]) / 2.0 if ends & np.isnan(best[lane]) else best[lane]
+            searching += np.isnan(best[lane])
+        if not searching or (screening and steps == _STEPS_TO_A_BOUND):
+            break
+        for lane in range(_LANES):
+            falls = left_loss[lane] < right_loss[lane]
+            low[lane], high[lane] = low[lane] if falls else left[lane], right[lane] if falls else high[lane]
+            reach = (high[lane] - low[lane]) / _GOLDEN
+            probe[lane] = high[lane] - reach if falls else low[lane] + reach
+        _squared_errors(sums, probe, level, loss)
+        for lane in range(_LANES):
+            falls = left_loss[lane] < right_loss[lane]
+            left[lane], right[lane] = probe[lane] if falls else right[lane], left[lane] if falls else probe[lane]
+            least = left_loss[lane] if falls else right_loss[lane]
+            left_loss[lane], right_loss[lane] = loss[lane] if falls else least, least if falls else loss[lane]
         steps += 1
+    if searching:
+        for lane in range(_LANES):
+            left[lane] = _LOWEST if low[lane] == _LOWEST else high[lane]
+            right[lane] = left[lane] + (_NUDGE if low[lane] == _LOWEST else -_NUDGE)
+        _squared_errors(sums, left, level, left_loss)
+        _squared_errors(sums, right, level, right_loss)
+        for lane in range(_LANES):
+            on_bound = low[lane] == _LOWEST or high[lane] == _HIGHEST
+            if np.isnan(best[lane]) and on_bound and right_loss[lane] > left_loss[lane] * _CLEAR_RISE:
+                best[lane] = left[lane]
+
+
+@compiled()
+def _levels(periods: Array, columns: Counts, width: int, screening: bool, levels: Array) -> None:
+    places = -(-(len(periods) // width) // _STRIDE) * _STRIDE
+    sums, alpha, level = np.full((places, _LANES), np.nan), np.empty(_LANES), np.empty(_LANES)
+    for first in range(0, len(columns), _LANES):
+        _add_up(periods, columns[first:], width, sums)
+        _search(sums, alpha, screening)
+        for place in range(places):
+            for lane in range(_LANES):
+                value, weight, latest = sums[place, lane], alpha[lane], level[lane] if place else np.nan
+                level[lane] = value if np.isnan(latest) else weight * value + (1.0 - weight) * latest
+        for lane in range(min(_LANES, len(columns) - first)):
+            levels[columns[first + lane]] = np.nan if np.isnan(alpha[lane]) else level[lane]
+
+
+@compiled(TABLE, PLACES)
+def aggregated_levels(periods: Array, widest: Counts) -> tuple[Array, Array]:
+    """The level per period from sums of `widest` periods, and the total of those from every width up to that.
+
+    NaN may only precede a column's values.
+    """
+    level, total, columns = np.zeros(len(widest)), np.zeros(len(widest)), np.empty(len(widest), np.int64)
+    for width in range(1, len(periods) + 1):
+        # Most minima lie on a bound, and screening for that spares them fifty steps.
+        for screening in (True, False):
+            count = 0
+            for column in range(len(widest)):
+                columns[count] = column
+                count += (widest[column] >= width) & (screening | np.isnan(level[column]))
+            if not count and screening:
+                return level, total
+            _levels(periods, columns[:count], width, screening, level)
+        for column in range(len(widest)):
+            if widest[column] >= width:
+                level[column] /= width
+                total[column] += level[column]
+    return level, total

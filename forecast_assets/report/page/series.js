@@ -25,7 +25,7 @@ function seriesChart(index, name, series, whole) {
   });
 }
 
-function seriesFacts(series) {
+function seriesFacts(index, series) {
   if (!series.reasons) return note("This series has no current forecast.");
   const scores = [
     series.demand_class && `Pattern: ${series.demand_class}.`,
@@ -37,7 +37,7 @@ function seriesFacts(series) {
     series.note,
   ];
   const reason = ({ method, leads, reason }) =>
-    html("p", {}, "Method: ", html("b", {}, method), leads ? ` at ${leads}. ` : ". ", reason);
+    html("p", {}, "Method: ", html("b", {}, index.texts[method]), leads ? ` at ${leads}. ` : ". ", index.texts[reason]);
   const rest = series.reasons.slice(2);
   return [
     series.reasons.slice(0, 2).map(reason),
@@ -52,8 +52,10 @@ function seriesTables(index, series) {
     index.labels[at - index.first],
     ...[series.point, series.low, series.high].map((column) => number(column[place])),
   ]);
-  const rivals = (series.rivals ?? []).map((method, place) => [method, series.rivalScores[place]]);
-  rivals.sort((a, b) => a[1] - b[1]);
+  const rivals = (series.rivals ?? [])
+    .map((method, place) => [index.texts[method], series.rivalScores[place]])
+    .filter(([, score]) => score != null)
+    .sort((a, b) => a[1] - b[1]);
   return [
     rows.length > 0 && folded("The forecast in numbers", table(["Period", "Forecast", "Low 80%", "High 80%"], rows)),
     rivals.length > 0 &&
@@ -78,7 +80,8 @@ async function showSeries() {
   async function choose(place) {
     chosen = place;
     for (const button of byId("matches").children) button.setAttribute("aria-current", button.value === `${place}`);
-    const series = (await unpack(parts[Math.floor(place / index.part)])).series[place % index.part];
+    const row = index.rows[place];
+    const series = (await unpack(parts[Math.floor(row / index.part)])).series[row % index.part];
     if (chosen !== place) return;
     const name = index.names[place];
     const holder = html("div", {}, seriesChart(index, name, series, whole));
@@ -92,7 +95,7 @@ async function showSeries() {
     show("chosen", () => [
       html("div", { class: "title" }, html("h3", {}, name), longer),
       holder,
-      seriesFacts(series),
+      seriesFacts(index, series),
       seriesTables(index, series),
     ]);
   }

@@ -12,9 +12,9 @@ from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.intake.vintages import per_distinct
 from forecast_assets.pipeline.published import Published, histories
 from forecast_assets.report.page.packing import pack, rounded
-from forecast_assets.report.planner import period_label, reasons, series_scores, variable_order
+from forecast_assets.report.planner import period_label, reasons, series_candidates, series_scores, variable_order
 
-PART = 500  # series
+PART = 1000  # series
 _VALUES = 6_000_000
 _FEWEST_PERIODS, _MOST_PERIODS = 24, 1_100
 
@@ -25,8 +25,11 @@ def _histories(published: Published) -> pl.DataFrame:
     hidden = ((pl.col("start") + values.list.len()).max() - periods - pl.col("start")).clip(0)
     if series.select(hidden.sum()).item():
         series = series.with_columns(values.list.slice(hidden), start=pl.col("start") + hidden)
-    size = values.list.eval(pl.element().abs()).list.sum()
-    return series.filter(values.list.len() > 0).with_columns(values.list.eval(rounded(pl.element())), size=size)
+    series = series.filter(values.list.len() > 0)
+    flat = series["values"].explode()
+    are_counts = ((flat == flat.floor()) & (flat.abs() < 2**31)).all()
+    shown = values.cast(pl.List(pl.Int32)) if are_counts else values.list.eval(rounded(pl.element()))
+    return series.with_columns(shown, size=values.list.eval(pl.element().abs()).list.sum())
 
 
 def _forecasts(published: Published) -> pl.DataFrame:
@@ -42,18 +45,24 @@ def _forecasts(published: Published) -> pl.DataFrame:
     return rows.group_by(*KEY).agg(pl.all())  # each series' rows come in the order of time
 
 
-def _details(published: Published) -> Iterator[pl.DataFrame]:
-    yield reasons(published).group_by(*KEY).agg(reasons=pl.struct("method", "reason", "leads"))
+def _details(published: Published, texts: pl.Enum) -> Iterator[pl.DataFrame]:
+    """Methods and reasons are given by their places among the `texts`."""
+    coded = reasons(published).with_columns(pl.col("method", "reason").cast(texts).to_physical())
+    yield coded.group_by(*KEY).agg(reasons=pl.struct("method", "reason", "leads"))
     scores = pl.col("mase", "naive_mase", "wape").round(2)
     yield series_scores(published).select(*KEY, "demand_class", scores, "note")
-    candidates = published.table("candidates").select(*KEY, "method", "mase").fill_nan(None).drop_nulls("mase")
-    yield candidates.group_by(*KEY).agg(rivals="method", rivalScores=pl.col("mase").round(2))
+    each, field = pl.col("candidates").list.eval, pl.element().struct.field
+    yield series_candidates(published).select(
+        *KEY, rivals=each(field("method").cast(texts).to_physical()), rivalScores=each(field("mase").round(2))
+    )
 
 
 def series_parts(published: Published) -> Iterator[str]:
     config = published.config
     table = _histories(published).join(_forecasts(published), on=list(KEY), how="full", coalesce=True)
-    for details in _details(published):
+    spoken = (reasons(published)["method"], reasons(published)["reason"], published.table("candidates")["method"])
+    texts = pl.concat(each.unique() for each in spoken).unique().sort()
+    for details in _details(published, pl.Enum(texts)):
         table = table.join(details, on=list(KEY), how="left")
     # Demand opens on its largest series. Sizes mean nothing across sensors' units, so those go by name.
     order = [-pl.col("size").fill_null(0)] if config.kind == "demand" else variable_order(config)
@@ -67,11 +76,12 @@ def series_parts(published: Published) -> Iterator[str]:
     variable = " · " + pl.col("variable") if table["variable"].n_unique() > 1 else pl.lit("")
     yield pack(
         names=table.select(pl.col("series") + variable).to_series().gather(places).to_list(),
+        rows=places.to_list(),
+        texts=texts.to_list(),
         part=PART,
         first=first,
         labels=labels.to_series().to_list(),
         season=config.calendar.seasons[0],
     )
     table = table.drop(*KEY, "size").rechunk()
-    for offset in range(0, len(places), PART):
-        yield pack(series=table[places[offset : offset + PART]])
+    yield from (pack(series=part) for part in table.iter_slices(PART))
