@@ -44,6 +44,13 @@ def distinct(frame: pl.DataFrame, column: str) -> pl.Series:
     return frame.select(pl.col(column).unique()).to_series()
 
 
+def may_repeat(frame: pl.DataFrame) -> bool:
+    """False if no two rows are equal. Sorted hashes show that usual case in a fraction of the time and memory."""
+    hashes = frame.hash_rows().to_numpy(writable=True)
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
+
+
 def quantile_column(level: float) -> str:
     return f"q{level:g}"
 

@@ -140,7 +140,7 @@ def demand_periods(
     truth = _summed(rows, lines=lines) if has_several or lines else rows.select(*_PERIOD, "known_at", "value")
     truth = truth.rename({"period": "time"})
     below = truth.clear() if handling == "signed" else latest(truth).filter(_VALUE < 0)
-    if handling != "signed":
+    if handling != "signed" and negative.height:
         truth = truth.with_columns(_VALUE.clip(lower_bound=0))
     floored = {variable: -amount for variable, amount in sums(below).items()}
     return Demand(rows, truth, through, floored, partial, _returns(negative, below, handling, account))

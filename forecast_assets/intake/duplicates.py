@@ -9,6 +9,7 @@ import polars as pl
 
 from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.errors import InputError
+from forecast_assets.core.tables import may_repeat
 from forecast_assets.intake.quality import Account, counted, place
 from forecast_assets.intake.raw import listed, setting
 from forecast_assets.intake.spacing import STREAM
@@ -126,8 +127,7 @@ def without_overlaps(rows: pl.DataFrame, overlap: str, account: Account, *, line
 
 def without_repeats(rows: pl.DataFrame, calendar: Calendar, account: Account, advice: str) -> pl.DataFrame:
     """One row per series, stamp and vintage. Two different values for one are an error."""
-    # Hashes find the usual case, that of no repeats, in a fraction of the memory.
-    if rows.select(_KEY).hash_rows().n_unique() == rows.height:
+    if not may_repeat(rows.select(_KEY)):
         return rows
     value = pl.col("value")
     rows = account.set_aside(rows, ~pl.struct(*_KEY, value).is_first_distinct(), "repeats another row")

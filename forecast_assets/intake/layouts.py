@@ -111,7 +111,7 @@ def _one(table: RawTable, name: str | None, key: str) -> str | None:
 def _labels(table: RawTable, ids: dict[str, str], variable: str | None) -> pl.DataFrame:
     """Each row's series and, if a column names it, variable."""
     # Rows usually repeat the one above, so only the first of each run is spelled out.
-    opens = pl.int_range(table.frame.height, eager=True) == 0
+    opens = pl.int_range(table.frame.height, dtype=pl.UInt32, eager=True) == 0
     for name in filter(None, (*ids.values(), variable)):
         cells = id_cells(table, name)
         opens |= cells.ne_missing(cells.shift())

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
@@ -27,7 +26,7 @@ from forecast_assets.intake.raw import EXAMPLES, RawTable, folded, listed, setti
 from forecast_assets.intake.reading import read_tables
 from forecast_assets.intake.screening import with_repeated_hours_resolved, without_stray_dates, without_unclear_hours
 from forecast_assets.intake.spacing import STREAM, Spacing, spacing_of
-from forecast_assets.intake.vintages import per_distinct
+from forecast_assets.intake.vintages import continues, per_distinct
 
 _TIME, _VALUE = pl.col("time"), pl.col("value")
 
@@ -308,12 +307,12 @@ def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -
         account.warn(f"Ids that differ only in letter case are different series, such as {listed(pair)}.")
 
 
-def _ranks(labels: pl.Series, ordered: pl.Series) -> NDArray[np.int64]:
+def _ranks(labels: pl.Series, ordered: pl.Series) -> pl.Series:
     """Each label's place among the ordered ones."""
     codes = ordered.cast(labels.dtype).to_physical().to_numpy()
-    places = np.zeros(codes.max() + 1, np.int64)
+    places = np.zeros(codes.max() + 1, np.uint32)
     places[codes] = np.arange(len(codes))
-    return places.take(labels.to_physical().to_numpy())
+    return pl.Series(places).gather(labels.to_physical())
 
 
 def _sorted_truth(parts: list[_Part], keys: pl.Series) -> pl.DataFrame:
@@ -322,19 +321,17 @@ def _sorted_truth(parts: list[_Part], keys: pl.Series) -> pl.DataFrame:
     if truth["known_at"].count():
         truth = truth.sort("known_at")
     variables = distinct(truth, "variable").cast(pl.String).sort()
-    stream, times = _ranks(truth["series"], keys), truth["time"].to_physical().to_numpy()
-    if len(variables) > 1:
-        stream = stream * len(variables) + _ranks(truth["variable"], variables)
-    order = np.argsort(stream, kind="stable")
-    back = np.flatnonzero(np.diff(times[order]) < 0)
-    if (stream[order[back]] == stream[order[back + 1]]).any():  # most files have each series in the order of time
-        order = np.lexsort((times, stream))
-    constant = {} if truth["known_at"].count() else {"known_at": None}
-    constant |= {"variable": variables[0]} if len(variables) == 1 else {}
+    labels = {"series": keys} | ({"variable": variables} if len(variables) > 1 else {})
     # A literal takes no memory.
-    return TRUTH.conform(
-        truth.drop(constant)[order].with_columns(**{name: pl.lit(one) for name, one in constant.items()})
-    )
+    constant = {} if truth["known_at"].count() else {"known_at": pl.lit(None)}
+    constant |= {"variable": pl.lit(variables[0])} if len(variables) == 1 else {}
+    truth = truth.drop(constant).with_columns(**{name: _ranks(truth[name], each) for name, each in labels.items()})
+    truth = truth.sort(list(labels), maintain_order=True)
+    # Most files have each series in the order of time.
+    if truth.select(((_TIME.shift() > _TIME) & continues(*labels)).any()).item():
+        truth = truth.sort(*labels, "time", maintain_order=True)
+    spelled = {name: each.gather(truth[name]) for name, each in labels.items()}
+    return TRUTH.conform(truth.with_columns(**spelled, **constant))
 
 
 def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFrame | None = None) -> Observed:

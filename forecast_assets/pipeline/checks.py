@@ -11,7 +11,7 @@ import polars as pl
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.base import format_duration
-from forecast_assets.core.tables import CASE, KEY, SLICE, Table
+from forecast_assets.core.tables import CASE, KEY, SLICE, Table, may_repeat
 from forecast_assets.pipeline.arrivals import STORED_TRUTH
 from forecast_assets.pipeline.partitions import Partition, overdue
 from forecast_assets.pipeline.run import Run
@@ -100,7 +100,7 @@ def table_faults(table: Table, frame: pl.DataFrame, key: list[str], required: li
     if faults:
         return faults
     faults += [f"{name} has nulls" for name in required if frame.select(pl.col(name).has_nulls()).item()]
-    if key and (repeats := frame.height - frame.select(key).n_unique()):
+    if key and may_repeat(frame.select(key)) and (repeats := frame.height - frame.select(key).n_unique()):
         faults.append(f"{repeats:,} rows repeat another's {', '.join(key)}")
     return faults
 

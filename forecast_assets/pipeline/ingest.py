@@ -15,6 +15,7 @@ from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import SOURCES
+from forecast_assets.core.threads import meanwhile
 from forecast_assets.intake.files import list_files, relative_name
 from forecast_assets.intake.ids import split_keys
 from forecast_assets.intake.observations import Observed, read_observations
@@ -177,7 +178,8 @@ def _read_and_store(product: Product, digests: dict[str, str], observed: Observe
         warnings=(*observed.report.warnings, *warnings),
     )
     store.prepare()
-    with store.locked():
+    # Every run goes on to index and hash the truth.
+    with meanwhile(lambda: [each.digest(now) for each in archive.variables.values()]), store.locked():
         _keep_rows(kept[0], observed.rows, product, doomed[0])
         write_table(inputs.truth_path, truth)
         write_table(inputs.ids_path, ids)
