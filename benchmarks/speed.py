@@ -8,6 +8,7 @@ Run it on an idle machine. On M3 the baseline takes 13 minutes or more on two co
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -27,6 +29,7 @@ from forecast_assets.intake import competitions
 
 Row = tuple[str, str, str]  # what is measured, the measurements, their ratio
 BASELINE = Path(__file__).with_name("baseline.py")
+_TURNS = 5
 PREDICT_IMPORTS = "import numpy, polars, pydantic, scipy.special, sklearn.ensemble, typer, yaml"
 
 
@@ -113,21 +116,33 @@ def growth(small: Cost, large: Cost) -> str:
     return f"{large.seconds / small.seconds:.1f}× the time, {large.gigabytes / small.gigabytes:.1f}× the memory"
 
 
+def middle(runs: list[Cost]) -> Cost:
+    return Cost(median(run.seconds for run in runs), median(run.gigabytes for run in runs))
+
+
+def spread(runs: list[Cost]) -> str:
+    return f"runs of {', '.join(f'{run.seconds:.1f}' for run in runs)} s"
+
+
 def sparse(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
-    """`forecast` is short enough for noise to show, so its figures are medians of three fresh runs."""
-    costs = []
-    for series in (10_000, 100_000):
-        (sales := simulated_sparse(series)).write_parquet(file := folder / f"sparse{series}.parquet")
-        runs = [product("forecast", file, "--out", out := folder / f"sparse{series}-{number}") for number in range(3)]
-        costs.append(Cost(median(run.seconds for run in runs), median(run.gigabytes for run in runs)))
-    slow, spread = baseline(sales, folder, 1), ", ".join(f"{run.seconds:.1f}" for run in runs)
-    yield "100,000 simulated sparse series × 60 months, baseline", f"{slow:.0f} s", ""
+    """These are short enough for a machine's drift to show, so they take turns, and the figures are medians."""
+    simulated_sparse(10_000).write_parquet(few := folder / "few.parquet")
+    simulated_sparse(100_000).write_parquet(many := folder / "many.parquet")
+    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(folder / "compiled")):
+        first = product("forecast", few, "--out", folder / "first")
+        slow, large, small = [], [], []
+        for turn in range(_TURNS):
+            slow.append(python(BASELINE, many, folder / "baseline.csv"))
+            large.append(product("forecast", many, "--out", out := folder / f"many{turn}"))
+            small.append(product("forecast", few, "--out", folder / f"few{turn}"))
+    yield "100,000 simulated sparse series × 60 months, baseline", f"{middle(slow).seconds:.1f} s ({spread(slow)})", ""
     yield (
         "The same, `forecast`",
-        f"{costs[1]} (runs of {spread} s); {audit_share(out / '.project', costs[1])}",
-        f"{slow / costs[1].seconds:.1f}× faster",
+        f"{middle(large)} ({spread(large)}); {audit_share(out / '.project', middle(large))}",
+        f"{middle(slow).seconds / middle(large).seconds:.1f}× faster",
     )
-    yield "Against 10,000 such series", str(costs[0]), growth(*costs)
+    yield "Against 10,000 such series", str(middle(small)), growth(middle(small), middle(large))
+    yield "Those 10,000 in the first run after installing, which compiles", str(first), ""
 
 
 def write_simulated_sources(folder: Path, stations: int, days: int = 180) -> int:
