@@ -21,6 +21,7 @@ def tune() -> None:
     """For the command's own process, before it imports Polars. The Python interface leaves its host alone."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     sys.setswitchinterval(_GIL_SECONDS)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")  # or its idle threads spin for a tenth of a second
     if _GLIBC:
         # A parent process that has imported Polars passes on Polars' own options here. Later ones take precedence.
         os.environ[_POLARS_ALLOCATOR] = f"{os.environ.get(_POLARS_ALLOCATOR, '')},{_POLARS_OPTIONS}".lstrip(",")

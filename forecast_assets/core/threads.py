@@ -1,5 +1,6 @@
 """Doing several things at once in this process. It pays where the work is in NumPy or Polars, which free the GIL."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -37,9 +38,12 @@ def importing(*modules: str) -> Iterator[Callable[[], None]]:
 
 
 def _try_imports(modules: list[str]) -> None:
+    gc.disable()  # what an import makes stays, so looking for garbage among it would find none
     with suppress(Exception):  # whoever needs the module meets the error again
         for module in modules:
             import_module(module)
+    gc.freeze()
+    gc.enable()
 
 
 @contextmanager

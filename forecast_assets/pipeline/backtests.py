@@ -22,7 +22,7 @@ from forecast_assets.store.project import Product
 class Backtests:
     def __init__(self, product: Product, archive: Archive, until: datetime, workers: Workers) -> None:
         self.product, self.config, self.archive = product, product.config, archive
-        self._until, self._workers = until, workers
+        self._until, self.workers = until, workers
         check_exclusions(self.config, archive.stored.sources["source"].unique())
         self._methods = {name: product_methods(product, variable) for name, variable in archive.variables.items()}
         self._identities = {name: identities(methods) for name, methods in self._methods.items()}
@@ -34,7 +34,7 @@ class Backtests:
     @cached_property
     def _issues(self) -> dict[str, Issues]:
         return {
-            name: Issues(variable, self._methods[name], self._until, self._cache(name), self._workers)
+            name: Issues(variable, self._methods[name], self._until, self._cache(name), self.workers)
             for name, variable in self.archive.variables.items()
         }
 
@@ -68,7 +68,7 @@ class Backtests:
             return IssueFolds(self._issues[variable], methods, cutoff)
         planner, archive = demand_policy(self.config.policy), self.archive.variables[variable]
         return OriginFolds(
-            archive, methods, cutoff, planner=planner, served=served, cache=self._cache(variable), workers=self._workers
+            archive, methods, cutoff, planner=planner, served=served, cache=self._cache(variable), workers=self.workers
         )
 
     def rebuild(self, archive: VariableArchive, methods: Mapping[str, Method], cutoff: datetime) -> Folds:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any
 
 import polars as pl
@@ -69,6 +70,7 @@ class Look:
         self.backtests, self.partition, self.id, self.basis = backtests, partition, name, basis
         self.config, self.cutoff, self.evaluations = backtests.config, partition.cutoff, evaluations
         self._score_files = score_files
+        self._decided: Callable[[], dict[str, Decision]] | None = None
 
     @cached_property
     def folds(self) -> dict[str, Folds]:
@@ -185,6 +187,13 @@ class Look:
             self.evaluations.write_table(self.id, "leaderboard", leaderboard(*given))
         return self.evaluations.table(self.id, "leaderboard")
 
+    def expect_evaluation(self) -> None:
+        """Let the policy choose on a thread, while the folds are scored. That stores nothing."""
+        if self.config.kind == "demand" and not self.is_finished:
+            self.fit()
+            import_module("forecast_assets.selection.demand_sums")  # compiled code is not loaded beside Dagster
+            self._decided = self.backtests.workers.begin(self._decisions)
+
     def _decisions(self) -> dict[str, Decision]:
         """What a demand policy makes of each variable's folds."""
         if self.config.kind != "demand":
@@ -223,7 +232,7 @@ class Look:
         evidence = examine(
             self.scores, self.config, self.losses, self.cutoff, self.identities(), settings, self.basis.evidence()
         )
-        decisions = self._decisions()
+        decisions, self._decided = (self._decided or self._decisions)(), None  # or it would keep this look in memory
         parts: dict[str, list[pl.DataFrame]] = {"evidence": [evidence.table]}
         for decision in decisions.values():
             own = {"choices": decision.choices, "series": decision.series, "candidates": decision.candidates}

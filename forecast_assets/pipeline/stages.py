@@ -135,6 +135,8 @@ def _forecast_rows(run: Run, _: Published) -> pl.DataFrame:
 
 
 def _scores(run: Run, partition: Partition) -> Figures:
+    if len(run.partitions) == 1:  # of a range, only the latest look is kept
+        run.look(partition).expect_evaluation()
     scores = run.look(partition).scores
     return {"forecasts scored": scores["n"].cast(pl.Int64).sum(), "rounds": scores["round"].n_unique()}
 

@@ -28,6 +28,8 @@ _MOST_COUNTS = 4000
 _DISPERSION_FACTORS = (1.0, 0.7, 1.5, 2.5)
 _ADDED_COUNTS = (0.0, 0.1, 0.2)
 _GRID = 0.04  # the relative spacing of the means and dispersions for which count quantiles are computed
+_LEAST_MEAN = -173  # on that grid: a thousandth
+_USUAL_MEANS, _USUAL_DISPERSIONS = 512, 256
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Errors:
 
     def of(self, classes: Sequence[str]) -> "_Errors":
         rows = self.series["demand_class"].is_in(classes).to_numpy() & self._scored
-        return _Errors(self.series.filter(rows), self.point[rows], self.truth[rows])
+        return _Errors(self.series.filter(rows), self.point.compress(rows, 0), self.truth.compress(rows, 0))
 
 
 def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, levels: Sequence[float]) -> Array:
@@ -164,29 +166,40 @@ def _tuned(series: pl.DataFrame, point: Array, truth: Array) -> tuple[float, flo
 
 
 @cache
-def _known_counts(levels: tuple[float, ...]) -> list[tuple[Counts, Array]]:
-    """The sorted cells of the grid found so far, with their quantiles. Every fold and method asks for much the same."""
-    return [(np.array([np.iinfo(np.int64).max]), np.zeros((1, len(levels))))]
+def _known_counts(levels: tuple[float, ...]) -> tuple[Mask, Array]:
+    """Which usual cells have been asked for, and their quantiles. Every fold and method asks for much the same."""
+    return np.zeros(_USUAL_MEANS * _USUAL_DISPERSIONS, bool), np.empty((_USUAL_MEANS * _USUAL_DISPERSIONS, len(levels)))
 
 
-def _count_quantiles(cells: Counts, levels: Array) -> Array:
-    memo = _known_counts(tuple(levels))
-    held, quantiles = memo[0]
-    places = np.searchsorted(held, cells)
-    if len(new := np.unique(cells[held[places] != cells])):
-        mean, dispersion = (np.exp(part[:, None] * _GRID) for part in np.divmod(new, 2**32))
-        at, found = np.searchsorted(held, new), negative_binomial_quantiles(levels, mean, dispersion)
-        held, quantiles = memo[0] = np.insert(held, at, new), np.insert(quantiles, at, found, axis=0)
-        places = np.searchsorted(held, cells)
-    return quantiles.take(places, axis=0)
+def _count_quantiles(mean: Counts, dispersion: Counts, levels: Array) -> Array:
+    """Of cells on the grid."""
+
+    def computed(which: Mask) -> Array:
+        cells, places = np.unique(mean[which] << 32 | dispersion[which], return_inverse=True)
+        found = negative_binomial_quantiles(
+            levels, *(np.exp(part[:, None] * _GRID) for part in np.divmod(cells, 2**32))
+        )
+        return found[places]
+
+    is_known, quantiles = _known_counts(tuple(levels))
+    usual = (mean < _LEAST_MEAN + _USUAL_MEANS) & (dispersion < _USUAL_DISPERSIONS)
+    slots = usual * ((mean - _LEAST_MEAN) * _USUAL_DISPERSIONS + dispersion)
+    if (new := usual & ~is_known[slots]).any():
+        quantiles[slots[new]] = computed(new)
+        is_known[slots[new]] = True
+    counts = quantiles.take(slots, axis=0)
+    if not usual.all():
+        counts[~usual] = computed(~usual)
+    return counts
 
 
 def _negative_binomial(series: pl.DataFrame, point: Array, added: float, factor: Array, levels: Array) -> Array:
     unit = series["count_unit"].to_numpy()[:, None]
-    mean = np.maximum(zero_filled(np.abs(point)) / unit + added, 1e-3)
+    mean = zero_filled(np.abs(point)) / unit + added
     dispersion = np.maximum(zero_filled(series["dispersion"].to_numpy()[:, None]) / unit, 1) * factor
-    cells = [np.round(np.log(value) / _GRID).astype(np.int32) for value in (mean, np.maximum(dispersion, 1.05))]
-    counts = _count_quantiles(cells[0].astype(np.int64) << 32 | cells[1], levels)
+    floored = np.maximum(mean, np.exp(_LEAST_MEAN * _GRID)), np.maximum(dispersion, 1.05)
+    cells = np.broadcast_arrays(*(np.round(np.log(value) / _GRID).astype(np.int64) for value in floored))
+    counts = _count_quantiles(cells[0], cells[1], levels)
     counts *= unit[:, :, None]
     # Net returns can make a forecast negative: its counts then lie around it, not around its size.
     counts += 2 * np.minimum(point, 0)[:, :, None]
