@@ -58,3 +58,15 @@ def test_a_series_with_no_truth_has_no_cell():
     truth = truth_of(vintages(np.random.default_rng(0)), zeros=False)
     cases = pl.DataFrame({"series": ["a", "s2", "s2", "s20", "s0", "z"], "valid_time": START})
     assert truth.locate(cases).tolist() == [-1, 2 * DAYS, 2 * DAYS, -1, 0, -1]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_cell_is_scored_by_its_latest_known_vintage(seed):
+    rows = vintages(np.random.default_rng(seed))
+    truth = truth_of(rows, zeros=False)
+    for today in range(DAYS + 5):
+        expected = np.full(1 + SERIES * DAYS, np.nan)
+        for series, day, value, known in sorted(rows, key=lambda row: row[3]):
+            if known <= today:
+                expected[1 + series * DAYS + day] = value
+        np.testing.assert_array_equal(truth.at(np.arange(-1, SERIES * DAYS), START + timedelta(today)), expected)

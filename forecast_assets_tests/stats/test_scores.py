@@ -84,3 +84,14 @@ def test_each_case_has_one_unit_of_pit_mass_unless_something_is_missing():
     assert np.isnan(mass[:2]).all()
     assert (mass[2:] >= 0).all()
     assert_allclose(mass[2:].sum(axis=1), 1)
+
+
+def test_quantile_scores_equal_scoringrules():
+    import scoringrules
+
+    random = np.random.default_rng(0)
+    truth, quantiles = random.poisson(3, 200) * 1.0, random.poisson(3, (200, len(GRID))) * 1.0
+    expected = scoringrules.quantile_score(truth[:, None], quantiles, GRID, backend="numpy")
+    assert_allclose(scores.pinball(truth, quantiles, GRID), expected)
+    expected = scoringrules.crps_ensemble(truth, quantiles, estimator="nrg", backend="numpy")
+    assert_allclose(scores.crps_ensemble(truth, quantiles), expected)
