@@ -24,6 +24,8 @@ from forecast_assets.core.threads import thread_pool
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 # Otherwise glibc hands each task's arrays back to the system, and taking them again costs as much as the arithmetic.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
+# loky takes growth after a worker's first task for a leak, and the libraries of later tasks come near its 300 MB.
+_LEAK_BYTES = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}
 _TASKS_IN_FLIGHT_PER_WORKER = 3
 _FIRST_WORKER_WITHIN = 300  # seconds
 
@@ -69,7 +71,7 @@ class Workers(ExitStack):
         from loky import ProcessPoolExecutor
 
         pool = ProcessPoolExecutor(
-            self.count, initializer=watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY
+            self.count, initializer=watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY | _LEAK_BYTES
         )
         # Dagster ends a failed run without raising here, so unfinished tasks are the only sign of it.
         self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None or self._is_busy()))
