@@ -1,6 +1,6 @@
 """Where models are fitted: in this process, in local worker processes, or on a Dask cluster.
 
-Every task is a pure function that runs on one thread, so the place changes no result.
+Every task that `map` spreads is a pure function that runs on one thread, so the place changes no result.
 """
 
 import os

@@ -22,6 +22,9 @@ _NEEDED_AFTER_READING = (  # in order of need
     "forecast_assets.methods.demand.moments",
     "forecast_assets.orchestration.execute",
     "dagster._core.storage.sqlite_storage",
+    "forecast_assets.selection.demand_sums",
+    "jinja2",
+    "xlsxwriter",
 )
 
 

@@ -11,10 +11,10 @@ from numba import njit, types
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-# Arguments are contiguous, and only read unless their name says otherwise.
+# Arrays are contiguous, and only `SUMS` can be written to.
 ROW, TABLE = (types.Array(types.float64, dimensions, "C", readonly=True) for dimensions in (1, 2))
 MASKS, PLACES = types.Array(types.boolean, 2, "C", readonly=True), types.Array(types.int64, 1, "C", readonly=True)
-SUMS_TO_ADD_TO = types.Array(types.float64, 3, "C")
+SUMS = types.Array(types.float64, 3, "C")
 INTEGER, NUMBER, FLAG = types.int64, types.float64, types.boolean
 
 
@@ -25,7 +25,7 @@ def compiled(*arguments: Any) -> Callable[[Function], Function]:
         signature, options = arguments or None, {"nogil": True, "error_model": "numpy"}
         try:
             return cast(Function, njit(signature, cache=bool(arguments), **options)(function))
-        except (RuntimeError, OSError):  # it cannot be kept anywhere, so each process compiles it again
+        except Exception:  # the kept code is damaged or has no folder; a fault of the function is raised again
             return cast(Function, njit(signature, **options)(function))
 
     return compile_

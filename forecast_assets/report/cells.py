@@ -14,7 +14,9 @@ import polars as pl
 
 _LONGEST_TEXT = 32_767
 _NOT_IN_XML = (*range(9), *range(11, 32), 0xFFFE, 0xFFFF)
-_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"} | {chr(code): f"_x{code:04X}_" for code in _NOT_IN_XML}
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+_ESCAPES = {chr(code): f"_x{code:04X}_" for code in _NOT_IN_XML}
+_LIKE_AN_ESCAPE = f"_(x[0-9A-Fa-f]{{4}}[_<{''.join(_ESCAPES)}])"
 _QUICK = 2  # of deflate's levels
 
 
@@ -29,8 +31,9 @@ def _content(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         number = pl.when(cells.is_finite()).then(pl.format("><v>{}</v></c>", cells))
         return number.when(cells.is_not_null()).then(pl.lit(' t="e"><v>#NUM!</v></c>'))
     text = cells.cast(pl.String).str.head(_LONGEST_TEXT)
-    # A text that looks like an escape has its underscore escaped.
-    escaped = text.str.replace_all("_(x[0-9A-Fa-f]{4})", "_x005F_$1").str.replace_many(_ESCAPES)
+    # What would look like an escape has its underscore escaped. `<` marks those, in two passes as they can overlap.
+    marked = text.str.replace_many(_ENTITIES).str.replace_all(_LIKE_AN_ESCAPE, "<$1")
+    escaped = marked.str.replace_all(_LIKE_AN_ESCAPE, "<$1").str.replace_many(_ESCAPES | {"<": "_x005F_"})
     return pl.when(text != "").then(pl.format(' t="inlineStr"><is><t xml:space="preserve">{}</t></is></c>', escaped))
 
 

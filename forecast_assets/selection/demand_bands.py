@@ -197,8 +197,8 @@ def _negative_binomial(series: pl.DataFrame, point: Array, added: float, factor:
     unit = series["count_unit"].to_numpy()[:, None]
     mean = zero_filled(np.abs(point)) / unit + added
     dispersion = np.maximum(zero_filled(series["dispersion"].to_numpy()[:, None]) / unit, 1) * factor
-    floored = np.maximum(mean, np.exp(_LEAST_MEAN * _GRID)), np.maximum(dispersion, 1.05)
-    cells = np.broadcast_arrays(*(np.round(np.log(value) / _GRID).astype(np.int64) for value in floored))
+    finite = np.fmax(mean, np.exp(_LEAST_MEAN * _GRID)).clip(max=1e300), np.fmax(dispersion, 1.05).clip(max=1e300)
+    cells = np.broadcast_arrays(*(np.round(np.log(value) / _GRID).astype(np.int64) for value in finite))
     counts = _count_quantiles(cells[0], cells[1], levels)
     counts *= unit[:, :, None]
     # Net returns can make a forecast negative: its counts then lie around it, not around its size.

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from forecast_assets.core.compiled import ROW, SUMS_TO_ADD_TO, TABLE, compiled
+from forecast_assets.core.compiled import ROW, SUMS, TABLE, compiled
 from forecast_assets.methods.base import Array
 
 
-@compiled(SUMS_TO_ADD_TO, TABLE, TABLE, ROW, ROW)
+@compiled(SUMS, TABLE, TABLE, ROW, ROW)
 def add_errors(sums: Array, truth: Array, point: Array, scale: Array, squared_scale: Array) -> None:
     """Add one fold to `sums`, shaped (7, series, steps).
 
@@ -28,7 +28,7 @@ def add_errors(sums: Array, truth: Array, point: Array, scale: Array, squared_sc
                 sums[6, row, step] += abs(truth[row, step])
 
 
-@compiled(SUMS_TO_ADD_TO)
+@compiled(SUMS)
 def over_steps(sums: Array) -> Array:
     """Per series: cases, MASE, RMSSE, and the last three of the sums."""
     totals = np.zeros((6, sums.shape[1]))

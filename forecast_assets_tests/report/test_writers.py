@@ -23,7 +23,7 @@ def cells_of(file):
 
 
 def test_cells_are_those_that_xlsxwriter_would_write(tmp_path):
-    table = pl.DataFrame({"^id$": [*TEXTS, "x" * 40_000, "", None], "value": [*NUMBERS, 7.0, 8.0, 9.0]})
+    table = pl.DataFrame({"^id$": [*TEXTS, "x" * 40_000, "BOX_x1000", "", None], "value": [*NUMBERS, 7, 8, 9, 10]})
     with Workbook(layout := BytesIO(), {"in_memory": True}) as book:
         reserve(book.add_worksheet(), table.height, [book.add_format({"bold": True})] * 2)
     write_filled(layout, [[table]], tmp_path / "ours.xlsx")
@@ -36,6 +36,14 @@ def test_cells_are_those_that_xlsxwriter_would_write(tmp_path):
                 page.write_number(row, 1, number)
     texts, numbers = cells_of(tmp_path / "theirs.xlsx")
     assert cells_of(tmp_path / "ours.xlsx") == (texts | {"A4": "<r>x</r>"}, numbers)
+
+
+def test_text_that_looks_like_escapes_is_read_back(tmp_path):
+    table = pl.DataFrame({"id": ["_x0041_x0042_x0043_x0044_", "_x0041\r", "_x005F_", "BOX_x1000"]})
+    with Workbook(layout := BytesIO(), {"in_memory": True}) as book:
+        reserve(book.add_worksheet(), table.height - 1, [book.add_format({"bold": True})])
+    write_filled(layout, [[table]], tmp_path / "ids.xlsx")
+    assert pl.read_excel(tmp_path / "ids.xlsx", has_header=False).rows() == table.rows()
 
 
 @pytest.mark.parametrize("rows", [0, 1, len(TEXTS)])
