@@ -24,3 +24,14 @@ def test_closing_drops_the_tasks_that_nobody_waits_for_until_somebody_does(tmp_p
 def test_a_task_that_cannot_be_pickled_gets_a_message():
     with Workers(Compute(workers=2)) as workers, pytest.raises(ForecastAssetsError, match="cannot be pickled"):
         list(workers.map([partial(str, threading.Lock())], total=1, title="", heavy=True))
+
+
+def test_closing_ends_the_worker_processes_that_nobody_waits_for(tmp_path):
+    def task():
+        time.sleep(20)
+        (tmp_path / "finished").touch()
+
+    with Workers(Compute(workers=2)) as workers:
+        results = workers.map([int, task, task], total=3, title="", heavy=True)
+        assert next(results) == (0, 0)
+    assert not (tmp_path / "finished").exists()
