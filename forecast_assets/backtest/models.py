@@ -201,7 +201,7 @@ class Fitting:
         heavy = sum(len(job.rows) for job in self._slow) >= _WORTH_A_WORKER
         for position, forecasts in self._workers.map(tasks, total=len(tasks), title="Fitting models", heavy=heavy):
             tasks[position].keep(forecasts)
-        for wait in self._begun:
+        for wait in reversed(self._begun):  # the threads take them from the front
             wait()
         return [each.flat() for each in self._results]
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
+from importlib import import_module
 from typing import Protocol
 
 import numpy as np
@@ -59,6 +60,7 @@ class OriginFolds(Folds):
         self._done: dict[Fold, FoldForecasts] = {}
         self._begun: dict[tuple[Fold, ...], Fitting] = {}
         self._cases: dict[Fold, Crossed] = {}
+        self._coming: dict[Fold, Callable[[], Crossed]] = {}
         self._cells: dict[Fold, Cells] = {}
         self._truth_now: dict[Fold, Array] = {}
         self._earlier = threading.local()  # the calibrating folds that a thread last asked for
@@ -103,10 +105,9 @@ class OriginFolds(Folds):
     def _fitting(self, folds: Sequence[Fold]) -> Fitting:
         models = [method for method in self.methods.values() if method.scope in ("series", "panel")]
         origins = dict(zip(folds, in_threads(self._origin, folds), strict=True))
-        fitting = Fitting(list(origins.values()), models, self.bounds, self._cache, self._workers)
-        new = {fold: origin for fold, origin in origins.items() if fold not in self._cases}
-        self._cases.update(zip(new, in_threads(Origin.cases, new.values()), strict=True))
-        return fitting
+        import_module("forecast_assets.methods.demand.moments")  # as `Fitting` says, not on the threads
+        self._coming |= {fold: self._workers.begin(origins[fold].cases) for fold in folds if fold not in self._cases}
+        return Fitting(list(origins.values()), models, self.bounds, self._cache, self._workers)
 
     def expect_fit(self) -> None:
         if not self._begun:
@@ -120,7 +121,7 @@ class OriginFolds(Folds):
         forecasts = fitting.finish()
         with meanwhile(fitting.save):
             for fold, fitted in zip(folds, forecasts, strict=True):
-                frame = self._cases[fold].frame()
+                frame = self.cases(fold).frame()
                 self._done[fold] = self._combined(fold, frame, fitted | self._from_sources(frame))
         return fitting.fits
 
@@ -140,7 +141,7 @@ class OriginFolds(Folds):
         training = self._training(fold, frame, {name for method in learners for name in method.needs}, bool(learners))
         forecasts = forecasts | run_combiners(combiners, training, Cases(frame), split(forecasts)[0], self.bounds)
         return FoldForecasts(
-            fold, self._cases[fold], *split({name: forecasts[name] for name in self.methods if name in forecasts})
+            fold, self.cases(fold), *split({name: forecasts[name] for name in self.methods if name in forecasts})
         )
 
     def _training(self, fold: Fold, frame: pl.DataFrame, members: set[str], wanted: bool) -> Training:
@@ -186,7 +187,7 @@ class OriginFolds(Folds):
 
     def cases(self, fold: Fold) -> Crossed:
         if fold not in self._cases:
-            self._cases[fold] = self._origin(fold).cases()
+            self._cases[fold] = (self._coming.pop(fold, None) or self._origin(fold).cases)()
         return self._cases[fold]
 
     def features(self, fold: Fold) -> pl.DataFrame:

@@ -101,6 +101,16 @@ class _Sums:
         sums[self._filled] = np.add.reduceat(values, self._starts, dtype=float)
         return self(zero_filled(np.asarray(values, float))) if np.isnan(sums).any() and np.isnan(values).any() else sums
 
+    def counted(self, values: Array) -> tuple[Array, Array]:
+        """The sums, and how many values are in each. It overwrites NaN."""
+        values[unknown := np.flatnonzero(np.isnan(values))] = 0
+        return self(values), (self._sizes - np.diff(unknown.searchsorted(self._sizes.cumsum()), prepend=0)).astype(
+            float
+        )
+
+    def firsts(self, values: Array) -> Array:
+        return values[self._starts]
+
     def rows(self, which: Mask) -> "_Sums":
         return _Sums(self(which))
 
@@ -108,21 +118,13 @@ class _Sums:
 def _point_sums(total: _Sums, cases: pl.DataFrame, truth: Array, point: Array, loss: Array) -> dict[str, Array]:
     error = point - truth
     absolute, squared = np.abs(error), error**2
-    sums = {
-        "loss": total(loss),
-        "n_loss": total(~np.isnan(loss)),
-        "error": total(error),
-        "absolute": total(absolute),
-        "squared": total(squared),
-    }
+    sums = {"error": total(error), "absolute": total(absolute), "squared": total(squared)}
+    sums["loss"], sums["n_loss"] = total.counted(loss)
     if "scale" not in cases.columns:
         return sums | {"n_scaled": np.zeros_like(sums["loss"])}
-    scaled = absolute / cases["scale"].to_numpy()
-    return sums | {
-        "n_scaled": total(~np.isnan(scaled)),
-        "scaled_absolute": total(scaled),
-        "scaled_squared": total(squared / cases["squared_scale"].to_numpy()),
-    }
+    sums["scaled_absolute"], sums["n_scaled"] = total.counted(np.divide(absolute, cases["scale"].to_numpy(), absolute))
+    sums["scaled_squared"], _ = total.counted(np.divide(squared, cases["squared_scale"].to_numpy(), squared))
+    return sums
 
 
 def _quantile_sums(total: _Sums, truth: Array, quantiles: Array, levels: tuple[float, ...]) -> dict[str, Array]:
@@ -175,9 +177,9 @@ def score_fold(folds: Folds, fold: Fold) -> pl.DataFrame:
             quantiles = folds.quantiles(sampled, method, sampled=sample is not None)[sample_rows]
             spread = _quantile_sums(sample_total, sample_truth, quantiles, levels)
         sums = _point_sums(total, cases, truth, point, promotion_loss(loss, cases, truth, point, quantiles, levels))
-        table = cells.hstack(pl.DataFrame(sums | spread)).with_columns(method=pl.lit(method))
-        tables.append(table.filter(total(~np.isnan(point)) > 0))
-    return SCORES.conform(pl.concat(tables, how="diagonal"))
+        given = ~np.isnan(total.firsts(point))  # a method has all of a cell or none
+        tables.append(cells.hstack(pl.DataFrame(sums | spread | {"method": [method] * len(given), "given": given})))
+    return SCORES.conform(pl.concat(tables, how="diagonal").filter("given"))
 
 
 def join_folds(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:

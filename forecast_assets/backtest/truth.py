@@ -37,16 +37,17 @@ class Truth:
         self.config, self.variable, self.calendar = config, variable, config.calendar
         self.series = rows["series"].rle().struct["value"].unique().sort().alias("series")
         self._zeros_end = None if zeros_until is None else self.calendar.index_at(zeros_until)
-        period = self._periods(rows["time"])
-        self._first = int(period.min())
-        self._width = max(int(period.max()) + 1, self._zeros_end or self._first) - self._first
+        self._first, last = map(self.calendar.index_at, rows.select(a=pl.min("time"), b=pl.max("time")).row(0))
+        self._width = max(last + 1, self._zeros_end or self._first) - self._first
+        places = per_distinct(rows["time"], lambda time: (self.calendar.index(time) - self._first).cast(pl.Int32))
+        column = places.shrink_dtype().to_numpy()
         cells = self._codes(rows["series"])
         cells *= self._width
-        cells += period - self._first
+        cells += column
         known = rows["known_at"].to_physical().to_numpy()
         order = slice(None) if (cells[1:] > cells[:-1]).all() else np.lexsort((known, cells))
         self._cells, self._known, self._values = cells[order], known[order], rows["value"].to_numpy()[order]
-        self._column = (period - self._first).astype(np.min_scalar_type(self._width))[order]
+        self._column = column[order]
         # When each period's first value became known, for any series.
         self._opened = np.full(self._width, np.iinfo(np.int64).max)
         for part in self._parts():
@@ -117,6 +118,10 @@ class Truth:
 
     def at(self, cells: Cells, as_of: datetime) -> Array:
         """The vintage that scores each cell, NaN where there is none."""
+        if (cells < 0).any():
+            values = np.full(len(cells), np.nan)
+            values[cells >= 0] = self.at(cells[cells >= 0], as_of)
+            return values
         row = self._last_rows(cells)
         found = (row >= 0) & (self._cells[row] == cells)
         unseen = np.flatnonzero(found)
@@ -130,7 +135,7 @@ class Truth:
             first = self._values[np.searchsorted(self._cells, cells[valued])]
             values[valued] = np.where(np.isnan(first), values[valued], first)
         if self._zeros_end is not None and (span := self.span(as_of)):
-            values[~found & (cells >= 0) & (cells % self._width < span[1] - self._first)] = 0.0
+            values[~found & (cells % self._width < span[1] - self._first)] = 0.0
         return values
 
     def grid(self, as_of: datetime, first: int, end: int) -> Array:

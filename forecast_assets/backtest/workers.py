@@ -79,7 +79,7 @@ class Workers(ExitStack):
 
     @cached_property
     def _threads(self) -> Executor:
-        pool = thread_pool()
+        pool = thread_pool(spare=-1)  # the caller has a core to itself
         self.callback(pool.shutdown, cancel_futures=True)
         return pool
 
@@ -93,9 +93,9 @@ class Workers(ExitStack):
             vars(self).pop(name, None)
 
     def begin(self, task: Callable[[], Result]) -> Callable[[], Result]:
-        """Start a task on a thread of this process. The function that is returned waits for it."""
+        """Queue a task for a thread. What is returned waits for it, or does it if it has not begun."""
         future = self._threads.submit(task)
-        return lambda: task() if future.cancelled() else future.result()
+        return lambda: task() if future.cancel() else future.result()
 
     def map(
         self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool

@@ -13,7 +13,7 @@ _GIL_SECONDS = 0.0005  # a thread that is back from Polars or NumPy waits this l
 # while, in heaps that the threads share. For glibc: M_ARENA_MAX, M_MMAP_THRESHOLD and M_TRIM_THRESHOLD.
 _MALLOC_OPTIONS = {-8: 1, -3: 2**25, -1: 2**28}
 _POLARS_ALLOCATOR = "_RJEM_MALLOC_CONF"
-_POLARS_OPTIONS = f"narenas:{-(-(os.cpu_count() or 1) // 4)},dirty_decay_ms:5000"
+_POLARS_OPTIONS = f"narenas:{-(-(os.cpu_count() or 1) // 4)},dirty_decay_ms:5000,oversize_threshold:0"
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 

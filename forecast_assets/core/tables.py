@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import xor
 from typing import Any
 
 import polars as pl
@@ -41,12 +43,13 @@ class Table:
 
 def distinct(frame: pl.DataFrame, column: str) -> pl.Series:
     """A column's values. Unlike `frame[column]`, it leaves a column that was made from a literal without memory."""
-    return frame.select(pl.col(column).unique()).to_series()
+    return frame.select(pl.col(column).unique(maintain_order=True)).to_series()  # unordered, it sorts a copy of all
 
 
 def may_repeat(frame: pl.DataFrame) -> bool:
     """False if no two rows are equal. Sorted hashes show that usual case in a fraction of the time and memory."""
-    hashes = frame.hash_rows().to_numpy(writable=True)
+    each = (pl.col(name).to_physical().hash(seed) for seed, name in enumerate(frame.columns))
+    hashes = frame.lazy().select(reduce(xor, each)).collect().to_series().to_numpy(writable=True)
     hashes.sort()
     return bool((hashes[1:] == hashes[:-1]).any())
 

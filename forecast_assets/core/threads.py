@@ -60,7 +60,7 @@ def thread_pool(spare: int = 0) -> ThreadPoolExecutor:
 
     `spare` threads beyond the cores keep those busy while others wait for the disk or the GIL.
     """
-    return ThreadPoolExecutor(min(pl.thread_pool_size() + spare, _MOST_THREADS))
+    return ThreadPoolExecutor(max(1, min(pl.thread_pool_size() + spare, _MOST_THREADS)))
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item], *, spare: int = 0) -> list[Result]:

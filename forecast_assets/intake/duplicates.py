@@ -9,7 +9,7 @@ import polars as pl
 
 from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.tables import may_repeat
+from forecast_assets.core.tables import distinct, may_repeat
 from forecast_assets.intake.quality import Account, counted, place
 from forecast_assets.intake.raw import listed, setting
 from forecast_assets.intake.spacing import STREAM
@@ -104,7 +104,7 @@ def _readings_left(file: _File, later: pl.DataFrame, overlap: str, account: Acco
 
 def without_overlaps(rows: pl.DataFrame, overlap: str, account: Account, *, lines: bool) -> pl.DataFrame:
     """Where files cover the same series and times, the later one stands."""
-    if overlap == "add" or all((rows[name].eq_missing(rows[name][0])).all() for name in FILE):
+    if overlap == "add" or all(len(distinct(rows, name)) == 1 for name in FILE):
         return rows
     files = _oldest_first(rows)
     left = []

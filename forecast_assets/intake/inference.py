@@ -13,6 +13,7 @@ import polars as pl
 from forecast_assets.core.calendar import TICK, WEEKDAYS, Calendar
 from forecast_assets.core.config import ProductConfig, parse_config
 from forecast_assets.core.config.inputs import Observations
+from forecast_assets.core.tables import distinct
 from forecast_assets.intake import columns
 from forecast_assets.intake.files import relative_name
 from forecast_assets.intake.layouts import Reading, Rows, is_wide, period_columns, read_rows
@@ -215,7 +216,7 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     rows = dated_rows(read.frame, str(stated.path), Account())
     if not has_zone and draft.timezone == "UTC" and "time" in roles:
         refuse_shifted_midnights(table, _names(roles["time"])[0], rows["time"], has_forecasts=forecasts is not None)
-    spacing, variables = read.spacing(rows, draft.timezone), sorted(rows["variable"].unique())
+    spacing, variables = read.spacing(rows, draft.timezone), sorted(distinct(rows, "variable"))
 
     may_gate = folded(settings.get("policy", "gate")) == "gate"
     has_sources = forecasts is not None and may_gate
@@ -243,6 +244,7 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
         proposal = _with_forecasts(proposal.settings, forecasts, root, keep_frequency=keep_frequency)
         notes += proposal.notes
     config = parse_config(proposal.settings, _ORIGIN)
+    del tables, table  # as large as the truth that is made next
     observed = observe(config, read, account)
     stands = forecasts is None and not read.assumed and reading.is_same_at(config.frequency)
     known = replace(observed, rows=observed.rows.clear()) if stands else None

@@ -111,16 +111,16 @@ def _one(table: RawTable, name: str | None, key: str) -> str | None:
 def _labels(table: RawTable, ids: dict[str, str], variable: str | None) -> pl.DataFrame:
     """Each row's series and, if a column names it, variable."""
     # Rows usually repeat the one above, so only the first of each run is spelled out.
-    opens = pl.int_range(table.frame.height, dtype=pl.UInt32, eager=True) == 0
+    opens = np.zeros(table.frame.height, dtype=bool)
+    opens[:1] = True
     for name in filter(None, (*ids.values(), variable)):
-        cells = id_cells(table, name)
-        opens |= cells.ne_missing(cells.shift())
-    heads = table.filter(opens)
-    texts = pl.DataFrame([heads.rows, *(parse_ids(heads, name).alias(f"id {name}") for name in ids.values())])
+        opens[id_cells(table, name).rle().struct["len"].cum_sum().to_numpy()[:-1]] = True
+    heads = table.filter(pl.Series(opens))
+    texts = pl.DataFrame([heads.rows, *(id_cells(heads, name).alias(f"id {name}") for name in ids.values())])
     labels = texts.with_columns(series_key(texts.columns[1:])).select("series")
     if variable:
         labels = labels.with_columns(variable=parse_ids(heads, variable))
-    return labels.cast({pl.String: pl.Categorical})[opens.cum_sum() - 1].with_columns(row=table.rows)
+    return labels.cast({pl.String: pl.Categorical})[pl.Series(opens).cum_sum() - 1].with_columns(row=table.rows)
 
 
 def _joined_time(table: RawTable, columns: Sequence[str]) -> tuple[RawTable, str]:

@@ -109,7 +109,7 @@ def _id_columns(rows: pl.DataFrame) -> list[str]:
 
 
 def _needed(rows: pl.DataFrame, config: ProductConfig, origin: str, account: Account) -> pl.DataFrame:
-    feeds, present = _feeds(config), sorted(rows["variable"].unique())
+    feeds, present = _feeds(config), sorted(distinct(rows, "variable"))
     if not feeds:
         return rows
     if missing := [feed for feed in feeds if feed not in present]:
@@ -128,7 +128,7 @@ def _is_demand(config: ProductConfig, feed: str) -> bool:
 
 
 def _ends_at_stamp(config: ProductConfig, rows: pl.DataFrame) -> pl.Expr:
-    names = {feed: _feeds(config).get(feed, [feed])[0] for feed in rows["variable"].unique()}
+    names = {feed: _feeds(config).get(feed, [feed])[0] for feed in distinct(rows, "variable")}
     ending = [
         feed for feed, name in names.items() if (config.variable(name).stamp or config.observations.stamp) == "end"
     ]
@@ -146,7 +146,8 @@ def dated_rows(rows: pl.DataFrame, origin: str, account: Account) -> pl.DataFram
 
 
 def _check_size(rows: pl.DataFrame, calendar: Calendar, origin: str) -> None:
-    starts = rows.group_by(STREAM).agg(_TIME.min())
+    may_start = ~continues(*STREAM) | (_TIME.shift() > _TIME)
+    starts = rows.lazy().filter(may_start).group_by(STREAM).agg(_TIME.min()).collect()
     limits.SERIES.check(starts.height, origin)
     last = calendar.index_at(rows.select(_TIME.max()).item())
     cells, longest = starts.select(n=last + 1 - calendar.index(_TIME)).select(pl.sum("n"), m=pl.max("n")).row(0)
@@ -178,7 +179,7 @@ def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, 
     spacing = read.spacing(rows, config.timezone)
     may_be_lines = declared.layout == "auto" and declared.returns != "signed" and not read.wide
     lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
-    is_grid = rows["time"].n_unique() > 2 and (spacing.density > 0.9 or not lines)
+    is_grid = len(distinct(rows, "time")) > 2 and (spacing.density > 0.9 or not lines)
     _refuse_coarser(spacing.frequency if is_grid else read.grain, config, origin)
     if declared.gaps == "auto":
         _refuse_skipped_periods(spacing, config, origin)
@@ -307,6 +308,17 @@ def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -
         account.warn(f"Ids that differ only in letter case are different series, such as {listed(pair)}.")
 
 
+def _grouped(truth: pl.DataFrame, labels: list[str]) -> pl.DataFrame:
+    """A stable sort. Rows usually continue the one above, so it is their runs that are sorted."""
+    runs = truth.lazy().select(*labels).with_row_index("start").filter(~continues(*labels)).collect()
+    runs = runs.with_columns(size=pl.col("start").shift(-1, fill_value=truth.height) - pl.col("start"))
+    runs = runs.sort(labels, maintain_order=True)
+    sizes = runs["size"].to_numpy()
+    rows = np.repeat(runs["start"].to_numpy() - (sizes.cumsum(dtype=np.uint32) - sizes), sizes)
+    rows += np.arange(truth.height, dtype=np.uint32)
+    return truth[pl.Series(rows)]
+
+
 def _ranks(labels: pl.Series, ordered: pl.Series) -> pl.Series:
     """Each label's place among the ordered ones."""
     codes = ordered.cast(labels.dtype).to_physical().to_numpy()
@@ -326,7 +338,7 @@ def _sorted_truth(parts: list[_Part], keys: pl.Series) -> pl.DataFrame:
     constant = {} if truth["known_at"].count() else {"known_at": pl.lit(None)}
     constant |= {"variable": pl.lit(variables[0])} if len(variables) == 1 else {}
     truth = truth.drop(constant).with_columns(**{name: _ranks(truth[name], each) for name, each in labels.items()})
-    truth = truth.sort(list(labels), maintain_order=True)
+    truth = _grouped(truth, list(labels))
     # Most files have each series in the order of time.
     if truth.select(((_TIME.shift() > _TIME) & continues(*labels)).any()).item():
         truth = truth.sort(*labels, "time", maintain_order=True)
@@ -342,7 +354,7 @@ def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFr
     id_columns = _id_columns(everything)
     _check_size(rows, config.calendar, origin)
     _refuse_coarser(None if read.grain == "day" else read.grain, config, origin)
-    present = rows["variable"].unique().to_list()
+    present = distinct(rows, "variable").to_list()
     summed = [feed for feed in present if _is_demand(config, feed)]
     is_summed = pl.col("variable").is_in(summed)
     parts = []
@@ -357,7 +369,7 @@ def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFr
     if main.demand and main.demand.partial and (new := rows["series"].n_unique() - len(keys)):
         account.warn(f"No complete period has a row of {counted(new, 'series')}, which cannot be forecast yet.")
     report = QualityReport(
-        files=tuple(sorted(everything["file"].unique())),
+        files=tuple(sorted(distinct(everything, "file"))),
         layout="lines" if main.lines else "long",
         gaps=main.gaps,
         series=len(keys),

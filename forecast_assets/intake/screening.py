@@ -13,7 +13,7 @@ _YEAR = timedelta(days=366)
 def without_stray_dates(rows: pl.DataFrame, account: Account) -> pl.DataFrame:
     """Without the few rows, such as one dated 1900 or 2099, that would stretch the panel over years of nothing."""
     time, count = pl.col("time"), pl.col("count")
-    stamps = rows["time"].value_counts().sort("time").with_columns(gap=time.diff())
+    stamps = rows.group_by("time").len("count").sort("time").with_columns(gap=time.diff())
     usual = stamps["gap"].quantile(0.5, "lower")
     if not isinstance(usual, timedelta):
         return rows

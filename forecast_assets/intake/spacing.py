@@ -88,7 +88,7 @@ def _sample(rows: pl.DataFrame) -> pl.DataFrame:
 def spacing_of(rows: pl.DataFrame, timezone: str, unused: Sequence[str] = ()) -> Spacing:
     """The spacing of ROWS that all have a time. `unused` are the names of their table's other columns."""
     time, value = pl.col("time"), pl.col("value")
-    days, distinct_times = Calendar("day", timezone), rows.select(time.unique())
+    days, distinct_times = Calendar("day", timezone), rows.select(time.unique(maintain_order=True))
     walls = distinct_times.select(days.local(time)).to_series()
     sample = _sample(rows)
     stamps = sample.select(*STREAM, "time").unique()
@@ -110,14 +110,15 @@ def spacing_of(rows: pl.DataFrame, timezone: str, unused: Sequence[str] = ()) ->
     strides = distinct_times.select(index.unique().sort().diff().drop_nulls()).to_series()
     weekdays = walls.dt.weekday().n_unique()
     key = ("file", "saved_at", *STREAM, "time", "known_at")
-    distinct = sample.n_unique(key)
+    distinct = sample.height if stamps.height == sample.height else sample.n_unique(key)
+    only_copies = distinct == sample.height or sample.n_unique([*key, "value"]) == distinct
     return Spacing(
         frequency,
         step,
         midnights,
         density=density,
         shared=1 - distinct / sample.height,
-        repeats=sample.n_unique([*key, "value"]) == distinct and sample["value"].n_unique() > 3,
+        repeats=only_copies and sample["value"].n_unique() > 3,
         zeros=rows.select((value == 0).mean()).item() or 0.0,
         stride=gcd(*strides.unique())
         if frequency and step >= timedelta(days=1) and len(strides) >= _FEWEST_STEPS

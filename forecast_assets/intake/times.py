@@ -196,7 +196,7 @@ def parse_times(
     if cells.count() == 0:
         return Times(pl.Series(column, [None] * len(cells), INSTANT), dates=False)
     if cells.dtype == pl.Date and timezone == "UTC":
-        return Times(cells.cast(INSTANT), True, "day")
+        return Times(cells.to_frame().lazy().cast(INSTANT).collect().to_series(), True, "day")
     if not (cells.dtype.is_numeric() or cells.dtype in (pl.Date, pl.Datetime, pl.String, pl.Categorical, pl.Enum)):
         raise InputError(f"{table.at(column)}: holds {cells.dtype}, not dates. Choose another column.")
     grain: Grain | None = "day"

@@ -17,7 +17,7 @@ OWN_RESOLUTION = 0.8
 
 def per_distinct(column: pl.Series, function: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
     """Apply an expression once per distinct value. Calendar arithmetic is slow, and stamps repeat."""
-    old, new = column.unique().to_frame("old").with_columns(new=function(pl.col("old")))
+    old, new = column.unique(maintain_order=True).to_frame("old").with_columns(new=function(pl.col("old")))
     if column.is_empty():
         return new
     if new.dtype == old.dtype and new.equals(old):

@@ -19,7 +19,7 @@ def _says_utc(column: pl.Series) -> bool:
 
 def refuse_shifted_midnights(table: RawTable, column: str, instants: pl.Series, *, has_forecasts: bool) -> None:
     """One time of day can be a daily reading's. It is suspect if marked as UTC, or if it moves with summer time."""
-    stamps = instants.unique().sort()
+    stamps = instants.unique(maintain_order=True).sort()
     clocks = set(stamps.dt.time().unique())
     if len(stamps) < _FEWEST_STAMPS or len(clocks) > 2 or clocks == {time(12)}:
         return

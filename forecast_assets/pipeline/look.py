@@ -24,6 +24,7 @@ from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.errors import LeakageError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import SCORES
+from forecast_assets.core.threads import in_threads
 from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.methods import demand_policy
 from forecast_assets.pipeline.partitions import Partition
@@ -238,8 +239,7 @@ class Look:
             own = {"choices": decision.choices, "series": decision.series, "candidates": decision.candidates}
             for name, table in {**own, **decision.tables}.items():
                 parts.setdefault(name, []).append(table)
-        for name, tables in parts.items():
-            self.evaluations.write_table(self.id, name, pl.concat(tables))
+        in_threads(lambda name: self.evaluations.write_table(self.id, name, pl.concat(parts[name])), parts)
         summary: dict[str, Any] = dict(evidence.summary)
         gate_warnings = summary.pop("warnings") if self.config.policy == "gate" else []
         warnings = [

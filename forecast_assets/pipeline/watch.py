@@ -1,7 +1,7 @@
 """Gathering what the live gate needs at a cutoff: what was served lately, and how the unserved methods did on it."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -66,7 +66,7 @@ def _shadow(look: Look, rows: pl.DataFrame, method: str) -> Array:
 
 def hearing_at(look: Look, ledger: Ledger, latest: pl.DataFrame, demotions: Sequence[Demotion]) -> Hearing:
     """`latest` holds what this partition served before its cutoff."""
-    references = eligible_figures(look.evaluations, look.evaluation, look.config)
+    references = cache(partial(eligible_figures, look.evaluations, look.evaluation, look.config))
     window = _recently_served(look, ledger, latest)
     return Hearing(
         look.config, look.cutoff, window, references, look.fingerprints, partial(_shadow, look), list(demotions)

@@ -13,7 +13,7 @@ from forecast_assets.core.threads import in_threads
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.export import append_json, write_csv_parts, write_frame
 from forecast_assets.report.page import write_report
-from forecast_assets.report.planner import forecasts_table, history_tables, series_candidates, with_ids
+from forecast_assets.report.planner import forecasts_table, history_tables, series_candidates, series_served, with_ids
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.selection.demand_scores import NAIVE
 from forecast_assets.serving.releases import load_release
@@ -22,7 +22,7 @@ from forecast_assets.store.files import replacing, write_text
 
 def series_table(published: Published) -> pl.DataFrame:
     """Each demand series with the method that really served it, and why."""
-    served = published.table("forecasts").group_by(*KEY).agg(pl.col("method", "note").first())
+    served = series_served(published)
     release = load_release(published.store, published.head.release_id if published.head else None)
     selected = release.group_by(*KEY).agg(selected=pl.col("reason").first())
     series = published.table("series").drop("method").join(served, on=list(KEY), maintain_order="left")

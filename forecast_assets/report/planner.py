@@ -8,7 +8,7 @@ import polars as pl
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import KEY
-from forecast_assets.intake.vintages import per_distinct
+from forecast_assets.intake.vintages import continues, per_distinct
 from forecast_assets.pipeline.published import Published, histories, once
 from forecast_assets.report.export import iso
 from forecast_assets.selection.demand_scores import NAIVE
@@ -48,13 +48,20 @@ def with_ids(published: Published, table: pl.DataFrame) -> pl.DataFrame:
     """
     several = len(published.archive.variables) > 1
     rest = [name for name in table.columns if name != "series" and (name != "variable" or several)]
-    repeats, series = table["series"].rle().struct.unnest()
-    ids = series.to_frame("series").join(_ids(published), on="series", how="left", maintain_order="left")
-    ids = ids[np.repeat(np.arange(ids.height), repeats.to_numpy())]
-    stored = zip(ids.columns[1:] or ["series"], published.manifest.id_columns, strict=False)
-    return pl.DataFrame(
-        [*(ids[column].alias(f"{name}_id" if name in rest else name) for column, name in stored), *table[rest]]
-    )
+    names, ids = published.manifest.id_columns, table.select("series")  # a lone id is the key itself
+    if len(names) > 1:
+        repeats, series = table["series"].rle().struct.unnest()
+        ids = series.to_frame("series").join(_ids(published), on="series", how="left", maintain_order="left")
+        ids = ids.drop("series")[np.repeat(np.arange(ids.height), repeats.to_numpy())]
+    named = (column.alias(f"{name}_id" if name in rest else name) for column, name in zip(ids, names, strict=False))
+    return pl.DataFrame([*named, *table[rest]])
+
+
+@once
+def series_served(published: Published) -> pl.DataFrame:
+    """Each series' `volume` of current forecasts, with the `method` and `note` of the first."""
+    by_series = published.table("forecasts").group_by(*KEY)
+    return by_series.agg(pl.col("method", "note").first(), volume=pl.col("forecast").abs().sum())
 
 
 def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -97,7 +104,7 @@ def reasons(published: Published) -> pl.DataFrame:
     gated, release = published.config.policy == "gate", published.table("release")
     bucket = pl.col("lead_bucket") if gated else pl.lit(None, pl.String).alias("lead_bucket")
     served = published.table("forecasts").select(*KEY, bucket, "method", note=stand_in_cause(published))
-    served = served.unique(maintain_order=True)
+    served = served.filter(~continues(*served.columns)).unique(maintain_order=True)
     on = ["variable", "method", *(name for name in ("series", "lead_bucket") if release[name].count())]
     served = served.join(release.select(*on, "reason").unique(on), on=on, how="left", maintain_order="left")
     served = served.sort(pl.col("note").is_not_null(), maintain_order=True)

@@ -18,7 +18,7 @@ from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
 from forecast_assets.report.cells import reserve, write_filled
 from forecast_assets.report.data_issues import data_issues
-from forecast_assets.report.planner import period_label, reasons, series_scores, with_ids
+from forecast_assets.report.planner import period_label, reasons, series_scores, series_served, with_ids
 from forecast_assets.report.summary import served_ratios
 from forecast_assets.store.files import replacing
 
@@ -51,12 +51,12 @@ class Sheet:
 def _kept(published: Published) -> tuple[pl.DataFrame, str | None]:
     """The series that fit, in id order, and what to say if some do not."""
     forecasts = published.table("forecasts")
-    sizes = forecasts.group_by(*KEY).agg(size=pl.col("forecast").abs().sum()).sort(*KEY)
+    sizes = series_served(published).sort(*KEY)
     ids = len(published.manifest.id_columns) + 1
     room = max(1, MAX_CELLS // (len(_WIDE) * (forecasts["valid_time"].n_unique() + ids) + ids + _METHOD_CELLS))
     if sizes.height <= room:
         return sizes.select(*KEY), None
-    largest = sizes.sort("size", descending=True, maintain_order=True).head(room).select(*KEY).sort(*KEY)
+    largest = sizes.sort("volume", descending=True, maintain_order=True).head(room).select(*KEY).sort(*KEY)
     return largest, (
         f"This workbook holds only the {room:,} series with the largest forecasts, of {sizes.height:,}. "
         "All of them are in forecasts.csv."

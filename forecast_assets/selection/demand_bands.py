@@ -19,6 +19,7 @@ from forecast_assets.methods.demand.rows import Counts, known, ratio, zero_fille
 from forecast_assets.selection.demand_scores import series_of
 from forecast_assets.stats.counts import negative_binomial_quantiles
 
+_SHAPING = ["demand_class", "noise", "dispersion", "count_unit"]
 _SIGMA_PER_MEAN_ABSOLUTE = np.sqrt(np.pi / 2)
 _PRIOR_ERRORS = 10  # the weight of the in-sample band, in errors
 _OWN_STEP_ERRORS = 100  # the errors with which a step's own spread counts as much as the curve through all steps
@@ -41,12 +42,22 @@ class _Errors:
     truth: Array
 
     @cached_property
-    def _scored(self) -> Mask:
-        return known(self.point - self.truth) > 0
+    def _scored(self) -> dict[str, Mask]:
+        scored = known(self.point - self.truth) > 0
+        return {name: rows & scored for name, rows in _by_class(self.series).items()}
 
-    def of(self, classes: Sequence[str]) -> "_Errors":
-        rows = self.series["demand_class"].is_in(classes).to_numpy() & self._scored
+    def like(self, name: str) -> "_Errors":
+        """Of a class or, if it has too few, of all that are as sparse."""
+        rows = self._scored[name]
+        if np.count_nonzero(rows) < _FEWEST_IN_CLASS:
+            kin = (other for other in CLASSES if (other in SPARSE_CLASSES) == (name in SPARSE_CLASSES))
+            rows = np.logical_or.reduce([self._scored[other] for other in kin])
         return _Errors(self.series.filter(rows), self.point.compress(rows, 0), self.truth.compress(rows, 0))
+
+
+def _by_class(series: pl.DataFrame) -> dict[str, Mask]:
+    codes = series["demand_class"].cast(pl.Enum(CLASSES)).to_physical().to_numpy()
+    return {name: codes == code for code, name in enumerate(CLASSES)}
 
 
 def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, levels: Sequence[float]) -> Array:
@@ -56,15 +67,10 @@ def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, 
     errors = _earlier_errors(earlier, method, series, fold.fold.horizon)
     quantiles = np.full((*point.shape, len(grid)), np.nan)
     given = known(point) > 0
-    for name in CLASSES:
-        rows = (series["demand_class"] == name).to_numpy() & given
-        if not rows.any():
-            continue
-        sparse = name in SPARSE_CLASSES
-        similar = errors.of([name])
-        if len(similar.point) < _FEWEST_IN_CLASS:
-            similar = errors.of([other for other in CLASSES if (other in SPARSE_CLASSES) == sparse])
-        quantiles[rows] = (_counts if sparse else _pooled)(series.filter(rows), point[rows], similar, grid)
+    for name, of_class in _by_class(series).items():
+        if (rows := of_class & given).any():
+            band = _counts if name in SPARSE_CLASSES else _pooled
+            quantiles[rows] = band(series[_SHAPING].filter(rows), point[rows], errors.like(name), grid)
     return around(quantiles.reshape(-1, len(grid)), point.ravel(), grid)
 
 
@@ -82,14 +88,13 @@ def in_sample(series: pl.DataFrame, point: Array, levels: Array) -> Array:
 
 
 def _earlier_errors(earlier: Sequence[ScoredFold], method: str, like: pl.DataFrame, horizon: int) -> _Errors:
-    columns = ["demand_class", "noise", "dispersion", "count_unit"]
-    series, points, truths = [like.select(columns).clear()], [np.empty((0, horizon))], [np.empty((0, horizon))]
+    series, points, truths = [like.select(_SHAPING).clear()], [np.empty((0, horizon))], [np.empty((0, horizon))]
     for fold in (fold for fold in earlier if method in fold.points):
         steps = fold.fold.horizon
         point, truth = fold.points[method].reshape(-1, steps), fold.truth.reshape(-1, steps)
         rows = np.flatnonzero(~np.isnan(point[:, 0]))
         rows = rows[:: 1 + len(rows) // _MOST_SERIES]
-        series.append(fold.series[rows, columns])
+        series.append(fold.series[rows, _SHAPING])
         beyond = np.full((len(rows), max(0, horizon - steps)), np.nan)
         points.append(np.hstack([point[rows, :horizon], beyond]))
         truths.append(np.hstack([truth[rows, :horizon], beyond]))

@@ -75,7 +75,7 @@ class Hearing:
     config: ProductConfig
     cutoff: datetime
     window: pl.DataFrame
-    references: pl.DataFrame  # the eligible ones' backtest errors, by group
+    references: Callable[[], pl.DataFrame]  # the eligible ones' backtest errors, by group
     fingerprints: Mapping[str, str]
     shadow: Shadow
     demotions: list[Demotion]
@@ -156,7 +156,7 @@ class Hearing:
     def _replacement(self, scope: Scope, rows: pl.DataFrame, out: set[str], failing: float) -> str | None:
         gate, order = self.config.live_gate, self.config.references_for(str(scope.variable))
         worse_figure = {}
-        for name, backtest in self.references.filter(scope.matches).select("method", "backtest_error").iter_rows():
+        for name, backtest in self.references().filter(scope.matches).select("method", "backtest_error").iter_rows():
             if name in out or backtest >= failing:
                 continue
             losses = self.shadow(rows, name)

@@ -16,6 +16,7 @@ from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.fingerprints import config_fingerprint
 from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.core.tables import CASE, KEY, LEAD, Table, quantile_column
+from forecast_assets.intake.vintages import continues
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.releases import code_fingerprint, slice_keys
 from forecast_assets.store.files import read_table, write_table
@@ -64,8 +65,11 @@ def _selected(
         .then(pl.format("{} has changed or gone since the release", "method"))
     )
     keys = slice_keys(selections)
-    found = cases.select(keys).join(
-        selections.select(*keys, "method", "backtest_error", "note"), on=keys, how="left", maintain_order="left"
+    opens = cases.select(~continues(*keys)).to_series()  # cases in a row are mostly of one slice
+    found = (
+        cases.select(keys)
+        .filter(opens)
+        .join(selections.select(*keys, "method", "backtest_error", "note"), on=keys, how="left", maintain_order="left")
     )
     missing = (
         "there is no approved release yet"
@@ -77,7 +81,7 @@ def _selected(
         "backtest_error",
         note=note,
         wanted=pl.when(note.is_null()).then("method").otherwise(pl.lit(config.default_method)),
-    )
+    )[opens.cum_sum() - 1]
 
 
 def _fallbacks(folds: Folds) -> list[str]:
@@ -94,13 +98,14 @@ def serve(
     selected = _selected(cases, release, config, fingerprints)
     names = [name for name in _fallbacks(folds) if name in forecasts.points]
     used = np.full(cases.height, -1)
+    wanted = selected["wanted"].cast(pl.Enum(names), strict=False).to_physical().to_numpy()
     for wanted_only in (True, False):
         for position, name in enumerate(names):
-            rows = (used < 0) & ~np.isnan(forecasts.points[name])
-            used[rows & (selected["wanted"] == name).to_numpy() if wanted_only else rows] = position
+            if (rows := wanted == position if wanted_only else used < 0).any():
+                used[rows & ~np.isnan(forecasts.points[name])] = position
 
     point, quantiles = np.full(cases.height, np.nan), np.full((cases.height, len(levels)), np.nan)
-    for position in np.unique(used[used >= 0]):
+    for position in np.flatnonzero(np.bincount(used[used >= 0])).tolist():
         rows = used == position
         point[rows] = forecasts.points[names[position]][rows]
         if folds.archive.loss != "brier":

@@ -47,13 +47,16 @@ def intervals(periods: Array) -> Array:
 @compiled()
 def _add_up(periods: Array, columns: Counts, width: int, sums: Array) -> None:
     """The last of the sums ends with the periods. Spare lanes repeat the last column."""
+    lanes = np.empty(_LANES, np.uint64)
+    for lane in range(_LANES):
+        lanes[lane] = columns[min(lane, len(columns) - 1)]
     for back in range(1, len(periods) // width + 1):
         start, place = len(periods) - back * width, len(sums) - back
         for lane in range(_LANES):
-            column, total = columns[min(lane, len(columns) - 1)], 0.0
-            for period in range(start, start + width):
-                total += periods[period, column]
-            sums[place, lane] = total
+            sums[place, lane] = 0.0
+        for period in range(start, start + width):
+            for lane in range(_LANES):
+                sums[place, lane] += periods[period, lanes[lane]]
 
 
 @compiled()

@@ -9,7 +9,7 @@ import polars as pl
 from forecast_assets.core.tables import KEY
 from forecast_assets.methods.demand.profile import CLASSES
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.planner import series_scores, variable_order
+from forecast_assets.report.planner import series_scores, series_served, variable_order
 from forecast_assets.report.summary import served_ratios
 
 _ACTIONS = {"pin": "Pinned", "unpin": "Unpinned", "rollback": "Rolled back", "lift": "Rollback lifted"}
@@ -53,7 +53,7 @@ def events(published: Published) -> list[Event]:
 
 
 def demand_classes(published: Published) -> list[dict[str, Any]]:
-    volumes = published.table("forecasts").group_by(*KEY).agg(volume=pl.col("forecast").abs().sum())
+    volumes = series_served(published).select(*KEY, "volume")
     series = series_scores(published).join(volumes, on=list(KEY), how="left")
     compared = pl.col("mase").is_not_null() & pl.col("naive_mase").is_not_null()
     rows = series.group_by("demand_class").agg(
