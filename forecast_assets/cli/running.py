@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 
 from forecast_assets.core.errors import InputError, StoreError
+from forecast_assets.core.threads import stop_importing
 from forecast_assets.intake.observations import Observed
 from forecast_assets.pipeline.inputs import Inputs
 from forecast_assets.pipeline.partitions import Partition, between, first_partition, last_complete
@@ -86,18 +87,14 @@ def run_product(
     one_shot: bool = False,
     observed: Observed | None = None,
     say: Callable[[str], object] = print,
-    imported: Callable[[], None] = lambda: None,
 ) -> int:
-    """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them.
-
-    `imported` waits for any thread that is importing Dagster.
-    """
+    """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them."""
     with Run(product, progress=True, observed=observed) as run:
         # Bad input is refused here, before a run starts and before Dagster is imported.
         run.partitions = _partitions(run, first, last) if first or last else run.partitions
         if run.outcome(run.partitions[-1]).name == "evaluated" and one_shot:
             run.look(run.partitions[-1]).expect_fit()
-        imported()
+        stop_importing()
         from forecast_assets.orchestration.execute import execute
 
         record = execute(run)

@@ -16,12 +16,12 @@ _INFERRED = (
     *("id", "time", "value", "horizon", "frequency", "policy", "preset", "day_first", "decimal"),
     *("separator", "encoding", "sheet", "timezone", "week_start", "layout", "gaps", "returns"),
 )
+_DAGSTER = ("forecast_assets.orchestration.execute", "dagster._core.storage.sqlite_storage")
 _NEEDED_AFTER_READING = (  # in order of need
     "forecast_assets.cli.running",
     "forecast_assets.methods.demand.smoothing",
     "forecast_assets.methods.demand.moments",
-    "forecast_assets.orchestration.execute",
-    "dagster._core.storage.sqlite_storage",
+    *_DAGSTER,
     "forecast_assets.selection.demand_sums",
     "jinja2",
     "xlsxwriter",
@@ -77,13 +77,13 @@ def forecast(
     from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
     exit_without_collecting()
-    with importing(*_NEEDED_AFTER_READING) as imported:
+    with importing(*_NEEDED_AFTER_READING):
         proposal = propose_one_shot(file, out, **_stated(context))
         _print_inferred(proposal.notes)
         from forecast_assets.cli.running import run_product
 
         product = start_over(proposal, out)
-        raise typer.Exit(run_product(product, one_shot=True, observed=proposal.observed, imported=imported))
+        raise typer.Exit(run_product(product, one_shot=True, observed=proposal.observed))
 
 
 def init(
@@ -153,13 +153,15 @@ def run(
     project = o.project_of(context)
     names, codes = project.chosen(name), []
     from forecast_assets.cli.running import run_product, set_aside
+    from forecast_assets.core.threads import importing
 
     if start_over:
         set_aside(project.product(name))
     for each in names:
         try:
             days = [day and day.date() for day in (date or first, date or last)]
-            codes.append(run_product(project.product(each), *days))
+            with importing(*_DAGSTER):
+                codes.append(run_product(project.product(each), *days))
         except ForecastAssetsError as error:  # one product never blocks another
             codes.append(o.complain(error))
         sys.stdout.flush()

@@ -14,27 +14,28 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 4  # each holds temporary arrays of its own
 _SLOW_SECONDS = 0.1
+_importing: dict[Timer, list[str]] = {}
 
 
 @contextmanager
-def importing(*modules: str) -> Iterator[Callable[[], None]]:
-    """If the block is slow, modules that it needs later are imported meanwhile.
-
-    Two threads must not enter a package with circular imports at once. Before that, call what is yielded, which waits.
-    """
+def importing(*modules: str) -> Iterator[None]:
+    """If the block is slow, modules that it needs later are imported meanwhile."""
     wanted = list(modules)
-    timer = Timer(_SLOW_SECONDS, _try_imports, [wanted])
+    _importing[timer := Timer(_SLOW_SECONDS, _try_imports, [wanted])] = wanted
+    timer.start()
+    try:
+        yield
+    finally:
+        stop_importing()
 
-    def wait() -> None:
+
+def stop_importing() -> None:
+    """Two threads must not enter a package with circular imports at once. So call this before importing such a one."""
+    while _importing:
+        timer, wanted = _importing.popitem()
         wanted.clear()
         timer.cancel()
         timer.join()
-
-    timer.start()
-    try:
-        yield wait
-    finally:
-        wait()
 
 
 def _try_imports(modules: list[str]) -> None:

@@ -8,6 +8,7 @@ import polars as pl
 
 from forecast_assets.core.config.inputs import Location, Sql
 from forecast_assets.core.errors import InputError
+from forecast_assets.core.threads import stop_importing
 from forecast_assets.intake import limits
 from forecast_assets.intake.files import list_files
 from forecast_assets.intake.formats import FORMATS, read_delimited
@@ -50,6 +51,7 @@ def read_tables(location: Location, root: Path) -> list[RawTable]:
 def _read_query(sql: Sql) -> RawTable:
     name = f"the query on ${sql.url_env}"
     try:
+        stop_importing()
         import sqlalchemy
     except ImportError:
         raise InputError(f"{name}: needs SQLAlchemy. In the project's checkout, run: pip install '.[sql]'") from None

@@ -11,6 +11,7 @@ from forecast_assets.backtest.issue_folds import IssueFolds, Issues
 from forecast_assets.backtest.origin_folds import OriginFolds
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.identity import fingerprint
+from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Method
 from forecast_assets.methods.registry import identities
 from forecast_assets.pipeline.methods import check_exclusions, demand_policy, product_methods
@@ -33,10 +34,11 @@ class Backtests:
 
     @cached_property
     def _issues(self) -> dict[str, Issues]:
-        return {
-            name: Issues(variable, self._methods[name], self._until, self._cache(name), self.workers)
-            for name, variable in self.archive.variables.items()
-        }
+        def of(name: str) -> Issues:
+            return Issues(variables[name], self._methods[name], self._until, self._cache(name), self.workers)
+
+        variables = self.archive.variables
+        return dict(zip(variables, in_threads(of, variables), strict=True))
 
     def methods(self, variable: str, cutoff: datetime) -> dict[str, Method]:
         """A source is a method from its first issue on."""

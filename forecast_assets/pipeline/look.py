@@ -24,7 +24,7 @@ from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.errors import LeakageError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import SCORES
-from forecast_assets.core.threads import in_threads
+from forecast_assets.core.threads import in_threads, meanwhile
 from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.methods import demand_policy
 from forecast_assets.pipeline.partitions import Partition
@@ -48,7 +48,9 @@ class Basis:
 
 
 def data_fingerprint(backtests: Backtests, cutoff: datetime) -> str:
-    return fingerprint({name: backtests.archive.variables[name].digest(cutoff) for name in backtests.variables(cutoff)})
+    names = backtests.variables(cutoff)
+    digests = in_threads(lambda name: backtests.archive.variables[name].digest(cutoff), names)
+    return fingerprint(dict(zip(names, digests, strict=True)))
 
 
 def evaluation_id(backtests: Backtests, partition: Partition, previous: str | None) -> str:
@@ -168,8 +170,8 @@ class Look:
         needed = {name for names in self.score_files.values() for name in names}
         for name in self._score_files.keys() - needed:
             del self._score_files[name]
-        for name in needed - self._score_files.keys():
-            self._score_files[name] = self.evaluations.store.get("scores", name)
+        unread = list(needed - self._score_files.keys())
+        self._score_files.update(zip(unread, self.evaluations.scores(unread), strict=True))
         return {
             variable: join_folds(self._score_files[name] for name in names)
             for variable, names in self.score_files.items()
@@ -183,9 +185,9 @@ class Look:
     def leaderboard(self) -> pl.DataFrame:
         if not all(self.evaluations.has_table(self.id, name) for name in ("leaderboard", "comparisons", "diagnostics")):
             given = (self.scores, self.config, self.losses, self.cutoff)
-            self.evaluations.write_table(self.id, "comparisons", comparisons(*given))
-            self.evaluations.write_table(self.id, "diagnostics", diagnostics(self.scores))
-            self.evaluations.write_table(self.id, "leaderboard", leaderboard(*given))
+            with meanwhile(lambda: self.evaluations.write_table(self.id, "diagnostics", diagnostics(given[0]))):
+                self.evaluations.write_table(self.id, "comparisons", comparisons(*given))
+                self.evaluations.write_table(self.id, "leaderboard", leaderboard(*given))
         return self.evaluations.table(self.id, "leaderboard")
 
     def expect_evaluation(self) -> None:

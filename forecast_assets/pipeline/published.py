@@ -140,7 +140,7 @@ def histories(published: Published) -> pl.DataFrame:
 
 def _scores(published: Published) -> pl.DataFrame:
     files = published.latest.scores.values() if published.latest else ()
-    return SCORES.concat(join_folds(published.store.get("scores", name) for name in names) for names in files)
+    return SCORES.concat(join_folds(published.evaluations.scores(names)) for names in files)
 
 
 def _release(published: Published) -> pl.DataFrame:

@@ -5,7 +5,7 @@ what it was made from, so a missing or foreign part is noticed.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.errors import StoreError
 from forecast_assets.selection.evidence_state import EvidenceState
 from forecast_assets.selection.policy import Accuracy
-from forecast_assets.store.files import read_labels, read_record, read_table, write_record, write_table
+from forecast_assets.store.files import read_labels, read_record, read_table, read_tables, write_record, write_table
 from forecast_assets.store.store import Store
 
 _log = logging.getLogger("forecast_assets")
@@ -97,6 +97,9 @@ class Evaluations:
 
     def write_scores(self, name: str, table: pl.DataFrame) -> None:
         write_table(self.store.path_of("scores", name), table, {_LABEL: name})
+
+    def scores(self, names: Sequence[str]) -> list[pl.DataFrame]:
+        return read_tables([self.store.path_of("scores", name) for name in names])
 
     def has_scores(self, name: str) -> bool:
         return is_labelled(self.store.path_of("scores", name), name)

@@ -6,8 +6,8 @@ that fails names the path.
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 from uuid import uuid4
@@ -89,6 +89,13 @@ def read_record(path: Path, kind: type[Record]) -> Record:
 def read_table(path: Path, columns: list[str] | None = None) -> pl.DataFrame:
     with _reading(path):
         return pl.read_parquet(path, columns=columns, glob=False, hive_partitioning=False)
+
+
+def read_tables(paths: Sequence[Path]) -> list[pl.DataFrame]:
+    """Many small files at once. If that fails, they are read one by one, to name the one at fault."""
+    with suppress(StoreError), _reading(Path()):
+        return pl.collect_all([pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths])
+    return [read_table(path) for path in paths]
 
 
 def read_digest(path: Path) -> bytes:
