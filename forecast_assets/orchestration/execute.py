@@ -12,6 +12,7 @@ from forecast_assets.orchestration.build import build_definitions, job_name
 from forecast_assets.orchestration.instance import fail_orphans, open_instance, process_tag
 from forecast_assets.orchestration.partitions import range_tags
 from forecast_assets.orchestration.resources import RUNS, Runs
+from forecast_assets.orchestration.sqlite import held_open
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.run_record import RunRecord
 from forecast_assets.store.project import Project
@@ -34,7 +35,7 @@ def execute(run: Run) -> RunRecord:
         job = build_definitions(project, [name], run.partitions).resolve_job_def(job_name(name))
         with Runs(project, run) as runs:
             recorded = runs.of(name, [])
-            with runs.watching(name), _storage_errors(project):
+            with runs.watching(name), _storage_errors(project), held_open(project.dagster_home):
                 fail_orphans(instance)
                 result = job.execute_in_process(
                     _QUIET,
