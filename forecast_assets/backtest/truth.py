@@ -19,7 +19,7 @@ from forecast_assets.intake.vintages import per_distinct
 from forecast_assets.methods.base import Array
 
 Cells = NDArray[np.int64]
-_PART = 32_768
+_PART = 131_072
 
 
 def micros(instant: datetime) -> int:

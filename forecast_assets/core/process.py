@@ -10,7 +10,7 @@ import sys
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, a fifth of the time of importing goes to collecting nothing
 _GIL_SECONDS = 0.0005  # a thread that is back from Polars or NumPy waits this long for one that runs Python
 # Taking memory from the system costs as much as the arithmetic on it, so both allocators keep what is freed for a
-# while, in heaps that the threads share. For glibc: M_ARENA_MAX, M_MMAP_THRESHOLD and M_TRIM_THRESHOLD.
+# while, large blocks too, in heaps that threads share. For glibc: M_ARENA_MAX, M_MMAP_THRESHOLD and M_TRIM_THRESHOLD.
 _MALLOC_OPTIONS = {-8: 1, -3: 2**25, -1: 2**28}
 _POLARS_ALLOCATOR = "_RJEM_MALLOC_CONF"
 _POLARS_OPTIONS = f"narenas:{-(-(os.cpu_count() or 1) // 4)},dirty_decay_ms:5000,oversize_threshold:0"

@@ -35,8 +35,9 @@ from forecast_assets.orchestration.metadata import column_schema, plottable, pre
 from forecast_assets.orchestration.resources import CURRENT, RUNS, Recorded, Runs, prefix_of
 from forecast_assets.pipeline.checks import CHECKS, Check, retention
 from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.run_record import save_record
 from forecast_assets.pipeline.stages import STAGES, Stage
-from forecast_assets.report.stage import REPORT
+from forecast_assets.report.stage import REPORT, begin_report
 
 RETENTION_CHECK = "retention"
 
@@ -66,7 +67,11 @@ def _evaluations(recorded: Recorded, stage: Stage, checks: Sequence[Check]) -> I
 
 
 def _materialize(context: AssetExecutionContext, recorded: Recorded, stage: Stage) -> Output[Any]:
-    run = recorded.run
+    run, selection = recorded.run, context.run.asset_selection
+    if stage.name == "release" and (not selection or asset_key(run.config.name, REPORT.name) in selection):
+        begin_report(run)
+    elif stage is REPORT:
+        save_record(run.store, recorded.record)  # the report shows its failing checks
     stage.prepare(run)
     for partition in run.partitions:
         context.add_asset_metadata(

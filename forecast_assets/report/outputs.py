@@ -1,7 +1,7 @@
 """The files that a run leaves for people and scripts. Adding one is a function and a line in `WRITERS`."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -76,7 +76,8 @@ def _quality_json(published: Published, path: Path) -> None:
     write_text(path, json.dumps(report | ({"forecasts": manifest.forecasts} if manifest.forecasts else {}), indent=1))
 
 
-WRITERS: dict[str, Callable[[Published, Path], None]] = {
+Writer = Callable[[Published, Path], None]
+WRITERS: dict[str, Writer] = {
     "report.html": write_report,
     "forecasts.xlsx": write_workbook,
     "forecasts.csv": lambda published, path: write_frame(forecasts_table(published), path),
@@ -88,7 +89,8 @@ WRITERS: dict[str, Callable[[Published, Path], None]] = {
 _DEMAND_ONLY = {"history.csv", "series.json"}
 
 
-def write_outputs(published: Published) -> list[Path]:
+def write_outputs(published: Published, instead: Mapping[str, Writer] | None = None) -> list[Path]:
+    writers = {**WRITERS, **(instead or {})}
     names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
-    in_threads(lambda name: WRITERS[name](published, published.product.output / name), names, spare=1)
+    in_threads(lambda name: writers[name](published, published.product.output / name), names, spare=1)
     return [published.product.output / name for name in names]

@@ -1,14 +1,23 @@
 """The last stage of a run: the report and the files beside it, made once from where the product then stands."""
 
+from concurrent.futures import Future
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
 import polars as pl
 
+from forecast_assets.core.process import give_back_memory
 from forecast_assets.core.tables import Table
+from forecast_assets.core.threads import thread_pool
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.stages import Stage
 from forecast_assets.report.outputs import WRITERS, write_outputs
+from forecast_assets.report.planner import series_scores
+from forecast_assets.store.files import move, temporary_in
 
 FILES = Table("files", "The files for people.", {"file": (pl.String, "Its path."), "bytes": (pl.Int64, "Its size.")})
+_begun: WeakKeyDictionary[Run, tuple[Published, Future[Path]]] = WeakKeyDictionary()
 
 
 def _files(run: Run) -> pl.DataFrame:
@@ -16,9 +25,34 @@ def _files(run: Run) -> pl.DataFrame:
     return FILES.of({"file": str(path), "bytes": path.stat().st_size} for path in paths if path.exists())
 
 
+def begin_report(run: Run) -> None:
+    """Deciding a release keeps only one core busy, so meanwhile make what follows from the evaluation alone.
+
+    The history waits in the store, so a run that fails leaves the earlier outputs as they were.
+    """
+    if run.config.kind != "demand" or len(run.partitions) > 1 or not run.evaluated():
+        return
+    early, draft = Published(run.product, run.ingested.archive), temporary_in(run.store.folder)
+    early.evaluation = run.look(run.partitions[0]).evaluation
+
+    def begin() -> Path:
+        WRITERS["history.csv"](early, draft)
+        series_scores(early)
+        return draft
+
+    give_back_memory()
+    run.callback(draft.unlink, missing_ok=True)
+    _begun[run] = early, run.enter_context(thread_pool()).submit(begin)
+
+
 def _write(run: Run) -> None:
     run.forget()
-    write_outputs(Published(run.product, run.ingested.archive))
+    published = Published(run.product, run.ingested.archive)
+    early, history = _begun.pop(run, (None, None))
+    if early and history and early.evaluation == published.evaluation:
+        write_outputs(early, {"history.csv": lambda _, path: move(history.result(), path)})
+    else:
+        write_outputs(published)
 
 
 REPORT = Stage(

@@ -6,6 +6,7 @@ that fails names the path.
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,10 +31,15 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def temporary_in(folder: Path) -> Path:
+    """Its name holds the writer's process id."""
+    return folder / f".{uuid4().hex[:12]}.{os.getpid()}.tmp"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that becomes `path` if the block ends well. Its name holds the writer's process id."""
-    temporary = path.with_name(f".{uuid4().hex[:12]}.{os.getpid()}.tmp")
+    """A temporary path that becomes `path` if the block ends well."""
+    temporary = temporary_in(path.parent)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -53,6 +59,11 @@ def clear_leftovers(folder: Path) -> None:
         writer = path.name.split(".")[2]
         if writer.isdigit() and not psutil.pid_exists(int(writer)):
             path.unlink(missing_ok=True)
+
+
+def move(source: Path, path: Path) -> None:
+    with replacing(path) as temporary:
+        shutil.move(source, temporary)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -21,6 +21,16 @@ def test_closing_drops_the_tasks_that_nobody_waits_for_until_somebody_does(tmp_p
     assert (tmp_path / "39").exists()
 
 
+def test_whoever_waits_for_a_task_that_has_not_begun_does_it():
+    busy = threading.Event()
+    with Workers(Compute(workers=2)) as workers:
+        for _ in range(8):
+            workers.begin(partial(busy.wait, 30))
+        done_by = workers.begin(threading.current_thread)()
+        busy.set()
+    assert done_by is threading.current_thread()
+
+
 def test_a_task_that_cannot_be_pickled_gets_a_message():
     with Workers(Compute(workers=2)) as workers, pytest.raises(ForecastAssetsError, match="cannot be pickled"):
         list(workers.map([partial(str, threading.Lock())], total=1, title="", heavy=True))

@@ -7,7 +7,7 @@ import pytest
 
 from forecast_assets.core.errors import StoreError
 from forecast_assets.pipeline.run_record import Process
-from forecast_assets.store.files import replacing, write_table
+from forecast_assets.store.files import read_tables, replacing, write_table
 from forecast_assets.store.store import FORMAT_VERSION, Store
 
 
@@ -23,6 +23,16 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
         temporary.write_text("half")
         raise OSError("No space left on device")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_reading_many_tables_keeps_their_order_and_names_a_damaged_one(tmp_path):
+    paths = [tmp_path / f"{number}.parquet" for number in range(5)]
+    for number, path in enumerate(paths):
+        write_table(path, pl.DataFrame({"number": [number]}))
+    assert [table.item() for table in read_tables(paths)] == [0, 1, 2, 3, 4]
+    paths[3].write_bytes(paths[3].read_bytes()[:-9])
+    with pytest.raises(StoreError, match=str(paths[3])):
+        read_tables(paths)
 
 
 def test_leftovers_are_cleared_but_not_a_live_writers(tmp_path):

@@ -15,10 +15,15 @@ def rounded(number: pl.Expr) -> pl.Expr:
     return pl.when(number.abs() >= 100).then(number.round(1)).otherwise(number.round_sig_figs(4))
 
 
+def _rows(table: pl.DataFrame) -> str:
+    """What `write_json` gives, but without holding the GIL."""
+    return f"[{table.select(pl.struct(pl.all()).struct.json_encode().str.join(',')).item()}]"
+
+
 def pack(**parts: Any) -> str:
     """An object with these keys. A table becomes a list of rows, with null for a number that is not finite."""
     members = (
-        f'"{name}":{part.write_json() if isinstance(part, pl.DataFrame) else json.dumps(part, allow_nan=False)}'
+        f'"{name}":{_rows(part) if isinstance(part, pl.DataFrame) else json.dumps(part, allow_nan=False)}'
         for name, part in parts.items()
     )
     return b64encode(zlib.compress(f"{{{','.join(members)}}}".encode(), _FASTEST)).decode()

@@ -1,7 +1,7 @@
 """Every series' history and forecast, in parts that the page opens one at a time.
 
-The first part is the index for the search. The parts are made as they are written, and a large panel shows a shorter
-history, so neither the writer nor the browser ever holds more than a bounded number of values.
+The first part is the index for the search. A large panel shows a shorter history, and the browser never holds more
+than one part's values.
 """
 
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from forecast_assets.core.tables import KEY, quantile_column
+from forecast_assets.core.threads import in_threads
 from forecast_assets.intake.vintages import per_distinct
 from forecast_assets.pipeline.published import Published, histories
 from forecast_assets.report.page.packing import pack, rounded
@@ -84,4 +85,4 @@ def series_parts(published: Published) -> Iterator[str]:
         season=config.calendar.seasons[0],
     )
     table = table.drop(*KEY, "size").rechunk()
-    yield from (pack(series=part) for part in table.iter_slices(PART))
+    yield from in_threads(lambda part: pack(series=part), table.iter_slices(PART))

@@ -1,0 +1,17 @@
+import sys
+import time
+
+from forecast_assets.core.threads import importing, stop_importing
+
+
+def test_stopping_waits_for_the_import_under_way_and_begins_no_other(tmp_path, monkeypatch):
+    (tmp_path / "slow_module.py").write_text("import time\ntime.sleep(1)\nWHOLE = True")
+    (tmp_path / "later_module.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    with importing("slow_module", "later_module"):
+        deadline = time.monotonic() + 30
+        while "slow_module" not in sys.modules and time.monotonic() < deadline:
+            time.sleep(0.01)
+        stop_importing()
+        assert sys.modules.pop("slow_module").WHOLE
+    assert "later_module" not in sys.modules

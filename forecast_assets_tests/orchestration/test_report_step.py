@@ -1,0 +1,67 @@
+"""The report of a run on Dagster, part of which is drafted while the release is decided."""
+
+from datetime import date
+
+import pytest
+
+from forecast_assets.cli.running import run_product
+from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.pipeline.published import Published
+from forecast_assets.report import outputs
+from forecast_assets.report.outputs import write_outputs
+from forecast_assets_tests import products
+from forecast_assets_tests.products import day, sparse_sales, write_product
+
+NOVEMBER, DECEMBER = date(2023, 11, 1), date(2023, 12, 1)
+
+
+def files(product):
+    return {name: (product.output / name).read_bytes() for name in ("history.csv", "forecasts.csv", "series.json")}
+
+
+@pytest.fixture
+def product(tmp_path):
+    product = write_product(tmp_path, "sales", sparse_sales())
+    assert run_product(product, NOVEMBER, NOVEMBER, say=len) == 0
+    return product
+
+
+@pytest.mark.parametrize(("month", "drafts", "rows"), [(DECEMBER, [True], 36), (date(2023, 10, 1), [True, False], 35)])
+def test_a_draft_is_used_only_if_it_shows_what_is_served(product, monkeypatch, month, drafts, rows):
+    write, written = outputs.WRITERS["history.csv"], []
+
+    def noting(published, path):
+        written.append(path.parent != product.output)
+        write(published, path)
+
+    monkeypatch.setitem(outputs.WRITERS, "history.csv", noting)
+    assert run_product(product, month, month, say=len) == 0
+    assert sorted(written, reverse=True) == drafts
+    from_run = files(product)
+    assert from_run["history.csv"].count(b"\npart0,") == rows
+    write_outputs(Published(product))
+    assert from_run == files(product)
+    assert not list(product.root.rglob("*.tmp"))
+
+
+def test_a_run_that_fails_after_its_draft_leaves_the_earlier_outputs(product):
+    before = files(product)
+    (product.store / "current" / "live_ledger.parquet").unlink()
+    (product.store / "current" / "live_ledger.parquet").mkdir()
+    with pytest.raises(ForecastAssetsError, match="Could not write"):
+        run_product(product, DECEMBER, DECEMBER, say=len)
+    assert files(product) == before
+    assert not list(product.root.rglob("*.tmp"))
+
+
+def test_the_report_shows_the_failing_checks_of_its_own_run(tmp_path):
+    def complains():
+        return "The check “fresh truth” is failing" in (product.output / "report.html").read_text()
+
+    product = products.write_weather(tmp_path, *products.weather(42, stations=2))
+    products.run(product, day(35))
+    assert run_product(product, day(42), day(42), say=len) == 3
+    assert complains()
+    product = products.write_weather(tmp_path, *products.weather(49, stations=2))
+    assert run_product(product, day(42), day(42), say=len) == 0
+    assert not complains()
