@@ -29,7 +29,7 @@ from forecast_assets.intake import competitions
 
 Row = tuple[str, str, str]  # what is measured, the measurements, their ratio
 BASELINE = Path(__file__).with_name("baseline.py")
-_TURNS = 5
+_TURNS, _BUDVA_TURNS = 5, 3
 PREDICT_IMPORTS = "import numpy, polars, pydantic, scipy.special, sklearn.ensemble, typer, yaml"
 
 
@@ -183,17 +183,31 @@ def sources(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
     yield f"{rows[1]:,} simulated source rows against {rows[0]:,}", f"{costs[1]} against {costs[0]}", growth(*costs)
 
 
+def two_days(project: Path, data: Path, first: date) -> list[Cost]:
+    init_with_sources(project, data, "budva")
+    return [product("--project", project, "run", "--date", first + timedelta(days)) for days in (0, 1)]
+
+
 def budva(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
     if given.budva is None:
         return
-    late, early = folder / "budva", folder / "budva_early"
-    for project in (late, early):
-        init_with_sources(project, given.budva, "budva")
-    first, following = (product("--project", late, "run", "--date", day) for day in ("2026-02-03", "2026-02-04"))
-    yield "All of Budva, first run", f"{first}; {audit_share(late, following)} of the next", ""
-    yield "Its next day", str(following), f"{following.seconds / first.seconds:.2f} of the first"
-    _, young = (product("--project", early, "run", "--date", day) for day in ("2024-06-04", "2024-06-05"))
-    yield "The same against a day 20 months earlier", str(young), f"{following.seconds / young.seconds:.2f}× the time"
+    turns = []
+    for turn in range(_BUDVA_TURNS):
+        late, early = folder / f"late{turn}", folder / f"early{turn}"
+        turns.append(two_days(late, given.budva, date(2026, 2, 3)) + two_days(early, given.budva, date(2024, 6, 4)))
+    firsts, nexts, _, youngs = map(list, zip(*turns, strict=True))
+    first, following, young = middle(firsts), middle(nexts), middle(youngs)
+    yield "All of Budva, first run", f"{first} ({spread(firsts)})", ""
+    yield (
+        "Its next day",
+        f"{following} ({spread(nexts)}); {audit_share(late, nexts[-1])}",
+        f"{following.seconds / first.seconds:.2f} of the first",
+    )
+    yield (
+        "The same against a day 20 months earlier",
+        f"{young} ({spread(youngs)})",
+        f"{following.seconds / young.seconds:.2f}× the time",
+    )
     product("--project", late, "run")
     predicted, imports = (
         product("--project", late, "predict", "--out", folder / "now.csv"),
