@@ -90,7 +90,7 @@ def run_product(
 ) -> int:
     """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them."""
     with Run(product, progress=True, observed=observed) as run:
-        # Bad input is refused here, before a run starts and before Dagster is imported.
+        # Bad input is refused here, before a run starts.
         run.partitions = _partitions(run, first, last) if first or last else run.partitions
         if run.outcome(run.partitions[-1]).name == "evaluated" and one_shot:
             run.look(run.partitions[-1]).expect_fit()

@@ -1,6 +1,7 @@
 """Doing several things at once in this process. It pays where the work is in NumPy or Polars, which free the GIL."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -19,10 +20,13 @@ _importing: dict[Timer, list[str]] = {}
 
 @contextmanager
 def importing(*modules: str) -> Iterator[None]:
-    """If the block is slow, modules that it needs later are imported meanwhile."""
-    wanted = list(modules)
-    _importing[timer := Timer(_SLOW_SECONDS, _try_imports, [wanted])] = wanted
-    timer.start()
+    """If the block is slow, modules that it needs later are imported meanwhile.
+
+    Whatever exists after that is never collected, so call `stop_importing` before any users' code runs.
+    """
+    if wanted := [module for module in modules if module not in sys.modules]:
+        _importing[timer := Timer(_SLOW_SECONDS, _try_imports, [wanted])] = wanted
+        timer.start()
     try:
         yield
     finally:

@@ -20,7 +20,7 @@ def id_text(column: pl.Series) -> pl.Series:
         whole = distinct.cast(pl.Int64, strict=False)
         text = whole.cast(pl.String).zip_with((whole == distinct).fill_null(False), distinct.fill_nan(None).cast(str))
     else:
-        text = distinct.cast(pl.String).str.normalize("NFC").str.replace_all(_INVISIBLE, "")
+        text = distinct.cast(pl.String).str.replace_all(_INVISIBLE, "").str.normalize("NFC")
         text = text.str.replace_all(_OTHER_SPACE, " ").str.strip_chars()
         # Only when the whole column is spelled so, as pandas writes integers with blanks: 1.0 beside 1.1 is a name.
         if text.filter(text != "").str.contains(r"^-?\d+\.0$").all():

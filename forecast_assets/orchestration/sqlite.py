@@ -8,36 +8,49 @@ cut can lose its latest events, but damages no file.
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from sqlalchemy import Pool, event
+
+_held: dict[Path, dict[Path, sqlite3.Connection]] = {}  # by home, then by file
+_lock = Lock()
 
 
 @contextmanager
 def held_open(home: Path) -> Iterator[None]:
     """The SQLite files under `home`."""
-    home, held = home.resolve(), set()
-
-    def on_connect(connection: Any, record: Any) -> None:
-        if not isinstance(connection, sqlite3.Connection):
-            return
-        path = Path(connection.execute("PRAGMA database_list").fetchone()[2])
-        if path.is_relative_to(home) and connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
-            connection.execute("PRAGMA synchronous = NORMAL")
-            record.info["held"] = path
-            if path not in held:
-                held.add(path)
-                own = stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
-                own.execute("PRAGMA schema_version").fetchone()  # only a read joins the log
-
-    def on_close(connection: Any, record: Any) -> None:
-        if "held" in record.info and connection.total_changes:
-            os.utime(record.info["held"])  # the UI follows a run by changes to this file
-
-    with ExitStack() as stack:
-        for name, listener in (("connect", on_connect), ("close", on_close)):
-            event.listen(Pool, name, listener)
-            stack.callback(event.remove, Pool, name, listener)
+    with _lock:
+        files = _held.setdefault(home := home.resolve(), {})
+    try:
         yield
+    finally:
+        with _lock:
+            _held.pop(home, None)
+            for connection in files.values():
+                connection.close()
+
+
+# These listen for good, since SQLAlchemy cannot remove a listener while another thread connects.
+@event.listens_for(Pool, "connect")
+def _on_connect(connection: Any, record: Any) -> None:
+    if not _held or not isinstance(connection, sqlite3.Connection):
+        return
+    path = Path(connection.execute("PRAGMA database_list").fetchone()[2])
+    with _lock:
+        for home, files in _held.items():
+            if path.is_relative_to(home) and connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
+                connection.execute("PRAGMA synchronous = NORMAL")
+                record.info["held"] = path
+                if path not in files:
+                    files[path] = sqlite3.connect(path, check_same_thread=False)
+                    files[path].execute("PRAGMA schema_version").fetchone()  # only a read joins the log
+
+
+@event.listens_for(Pool, "close")
+def _on_close(connection: Any, record: Any) -> None:
+    if "held" in record.info and connection.total_changes:
+        with suppress(OSError):  # its run may have been deleted
+            os.utime(record.info["held"])  # the UI follows a run by changes to this file

@@ -14,7 +14,7 @@ from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.stages import Stage
 from forecast_assets.report.outputs import WRITERS, write_outputs
 from forecast_assets.report.planner import series_scores
-from forecast_assets.store.files import move, temporary_in
+from forecast_assets.store.files import clear_leftovers, rename, temporary_in
 
 FILES = Table("files", "The files for people.", {"file": (pl.String, "Its path."), "bytes": (pl.Int64, "Its size.")})
 _begun: WeakKeyDictionary[Run, tuple[Published, Future[Path]]] = WeakKeyDictionary()
@@ -28,11 +28,11 @@ def _files(run: Run) -> pl.DataFrame:
 def begin_report(run: Run) -> None:
     """Deciding a release keeps only one core busy, so meanwhile make what follows from the evaluation alone.
 
-    The history waits in the store, so a run that fails leaves the earlier outputs as they were.
+    The history waits under a hidden name, so a run that fails leaves the earlier outputs as they were.
     """
     if run.config.kind != "demand" or len(run.partitions) > 1 or not run.evaluated():
         return
-    early, draft = Published(run.product, run.ingested.archive), temporary_in(run.store.folder)
+    early, draft = Published(run.product, run.ingested.archive), temporary_in(run.product.output)
     early.evaluation = run.look(run.partitions[0]).evaluation
 
     def begin() -> Path:
@@ -47,10 +47,11 @@ def begin_report(run: Run) -> None:
 
 def _write(run: Run) -> None:
     run.forget()
+    clear_leftovers(run.product.output, deep=False)
     published = Published(run.product, run.ingested.archive)
     early, history = _begun.pop(run, (None, None))
     if early and history and early.evaluation == published.evaluation:
-        write_outputs(early, {"history.csv": lambda _, path: move(history.result(), path)})
+        write_outputs(early, {"history.csv": lambda _, path: rename(history.result(), path)})
     else:
         write_outputs(published)
 

@@ -6,7 +6,6 @@ that fails names the path.
 
 import hashlib
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -53,17 +52,17 @@ def replacing(path: Path) -> Iterator[Path]:
         raise StoreError(f"Could not write {path}: {error}") from error
 
 
-def clear_leftovers(folder: Path) -> None:
+def clear_leftovers(folder: Path, *, deep: bool = True) -> None:
     """Delete the temporary files of writers that no longer run."""
-    for path in folder.rglob(".*.*.tmp"):
+    for path in (folder.rglob if deep else folder.glob)(f".{'[0-9a-f]' * 12}.*.tmp"):
         writer = path.name.split(".")[2]
         if writer.isdigit() and not psutil.pid_exists(int(writer)):
             path.unlink(missing_ok=True)
 
 
-def move(source: Path, path: Path) -> None:
+def rename(source: Path, path: Path) -> None:
     with replacing(path) as temporary:
-        shutil.move(source, temporary)
+        source.replace(temporary)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -238,6 +238,10 @@ def test_an_id_is_the_same_however_it_was_stored(cells):
     assert id_text(pl.Series(cells)).to_list() == ["17850", ""]
 
 
+def test_an_accent_joins_its_letter_across_an_invisible_character():
+    assert id_text(pl.Series(["e\u200b\u0301", "e\u0301", "é"])).to_list() == ["é"] * 3
+
+
 def test_different_ids_never_share_a_key_and_a_key_gives_its_ids_back():
     awkward = ["", "a", "|", "\\", "a | a", "a |", "| a", "a\\", "\\|", "$1"]
     ids = pl.DataFrame(list(product(awkward, repeat=3)), schema=["a", "b", "c"], orient="row")

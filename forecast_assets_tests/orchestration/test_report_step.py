@@ -11,6 +11,7 @@ from forecast_assets.report import outputs
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests import products
 from forecast_assets_tests.products import day, sparse_sales, write_product
+from forecast_assets_tests.store.test_store import ended_pid
 
 NOVEMBER, DECEMBER = date(2023, 11, 1), date(2023, 12, 1)
 
@@ -31,7 +32,8 @@ def test_a_draft_is_used_only_if_it_shows_what_is_served(product, monkeypatch, m
     write, written = outputs.WRITERS["history.csv"], []
 
     def noting(published, path):
-        written.append(path.parent != product.output)
+        assert path.parent == product.output  # so it gets that folder's group
+        written.append(path.name != "history.csv")
         write(published, path)
 
     monkeypatch.setitem(outputs.WRITERS, "history.csv", noting)
@@ -52,6 +54,14 @@ def test_a_run_that_fails_after_its_draft_leaves_the_earlier_outputs(product):
         run_product(product, DECEMBER, DECEMBER, say=len)
     assert files(product) == before
     assert not list(product.root.rglob("*.tmp"))
+
+
+def test_a_killed_runs_draft_is_cleared_and_the_users_files_stay(product):
+    draft, theirs = (product.output / f".{name}.{ended_pid()}.tmp" for name in ("0123456789ab", "notes"))
+    draft.touch()
+    theirs.touch()
+    assert run_product(product, DECEMBER, DECEMBER, say=len) == 0
+    assert (draft.exists(), theirs.exists()) == (False, True)
 
 
 def test_the_report_shows_the_failing_checks_of_its_own_run(tmp_path):

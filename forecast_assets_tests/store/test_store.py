@@ -36,7 +36,7 @@ def test_reading_many_tables_keeps_their_order_and_names_a_damaged_one(tmp_path)
 
 
 def test_leftovers_are_cleared_but_not_a_live_writers(tmp_path):
-    dead, live = (tmp_path / f".abc.{pid}.tmp" for pid in (ended_pid(), os.getpid()))
+    dead, live = (tmp_path / f".0123456789ab.{pid}.tmp" for pid in (ended_pid(), os.getpid()))
     dead.touch()
     live.touch()
     Store(tmp_path).prepare()
