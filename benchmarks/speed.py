@@ -1,6 +1,6 @@
 """Whole processes, Dagster included, timed side by side in one run. Prints the table of docs/speed.md.
 
-    python benchmarks/speed.py [--only sparse m3 sources budva] [--budva FOLDER] [--baseline-every N]
+    python benchmarks/speed.py [--only sparse m3 sources budva replay] [--budva FOLDER] [--baseline-every N]
 
 Run it on an idle machine. On M3 the baseline takes 13 minutes or more on two cores. It fits each series alone, so
 `--baseline-every N` times it on every Nth series and scales all but its start-up by N.
@@ -30,6 +30,7 @@ from forecast_assets.intake import competitions
 Row = tuple[str, str, str]  # what is measured, the measurements, their ratio
 BASELINE = Path(__file__).with_name("baseline.py")
 _TURNS, _BUDVA_TURNS = 5, 3
+_QUARTER = 91  # days
 PREDICT_IMPORTS = "import numpy, polars, pydantic, scipy.special, sklearn.ensemble, typer, yaml"
 
 
@@ -183,30 +184,20 @@ def sources(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
     yield f"{rows[1]:,} simulated source rows against {rows[0]:,}", f"{costs[1]} against {costs[0]}", growth(*costs)
 
 
-def two_days(project: Path, data: Path, first: date) -> list[Cost]:
-    init_with_sources(project, data, "budva")
-    return [product("--project", project, "run", "--date", first + timedelta(days)) for days in (0, 1)]
-
-
 def budva(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
     if given.budva is None:
         return
-    turns = []
+    firsts, nexts = [], []
     for turn in range(_BUDVA_TURNS):
-        late, early = folder / f"late{turn}", folder / f"early{turn}"
-        turns.append(two_days(late, given.budva, date(2026, 2, 3)) + two_days(early, given.budva, date(2024, 6, 4)))
-    firsts, nexts, _, youngs = map(list, zip(*turns, strict=True))
-    first, following, young = middle(firsts), middle(nexts), middle(youngs)
+        init_with_sources(late := folder / f"late{turn}", given.budva, "budva")
+        firsts.append(product("--project", late, "run", "--date", date(2026, 2, 3)))
+        nexts.append(product("--project", late, "run", "--date", date(2026, 2, 4)))
+    first, following = middle(firsts), middle(nexts)
     yield "All of Budva, first run", f"{first} ({spread(firsts)})", ""
     yield (
         "Its next day",
         f"{following} ({spread(nexts)}); {audit_share(late, nexts[-1])}",
         f"{following.seconds / first.seconds:.2f} of the first",
-    )
-    yield (
-        "The same against a day 20 months earlier",
-        f"{young} ({spread(youngs)})",
-        f"{following.seconds / young.seconds:.2f}× the time",
     )
     product("--project", late, "run")
     predicted, imports = (
@@ -221,7 +212,27 @@ def budva(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
     yield "`--help`; `status`", f"{product('--help')}; {product('--project', late, 'status')}", ""
 
 
-BENCHMARKS = {"sparse": sparse, "m3": m3, "sources": sources, "budva": budva}
+def replay(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
+    """Each quarter is one range run and then one day alone. Nothing learns in the first, which is the warm-up."""
+    if given.budva is None:
+        return
+    init_with_sources(folder, given.budva, "budva")
+    in_range, alone = [], []
+    for quarter in range(8):
+        first = date(2024, 2, 7) + timedelta(_QUARTER * quarter)
+        last = first + timedelta(_QUARTER - 1)
+        cost = product("--project", folder, "run", "--from", first, "--to", last - timedelta(1))
+        in_range.append(cost.seconds / (_QUARTER - 1))
+        alone.append(product("--project", folder, "run", "--date", last).seconds)
+    for what, each in (("Budva replayed for two years: a partition", in_range), ("A one-day run along it", alone)):
+        yield (
+            f"{what}, by quarter",
+            f"{', '.join(f'{seconds:.1f}' for seconds in each)} s",
+            f"last {each[-1] / each[1]:.2f}× the second",
+        )
+
+
+BENCHMARKS = {"sparse": sparse, "m3": m3, "sources": sources, "budva": budva, "replay": replay}
 
 
 def main() -> None:

@@ -63,6 +63,7 @@ class Issues:
         self._fitted: set[Fold] = set()
         self.combined = lru_cache(_FOLDS_IN_MEMORY)(self._combined)
         self.digest = lru_cache(None)(archive.digest)
+        self.last_period = lru_cache(None)(self._last_period)
 
         issued = issue_cases(self.config, archive.name, archive.sources, archive.vintages, _LONG_AGO, until)
         cells = archive.truth.locate(issued.cases.frame)
@@ -105,6 +106,9 @@ class Issues:
     def rows(self, fold: Fold) -> slice:
         first, end = np.searchsorted(self._times, [micros(fold.origin), micros(fold.until)], side="right")
         return slice(int(first), int(end))
+
+    def _last_period(self, fold: Fold) -> int:
+        return self.config.calendar.index_at(self.issued.cases.frame["valid_time"][self.rows(fold)].sort()[-1])
 
     def training(self, fold: Fold, *, rolling: bool = False) -> Training:
         earlier = self.rows(fold).start if fold.fitted else 0
@@ -224,9 +228,7 @@ class IssueFolds(Folds):
         return self.issues.issued.cases.frame[self.issues.rows(fold)]
 
     def seen(self, fold: Fold) -> object:
-        last = self.features(fold)["valid_time"].to_physical().to_numpy().max()
-        truth = self.archive.truth.digest(self.cutoff, self.config.calendar.index_at(instant_of(last)))
-        return self.issues.digest(fold.until), truth
+        return self.issues.digest(fold.until), self.archive.truth.digest(self.cutoff, self.issues.last_period(fold))
 
     def _quantiles(self, forecasts: FoldForecasts, method: str, sampled: bool) -> Array:
         fold = forecasts.fold

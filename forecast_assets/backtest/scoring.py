@@ -184,8 +184,8 @@ def score_fold(folds: Folds, fold: Fold) -> pl.DataFrame:
 
 def join_folds(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """One variable's folds as one table. A long round spans several folds, so each fold's cells get new numbers."""
-    joined, used = [SCORES.empty()], 0
-    for table in tables:
-        joined.append(table.with_columns(pl.col("cell") + used))
-        used += int(table["cell"].to_numpy().max(initial=0)) + 1
-    return pl.concat(joined, rechunk=True)
+    tables = list(tables)
+    joined = pl.concat([SCORES.empty(), *tables], rechunk=True)
+    counts = np.array([table["cell"].to_numpy().max(initial=0) for table in tables], dtype=np.int64) + 1
+    used = np.repeat(counts.cumsum() - counts, [table.height for table in tables])
+    return joined.with_columns(pl.col("cell") + pl.Series(used).cast(joined["cell"].dtype))

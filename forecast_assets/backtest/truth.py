@@ -48,6 +48,7 @@ class Truth:
         order = slice(None) if (cells[1:] > cells[:-1]).all() else np.lexsort((known, cells))
         self._cells, self._known, self._values = cells[order], known[order], rows["value"].to_numpy()[order]
         self._column = column[order]
+        self._last_digests: tuple[datetime, Hashes, int | None] | None = None
         # When each period's first value became known, for any series.
         self._opened = np.full(self._width, np.iinfo(np.int64).max)
         for part in self._parts():
@@ -216,13 +217,22 @@ class Truth:
         )
         return column, known, hashes
 
+    def _running_digests(self, as_of: datetime) -> tuple[Hashes, int | None]:
+        """Of the first 0, 1, 2 … periods. The last answer is kept, since every fold of a look asks for it."""
+        last = self._last_digests
+        if last is None or last[0] != as_of:
+            column, known, hashes = self._hashes
+            sums, span = np.zeros(self._width + 1, np.uint64), self.span(as_of)
+            np.add.at(sums[1:], column, hashes * (known <= micros(as_of)))
+            last = self._last_digests = as_of, sums.cumsum(), span[1] if span and self._zeros_end is not None else None
+        return last[1:]
+
     def digest(self, as_of: datetime, last_period: int | None = None) -> tuple[int, int | None]:
         """Identifies what is known, of all periods or of those up to one."""
-        column, known, hashes = self._hashes
-        seen = known <= micros(as_of)
-        span = self.span(as_of)
-        end = span[1] if span and self._zeros_end is not None else None
-        if last_period is not None:
-            seen &= column <= last_period - self._first
-            end = None if end is None else min(end, last_period + 1)
-        return int(hashes.sum(where=seen)), end
+        if last_period is None:
+            _, known, hashes = self._hashes
+            span = None if self._zeros_end is None else self.span(as_of)
+            return int(hashes.sum(where=known <= micros(as_of))), span[1] if span else None
+        sums, end = self._running_digests(as_of)
+        periods = min(max(last_period + 1 - self._first, 0), self._width)
+        return int(sums[periods]), None if end is None else min(end, last_period + 1)

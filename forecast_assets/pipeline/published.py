@@ -172,8 +172,8 @@ def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame
 
 
 def _evidence_history(published: Published) -> pl.DataFrame:
-    looks = published.ledger.decisions().values()
-    return EVIDENCE_HISTORY.concat(_named(published, EVIDENCE_HISTORY, entry.evidence) for entry in looks)
+    names = (entry.evidence for entry in published.ledger.decisions().values())
+    return EVIDENCE_HISTORY.stack(published.store.get_all(EVIDENCE_HISTORY.name, names))
 
 
 TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {

@@ -21,8 +21,10 @@ def ranks(column: pl.Series) -> tuple[list[str], Indexes]:
     """A text column's distinct values in order, and each row's place among them; −1 for null."""
     if column.null_count() == column.len():
         return [], np.full(column.len(), -1)
-    words = column.unique().drop_nulls().sort()
-    return words.to_list(), column.cast(pl.Enum(words)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+    repeats, runs = column.rle().struct.unnest()
+    words = runs.unique().drop_nulls().sort()
+    places = runs.cast(pl.Enum(words)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+    return words.to_list(), np.repeat(places, repeats.to_numpy())
 
 
 def sorted_codes(frame: pl.DataFrame, names: Sequence[str]) -> Indexes:

@@ -4,6 +4,7 @@ Everything that a decision produces is stored first, under the hash of its conte
 entry names it. Writing that entry is the commit, so a kill leaves a decision either whole or not made.
 """
 
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -53,8 +54,12 @@ class Ledger:
 
     def entries(self) -> list[Entry]:
         """As they are on disk now. A hole in the numbering is an error."""
-        count = max((int(path.stem) for path in self.folder.glob("[0-9]*.json") if path.stem.isdigit()), default=0)
-        del self._read[0 if self.replay else count :]
+        # A partition asks dozens of times, so this makes no Path per entry and reads none twice.
+        names = os.listdir(self.folder) if self.folder.is_dir() else []  # noqa: PTH208
+        count = max((int(name[:-5]) for name in names if name[-5:] == ".json" and name[:-5].isdigit()), default=0)
+        del self._read[count:]
+        if self.replay and self._read and self._read[-1] != read_record(self.path_of(len(self._read)), Entry):
+            self._read.clear()  # it was rewound and made again
         for sequence in range(len(self._read) + 1, count + 1):
             entry = read_record(self.path_of(sequence), Entry)
             if entry.sequence != sequence:

@@ -178,8 +178,6 @@ def _error(losses: Array, rows: pl.DataFrame) -> float:
 
 def live_ledger(ledger: Ledger) -> pl.DataFrame:
     """The verdicts of the last 730 days, and at most the newest 100,000."""
-    decisions = ledger.decisions()
-    recent = (entry for cutoff, entry in decisions.items() if cutoff > max(decisions) - _KEPT_SPAN)
-    return VERDICTS.concat(ledger.store.get("verdicts", entry.verdicts) for entry in recent if entry.verdicts).tail(
-        _KEPT_ROWS
-    )
+    decisions, head = ledger.decisions(), ledger.head()
+    recent = (entry.verdicts for cutoff, entry in decisions.items() if head and cutoff > head - _KEPT_SPAN)
+    return VERDICTS.stack(ledger.store.get_all("verdicts", recent)).tail(_KEPT_ROWS)

@@ -169,8 +169,8 @@ def served_by(store: Store, entry: Entry) -> pl.DataFrame:
 
 def history(ledger: Ledger, valid_before: datetime | None = None) -> pl.DataFrame:
     """Everything served by partitions and by `predict`. The same forecast served twice is one row."""
-    wanted = True if valid_before is None else pl.col("valid_time") < valid_before
-    served = together([served_by(ledger.store, entry).filter(wanted) for entry in ledger.decisions().values()])
+    wanted = pl.lit(True) if valid_before is None else pl.col("valid_time") < valid_before
+    served = together(ledger.store.get_all("served", (entry.served for entry in ledger.decisions().values()), wanted))
     if not ledger.replay and (predicted := [table.filter(wanted) for table in predictions(ledger.store)]):
         served = together([served, *predicted]).sort("mode", maintain_order=True)
         served = served.unique([*CASE, "method", "release_id", "forecast"], keep="first", maintain_order=True)

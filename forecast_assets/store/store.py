@@ -8,7 +8,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,15 @@ from pydantic import BaseModel
 
 from forecast_assets.core.errors import BusyError, StoreError
 from forecast_assets.core.identity import frame_fingerprint
-from forecast_assets.store.files import clear_leftovers, read_digest, read_record, read_table, write_record, write_table
+from forecast_assets.store.files import (
+    clear_leftovers,
+    read_digest,
+    read_record,
+    read_table,
+    read_tables,
+    write_record,
+    write_table,
+)
 
 FORMAT_VERSION = 1
 LOCK_WAIT_SECONDS = 60
@@ -133,3 +141,7 @@ class Store:
                 raise StoreError(f"{path} is damaged: its content does not match its name.")
             held.verified = True
         return held.table.clone()
+
+    def get_all(self, kind: str, names: Iterable[str | None], where: pl.Expr | None = None) -> list[pl.DataFrame]:
+        """The tables that a ledger's entries name, which are many and small."""
+        return read_tables([self.path_of(kind, name) for name in names if name], where)

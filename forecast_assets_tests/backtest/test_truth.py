@@ -70,3 +70,15 @@ def test_a_cell_is_scored_by_its_latest_known_vintage(seed):
             if known <= today:
                 expected[1 + series * DAYS + day] = value
         np.testing.assert_array_equal(truth.at(np.arange(-1, SERIES * DAYS), START + timedelta(today)), expected)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_digest_up_to_a_period_is_that_of_the_rows_up_to_it(seed):
+    rows = vintages(np.random.default_rng(seed))
+    truth = truth_of(rows, zeros=False)
+    for today in (5, DAYS + 5, 8):
+        as_of = START + timedelta(today)
+        assert truth.digest(as_of, FIRST - 3) == (0, None)
+        for last in range(DAYS + 2):
+            earlier = truth_of([row for row in rows if row[1] <= last], zeros=False)
+            assert truth.digest(as_of, FIRST + last) == earlier.digest(as_of)
