@@ -21,6 +21,7 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.report.formats import export
 from forecast_assets.selection import gate
 from forecast_assets.selection.gate_rules import RULES
+from forecast_assets.selection.slice_losses import Slices
 from forecast_assets.store.project import Project
 
 SLICE = ["variable", "lead_bucket"]
@@ -40,7 +41,7 @@ def choices(published: Published) -> Iterator[pl.DataFrame]:
         scores, evidence = join_folds(files.values()), evaluations.table(record.id, "evidence")
         for rule, last in decisions.items():
             ruled = config.model_copy(update={"gate": config.gate.model_copy(update={"rule": rule})})
-            given = (evidence, scores, ruled, record.losses, cutoff, {})
+            given = (evidence, Slices(scores, ruled, cutoff), record.losses, {})
             decisions[rule] = gate.choose(*given, last.choices, CHOICES.empty(), last.proofs)
         lowest = evaluations.table(record.id, "leaderboard").join(
             evidence.filter("eligible"), on=[*SLICE, "method"], how="semi"

@@ -48,9 +48,7 @@ def _by_gate(
         incumbents = incumbents.filter(~(demotion.matches & (pl.col("method") == demotion.replacement)))
     barred = _BARRED.of(demotion.model_dump() for demotion in demotions)
     evidence = look.evaluations.table(evaluation.id, "evidence")
-    decision = gate.choose(
-        evidence, look.scores, config, look.losses, look.cutoff, look.identities(), incumbents, barred, proofs
-    )
+    decision = gate.choose(evidence, look.slices, look.losses, look.identities(), incumbents, barred, proofs)
     # A figure from a handful of cases is no yardstick for the live gate.
     choices = decision.choices.with_columns(backtest_error=pl.when(pl.col("n") >= MIN_CASES).then("backtest_error"))
     for demotion in demotions:

@@ -31,6 +31,7 @@ from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.selection.evidence import EvidenceState, examine
 from forecast_assets.selection.leaderboard import comparisons, diagnostics, leaderboard
 from forecast_assets.selection.policy import Backtest, Decision
+from forecast_assets.selection.slice_losses import Slices
 from forecast_assets.serving.evaluations import Audit, Evaluation, Evaluations
 from forecast_assets.store.files import read_record, write_record
 
@@ -182,12 +183,16 @@ class Look:
         return pl.concat([SCORES.empty(), *self._scores.values()])
 
     @cached_property
+    def slices(self) -> Slices:
+        return Slices(self.scores, self.config, self.cutoff)
+
+    @cached_property
     def leaderboard(self) -> pl.DataFrame:
         if not all(self.evaluations.has_table(self.id, name) for name in ("leaderboard", "comparisons", "diagnostics")):
-            given = (self.scores, self.config, self.losses, self.cutoff)
-            with meanwhile(lambda: self.evaluations.write_table(self.id, "diagnostics", diagnostics(given[0]))):
-                self.evaluations.write_table(self.id, "comparisons", comparisons(*given))
-                self.evaluations.write_table(self.id, "leaderboard", leaderboard(*given))
+            slices = self.slices
+            with meanwhile(lambda: self.evaluations.write_table(self.id, "diagnostics", diagnostics(slices.scores))):
+                self.evaluations.write_table(self.id, "comparisons", comparisons(slices))
+                self.evaluations.write_table(self.id, "leaderboard", leaderboard(slices, self.losses))
         return self.evaluations.table(self.id, "leaderboard")
 
     def expect_evaluation(self) -> None:
@@ -232,9 +237,7 @@ class Look:
         if self.is_finished:
             return self.evaluations.record(self.id)
         settings = config_fingerprint(self.config)
-        evidence = examine(
-            self.scores, self.config, self.losses, self.cutoff, self.identities(), settings, self.basis.evidence()
-        )
+        evidence = examine(self.slices, self.losses, self.identities(), settings, self.basis.evidence())
         decisions, self._decided = (self._decided or self._decisions)(), None  # or it would keep this look in memory
         parts: dict[str, list[pl.DataFrame]] = {"evidence": [evidence.table]}
         for decision in decisions.values():

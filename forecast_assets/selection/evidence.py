@@ -6,7 +6,6 @@ and is as strong as its weakest comparison. Looking again with no new round chan
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from forecast_assets.selection.evidence_state import EvidenceState, SliceState, 
 from forecast_assets.selection.gate_rules import RULES, Look
 from forecast_assets.selection.leaderboard import q_values
 from forecast_assets.selection.score_sums import SLICE_KEYS
-from forecast_assets.selection.slice_losses import Slice, SliceLosses, slice_losses
+from forecast_assets.selection.slice_losses import Slice, SliceLosses, Slices
 from forecast_assets.stats.arrays import Array
 from forecast_assets.stats.confidence_set import classic_confidence_set, confidence_set
 from forecast_assets.stats.diebold_mariano import classic_diebold_mariano, diebold_mariano
@@ -230,18 +229,17 @@ def _warnings(table: pl.DataFrame, config: ProductConfig) -> list[str]:
 
 
 def examine(
-    scores: pl.DataFrame,
-    config: ProductConfig,
+    slices: Slices,
     losses: Mapping[str, Loss],
-    cutoff: datetime,
     identities: Mapping[str, str],
     config_fingerprint: str,
     previous: EvidenceState,
 ) -> Evidence:
     """`identities` maps each method to its code fingerprint. Give the returned state to the next look."""
+    config = slices.config
     states = {Slice(state.series, state.variable, state.lead_bucket): state for state in previous.slices}
     all_rows, all_pairs = [], []
-    for whole in slice_losses(scores, config, cutoff, pooled=True):
+    for whole in slices.gated:
         part = whole.counted()
         rows = _standing_rows(part, config, losses[part.key.variable])
         state = states.get(part.key) or SliceState(**part.key._asdict())

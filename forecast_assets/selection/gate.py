@@ -21,7 +21,7 @@ from forecast_assets.selection.eligibility import MIN_CASES
 from forecast_assets.selection.gate_rules import RULES, Row
 from forecast_assets.selection.score_sums import METHOD_KEYS, SLICE_KEYS
 from forecast_assets.selection.shortfall import shortfall, what_would_change
-from forecast_assets.selection.slice_losses import Slice, SliceLosses, gate_slice, slice_losses
+from forecast_assets.selection.slice_losses import Slice, SliceLosses, Slices, gate_slice
 from forecast_assets.stats.arrays import ROUNDING
 from forecast_assets.stats.diebold_mariano import MIN_ROUNDS
 from forecast_assets.stats.variance import standard_error
@@ -223,10 +223,8 @@ def _price(hearing: _Hearing, choice: Row) -> dict[str, Any] | None:
 
 def choose(
     evidence_table: pl.DataFrame,
-    scores: pl.DataFrame,
-    config: ProductConfig,
+    slices: Slices,
     losses: Mapping[str, Loss],
-    cutoff: datetime,
     identities: Mapping[str, str],
     incumbents: pl.DataFrame,
     barred: pl.DataFrame,
@@ -238,7 +236,8 @@ def choose(
     reference is left, and loses its proof.
     """
     evidence, serving, demoted, earlier = map(_by_slice, (evidence_table, incumbents, barred, proofs))
-    gated = {key: whole for whole in slice_losses(scores, config, cutoff, pooled=True) for key in whole.parts}
+    config, cutoff = slices.config, slices.cutoff
+    gated = {key: whole for whole in slices.gated for key in whole.parts}
     choices, prices = [], []
     standing: list[Row] = []
     for key in dict.fromkeys([*gated, *earlier]):

@@ -6,17 +6,15 @@ that both methods forecast, say which of two is better. An undefined score is nu
 
 import warnings
 from collections.abc import Mapping
-from datetime import datetime
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.tables import METHOD, PIT_BINS, SLICE, Table
 from forecast_assets.selection.score_sums import METHOD_KEYS, SLICE_KEYS, method_totals, ratio
-from forecast_assets.selection.slice_losses import SliceLosses, slice_losses
+from forecast_assets.selection.slice_losses import SliceLosses, Slices
 from forecast_assets.stats.arrays import Array
 from forecast_assets.stats.diebold_mariano import classic_diebold_mariano, diebold_mariano
 from forecast_assets.stats.discoveries import benjamini_hochberg
@@ -103,31 +101,29 @@ _SCORES = {
 }
 
 
-def _context(scores: pl.DataFrame, config: ProductConfig, losses: Mapping[str, Loss], cutoff: datetime) -> pl.DataFrame:
+def _context(slices: Slices, losses: Mapping[str, Loss]) -> pl.DataFrame:
     """What a row of the board needs that is not a sum of its own scores."""
     rows = []
-    for part in slice_losses(scores, config, cutoff):
+    for part in slices.each:
         variable = part.key.variable
         of_slice = {
             **part.key._asdict(),
             "cases": int(part.scored.sum()),
             "loss_name": losses[variable],
-            "is_probability": losses[variable] == "brier" or config.semantics(variable) == "event",
+            "is_probability": losses[variable] == "brier" or slices.config.semantics(variable) == "event",
         }
         for method, rounds in zip(part.methods, part.counted().rounds_forecast().tolist(), strict=True):
             rows.append({**of_slice, "method": method, "rounds": rounds, "is_reference": method in part.references})
     return pl.DataFrame(rows, schema_overrides=dict.fromkeys(METHOD_KEYS, pl.String))
 
 
-def leaderboard(
-    scores: pl.DataFrame, config: ProductConfig, losses: Mapping[str, Loss], cutoff: datetime
-) -> pl.DataFrame:
-    if scores.is_empty():
+def leaderboard(slices: Slices, losses: Mapping[str, Loss]) -> pl.DataFrame:
+    if slices.scores.is_empty():
         return LEADERBOARD.empty()
     summed = sorted({name for score in _SCORES.values() for name in score.meta.root_names()})
     board = (
-        method_totals(scores, summed)
-        .join(_context(scores, config, losses, cutoff), on=METHOD_KEYS, nulls_equal=True)
+        method_totals(slices.scores, summed)
+        .join(_context(slices, losses), on=METHOD_KEYS, nulls_equal=True)
         .with_columns(
             **_SCORES,
             lead=pl.col("lead").max().over(SLICE_KEYS),
@@ -167,12 +163,10 @@ def q_values(p_values: Array, references: NDArray[np.str_]) -> Array:
     return adjusted
 
 
-def comparisons(
-    scores: pl.DataFrame, config: ProductConfig, losses: Mapping[str, Loss], cutoff: datetime
-) -> pl.DataFrame:
-    if scores.is_empty():
+def comparisons(slices: Slices) -> pl.DataFrame:
+    if slices.scores.is_empty():
         return COMPARISONS.empty()
-    table = pl.concat(_compare(part) for part in slice_losses(scores, config, cutoff))
+    table = pl.concat(_compare(part) for part in slices.each)
     adjusted = q_values(table["dm_p"].to_numpy(), table["reference"].to_numpy())
     return COMPARISONS.conform(table.with_columns(dm_q=pl.Series(adjusted)).fill_nan(None))
 

@@ -4,10 +4,10 @@ A comparison uses the cells that hold all of *its* methods and no others, so a f
 cannot change the cases on which the rest are compared.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil
 from typing import Any, NamedTuple, Self
 
@@ -174,15 +174,28 @@ class _Pivot:
         )
 
 
-def slice_losses(
-    scores: pl.DataFrame, config: ProductConfig, cutoff: datetime, *, pooled: bool = False
-) -> Iterator[SliceLosses]:
-    """Every slice, or with `pooled` every slice of the gate, in order of series, variable and lead."""
-    if scores.is_empty():
-        return
-    pivot = _Pivot(scores)
-    parts: dict[Slice, list[Slice]] = {}
-    for key in sorted(pivot.rows, key=lambda key: (key.series or "", key.variable, pivot.lead[key])):
-        parts.setdefault(gate_slice(config, key) if pooled else key, []).append(key)
-    for key, members in parts.items():
-        yield pivot.losses(key, members, config, cutoff)
+@dataclass(frozen=True)
+class Slices:
+    """One look's scores by slice, in order of series, variable and lead. The board, the tests and the gate share it."""
+
+    scores: pl.DataFrame
+    config: ProductConfig
+    cutoff: datetime
+
+    @cached_property
+    def each(self) -> list[SliceLosses]:
+        return self._pivoted(lambda key: key)
+
+    @cached_property
+    def gated(self) -> list[SliceLosses]:
+        """The slices of the gate, in which a pool is one."""
+        return self._pivoted(partial(gate_slice, self.config)) if self.config.gate.pool else self.each
+
+    def _pivoted(self, whole: Callable[[Slice], Slice]) -> list[SliceLosses]:
+        if self.scores.is_empty():
+            return []
+        pivot = _Pivot(self.scores)
+        parts: dict[Slice, list[Slice]] = {}
+        for key in sorted(pivot.rows, key=lambda key: (key.series or "", key.variable, pivot.lead[key])):
+            parts.setdefault(whole(key), []).append(key)
+        return [pivot.losses(key, members, self.config, self.cutoff) for key, members in parts.items()]

@@ -10,6 +10,7 @@ from forecast_assets.core.tables import SCORES
 from forecast_assets.selection.evidence import Evidence, EvidenceState, examine
 from forecast_assets.selection.gate import PROOFS, GateDecision, choose, what_would_change
 from forecast_assets.selection.gate_rules import RULES
+from forecast_assets.selection.slice_losses import Slices
 from forecast_assets.stats import log_evidence
 from forecast_assets_tests.selection.score_tables import DAY, LATER, LOSSES, START, in_slice, noisy, product, scores_of
 
@@ -31,10 +32,11 @@ def look(scores, config=None, *, after=None, cutoff=LATER, edited=(), incumbent=
     config = config or product()
     identities = {method: "2" if method in edited else "1" for method in scores["method"].unique()}
     state = EvidenceState.model_validate_json(after.evidence.state.model_dump_json()) if after else EvidenceState()
-    evidence = examine(scores, config, losses, cutoff, identities, terms, state)
+    slices = Slices(scores, config, cutoff)
+    evidence = examine(slices, losses, identities, terms, state)
     proofs = after.decision.proofs if after else PROOFS.empty()
     rest = in_slice(*incumbent), in_slice(*barred), proofs
-    return Outcome(evidence, choose(evidence.table, scores, config, losses, cutoff, identities, *rest))
+    return Outcome(evidence, choose(evidence.table, slices, losses, identities, *rest))
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import pytest
 from forecast_assets.selection.calibration import calibrate_confidence_sets, calibrate_gate, first_promotions
 from forecast_assets.selection.calibration_scenarios import SCENARIOS
 from forecast_assets.selection.evidence import EvidenceState, examine
+from forecast_assets.selection.slice_losses import Slices
 from forecast_assets_tests.selection.score_tables import DAY, LOSSES, START, product, scores_of
 
 
@@ -35,7 +36,7 @@ def test_the_simulation_promotes_at_the_same_round_as_the_gate():
     scores = scores_of({"blend": losses[0, 0], "candidate": losses[0, 1]})
     for rule, rounds in first_promotions(losses, scenario, 0.1, mcs_every=1).items():
         tables = (
-            examine(scores, product(), LOSSES, START + (count + 1) * DAY, {}, "", EvidenceState()).table
+            examine(Slices(scores, product(), START + (count + 1) * DAY), LOSSES, {}, "", EvidenceState()).table
             for count in (rounds[0] - 1, rounds[0])
         )
         assert [table[rule].any() for table in tables] == [False, True]

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -12,6 +14,7 @@ from forecast_assets.selection.leaderboard import (
     diagnostics,
     leaderboard,
 )
+from forecast_assets.selection.slice_losses import Slices
 from forecast_assets.stats.diebold_mariano import classic_diebold_mariano, diebold_mariano
 from forecast_assets_tests.selection.score_tables import DAY, LATER, LOSSES, START, noisy, product, scores_of
 
@@ -29,7 +32,7 @@ def bins(values):
 
 
 def test_each_method_is_scored_on_its_own_cases_best_first(errors):
-    board = leaderboard(scores_of(errors), product(), LOSSES, LATER)
+    board = leaderboard(Slices(scores_of(errors), product(), LATER), LOSSES)
     assert board.select("method", "is_reference").rows() == [("vendor", False), ("blend", True), ("equal_weight", True)]
     for row in board.iter_rows(named=True):
         own = errors[row["method"]][~np.isnan(errors[row["method"]])]
@@ -42,21 +45,19 @@ def test_each_method_is_scored_on_its_own_cases_best_first(errors):
 def test_quantile_and_scaled_scores_use_their_own_counts():
     sums = {"n_quantiles": 2, "pinball": 3, "covered": 1, "n_scaled": 1, "scaled_absolute": 2, "scaled_squared": 9}
     scores = SCORES.conform(scores_of({"blend": np.full((5, 4), 0.5)}).with_columns(**sums))
-    board = leaderboard(scores, product(), {"temp": "brier"}, LATER)
+    board = leaderboard(Slices(scores, product(), LATER), {"temp": "brier"})
     assert board.select("crps", "wis", "band_coverage", "mase", "rmsse", "brier").row(0) == (3, 3, 0.5, 2, 3, 0.25)
 
 
 def test_buckets_are_in_order_of_lead(errors):
     scores = pl.concat([scores_of(errors, lead=11, bucket="D11+"), scores_of(errors, lead=2, bucket="D2")])
-    for table in (leaderboard, comparisons):
-        assert table(scores, product(), LOSSES, LATER)["lead_bucket"].unique(maintain_order=True).to_list() == [
-            "D2",
-            "D11+",
-        ]
+    for table in (partial(leaderboard, losses=LOSSES), comparisons):
+        buckets = table(Slices(scores, product(), LATER))["lead_bucket"]
+        assert buckets.unique(maintain_order=True).to_list() == ["D2", "D11+"]
 
 
 def test_a_comparison_uses_common_cases_and_tests_the_rounds_that_are_due(errors):
-    table = comparisons(scores_of(errors, lead=3), product(), LOSSES, START + 50 * DAY)
+    table = comparisons(Slices(scores_of(errors, lead=3), product(), START + 50 * DAY))
     row = table.filter(method="vendor", reference="blend").row(0, named=True)
     gains = np.abs(errors["blend"]) - np.abs(errors["vendor"])
     series = np.array([np.nanmean(day) for day in gains[:47] if not np.isnan(day).all()])
@@ -72,22 +73,22 @@ def test_a_comparison_uses_common_cases_and_tests_the_rounds_that_are_due(errors
 
 def test_skill_against_a_perfect_or_disjoint_reference_is_null():
     scores = scores_of({"blend": [0, 0, np.nan], "equal_weight": [np.nan, np.nan, 1], "vendor": [1, 1, np.nan]})
-    table = comparisons(scores, product(), LOSSES, LATER).filter(method="vendor")
+    table = comparisons(Slices(scores, product(), LATER)).filter(method="vendor")
     assert table.select("n", "skill", "dm_p").rows() == [(2, None, None), (0, None, None)]
 
 
 def test_row_order_changes_no_bit(errors):
     scores = pl.concat(scores_of(errors, series=name) for name in "ab")
     shuffled = scores.sample(fraction=1, shuffle=True, seed=0)
-    for table in (leaderboard, comparisons):
-        first, second = (table(rows, product(), LOSSES, LATER) for rows in (scores, shuffled))
+    for table in (partial(leaderboard, losses=LOSSES), comparisons):
+        first, second = (table(Slices(rows, product(), LATER)) for rows in (scores, shuffled))
         assert_frame_equal(first, second, check_exact=True)
 
 
 def test_no_scores_or_no_references_give_empty_tables():
-    assert leaderboard(SCORES.empty(), product(), LOSSES, LATER).schema == LEADERBOARD.schema
-    assert_frame_equal(comparisons(SCORES.empty(), product(), LOSSES, LATER), COMPARISONS.empty())
-    assert_frame_equal(comparisons(scores_of({"vendor": [1]}), product(), LOSSES, LATER), COMPARISONS.empty())
+    assert leaderboard(Slices(SCORES.empty(), product(), LATER), LOSSES).schema == LEADERBOARD.schema
+    assert_frame_equal(comparisons(Slices(SCORES.empty(), product(), LATER)), COMPARISONS.empty())
+    assert_frame_equal(comparisons(Slices(scores_of({"vendor": [1]}), product(), LATER)), COMPARISONS.empty())
     assert_frame_equal(diagnostics(SCORES.empty()), DIAGNOSTICS.empty())
 
 
