@@ -9,10 +9,11 @@ Run it on an idle machine. On M3 the baseline takes 13 minutes or more on two co
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -30,7 +31,7 @@ from forecast_assets.intake import competitions
 Row = tuple[str, str, str]  # what is measured, the measurements, their ratio
 BASELINE = Path(__file__).with_name("baseline.py")
 _TURNS, _BUDVA_TURNS = 5, 3
-_QUARTER = 91  # days
+_QUARTER, _TURN = 91, 15  # days
 PREDICT_IMPORTS = "import numpy, polars, pydantic, scipy.special, sklearn.ensemble, typer, yaml"
 
 
@@ -121,8 +122,12 @@ def middle(runs: list[Cost]) -> Cost:
     return Cost(median(run.seconds for run in runs), median(run.gigabytes for run in runs))
 
 
+def listed(seconds: Iterable[float]) -> str:
+    return f"{', '.join(f'{each:.1f}' for each in seconds)} s"
+
+
 def spread(runs: list[Cost]) -> str:
-    return f"runs of {', '.join(f'{run.seconds:.1f}' for run in runs)} s"
+    return f"runs of {listed(run.seconds for run in runs)}"
 
 
 def sparse(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
@@ -212,23 +217,36 @@ def budva(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
     yield "`--help`; `status`", f"{product('--help')}; {product('--project', late, 'status')}", ""
 
 
+def replayed(project: Path, first: date, days: int) -> tuple[float, float]:
+    """Seconds for a partition in a range run of all the days but the last, and for that one alone."""
+    last = first + timedelta(days - 1)
+    in_range = product("--project", project, "run", "--from", first, "--to", last - timedelta(1))
+    return in_range.seconds / (days - 1), product("--project", project, "run", "--date", last).seconds
+
+
 def replay(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
-    """Each quarter is one range run and then one day alone. Nothing learns in the first, which is the warm-up."""
+    """A machine drifts over a replay. So copies from two of its quarters go on afterwards, in turns."""
     if given.budva is None:
         return
-    init_with_sources(folder, given.budva, "budva")
-    in_range, alone = [], []
-    for quarter in range(8):
-        first = date(2024, 2, 7) + timedelta(_QUARTER * quarter)
-        last = first + timedelta(_QUARTER - 1)
-        cost = product("--project", folder, "run", "--from", first, "--to", last - timedelta(1))
-        in_range.append(cost.seconds / (_QUARTER - 1))
-        alone.append(product("--project", folder, "run", "--date", last).seconds)
-    for what, each in (("Budva replayed for two years: a partition", in_range), ("A one-day run along it", alone)):
+    init_with_sources(project := folder / "whole", given.budva, "budva")
+    starts, quarters = [date(2024, 2, 7) + timedelta(_QUARTER * quarter) for quarter in range(8)], []
+    copies = {start: folder / str(start) for start in (starts[2], starts[-1])}
+    for start in starts:
+        if start in copies:
+            shutil.copytree(project, copies[start])
+        quarters.append(replayed(project, start, _QUARTER))
+    names = "Budva replayed for two years: a partition", "A one-day run along it"
+    for what, each in zip(names, zip(*quarters, strict=True), strict=True):
+        yield f"{what}, by quarter", listed(each), f"last {each[-1] / each[1]:.2f}× the second"
+    turns = [
+        [replayed(copy, start + timedelta(_TURN * turn), _TURN) for start, copy in copies.items()]
+        for turn in range(_BUDVA_TURNS)
+    ]
+    for what, (early, late) in zip(("A partition", "A one-day run"), np.transpose(turns), strict=True):
         yield (
-            f"{what}, by quarter",
-            f"{', '.join(f'{seconds:.1f}' for seconds in each)} s",
-            f"last {each[-1] / each[1]:.2f}× the second",
+            f"{what} after 21 months against after 6, in turns",
+            f"{listed(late)} against {listed(early)}",
+            f"{median(late / early):.2f}× the time",
         )
 
 

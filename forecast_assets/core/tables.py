@@ -40,10 +40,6 @@ class Table:
         parts = [self.conform(frame) for frame in frames] or [self.empty()]
         return parts[0] if len(parts) == 1 else pl.concat(parts)  # `concat` gives a literal column full memory
 
-    def stack(self, frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-        """As `concat`, for many small frames."""
-        return self.conform(pl.concat([self.empty(), *frames], how="diagonal_relaxed", rechunk=True))
-
 
 def distinct(frame: pl.DataFrame, column: str) -> pl.Series:
     """A column's values. Unlike `frame[column]`, it leaves a column that was made from a literal without memory."""

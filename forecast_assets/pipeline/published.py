@@ -37,7 +37,7 @@ from forecast_assets.serving.releases import (
     load_release,
 )
 from forecast_assets.serving.served import SERVED
-from forecast_assets.serving.verification import VERIFICATION, verify, with_truth
+from forecast_assets.serving.verification import VERIFICATION, columns_to_verify, verify, with_truth
 from forecast_assets.store.project import Product
 
 Result = TypeVar("Result")
@@ -163,8 +163,9 @@ def _current(published: Published) -> pl.DataFrame:
 def _verification(published: Published) -> pl.DataFrame:
     if published.head is None or published.head.cutoff is None:
         return VERIFICATION.empty()
-    cutoff = published.head.cutoff
-    return verify(with_truth(served.history(published.ledger, cutoff), published.archive, cutoff))
+    cutoff, archive = published.head.cutoff, published.archive
+    rows = served.history_before(published.ledger, cutoff, columns_to_verify(archive))
+    return verify(with_truth(rows, archive, cutoff))
 
 
 def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame:
@@ -173,7 +174,7 @@ def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame
 
 def _evidence_history(published: Published) -> pl.DataFrame:
     names = (entry.evidence for entry in published.ledger.decisions().values())
-    return EVIDENCE_HISTORY.stack(published.store.get_all(EVIDENCE_HISTORY.name, names))
+    return published.store.stack(EVIDENCE_HISTORY.name, names, EVIDENCE_HISTORY.schema)
 
 
 TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {

@@ -4,7 +4,6 @@ Everything that a decision produces is stored first, under the hash of its conte
 entry names it. Writing that entry is the commit, so a kill leaves a decision either whole or not made.
 """
 
-import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -52,11 +51,15 @@ class Ledger:
     def path_of(self, sequence: int) -> Path:
         return self.folder / f"{sequence:06d}.json"
 
+    def _count(self) -> int:
+        """A partition asks dozens of times, so the folder is listed again only once its end has moved."""
+        if (known := len(self._read)) and self.path_of(known).exists() and not self.path_of(known + 1).exists():
+            return known
+        return max((int(path.stem) for path in self.folder.glob("*.json") if path.stem.isdigit()), default=0)
+
     def entries(self) -> list[Entry]:
         """As they are on disk now. A hole in the numbering is an error."""
-        # A partition asks dozens of times, so this makes no Path per entry and reads none twice.
-        names = os.listdir(self.folder) if self.folder.is_dir() else []  # noqa: PTH208
-        count = max((int(name[:-5]) for name in names if name[-5:] == ".json" and name[:-5].isdigit()), default=0)
+        count = self._count()
         del self._read[count:]
         if self.replay and self._read and self._read[-1] != read_record(self.path_of(len(self._read)), Entry):
             self._read.clear()  # it was rewound and made again

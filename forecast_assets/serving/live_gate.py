@@ -180,4 +180,4 @@ def live_ledger(ledger: Ledger) -> pl.DataFrame:
     """The verdicts of the last 730 days, and at most the newest 100,000."""
     decisions, head = ledger.decisions(), ledger.head()
     recent = (entry.verdicts for cutoff, entry in decisions.items() if head and cutoff > head - _KEPT_SPAN)
-    return VERDICTS.stack(ledger.store.get_all("verdicts", recent)).tail(_KEPT_ROWS)
+    return ledger.store.stack("verdicts", recent, VERDICTS.schema).tail(_KEPT_ROWS)

@@ -139,6 +139,17 @@ def approval_log(ledger: Ledger) -> pl.DataFrame:
     return APPROVALS.of({**entry.model_dump(), "approval_reason": entry.reason} for entry in ledger.approvals())
 
 
+def approved_methods(ledger: Ledger) -> pl.DataFrame:
+    """For a chart: each approval's methods and `visible_at`. It skips the check of each release against its name."""
+    approvals, columns = ledger.approvals(), [*KEYS, "method"]
+    releases = ledger.store.get_all("releases", (entry.release_id for entry in approvals))
+    dated = (
+        release.select(*columns, visible_at=pl.lit(entry.visible_at, INSTANT))
+        for entry, release in zip(approvals, releases, strict=True)
+    )
+    return pl.concat([RELEASES.empty().select(*columns, "visible_at"), *dated])
+
+
 def approved_selections(ledger: Ledger) -> pl.DataFrame:
     log = approval_log(ledger)
     return RELEASES.concat(

@@ -167,11 +167,21 @@ def served_by(store: Store, entry: Entry) -> pl.DataFrame:
     return SERVED.empty() if entry.served is None else store.get("served", entry.served)
 
 
-def history(ledger: Ledger, valid_before: datetime | None = None) -> pl.DataFrame:
-    """Everything served by partitions and by `predict`. The same forecast served twice is one row."""
-    wanted = pl.lit(True) if valid_before is None else pl.col("valid_time") < valid_before
-    served = together(ledger.store.get_all("served", (entry.served for entry in ledger.decisions().values()), wanted))
-    if not ledger.replay and (predicted := [table.filter(wanted) for table in predictions(ledger.store)]):
+def _with_predictions(ledger: Ledger, served: pl.DataFrame, *where: pl.Expr) -> pl.DataFrame:
+    if not ledger.replay and (predicted := [table.filter(True, *where) for table in predictions(ledger.store)]):
         served = together([served, *predicted]).sort("mode", maintain_order=True)
         served = served.unique([*CASE, "method", "release_id", "forecast"], keep="first", maintain_order=True)
     return served.sort("issue_time", "variable", "series", "valid_time", maintain_order=True)
+
+
+def history(ledger: Ledger) -> pl.DataFrame:
+    """Everything served by partitions and by `predict`. The same forecast served twice is one row."""
+    names = (entry.served for entry in ledger.decisions().values())
+    return _with_predictions(ledger, together(ledger.store.get_all("served", names)))
+
+
+def history_before(ledger: Ledger, cutoff: datetime, columns: pl.Schema) -> pl.DataFrame:
+    """Some columns of the history's forecasts of times before a cutoff."""
+    names, wanted = (entry.served for entry in ledger.decisions().values()), pl.col("valid_time") < cutoff
+    served = ledger.store.stack("served", names, columns, wanted)
+    return _with_predictions(ledger, served, wanted).select(columns.names())

@@ -8,6 +8,7 @@ import polars as pl
 from forecast_assets.backtest.archive import Archive, VariableArchive
 from forecast_assets.backtest.scoring import promotion_loss
 from forecast_assets.core.tables import LEAD, METHOD, SLICE, Table, quantile_column
+from forecast_assets.serving.served import SERVED
 
 _MIN_CASES = 5
 
@@ -29,6 +30,13 @@ VERIFICATION = Table(
         "backtest_error": (pl.Float64, "The same figure in the backtest behind the release."),
     },
 )
+
+
+def columns_to_verify(archive: Archive) -> pl.Schema:
+    """The quantiles are most of a served file, and only the pinball loss needs them."""
+    levels = {level for each in archive.variables.values() if each.loss == "pinball" for level in each.config.quantiles}
+    columns = {name: dtype for name, dtype in SERVED.schema.items() if name not in ("status", "note", "demand_class")}
+    return pl.Schema(columns | dict.fromkeys(map(quantile_column, sorted(levels)), pl.Float64()))
 
 
 def _scored(served: pl.DataFrame, archive: VariableArchive, as_of: datetime) -> pl.DataFrame:

@@ -101,12 +101,27 @@ def read_table(path: Path, columns: list[str] | None = None) -> pl.DataFrame:
         return pl.read_parquet(path, columns=columns, glob=False, hive_partitioning=False)
 
 
-def read_tables(paths: Sequence[Path], where: pl.Expr | None = None) -> list[pl.DataFrame]:
+def read_tables(paths: Sequence[Path]) -> list[pl.DataFrame]:
     """Many small files at once. If that fails, they are read one by one, to name the one at fault."""
     with suppress(StoreError), _reading(Path()):
-        scans = [pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths]
-        return pl.collect_all(scans if where is None else [scan.filter(where) for scan in scans])
-    return [read_table(path).filter(True if where is None else where) for path in paths]
+        return pl.collect_all(pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths)
+    return [read_table(path) for path in paths]
+
+
+def read_columns(paths: Sequence[Path], schema: pl.Schema, *where: pl.Expr) -> pl.DataFrame:
+    """As `read_tables`, but as one table of only these columns, which is faster. One that a file lacks is null."""
+    with suppress(StoreError), _reading(Path()):
+        scan = pl.scan_parquet(
+            list(paths),
+            schema=schema,
+            missing_columns="insert",
+            extra_columns="ignore",
+            glob=False,
+            hive_partitioning=False,
+        )
+        return scan.filter(True, *where).collect()
+    whole = pl.concat([schema.to_frame(), *read_tables(paths)], how="diagonal_relaxed")
+    return whole.select(schema.names()).filter(True, *where)
 
 
 def read_digest(path: Path) -> bytes:

@@ -22,6 +22,7 @@ from forecast_assets.core.errors import BusyError, StoreError
 from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.store.files import (
     clear_leftovers,
+    read_columns,
     read_digest,
     read_record,
     read_table,
@@ -142,6 +143,10 @@ class Store:
             held.verified = True
         return held.table.clone()
 
-    def get_all(self, kind: str, names: Iterable[str | None], where: pl.Expr | None = None) -> list[pl.DataFrame]:
+    def get_all(self, kind: str, names: Iterable[str | None]) -> list[pl.DataFrame]:
         """The tables that a ledger's entries name, which are many and small."""
-        return read_tables([self.path_of(kind, name) for name in names if name], where)
+        return read_tables([self.path_of(kind, name) for name in names if name])
+
+    def stack(self, kind: str, names: Iterable[str | None], schema: pl.Schema, *where: pl.Expr) -> pl.DataFrame:
+        """Some columns of such tables, one table after another."""
+        return read_columns([self.path_of(kind, name) for name in names if name], schema, *where).rechunk()

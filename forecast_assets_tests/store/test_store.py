@@ -7,7 +7,7 @@ import pytest
 
 from forecast_assets.core.errors import StoreError
 from forecast_assets.pipeline.run_record import Process
-from forecast_assets.store.files import read_tables, replacing, write_table
+from forecast_assets.store.files import read_columns, read_tables, replacing, write_table
 from forecast_assets.store.store import FORMAT_VERSION, Store
 
 
@@ -33,6 +33,18 @@ def test_reading_many_tables_keeps_their_order_and_names_a_damaged_one(tmp_path)
     paths[3].write_bytes(paths[3].read_bytes()[:-9])
     with pytest.raises(StoreError, match=str(paths[3])):
         read_tables(paths)
+
+
+def test_columns_of_many_tables_are_one_table_whatever_else_each_holds(tmp_path):
+    schema, paths = pl.Schema({"number": pl.Int64, "q0.5": pl.Float64}), [tmp_path / name for name in "abc"]
+    tables = {"number": [2], "q0.1": [0.1]}, {"q0.5": [0.5, 0.6], "number": [1, -1]}, {"number": [3]}
+    for path, table in zip(paths, tables, strict=True):
+        write_table(path, pl.DataFrame(table))
+    assert read_columns(paths, schema, pl.col("number") > 0).rows() == [(2, None), (1, 0.5), (3, None)]
+    assert read_columns([], schema).schema == schema
+    paths[1].unlink()
+    with pytest.raises(StoreError, match=f"{paths[1]} is missing"):
+        read_columns(paths, schema)
 
 
 def test_leftovers_are_cleared_but_not_a_live_writers(tmp_path):
