@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [--only sparse m3 sources budva replay] [--budva FOLDER] [--baseline-every N]
 
-Run it on an idle machine. On M3 the baseline takes 13 minutes or more on two cores. It fits each series alone, so
+Run it on an idle machine. On M3 the baseline takes about 15 minutes on two cores. It fits each series alone, so
 `--baseline-every N` times it on every Nth series and scales all but its start-up by N.
 """
 
@@ -31,7 +31,8 @@ from forecast_assets.intake import competitions
 Row = tuple[str, str, str]  # what is measured, the measurements, their ratio
 BASELINE = Path(__file__).with_name("baseline.py")
 _TURNS, _BUDVA_TURNS = 5, 3
-_QUARTER, _TURN = 91, 15  # days
+_QUARTER = 91  # days
+_TURN = 14  # days: in three turns, the one-day runs audit each of Budva's three variables once
 PREDICT_IMPORTS = "import numpy, polars, pydantic, scipy.special, sklearn.ensemble, typer, yaml"
 
 
@@ -218,10 +219,11 @@ def budva(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
 
 
 def replayed(project: Path, first: date, days: int) -> tuple[float, float]:
-    """Seconds for a partition in a range run of all the days but the last, and for that one alone."""
+    """Seconds for each further partition in a range run of all the days but the last, and for that one alone."""
     last = first + timedelta(days - 1)
     in_range = product("--project", project, "run", "--from", first, "--to", last - timedelta(1))
-    return in_range.seconds / (days - 1), product("--project", project, "run", "--date", last).seconds
+    alone = product("--project", project, "run", "--date", last)
+    return (in_range.seconds - alone.seconds) / (days - 2), alone.seconds
 
 
 def replay(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
@@ -246,7 +248,7 @@ def replay(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
         yield (
             f"{what} after 21 months against after 6, in turns",
             f"{listed(late)} against {listed(early)}",
-            f"{median(late / early):.2f}× the time",
+            f"{late.sum() / early.sum():.2f}× the time",
         )
 
 

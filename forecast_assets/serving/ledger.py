@@ -51,15 +51,17 @@ class Ledger:
     def path_of(self, sequence: int) -> Path:
         return self.folder / f"{sequence:06d}.json"
 
-    def _count(self) -> int:
-        """A partition asks dozens of times, so the folder is listed again only once its end has moved."""
-        if (known := len(self._read)) and self.path_of(known).exists() and not self.path_of(known + 1).exists():
-            return known
+    def entries(self) -> list[Entry]:
+        """As they are on disk now. A partition asks dozens of times, so the folder is listed only if its end moved."""
+        known = len(self._read)
+        same_end = known and self.path_of(known).exists() and not self.path_of(known + 1).exists()
+        return self._first(known if same_end else self._highest())
+
+    def _highest(self) -> int:
         return max((int(path.stem) for path in self.folder.glob("*.json") if path.stem.isdigit()), default=0)
 
-    def entries(self) -> list[Entry]:
-        """As they are on disk now. A hole in the numbering is an error."""
-        count = self._count()
+    def _first(self, count: int) -> list[Entry]:
+        """A hole in the numbering is an error."""
         del self._read[count:]
         if self.replay and self._read and self._read[-1] != read_record(self.path_of(len(self._read)), Entry):
             self._read.clear()  # it was rewound and made again
@@ -100,7 +102,7 @@ class Ledger:
 
     def append(self, action: Action, release_id: str, state: State, **details: Any) -> Entry:
         """Commit. The caller holds the product's lock."""
-        last, now = self.last(), datetime.now(UTC)
+        last, now = next(reversed(self._first(self._highest())), None), datetime.now(UTC)
         visible_at = details.get("cutoff") or now
         entry = Entry(
             sequence=last.sequence + 1 if last else 1,
