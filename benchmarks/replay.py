@@ -15,13 +15,13 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from forecast_assets.backtest.scoring import join_folds
 from forecast_assets.core.tables import CASE, CHOICES
 from forecast_assets.pipeline.published import Published
+from forecast_assets.policies.gate import choice as gate
+from forecast_assets.policies.gate.rules import RULES
 from forecast_assets.report.formats import export
-from forecast_assets.selection import gate
-from forecast_assets.selection.gate_rules import RULES
-from forecast_assets.selection.slice_losses import Slices
+from forecast_assets.scoring.fold_scores import join_folds
+from forecast_assets.scoring.slice_losses import Slices
 from forecast_assets.store.project import Project
 
 SLICE = ["variable", "lead_bucket"]

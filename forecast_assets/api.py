@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from forecast_assets.core.errors import InputError
-from forecast_assets.intake import frames
+from forecast_assets.intake.formats import frames
 from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run

@@ -9,7 +9,7 @@ from forecast_assets.backtest.records import Fold, ScoredFold
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Cases, History, Training
 from forecast_assets.methods.demand.profile import profile
-from forecast_assets.selection.policy import Backtest
+from forecast_assets.policies.policy import Backtest
 
 END = 2016 * 12  # January 2016, on a monthly calendar
 

@@ -6,8 +6,8 @@ feature pipeline that runs once over all the data would.
 
 import numpy as np
 
-from forecast_assets.backtest.truth import Truth
 from forecast_assets.methods.base import Forecast
+from forecast_assets.panel.truth import Truth
 
 _loaded = {}
 _build = Truth.__init__

@@ -12,10 +12,10 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.archive import VariableArchive
 from forecast_assets.backtest.fitting import bounded
 from forecast_assets.backtest.records import Crossed, Fold, FoldForecasts, ScoredFold
 from forecast_assets.methods.base import Array, Forecast, Mask, Method
+from forecast_assets.panel.archive import VariableArchive
 
 Result = TypeVar("Result")
 

@@ -12,7 +12,6 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.archive import VariableArchive
 from forecast_assets.backtest.bands import calibration_span, error_quantiles
 from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.cases import Issued, issue_cases
@@ -20,7 +19,6 @@ from forecast_assets.backtest.fitting import bounded, run_combiners
 from forecast_assets.backtest.folds import Folds, split, with_truth
 from forecast_assets.backtest.invariants import early_truth, unknown_values
 from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold
-from forecast_assets.backtest.truth import instant_of, micros
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
@@ -28,6 +26,8 @@ from forecast_assets.core.config.fingerprints import fitting_fingerprint
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import CASE, LEAD
 from forecast_assets.methods.base import Array, Forecast, Method, Training
+from forecast_assets.panel.archive import VariableArchive
+from forecast_assets.panel.truth import instant_of, micros
 
 _LONG_AGO = datetime(1800, 1, 1, tzinfo=UTC)
 _FOLDS_IN_MEMORY = 40

@@ -10,7 +10,6 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.archive import VariableArchive
 from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.cases import source_forecasts
 from forecast_assets.backtest.fitting import bounded, run_combiners
@@ -19,13 +18,14 @@ from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.invariants import early_truth, unknown_values
 from forecast_assets.backtest.models import Fitting
 from forecast_assets.backtest.records import Crossed, Fold, FoldForecasts, ScoredFold, Window
-from forecast_assets.backtest.truth import Cells
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import hash_order
 from forecast_assets.core.threads import in_threads, meanwhile
 from forecast_assets.methods.base import Array, Cases, Forecast, Mask, Method, Training
+from forecast_assets.panel.archive import VariableArchive
+from forecast_assets.panel.truth import Cells
 
 _SAMPLED_SERIES = 2000
 _CHECKED_SERIES = 20

@@ -14,16 +14,16 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.archive import Archive, Stored, VariableArchive
 from forecast_assets.backtest.folds import Folds, rows_of
 from forecast_assets.backtest.issue_folds import refits, warm_up
 from forecast_assets.backtest.origin_folds import OriginFolds
 from forecast_assets.backtest.records import FoldForecasts
-from forecast_assets.backtest.truth import Truth, instant_of
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.identity import hash_order
-from forecast_assets.intake.semantics import sample_known_at
+from forecast_assets.intake.periods.semantics import sample_known_at
 from forecast_assets.methods.base import History, Mask, Method
+from forecast_assets.panel.archive import Archive, Stored, VariableArchive
+from forecast_assets.panel.truth import Truth, instant_of
 
 POISON = 1e6
 _PANEL_SERIES = 40  # enough for a panel model to fit

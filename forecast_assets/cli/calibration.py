@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
+from forecast_assets.policies.chain.calibration import calibrate_chain
+from forecast_assets.policies.gate.calibration import calibrate_confidence_sets, calibrate_gate
 from forecast_assets.report.export import write_frame
-from forecast_assets.selection.calibration import calibrate_confidence_sets, calibrate_gate
-from forecast_assets.selection.chain.calibration import calibrate_chain
 
 
 def print_calibration(what: str, runs: int, looks: int, seed: int, out: Path | None) -> None:

@@ -9,7 +9,7 @@ from forecast_assets.cli.options import project_flag
 from forecast_assets.cli.running import run_product
 from forecast_assets.core.errors import ForecastAssetsError, InputError
 from forecast_assets.intake import competitions, simulated
-from forecast_assets.intake.proposal import Proposal
+from forecast_assets.intake.propose.proposal import Proposal
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.export import write_frame
 from forecast_assets.report.summary import summary

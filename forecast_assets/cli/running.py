@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime
 
 from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.core.threads import stop_importing
-from forecast_assets.intake.observations import Observed
-from forecast_assets.pipeline.inputs import Inputs
+from forecast_assets.intake.observations.reading import Observed
+from forecast_assets.panel.inputs import Inputs
 from forecast_assets.pipeline.partitions import Partition, between, first_partition, last_complete
 from forecast_assets.pipeline.pending import extent_of_files
 from forecast_assets.pipeline.published import Published

@@ -22,7 +22,7 @@ _NEEDED_AFTER_READING = (  # in order of need
     "forecast_assets.methods.demand.smoothing",
     "forecast_assets.methods.demand.moments",
     *_DAGSTER,
-    "forecast_assets.selection.demand_sums",
+    "forecast_assets.scoring.demand_sums",
     "jinja2",
     "xlsxwriter",
 )
@@ -112,7 +112,7 @@ def init(
     force: Annotated[bool, Option("--force", help="Replace the product's config if it has one.")] = False,
 ) -> None:
     """Write a commented config for a product, inferred from its files."""
-    from forecast_assets.intake.inference import propose
+    from forecast_assets.intake.propose.inference import propose
     from forecast_assets.store.files import write_text
 
     project = o.project_of(context)

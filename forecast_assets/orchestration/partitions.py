@@ -13,7 +13,7 @@ from dagster._core.storage.tags import (
 
 from forecast_assets.core.calendar import WEEKDAYS
 from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.pipeline.inputs import Inputs
+from forecast_assets.panel.inputs import Inputs
 from forecast_assets.pipeline.partitions import Partition, first_partition
 from forecast_assets.pipeline.pending import extent_of_files
 from forecast_assets.store.project import Product

@@ -28,7 +28,7 @@ from forecast_assets.core.identity import fingerprint
 from forecast_assets.orchestration.instance import PRODUCT_TAG, UNFINISHED, fail_orphans
 from forecast_assets.orchestration.partitions import range_tags
 from forecast_assets.orchestration.resources import prefix_of
-from forecast_assets.pipeline.inputs import Inputs, input_files
+from forecast_assets.panel.inputs import Inputs, input_files
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.pending import last_ended, pending_partitions
 from forecast_assets.serving.ledger import Ledger

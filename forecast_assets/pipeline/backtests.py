@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 
-from forecast_assets.backtest.archive import Archive, VariableArchive
 from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.issue_folds import IssueFolds, Issues
@@ -14,6 +13,7 @@ from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Method
 from forecast_assets.methods.registry import identities
+from forecast_assets.panel.archive import Archive, VariableArchive
 from forecast_assets.pipeline.methods import check_exclusions, demand_policy, product_methods
 from forecast_assets.pipeline.partitions import Outcome
 from forecast_assets.serving.releases import method_key

@@ -12,10 +12,10 @@ import polars as pl
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.base import format_duration
 from forecast_assets.core.tables import CASE, KEY, SLICE, Table, may_repeat
-from forecast_assets.pipeline.arrivals import STORED_TRUTH
+from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.pipeline.partitions import Partition, overdue
 from forecast_assets.pipeline.run import Run
-from forecast_assets.selection.leaderboard import LEADERBOARD
+from forecast_assets.scoring.leaderboard import LEADERBOARD
 from forecast_assets.serving.releases import RELEASE, load_release
 from forecast_assets.serving.retention import last_verification, prune
 from forecast_assets.serving.served import SERVED, served_by

@@ -11,8 +11,8 @@ from forecast_assets.core.tables import Table
 from forecast_assets.pipeline.election import elect
 from forecast_assets.pipeline.look import Look
 from forecast_assets.pipeline.watch import hearing_at
-from forecast_assets.selection.evidence import EVIDENCE
-from forecast_assets.selection.gate import PROOFS
+from forecast_assets.policies.gate.choice import PROOFS
+from forecast_assets.policies.gate.evidence import EVIDENCE
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.overrides import release_for
 from forecast_assets.serving.releases import KEYS, carried, load_release, save_release, switches, with_evidence

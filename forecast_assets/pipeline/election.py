@@ -7,8 +7,8 @@ import polars as pl
 
 from forecast_assets.core.tables import CHOICES, KEY, METHOD, SLICE, Table
 from forecast_assets.pipeline.look import Look
-from forecast_assets.selection import gate
-from forecast_assets.selection.eligibility import MIN_CASES
+from forecast_assets.policies.gate import choice as gate
+from forecast_assets.policies.gate.eligibility import MIN_CASES
 from forecast_assets.serving.figures import slice_figures
 from forecast_assets.serving.releases import KEYS
 from forecast_assets.serving.state import Demotion

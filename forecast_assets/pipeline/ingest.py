@@ -9,19 +9,19 @@ from pathlib import Path
 
 import polars as pl
 
-from forecast_assets.backtest.archive import Archive, Stored
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import SOURCES
 from forecast_assets.core.threads import meanwhile
-from forecast_assets.intake.files import list_files, relative_name
-from forecast_assets.intake.ids import split_keys
-from forecast_assets.intake.observations import Observed, read_observations
-from forecast_assets.intake.sources import check_overlap, read_sources
-from forecast_assets.pipeline.arrivals import as_given, merge_sources, merge_truth, without_cut_periods
-from forecast_assets.pipeline.inputs import Inputs, Manifest, file_digests
+from forecast_assets.intake.formats.files import list_files, relative_name
+from forecast_assets.intake.observations.reading import Observed, read_observations
+from forecast_assets.intake.sources.reading import check_overlap, read_sources
+from forecast_assets.intake.spelling.ids import split_keys
+from forecast_assets.panel.archive import Archive, Stored
+from forecast_assets.panel.arrivals import as_given, merge_sources, merge_truth, without_cut_periods
+from forecast_assets.panel.inputs import Inputs, Manifest, file_digests
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.files import read_table, write_record, write_table

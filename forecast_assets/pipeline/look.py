@@ -17,7 +17,6 @@ import polars as pl
 from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.invariants import feature_faults
 from forecast_assets.backtest.records import Fold
-from forecast_assets.backtest.scoring import join_folds, score_fold
 from forecast_assets.backtest.sentinel import run_sentinel
 from forecast_assets.core.config.fingerprints import config_fingerprint, fitting_fingerprint
 from forecast_assets.core.config.variables import Loss
@@ -28,10 +27,11 @@ from forecast_assets.core.threads import in_threads, meanwhile
 from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.methods import demand_policy
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.selection.evidence import EvidenceState, examine
-from forecast_assets.selection.leaderboard import comparisons, diagnostics, leaderboard
-from forecast_assets.selection.policy import Backtest, Decision
-from forecast_assets.selection.slice_losses import Slices
+from forecast_assets.policies.gate.evidence import EvidenceState, examine
+from forecast_assets.policies.policy import Backtest, Decision
+from forecast_assets.scoring.fold_scores import join_folds, score_fold
+from forecast_assets.scoring.leaderboard import comparisons, diagnostics, leaderboard
+from forecast_assets.scoring.slice_losses import Slices
 from forecast_assets.serving.evaluations import Audit, Evaluation, Evaluations
 from forecast_assets.store.files import read_record, write_record
 
@@ -199,7 +199,7 @@ class Look:
         """Let the policy choose on a thread, while the folds are scored. That stores nothing."""
         if self.config.kind == "demand" and not self.is_finished:
             self.fit()
-            import_module("forecast_assets.selection.demand_sums")  # compiled code is not loaded beside Dagster
+            import_module("forecast_assets.scoring.demand_sums")  # compiled code is not loaded beside Dagster
             self._decided = self.backtests.workers.begin(self._decisions)
 
     def _decisions(self) -> dict[str, Decision]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 
-from forecast_assets.backtest.archive import VariableArchive
 from forecast_assets.backtest.fitting import ROLLING_SUFFIX
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError
@@ -14,10 +13,11 @@ from forecast_assets.methods.combiners.catalog import combiner_methods
 from forecast_assets.methods.demand.catalog import MODELS
 from forecast_assets.methods.from_origin import from_origin
 from forecast_assets.methods.registry import import_plugins, resolve
-from forecast_assets.selection.blend import BlendPolicy
-from forecast_assets.selection.chain import ChainPolicy
-from forecast_assets.selection.champion import ChampionPolicy
-from forecast_assets.selection.policy import DemandPolicy
+from forecast_assets.panel.archive import VariableArchive
+from forecast_assets.policies.blend import BlendPolicy
+from forecast_assets.policies.chain import ChainPolicy
+from forecast_assets.policies.champion import ChampionPolicy
+from forecast_assets.policies.policy import DemandPolicy
 from forecast_assets.store.project import Product
 
 # Policy gate decides from the evidence, so for demand it needs only the blend's methods, folds and bands.

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from forecast_assets.core.errors import InputError
-from forecast_assets.intake.inference import propose
-from forecast_assets.intake.proposal import Proposal
+from forecast_assets.intake.propose.inference import propose
+from forecast_assets.intake.propose.proposal import Proposal
 from forecast_assets.store.files import write_text
 from forecast_assets.store.project import Product, Project
 

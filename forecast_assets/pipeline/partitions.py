@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.pipeline.inputs import Extent
+from forecast_assets.panel.inputs import Extent
 
 OutcomeName = Literal["evaluated", "pending", "not_applicable", "failed"]
 

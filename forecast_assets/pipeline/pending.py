@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from forecast_assets.intake.observations import read_observations
+from forecast_assets.intake.observations.reading import read_observations
+from forecast_assets.panel.inputs import Extent, Inputs
 from forecast_assets.pipeline.ingest import deleted_rows
-from forecast_assets.pipeline.inputs import Extent, Inputs
 from forecast_assets.pipeline.partitions import Partition, between, last_complete
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product

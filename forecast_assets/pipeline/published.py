@@ -9,21 +9,21 @@ from typing import TypeVar, cast
 
 import polars as pl
 
-from forecast_assets.backtest.archive import Archive
-from forecast_assets.backtest.scoring import join_folds
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table
-from forecast_assets.intake.sensors import FLAGS
-from forecast_assets.intake.source_periods import SOURCE_FLAGS, source_flags
-from forecast_assets.pipeline.arrivals import STORED_TRUTH
+from forecast_assets.intake.periods.sensors import FLAGS
+from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
+from forecast_assets.panel.archive import Archive
+from forecast_assets.panel.arrivals import STORED_TRUTH
+from forecast_assets.panel.inputs import Inputs, Manifest
 from forecast_assets.pipeline.decision import EVIDENCE_HISTORY
 from forecast_assets.pipeline.ingest import prepare
-from forecast_assets.pipeline.inputs import Inputs, Manifest
-from forecast_assets.selection.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
-from forecast_assets.selection.evidence import EVIDENCE
-from forecast_assets.selection.gate import PRICE, PROOFS
-from forecast_assets.selection.leaderboard import COMPARISONS, DIAGNOSTICS, LEADERBOARD
+from forecast_assets.policies.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
+from forecast_assets.policies.gate.choice import PRICE, PROOFS
+from forecast_assets.policies.gate.evidence import EVIDENCE
+from forecast_assets.scoring.fold_scores import join_folds
+from forecast_assets.scoring.leaderboard import COMPARISONS, DIAGNOSTICS, LEADERBOARD
 from forecast_assets.serving import served
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.ledger import Entry, Ledger

@@ -12,13 +12,13 @@ import polars as pl
 
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.process import give_back_memory
-from forecast_assets.intake.observations import Observed
+from forecast_assets.intake.observations.reading import Observed
 from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.decision import announce, commit
 from forecast_assets.pipeline.ingest import Ingested, ingest
 from forecast_assets.pipeline.look import Basis, Look, evaluation_id
 from forecast_assets.pipeline.partitions import Outcome, Partition, last_complete, overdue
-from forecast_assets.selection.evidence import EvidenceState
+from forecast_assets.policies.gate.evidence import EvidenceState
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.store.project import Product

@@ -13,7 +13,7 @@ import polars as pl
 from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.core.tables import CASE, KEY, LEAD, METHOD, PANEL, SCORES, SOURCES, Table
-from forecast_assets.pipeline.arrivals import STORED_TRUTH
+from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.pipeline.checks import served_in
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.published import TABLES, Published

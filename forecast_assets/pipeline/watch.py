@@ -8,11 +8,11 @@ import polars as pl
 
 from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.records import FoldForecasts
-from forecast_assets.backtest.scoring import promotion_loss
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.tables import CASE
 from forecast_assets.methods.base import Array
 from forecast_assets.pipeline.look import Look
+from forecast_assets.scoring.fold_scores import promotion_loss
 from forecast_assets.serving.figures import eligible_figures
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.live_gate import Hearing, group_keys, one_window_from, window_of

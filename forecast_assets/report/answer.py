@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from forecast_assets.intake.quality import counted
+from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.published import Published, once
 from forecast_assets.report.planner import AVERAGE, demand_baseline, period_label, series_scores
 from forecast_assets.report.summary import (
@@ -19,7 +19,7 @@ from forecast_assets.report.summary import (
     served_ratios,
     tested_groups,
 )
-from forecast_assets.selection.demand_scores import NAIVE
+from forecast_assets.scoring.demand_scores import NAIVE
 
 SERVED, BETTER, SURE = "What is served", "How much better it is", "How sure we are"
 GROUPS = {"dense": "regular", "sparse": "on-and-off"}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from forecast_assets.intake.quality import counted
+from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run_record import last_run
 from forecast_assets.report.answer import band_coverage

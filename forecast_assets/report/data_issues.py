@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from forecast_assets.intake.quality import QualityReport
-from forecast_assets.intake.source_report import SourceReport
+from forecast_assets.intake.observations.quality import QualityReport
+from forecast_assets.intake.sources.report import SourceReport
 from forecast_assets.pipeline.published import Published
 
 _RULES = {

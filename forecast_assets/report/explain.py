@@ -8,7 +8,7 @@ import polars as pl
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
-from forecast_assets.selection.gate import what_would_change
+from forecast_assets.policies.gate.choice import what_would_change
 from forecast_assets.serving.releases import KEYS
 from forecast_assets.serving.state import Scope, State
 

@@ -9,8 +9,8 @@ import polars as pl
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CASE, quantile_column
-from forecast_assets.intake.hubverse import write_hubverse
-from forecast_assets.intake.nixtla import to_nixtla
+from forecast_assets.intake.sources.hubverse import write_hubverse
+from forecast_assets.intake.sources.nixtla import to_nixtla
 from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.export import write_frame

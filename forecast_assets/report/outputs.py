@@ -15,7 +15,7 @@ from forecast_assets.report.export import append_json, write_csv_parts, write_fr
 from forecast_assets.report.page import write_report
 from forecast_assets.report.planner import forecasts_table, history_tables, series_candidates, series_served, with_ids
 from forecast_assets.report.workbook import write_workbook
-from forecast_assets.selection.demand_scores import NAIVE
+from forecast_assets.scoring.demand_scores import NAIVE
 from forecast_assets.serving.releases import load_release
 from forecast_assets.store.files import replacing, write_text
 

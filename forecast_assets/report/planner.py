@@ -8,10 +8,10 @@ import polars as pl
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import KEY
-from forecast_assets.intake.vintages import continues, per_distinct
+from forecast_assets.intake.periods.vintages import continues, per_distinct
 from forecast_assets.pipeline.published import Published, histories, once
 from forecast_assets.report.export import iso
-from forecast_assets.selection.demand_scores import NAIVE
+from forecast_assets.scoring.demand_scores import NAIVE
 
 AVERAGE = "HistoricAverage"
 _HISTORY_ROWS = 500_000

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.pipeline.inputs import Inputs
+from forecast_assets.panel.inputs import Inputs
 from forecast_assets.pipeline.run_record import last_run
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.retention import last_verification

@@ -15,8 +15,8 @@ from pydantic import BaseModel, ConfigDict
 
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.errors import StoreError
-from forecast_assets.selection.evidence_state import EvidenceState
-from forecast_assets.selection.policy import Accuracy
+from forecast_assets.policies.gate.evidence_state import EvidenceState
+from forecast_assets.policies.policy import Accuracy
 from forecast_assets.store.files import read_labels, read_record, read_table, read_tables, write_record, write_table
 from forecast_assets.store.store import Store
 

@@ -4,8 +4,8 @@ import polars as pl
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import KEY
-from forecast_assets.selection.eligibility import MIN_CASES
-from forecast_assets.selection.slice_losses import Slice, gate_slice
+from forecast_assets.policies.gate.eligibility import MIN_CASES
+from forecast_assets.scoring.slice_losses import Slice, gate_slice
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.releases import KEYS
 

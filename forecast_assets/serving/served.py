@@ -16,7 +16,7 @@ from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.fingerprints import config_fingerprint
 from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.core.tables import CASE, KEY, LEAD, Table, quantile_column
-from forecast_assets.intake.vintages import continues
+from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.releases import code_fingerprint, slice_keys
 from forecast_assets.store.files import read_table, write_table

@@ -5,7 +5,7 @@ from datetime import datetime
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
-from forecast_assets.selection.evidence_state import EvidenceState
+from forecast_assets.policies.gate.evidence_state import EvidenceState
 
 
 class Scope(BaseModel):

@@ -5,9 +5,9 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.archive import Archive, VariableArchive
-from forecast_assets.backtest.scoring import promotion_loss
 from forecast_assets.core.tables import LEAD, METHOD, SLICE, Table, quantile_column
+from forecast_assets.panel.archive import Archive, VariableArchive
+from forecast_assets.scoring.fold_scores import promotion_loss
 from forecast_assets.serving.served import SERVED
 
 _MIN_CASES = 5

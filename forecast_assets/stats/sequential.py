@@ -1,7 +1,7 @@
 """The sequential test: evidence that a candidate beats a reference, which may be read after every round.
 
 The e-value is the likelihood ratio of a t statistic, mixed over a half-normal effect. The statistic allows for
-overlap, autocorrelation and skew, so the guarantee is asymptotic; `selection.calibration` measures it.
+overlap, autocorrelation and skew, so the guarantee is asymptotic; `policies.gate.calibration` measures it.
 """
 
 from collections.abc import Sequence

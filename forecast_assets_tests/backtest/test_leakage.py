@@ -11,8 +11,8 @@ from forecast_assets import Cases, Forecast, LeakageError, register_method
 from forecast_assets.backtest import cases as case_building
 from forecast_assets.backtest.invariants import feature_faults
 from forecast_assets.backtest.issue_folds import Issues
-from forecast_assets.backtest.truth import Truth
 from forecast_assets.intake import simulated
+from forecast_assets.panel.truth import Truth
 from forecast_assets.pipeline.run import Run
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets_tests.products import run, sparse_sales, weather, write_product, write_weather

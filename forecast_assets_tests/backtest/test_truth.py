@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from forecast_assets.backtest.truth import Truth
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.tables import TRUTH
+from forecast_assets.panel.truth import Truth
 from forecast_assets_tests.products import utc
 
 CONFIG = parse_config({"name": "sales", "frequency": "day", "observations": {"path": "sales.csv"}}, "the test")

@@ -8,9 +8,9 @@ import pytest
 from forecast_assets.api import forecast
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import InputError
-from forecast_assets.intake.frames import read_frame
-from forecast_assets.intake.inference import propose
-from forecast_assets.intake.observations import read_observations
+from forecast_assets.intake.formats.frames import read_frame
+from forecast_assets.intake.observations.reading import read_observations
+from forecast_assets.intake.propose.inference import propose
 
 PERIODS = pd.period_range("2022-01", periods=14, freq="M")
 STAMPS = PERIODS.to_timestamp()

@@ -6,7 +6,7 @@ import pytest
 
 from forecast_assets.core.config import load_config, parse_config
 from forecast_assets.core.errors import InputError
-from forecast_assets.intake.inference import propose
+from forecast_assets.intake.propose.inference import propose
 
 DAYS = [date(2023, 1, 1) + timedelta(days=day) for day in range(400)]
 MONTHS = [day for day in DAYS if day.day == 1]

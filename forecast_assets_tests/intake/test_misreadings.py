@@ -8,9 +8,9 @@ import pytest
 
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import InputError
-from forecast_assets.intake.inference import propose
-from forecast_assets.intake.observations import read_observations
-from forecast_assets.intake.sources import read_sources
+from forecast_assets.intake.observations.reading import read_observations
+from forecast_assets.intake.propose.inference import propose
+from forecast_assets.intake.sources.reading import read_sources
 
 MONTHS = [date(2022 + at // 12, at % 12 + 1, 1) for at in range(24)]
 DAYS = [date(2023, 1, 1) + timedelta(at) for at in range(140)]

@@ -9,7 +9,7 @@ import pytest
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import TRUTH
-from forecast_assets.intake.observations import read_observations
+from forecast_assets.intake.observations.reading import read_observations
 
 HEADER = "series,time,value\n"
 SENSOR = {"frequency": "5min", "kind": "nowcast"}

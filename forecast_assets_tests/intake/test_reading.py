@@ -12,12 +12,12 @@ import xlsxwriter
 
 from forecast_assets.core.config.inputs import Location, Sql
 from forecast_assets.core.errors import InputError
-from forecast_assets.intake import limits
-from forecast_assets.intake.files import list_files
-from forecast_assets.intake.ids import id_text, series_key, split_keys
-from forecast_assets.intake.numbers import parse_numbers
-from forecast_assets.intake.reading import RawTable, read_tables
-from forecast_assets.intake.times import parse_times
+from forecast_assets.intake.formats import limits
+from forecast_assets.intake.formats.files import list_files
+from forecast_assets.intake.formats.reading import RawTable, read_tables
+from forecast_assets.intake.spelling.ids import id_text, series_key, split_keys
+from forecast_assets.intake.spelling.numbers import parse_numbers
+from forecast_assets.intake.spelling.times import parse_times
 
 
 @pytest.fixture

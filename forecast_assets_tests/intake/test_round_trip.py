@@ -10,9 +10,9 @@ import pytest
 import xlsxwriter
 
 from forecast_assets.core.config import parse_config
-from forecast_assets.intake.inference import propose
-from forecast_assets.intake.observations import read_observations
-from forecast_assets.intake.sources import read_sources
+from forecast_assets.intake.observations.reading import read_observations
+from forecast_assets.intake.propose.inference import propose
+from forecast_assets.intake.sources.reading import read_sources
 
 IDS = ["00123", "123", "NA", "Café crème", "a, b", "x;y", '12" pipe', "=SUM(A1)", "<b>x", "a | b", "null"]
 DAYS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d", "%Y-%m-%d 00:00:00"]

@@ -8,8 +8,8 @@ from polars.testing import assert_frame_equal
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import TRUTH
-from forecast_assets.intake.semantics import sample_known_at, truth_periods
-from forecast_assets.intake.sensors import propose_variables, variable_notes
+from forecast_assets.intake.periods.semantics import sample_known_at, truth_periods
+from forecast_assets.intake.periods.sensors import propose_variables, variable_notes
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)

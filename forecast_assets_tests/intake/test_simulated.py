@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.tables import TRUTH
 from forecast_assets.intake import simulated
-from forecast_assets.intake.semantics import truth_periods
+from forecast_assets.intake.periods.semantics import truth_periods
 
 WEATHER = simulated.simulate_weather()
 

@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.tables import SOURCES
-from forecast_assets.intake.source_periods import source_flags, source_periods
+from forecast_assets.intake.sources.periods import source_flags, source_periods
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 SECOND, HOUR, DAY = timedelta(seconds=1), timedelta(hours=1), timedelta(days=1)

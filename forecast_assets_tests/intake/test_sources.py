@@ -8,10 +8,10 @@ from polars.testing import assert_frame_equal
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import InputError, MixedProvenanceError
 from forecast_assets.core.tables import SOURCES, TRUTH
-from forecast_assets.intake.hubverse import read_target_data, write_hubverse
-from forecast_assets.intake.nixtla import to_nixtla
-from forecast_assets.intake.observations import read_observations
-from forecast_assets.intake.sources import check_overlap, propose_forecasts, read_sources
+from forecast_assets.intake.observations.reading import read_observations
+from forecast_assets.intake.sources.hubverse import read_target_data, write_hubverse
+from forecast_assets.intake.sources.nixtla import to_nixtla
+from forecast_assets.intake.sources.reading import check_overlap, propose_forecasts, read_sources
 
 HEADER = "source,series,variable,issue_time,valid_time,quantile_level,value"
 HUB_HEADER = "reference_date,target,horizon,target_end_date,location,output_type,output_type_id,value"

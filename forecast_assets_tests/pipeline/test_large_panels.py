@@ -7,9 +7,10 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from forecast_assets.backtest import origin_folds, truth
+from forecast_assets.backtest import origin_folds
 from forecast_assets.core.errors import StoreError
 from forecast_assets.methods.demand import rows
+from forecast_assets.panel import truth
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 from forecast_assets.pipeline.published import Published

@@ -10,7 +10,7 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.core.threads import in_threads
-from forecast_assets.intake.vintages import per_distinct
+from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.pipeline.published import Published, histories
 from forecast_assets.report.page.packing import pack, rounded
 from forecast_assets.report.planner import period_label, reasons, series_candidates, series_scores, variable_order

@@ -10,7 +10,7 @@ from forecast_assets.report.explain import what_changes
 from forecast_assets.report.page.packing import pack, rounded
 from forecast_assets.report.planner import variable_order
 from forecast_assets.report.summary import baselines, commonest, error_ratios, is_squared
-from forecast_assets.selection.slice_losses import Slice, gate_slice
+from forecast_assets.scoring.slice_losses import Slice, gate_slice
 from forecast_assets.serving.releases import KEYS, approved_methods
 from forecast_assets.serving.verification import mean_error
 

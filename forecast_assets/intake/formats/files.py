@@ -1,0 +1,56 @@
+"""Which files a location names. The sensor and the reader share this list, so they never disagree about it."""
+
+import glob
+from pathlib import Path
+
+from forecast_assets.core.config.inputs import Location
+from forecast_assets.intake.formats.readers import FORMATS
+
+_UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".download", ".lock", ".swp", ".bak", "~")
+
+
+def _is_passing(name: str) -> bool:
+    """Hidden files, editors' lock files, and files that are still being written."""
+    return name.startswith((".", "~", "_temporary", "_SUCCESS", "__MACOSX")) or name.lower().endswith(_UNFINISHED)
+
+
+def _under(place: Path) -> list[Path]:
+    found = (path for path in place.rglob("*") if not any(map(_is_passing, path.relative_to(place).parts)))
+    return [path for path in found if path.is_file()]
+
+
+def _candidates(place: Path, pattern: str, root: Path) -> list[Path]:
+    if place.is_dir():
+        return sorted(_under(place))
+    matches = (root / match for match in glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
+    visible = [match for match in matches if not _is_passing(match.name)]
+    return sorted({path for match in visible for path in (_under(match) if match.is_dir() else [match])})
+
+
+def _split(location: Location, root: Path) -> tuple[list[Path], list[Path]]:
+    if location.path is None:
+        return [], []
+    pattern = Path(location.path).expanduser()
+    place = root / pattern
+    if place.is_file():
+        return [place], []
+    found = _candidates(place, str(pattern), root)
+    # A pattern such as *.dat asks for that suffix, whatever it is.
+    wanted = {*FORMATS, pattern.suffix.lower()} - {""}
+    return [p for p in found if p.suffix.lower() in wanted], [p for p in found if p.suffix.lower() not in wanted]
+
+
+def list_files(location: Location, root: Path) -> list[Path]:
+    """The file, or the tables in the folder or glob, sorted by path. Empty when there are none, and for a query."""
+    return _split(location, root)[0]
+
+
+def ignored_files(location: Location, root: Path) -> list[Path]:
+    """Files in the folder or glob whose suffix is not that of a known format."""
+    return _split(location, root)[1]
+
+
+def relative_name(path: Path, root: Path) -> str:
+    """A path relative to the project folder when it is inside it, and otherwise absolute."""
+    path, root = (place.parent.resolve() / place.name for place in (path.absolute(), root.resolve()))
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()

@@ -1,0 +1,1 @@
+"""From a table in any layout to rows of one shape."""

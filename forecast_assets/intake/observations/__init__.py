@@ -1,0 +1,1 @@
+"""From rows to truth, with every row accounted for."""

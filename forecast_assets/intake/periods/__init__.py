@@ -1,0 +1,1 @@
+"""From samples at their own stamps to the product's periods."""

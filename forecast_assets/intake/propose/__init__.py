@@ -1,0 +1,1 @@
+"""A config inferred from the files alone."""

@@ -1,0 +1,1 @@
+"""Other people's forecasts, in and out."""

@@ -1,0 +1,98 @@
+"""Nixtla's cross-validation layout, in and out.
+
+`cutoff` stamps the last training period, so a forecast counts as issued when that period ends, and not at the stamp.
+"""
+
+import re
+
+import polars as pl
+
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.errors import InputError
+from forecast_assets.core.tables import quantile_column
+from forecast_assets.intake.formats.raw import RawTable, folded, listed
+from forecast_assets.intake.sources.periods import LAST_SECOND
+from forecast_assets.intake.sources.table import (
+    Columns,
+    Intake,
+    ValueColumn,
+    column_for,
+    id_columns,
+    named,
+    no_issue_time,
+)
+from forecast_assets.intake.spelling.numbers import number_share
+
+_BOUND = re.compile(r"(?P<model>.+)(?:[-_ ](?P<side>lo|hi)[-_ ](?P<width>\d\d?(?:[.,]\d+)?)|-median)", re.IGNORECASE)
+_NOT_MODELS = re.compile(r"y|index|level_0|__index_level_0__|unnamed.*|column_?\d+|provenance|h|horizon|fold|")
+
+
+def is_nixtla(table: RawTable) -> bool:
+    return bool(table.find("ds") and not table.find("issue_time") and table.find("cutoff", "unique_id"))
+
+
+def nixtla_columns(table: RawTable, intake: Intake) -> Columns:
+    """Every numeric column but `y` is a model's, unless the entry's `value` lists the models to take."""
+    entry = intake.entry
+    cutoff = named(table, entry.issue_time, "issue_time") if entry.issue_time else table.find("cutoff")
+    if cutoff is None:
+        raise no_issue_time(table)
+    valid_time = named(table, entry.valid_time or "ds", "valid_time")
+    ids, variable = id_columns(table, intake, "unique_id"), column_for(table, entry, "variable")
+    others = [
+        column
+        for column in table.columns
+        if column not in (cutoff, valid_time, variable, *ids) and not _NOT_MODELS.fullmatch(folded(column))
+    ]
+    values = [_meaning(column) for column in others if number_share(table.frame[column])]
+    if entry.value is not None:
+        models = [named(table, model, "value") for model in entry.value]
+        values = [value for value in values if value.source in models]
+    if not values:
+        raise InputError(f"{table.name}: no column holds a model's forecasts. The columns are {listed(table.columns)}.")
+    if unread := [column for column in others if column not in {value.column for value in values}]:
+        intake.ledger.notes.append(f"These columns are not read as forecasts: {listed(unread)}.")
+    return Columns(table, cutoff, valid_time, values, ids, variable=variable, cutoff=True)
+
+
+def _meaning(column: str) -> ValueColumn:
+    if (match := _BOUND.fullmatch(column)) is None:
+        return ValueColumn(column, source=column)
+    half = float((match["width"] or "0").replace(",", ".")) / 200
+    level = 0.5 - half if (match["side"] or "").lower() == "lo" else 0.5 + half
+    return ValueColumn(column, source=match["model"], level=round(level, 6))
+
+
+def _suffix(level: float) -> str:
+    return "-median" if level == 0.5 else f"-{'lo' if level < 0.5 else 'hi'}-{round(abs(level - 0.5) * 200, 4):g}"
+
+
+def to_nixtla(forecasts: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
+    """unique_id, ds, cutoff, y if there is truth, and each method with its intervals. `variable` if there are several.
+
+    The cutoff is the last period that was over at the issue time. Of a method's issues with one cutoff, the first is
+    given. Days and longer periods are stamped by their local start, and shorter ones in UTC.
+    """
+    calendar = config.calendar
+
+    def stamp(instant: pl.Expr) -> pl.Expr:
+        return instant if calendar.minutes else calendar.local(instant)
+
+    keys = ["unique_id", *(["variable"] if forecasts["variable"].n_unique() > 1 else []), "ds", "cutoff"]
+    suffixes = {"forecast": ""} | {quantile_column(level): _suffix(level) for level in config.quantiles}
+    rows = (
+        forecasts.sort("issue_time", maintain_order=True)
+        .with_columns(
+            unique_id="series",
+            ds=stamp(pl.col("valid_time")),
+            cutoff=stamp(calendar.start(calendar.index(pl.col("issue_time") + LAST_SECOND) - 1)),
+        )
+        .unique([*keys, "method"], keep="first")
+    )
+    wide = rows.group_by(keys).agg(pl.col(r"^truth$").drop_nulls().first()).rename({"truth": "y"}, strict=False)
+    for (method,), own in sorted(rows.partition_by("method", as_dict=True).items()):
+        given = {name: f"{method}{end}" for name, end in suffixes.items() if name in own.columns and own[name].count()}
+        wide = wide.join(
+            own.select(*keys, *(pl.col(old).alias(new) for old, new in given.items())), on=keys, how="left"
+        )
+    return wide.sort(*keys[:-2], "cutoff", "ds")

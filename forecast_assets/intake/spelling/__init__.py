@@ -1,0 +1,1 @@
+"""Dates, numbers and ids as people write them."""

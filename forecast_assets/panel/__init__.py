@@ -1,0 +1,1 @@
+"""The stored inputs with their vintages, read as of a time."""

@@ -1,0 +1,95 @@
+"""What the store holds for a product, prepared for backtests: per variable, its truth and its sources.
+
+Preparing is causal: each prepared row depends only on stored rows that were known by its own `known_at` or issue time.
+So one archive serves every cutoff. The poisoning sentinel checks this by preparing it again from poisoned rows.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.variables import Loss
+from forecast_assets.core.identity import Hashes, row_hashes
+from forecast_assets.core.tables import SOURCES, TRUTH, distinct
+from forecast_assets.intake.periods.semantics import truth_periods
+from forecast_assets.intake.sources.periods import source_periods
+from forecast_assets.panel.truth import Truth, micros
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The rows that intake stored, under the files' own variable names and stamps."""
+
+    truth: pl.DataFrame
+    sources: pl.DataFrame
+    zeros_until: datetime | None  # set when a period with no row means zero
+
+
+@dataclass(frozen=True)
+class VariableArchive:
+    config: ProductConfig
+    name: str
+    vintages: pl.DataFrame
+    sources: pl.DataFrame  # in order of issue time
+    zeros_until: datetime | None
+    targets: Truth | None = None  # in place of the vintages, for the sentinel
+
+    @cached_property
+    def truth(self) -> Truth:
+        return self.targets or Truth(self.config, self.name, self.vintages, self.zeros_until)
+
+    @cached_property
+    def gives_quantiles(self) -> bool:
+        """Judged by the earliest issue, so that a source that joins later does not change the past."""
+        if self.config.variable(self.name).loss == "pinball":
+            return True
+        earliest = self.sources.filter(pl.col("issue_time") == pl.col("issue_time").min())
+        return earliest["quantile_level"].is_not_null().any()
+
+    @property
+    def loss(self) -> Loss:
+        if configured := self.config.variable(self.name).loss:
+            return configured
+        if self.config.semantics(self.name) == "event":
+            return "brier"
+        if self.config.kind == "demand":
+            return "squared"
+        return "pinball" if self.gives_quantiles else "absolute"
+
+    @cached_property
+    def first_issues(self) -> dict[str, datetime]:
+        return dict(self.sources.group_by("source").agg(pl.col("issue_time").min()).sort("source").iter_rows())
+
+    @cached_property
+    def _source_digests(self) -> Hashes:
+        return np.concatenate([np.zeros(1, np.uint64), row_hashes(self.sources).cumsum()])
+
+    def digest(self, as_of: datetime) -> tuple[object, ...]:
+        """Identifies the truth known and the forecasts issued by then."""
+        issued = np.searchsorted(self.sources["issue_time"].to_physical().to_numpy(), micros(as_of), side="right")
+        return self.truth.digest(as_of), int(self._source_digests[issued])
+
+
+@dataclass(frozen=True)
+class Archive:
+    stored: Stored
+    truth: pl.DataFrame  # at the product's periods and under its variable names, as `sources` is
+    sources: pl.DataFrame
+    variables: dict[str, VariableArchive]  # those that have truth
+    flags: pl.DataFrame  # what quality control nulled
+
+    @classmethod
+    def prepare(cls, config: ProductConfig, stored: Stored) -> "Archive":
+        periods = truth_periods(TRUTH.conform(stored.truth), config)
+        sources = source_periods(SOURCES.conform(stored.sources), config).sort("issue_time").rechunk()
+        variables, names = {}, distinct(periods.truth, "variable").sort()
+        for name in names:
+            own = pl.col("variable") == name
+            truth = periods.truth if len(names) == 1 else periods.truth.filter(own)
+            zeros_until = stored.zeros_until if config.semantics(name) == "sum" else None
+            variables[name] = VariableArchive(config, name, truth, sources.filter(own), zeros_until)
+        return cls(stored, periods.truth, sources, variables, periods.flags)

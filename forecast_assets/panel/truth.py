@@ -1,0 +1,238 @@
+"""One variable's truth with all its vintages, read only as of a given time.
+
+Every accessor takes that time, so nothing downstream can see a value before it was known.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from forecast_assets.backtest.records import Crossed
+from forecast_assets.core.calendar import EPOCH, TICK
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.identity import Hashes, mix, row_hashes
+from forecast_assets.intake.periods.vintages import per_distinct
+from forecast_assets.methods.base import Array
+
+Cells = NDArray[np.int64]
+_PART = 131_072
+
+
+def micros(instant: datetime) -> int:
+    return (instant - EPOCH) // TICK
+
+
+def instant_of(microseconds: int) -> datetime:
+    return EPOCH + timedelta(microseconds=int(microseconds))
+
+
+class Truth:
+    """A cell is one series in one period. With `zeros_until`, a cell with no row is 0 up to that time."""
+
+    def __init__(self, config: ProductConfig, variable: str, rows: pl.DataFrame, zeros_until: datetime | None) -> None:
+        self.config, self.variable, self.calendar = config, variable, config.calendar
+        self.series = rows["series"].rle().struct["value"].unique().sort().alias("series")
+        self._zeros_end = None if zeros_until is None else self.calendar.index_at(zeros_until)
+        self._first, last = map(self.calendar.index_at, rows.select(a=pl.min("time"), b=pl.max("time")).row(0))
+        self._width = max(last + 1, self._zeros_end or self._first) - self._first
+        places = per_distinct(rows["time"], lambda time: (self.calendar.index(time) - self._first).cast(pl.Int32))
+        column = places.shrink_dtype().to_numpy()
+        cells = self._codes(rows["series"])
+        cells *= self._width
+        cells += column
+        known = rows["known_at"].to_physical().to_numpy()
+        order = slice(None) if (cells[1:] > cells[:-1]).all() else np.lexsort((known, cells))
+        self._cells, self._known, self._values = cells[order], known[order], rows["value"].to_numpy()[order]
+        self._column = column[order]
+        self._last_digests: tuple[datetime, Hashes, int | None] | None = None
+        # When each period's first value became known, for any series.
+        self._opened = np.full(self._width, np.iinfo(np.int64).max)
+        for part in self._parts():
+            valued = ~np.isnan(self._values[part])
+            np.minimum.at(self._opened, self._column[part][valued], self._known[part][valued])
+
+    def _parts(self) -> Iterator[slice]:
+        """The rows in order, so few at a time that temporary arrays stay in the processor's cache."""
+        return (slice(start, start + _PART) for start in range(0, len(self._cells), _PART))
+
+    def _periods(self, times: pl.Series) -> Cells:
+        return per_distinct(times, self.calendar.index).to_numpy()
+
+    def _codes(self, series: pl.Series) -> Cells:
+        if series.equals(self.series):
+            return np.arange(len(series))
+        repeats, names = series.rle().struct.unnest()
+        places = self.series.search_sorted(names).clip(upper_bound=len(self.series) - 1)
+        codes = np.where(self.series.gather(places).eq_missing(names), places.cast(pl.Int64), -1)
+        return np.repeat(codes, repeats.to_numpy())
+
+    def known_series(self, as_of: datetime) -> pl.Series:
+        starts = np.searchsorted(self._cells, np.arange(len(self.series)) * self._width)
+        return self.series.filter(np.minimum.reduceat(self._known, starts) <= micros(as_of))
+
+    def span(self, as_of: datetime) -> tuple[int, int] | None:
+        """The first period with a known value, and the one after the last."""
+        known = np.flatnonzero(self._opened <= micros(as_of))
+        if not len(known):
+            return None
+        end = self._first + int(known[-1]) + 1
+        if self._zeros_end is not None:
+            due = self.calendar.index_at(as_of - self.config.known_after(self.variable))
+            end = max(end, min(self._zeros_end, due))
+        return self._first + int(known[0]), end
+
+    def opened_at(self, period: int) -> datetime | None:
+        """When anything from this period on first became known."""
+        first = self._opened[max(period - self._first, 0) :].min(initial=np.iinfo(np.int64).max)
+        return None if first == np.iinfo(np.int64).max else instant_of(first)
+
+    def locate(self, cases: pl.DataFrame | Crossed) -> Cells:
+        """Each case's cell, or −1 where it can have no truth."""
+        if isinstance(cases, Crossed):
+            code, period = self._codes(cases.series["series"])[:, None], self._periods(cases.steps["valid_time"])
+        else:
+            code, period = self._codes(cases["series"]), self._periods(cases["valid_time"])
+        column = period - self._first
+        return np.where((code >= 0) & (column >= 0) & (column < self._width), code * self._width + column, -1).ravel()
+
+    def first_known(self, cells: Cells) -> Cells:
+        """When each cell's first vintage became known, in microseconds; the largest integer for never."""
+        row = np.searchsorted(self._cells, cells).clip(max=len(self._cells) - 1)
+        return np.where(self._cells[row] == cells, self._known[row], np.iinfo(np.int64).max)
+
+    @cached_property
+    def _offsets(self) -> Cells:
+        """What takes each series' last cell to its last row."""
+        lasts = np.searchsorted(self._cells, np.arange(1, len(self.series) + 1) * self._width) - 1
+        return np.asarray(lasts - self._cells[lasts])
+
+    def _last_rows(self, cells: Cells) -> Cells:
+        """The last row up to each cell's. A guess that every later period has one row spares most of the search."""
+        row = (cells + self._offsets[cells // self._width]).clip(0, len(self._cells) - 1)
+        wrong = np.flatnonzero((self._cells[row] != cells) | (self._cells.take(row + 1, mode="clip") == cells))
+        row[wrong] = np.searchsorted(self._cells, cells[wrong], side="right") - 1
+        return np.asarray(row)
+
+    def at(self, cells: Cells, as_of: datetime) -> Array:
+        """The vintage that scores each cell, NaN where there is none."""
+        if (cells < 0).any():
+            values = np.full(len(cells), np.nan)
+            values[cells >= 0] = self.at(cells[cells >= 0], as_of)
+            return values
+        row = self._last_rows(cells)
+        found = (row >= 0) & (self._cells[row] == cells)
+        unseen = np.flatnonzero(found)
+        while len(unseen := unseen[self._known[row[unseen]] > micros(as_of)]):
+            row[unseen] -= 1
+            found[unseen] = (row[unseen] >= 0) & (self._cells[row[unseen]] == cells[unseen])
+            unseen = unseen[found[unseen]]
+        values = np.where(found, self._values[row], np.nan)
+        if self.config.observations.vintage == "first":
+            valued = ~np.isnan(values)
+            first = self._values[np.searchsorted(self._cells, cells[valued])]
+            values[valued] = np.where(np.isnan(first), values[valued], first)
+        if self._zeros_end is not None and (span := self.span(as_of)):
+            values[~found & (cells % self._width < span[1] - self._first)] = 0.0
+        return values
+
+    def grid(self, as_of: datetime, first: int, end: int) -> Array:
+        """A row per series and a column per period from `first` to before `end`, in its latest known vintage.
+
+        Each period is contiguous in memory. Do not write to it: origins whose periods have settled share one array.
+        """
+        if first == self._first and 0 < end - first <= self._width and self._settled[end - first - 1] <= micros(as_of):
+            return self._final[:, : end - first]
+        return self._grid(micros(as_of), first, end)
+
+    @cached_property
+    def _settled(self) -> Cells:
+        """When each period, and all before it, last changed."""
+        changed = np.full(self._width, np.iinfo(np.int64).min)
+        np.maximum.at(changed, self._column, self._known)
+        return np.maximum.accumulate(changed)
+
+    @cached_property
+    def _final(self) -> Array:
+        values = self._grid(self._settled[-1], self._first, self._first + self._width)
+        values.flags.writeable = False
+        return values
+
+    def _grid(self, as_of: int, first: int, end: int) -> Array:
+        periods = np.full((end - first, len(self.series)), np.nan)
+        present = np.zeros(periods.shape, dtype=bool)
+        for part in self._parts():
+            column = self._column[part] - np.int64(first - self._first)
+            seen = (self._known[part] <= as_of) & (column >= 0) & (column < end - first)
+            place = (column * len(self.series) + self._cells[part] // self._width)[seen]
+            periods.reshape(-1)[place] = self._values[part][seen]  # vintages are in order, and the last one stays
+            if self._zeros_end is not None:
+                present.reshape(-1)[place] = True
+        if self._zeros_end is not None:
+            periods[np.logical_or.accumulate(present) & ~present] = 0.0
+        return periods.T
+
+    def _stretches(self, as_of: datetime) -> tuple[int, Array, Cells, Cells]:
+        """The first period, the grid from it on, and where each row's known values start and stop."""
+        first, end = self.span(as_of) or (0, 1)
+        values = self.grid(as_of, first, end)
+        known = ~np.isnan(values)
+        return first, values, known.argmax(axis=1), known.any(axis=1) * (end - first - known[:, ::-1].argmax(axis=1))
+
+    def panel(self, as_of: datetime) -> pl.DataFrame:
+        """Series, time and value for each series from its first known period to its last."""
+        first, values, starts, stops = self._stretches(as_of)
+        columns = np.arange(values.shape[1])
+        row, column = np.nonzero((columns >= starts[:, None]) & (columns < stops[:, None]))
+        times = pl.select(self.calendar.start(pl.int_range(first, first + len(columns)))).to_series()
+        value = pl.Series(values[row, column], nan_to_null=True)
+        return pl.DataFrame({"series": self.series.gather(row), "time": times.gather(column), "value": value})
+
+    def histories(self, as_of: datetime) -> pl.DataFrame:
+        """The panel in a fraction of the memory: each `series` with its `start` period and its list of `values`."""
+        first, values, starts, stops = self._stretches(as_of)
+        rows = pl.Series(values.ravel(), nan_to_null=True).reshape(values.shape).arr.to_list()
+        if (stops - starts < values.shape[1]).any():
+            rows = rows.list.slice(pl.lit(starts), pl.lit(stops - starts))
+        return pl.DataFrame({"series": self.series, "start": first + starts, "values": rows}).filter(stops > starts)
+
+    @cached_property
+    def _hashes(self) -> tuple[Cells, Cells, Hashes]:
+        """Columns, times of becoming known, and hashes. The rows that opened a period are added up into one."""
+        of_series, opening = row_hashes(self.series.to_frame()), np.zeros(self._width, np.uint64)
+        others = []
+        for part in self._parts():
+            column, known = self._column[part].astype(np.int64), self._known[part]
+            hashes = of_series[self._cells[part] // self._width]
+            for bits in (column + self._first, known, np.nan_to_num(self._values[part] + 0.0, nan=np.inf)):
+                hashes = mix(hashes ^ bits.view(np.uint64))
+            opens = known == self._opened[column]
+            np.add.at(opening, column, hashes * opens)
+            others.append((column[~opens], known[~opens], hashes[~opens]))
+        column, known, hashes = map(
+            np.concatenate, zip((np.arange(self._width), self._opened, opening), *others, strict=True)
+        )
+        return column, known, hashes
+
+    def _running_digests(self, as_of: datetime) -> tuple[Hashes, int | None]:
+        """Of the first 0, 1, 2 … periods. The last answer is kept, since every fold of a look asks for it."""
+        last = self._last_digests
+        if last is None or last[0] != as_of:
+            column, known, hashes = self._hashes
+            sums, span = np.zeros(self._width + 1, np.uint64), self.span(as_of)
+            np.add.at(sums[1:], column, hashes * (known <= micros(as_of)))
+            last = self._last_digests = as_of, sums.cumsum(), span[1] if span and self._zeros_end is not None else None
+        return last[1:]
+
+    def digest(self, as_of: datetime, last_period: int | None = None) -> tuple[int, int | None]:
+        """Identifies what is known, of all periods or of those up to one."""
+        if last_period is None:
+            _, known, hashes = self._hashes
+            span = None if self._zeros_end is None else self.span(as_of)
+            return int(hashes.sum(where=known <= micros(as_of))), span[1] if span else None
+        sums, end = self._running_digests(as_of)
+        periods = min(max(last_period + 1 - self._first, 0), self._width)
+        return int(sums[periods]), None if end is None else min(end, last_period + 1)

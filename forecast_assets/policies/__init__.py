@@ -1,0 +1,1 @@
+"""What serves each slice, chosen from a backtest."""

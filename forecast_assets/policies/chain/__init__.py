@@ -1,0 +1,5 @@
+"""Policy `chain`: complexity must earn its place."""
+
+from forecast_assets.policies.chain.policy import ChainPolicy
+
+__all__ = ["ChainPolicy"]

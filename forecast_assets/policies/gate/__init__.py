@@ -1,0 +1,1 @@
+"""Policy `gate`: serve the best reference until the evidence favours a candidate."""

@@ -1,1 +1,0 @@
-"""From scores to selections: the leaderboard, evidence and the policies."""
