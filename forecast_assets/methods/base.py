@@ -32,7 +32,8 @@ class History:
     """One variable's series as known at an origin: a row per series and a column per period, oldest first.
 
     A row is NaN before its series starts and in unknown gaps. Periods below a day are laid out on the local clock, so
-    a season is always the same number of columns.
+    a season is always the same number of columns. `times`, `open` and `known` go on through the horizon: their column
+    `values.shape[1]` is the first period to forecast. Covariates are numbers, NaN where unknown, and may be read-only.
     """
 
     values: Array
@@ -42,9 +43,24 @@ class History:
     levels: tuple[float, ...] = (0.1, 0.9)
     served: bool = False  # whether this origin's forecast is served, and so deserves a full search
     panel_length: int = 0  # periods in the whole panel, which a subset of rows cannot tell
+    ids: NDArray[Any] | None = None  # each row's series id
+    times: NDArray[np.datetime64] | None = None  # (periods + horizon,): when each period starts on the local clock
+    open: Mask | None = None  # (series, periods + horizon): false where nothing can be sold; default always open
+    known: Mapping[str, Array] = field(default_factory=dict)  # (series, periods + horizon), as planned at the origin
+    past: Mapping[str, Array] = field(default_factory=dict)  # (series, periods)
+    static: Mapping[str, Array] = field(default_factory=dict)  # (series,)
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a text covariate's labels, by number
 
     def rows(self, which: Any) -> Self:
-        return replace(self, values=self.values[which])
+        return replace(
+            self,
+            values=self.values[which],
+            ids=None if self.ids is None else self.ids[which],
+            open=None if self.open is None else self.open[which],
+            known={name: values[which] for name, values in self.known.items()},
+            past={name: values[which] for name, values in self.past.items()},
+            static={name: values[which] for name, values in self.static.items()},
+        )
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,7 @@ class Forecast:
 
     point: Array
     quantiles: Array | None = None
+    effects: Mapping[str, Array] = field(default_factory=dict)  # what each known covariate adds; the rest is baseline
 
 
 class Model(Protocol):
