@@ -1,6 +1,7 @@
 """Small simulated products for tests, and short ways to run and read them."""
 
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -108,3 +109,8 @@ def decided(product):
 
 def utc(*parts):
     return datetime(*parts, tzinfo=UTC)
+
+
+def stored(store, key=""):
+    """The file behind a key, to look at or to damage."""
+    return Path(store.where(key))

@@ -5,29 +5,29 @@ A file is only ever a saved result of a pure computation: losing or damaging it 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 
 from forecast_assets.core.errors import StoreError
 from forecast_assets.methods.base import Forecast
-from forecast_assets.store.files import read_labels, read_table, write_table
+from forecast_assets.store.store import Store, table_key
 
 
 @dataclass(frozen=True)
 class ForecastCache:
-    folder: Path | None  # None stores nothing
+    store: Store | None  # None stores nothing
     identities: Mapping[str, str]
+    prefix: str = "forecasts"
 
     def _column(self, method: str) -> str:
         return f"{method}@{self.identities[method]}"
 
     def holds(self, name: str, seen: str) -> set[str]:
         """The methods whose forecasts from exactly this data are in a file."""
-        if self.folder is None:
+        if self.store is None:
             return set()
         try:
-            labels = read_labels(self.folder / f"{name}.parquet")
+            labels = self.store.labels(table_key(self.prefix, name))
         except StoreError:
             return set()
         return {method for method in self.identities if labels.get(self._column(method)) == seen}
@@ -35,7 +35,7 @@ class ForecastCache:
     def load(self, name: str, seen: str | None = None) -> tuple[pl.DataFrame, dict[str, Forecast]]:
         """A file's rows, and the forecasts in it whose method is unchanged and, if it is given, whose data is."""
         try:
-            table = pl.DataFrame() if self.folder is None else read_table(self.folder / f"{name}.parquet")
+            table = pl.DataFrame() if self.store is None else self.store.read(table_key(self.prefix, name))
         except StoreError:
             table = pl.DataFrame()
         forecasts = {}
@@ -46,7 +46,7 @@ class ForecastCache:
         return table, forecasts
 
     def save(self, name: str, seen: str, cases: pl.DataFrame, forecasts: Mapping[str, Forecast]) -> None:
-        if self.folder is None:
+        if self.store is None:
             return
         columns = []
         for method, forecast in forecasts.items():
@@ -54,4 +54,4 @@ class ForecastCache:
             if forecast.quantiles is not None:
                 columns.append(pl.Series(f"{self._column(method)}@quantiles", forecast.quantiles))
         labels = {self._column(method): seen for method in forecasts}
-        write_table(self.folder / f"{name}.parquet", cases.with_columns(columns), labels)
+        self.store.put(table_key(self.prefix, name), cases.with_columns(columns), labels)

@@ -163,7 +163,7 @@ class Issues:
         title, heavy = f"Fitting {self.archive.name}", len(work) >= _WORTH_A_WORKER
         for position, forecasts in self._workers.map(tasks, total=len(work), title=title, heavy=heavy):
             fold, _, held = work[position]
-            if self._cache.folder is None:
+            if self._cache.store is None:
                 self._unsaved[fold] = forecasts
             cases = self.issued.cases.frame[self.rows(fold)].select(*CASE)
             self._cache.save(_file_name(fold), self._seen(fold), cases, stored(fold, held) | forecasts)
@@ -172,7 +172,7 @@ class Issues:
 
     def _combined(self, fold: Fold) -> dict[str, Forecast]:
         self.fit([fold])
-        if self._cache.folder is None or not self._combiners:
+        if self._cache.store is None or not self._combiners:
             return self._unsaved.get(fold, {})
         forecasts = self._cache.load(_file_name(fold), self._seen(fold))[1]
         # Another run, with other data or a later cutoff, can have replaced the file meanwhile.

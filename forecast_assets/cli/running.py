@@ -72,11 +72,11 @@ def _results(run: Run, record: RunRecord) -> Iterator[str]:
 def set_aside(product: Product) -> None:
     """Nothing is deleted, and nothing moves unless the inputs can be read."""
     extent_of_files(product)
-    if product.store.folder.exists():
+    if product.store.keys():
         with suppress(StoreError):  # a damaged manifest is a reason to start over
             Inputs(product).keep_deleted()
-        product.store.clear(into=(folder := product.store / "set_aside" / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"))
-        print(f"The earlier decisions are now in {folder}.")
+        product.store.clear(into=(folder := f"set_aside/{datetime.now(UTC):%Y%m%dT%H%M%S%f}"))
+        print(f"The earlier decisions are now in {product.store.where(folder)}.")
 
 
 def run_product(

@@ -26,8 +26,8 @@ from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.run_record import RunRecord, last_run, save_record
 from forecast_assets.serving.webhooks import notify
-from forecast_assets.store.files import write_table
 from forecast_assets.store.project import Product, Project
+from forecast_assets.store.store import Store
 
 RUNS, CURRENT = "forecast_runs", "forecast_tables"
 
@@ -147,7 +147,8 @@ class CurrentTables(PolarsParquetIOManager):
         return self._base_path / str(output.definition_metadata["product"]) / "current" / context.asset_key.path[-1]
 
     def write_df_to_path(self, context: OutputContext, df: pl.DataFrame, path: UPath) -> None:
-        write_table(Path(str(path)), df)
+        file = Path(str(path))
+        Store(file.parents[1]).put(f"current/{file.name}", df)
 
     def scan_df_from_path(self, path: UPath, context: InputContext, partition_key: str | None = None) -> pl.LazyFrame:
         return pl.scan_parquet(str(path), glob=False)

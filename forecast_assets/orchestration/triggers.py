@@ -28,7 +28,7 @@ from forecast_assets.core.identity import fingerprint
 from forecast_assets.orchestration.instance import PRODUCT_TAG, UNFINISHED, fail_orphans
 from forecast_assets.orchestration.partitions import range_tags
 from forecast_assets.orchestration.resources import prefix_of
-from forecast_assets.panel.inputs import Inputs, input_files
+from forecast_assets.panel.inputs import MANIFEST, input_files
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.pending import last_ended, pending_partitions
 from forecast_assets.serving.ledger import Ledger
@@ -65,7 +65,7 @@ def _files(product: Product) -> tuple[str, float]:
 
 def _has_input(product: Product) -> bool:
     """Files that were deleted once they were read still count."""
-    return bool(product.config.observations.sql or input_files(product) or Inputs(product).manifest_path.exists())
+    return bool(product.config.observations.sql or input_files(product) or product.store.exists(MANIFEST))
 
 
 def _is_running(instance: DagsterInstance, product: Product) -> bool:

@@ -11,7 +11,6 @@ from pydantic import BaseModel, RootModel
 from forecast_assets.core.tables import SOURCES
 from forecast_assets.intake.formats.files import list_files, relative_name
 from forecast_assets.panel.archive import Stored
-from forecast_assets.store.files import read_record, read_table, write_record
 from forecast_assets.store.project import Product
 
 
@@ -38,6 +37,8 @@ class Manifest(Extent):
     warnings: tuple[str, ...]
 
 
+MANIFEST, TRUTH_KEY, IDS_KEY = "inputs/manifest.json", "inputs/truth.parquet", "inputs/ids.parquet"
+_DELETED = "inputs/deleted_files.json"
 Digests = RootModel[dict[str, str]]
 
 
@@ -60,35 +61,33 @@ def file_digests(product: Product) -> dict[str, str]:
 
 
 class Inputs:
-    """Live and synthetic sources lie in different folders."""
+    """Live and synthetic sources have different keys."""
 
     def __init__(self, product: Product) -> None:
-        self.product = product
-        folder = product.store / "inputs"
-        self.truth_path, self.ids_path = folder / "truth.parquet", folder / "ids.parquet"
-        self.sources_path = folder / product.config.provenance / "sources.parquet"
-        self.manifest_path = folder / "manifest.json"
-        self._deleted_path = folder / "deleted_files.json"
+        self.product, self.store = product, product.store
+        self.sources_key = f"inputs/{product.config.provenance}/sources.parquet"
 
     def manifest(self) -> Manifest | None:
-        return read_record(self.manifest_path, Manifest) if self.manifest_path.exists() else None
+        return self.store.record(MANIFEST, Manifest) if self.store.exists(MANIFEST) else None
 
     def deleted(self) -> dict[str, str]:
         """`Manifest.deleted`, also after a start over."""
         if manifest := self.manifest():
             return manifest.deleted
-        return read_record(self._deleted_path, Digests).root if self._deleted_path.exists() else {}
+        return self.store.record(_DELETED, Digests).root if self.store.exists(_DELETED) else {}
 
     def keep_deleted(self) -> None:
         """Deleted files' rows outlive a start over, so what tells that a file is one of them has to as well."""
         if deleted := self.deleted():
-            write_record(self._deleted_path, Digests(deleted))
+            self.store.put_record(_DELETED, Digests(deleted))
 
     def ids(self) -> pl.DataFrame:
-        return read_table(self.ids_path)
+        return self.store.read(IDS_KEY)
 
     def stored(self, manifest: Manifest) -> Stored:
         sources = (
-            read_table(self.sources_path) if manifest.forecasts and self.sources_path.exists() else SOURCES.empty()
+            self.store.read(self.sources_key)
+            if manifest.forecasts and self.store.exists(self.sources_key)
+            else SOURCES.empty()
         )
-        return Stored(read_table(self.truth_path), sources, manifest.through if manifest.zeros else None)
+        return Stored(self.store.read(TRUTH_KEY), sources, manifest.through if manifest.zeros else None)

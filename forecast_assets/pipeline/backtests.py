@@ -29,8 +29,8 @@ class Backtests:
         self._identities = {name: identities(methods) for name, methods in self._methods.items()}
 
     def _cache(self, variable: str) -> ForecastCache:
-        folder = self.product.store / "forecasts" / self.config.provenance / fingerprint(variable)
-        return ForecastCache(folder, self._identities[variable])
+        prefix = f"forecasts/{self.config.provenance}/{fingerprint(variable)}"
+        return ForecastCache(self.product.store, self._identities[variable], prefix)
 
     @cached_property
     def _issues(self) -> dict[str, Issues]:

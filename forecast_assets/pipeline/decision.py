@@ -72,7 +72,7 @@ def _evidence_now(look: Look) -> pl.DataFrame:
 
 
 def _stored(store: Store, kind: str, table: pl.DataFrame) -> str | None:
-    return store.put(kind, table) if table.height else None
+    return store.keep(kind, table) if table.height else None
 
 
 def commit(look: Look, ledger: Ledger) -> Entry:

@@ -5,7 +5,6 @@ All input is read and checked before anything is written, so bad input leaves th
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 import polars as pl
 
@@ -21,11 +20,11 @@ from forecast_assets.intake.sources.reading import check_overlap, read_sources
 from forecast_assets.intake.spelling.ids import split_keys
 from forecast_assets.panel.archive import Archive, Stored
 from forecast_assets.panel.arrivals import as_given, merge_sources, merge_truth, without_cut_periods
-from forecast_assets.panel.inputs import Inputs, Manifest, file_digests
+from forecast_assets.panel.inputs import IDS_KEY, MANIFEST, TRUTH_KEY, Inputs, Manifest, file_digests
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.serving.ledger import Ledger
-from forecast_assets.store.files import read_table, write_record, write_table
 from forecast_assets.store.project import Product
+from forecast_assets.store.store import FORMAT
 
 _DECIDED_LATER = {
     "policy",
@@ -73,14 +72,14 @@ def _delete_taken_over(product: Product, deleted: dict[str, str]) -> None:
         (product.root / name).unlink(missing_ok=True)
 
 
-def _kept_path(product: Product, what: str) -> Path:
-    return product.store / "inputs" / f"deleted_{what}.parquet"
+def _kept_key(what: str) -> str:
+    return f"inputs/deleted_{what}.parquet"
 
 
 def deleted_rows(product: Product, what: str) -> pl.DataFrame | None:
     """The rows of the files that were deleted from the inbox."""
-    path = _kept_path(product, what)
-    return read_table(path) if path.exists() else None
+    key = _kept_key(what)
+    return product.store.read(key) if product.store.exists(key) else None
 
 
 def _keep_rows(what: str, rows: pl.DataFrame, product: Product, doomed: set[str]) -> None:
@@ -88,7 +87,7 @@ def _keep_rows(what: str, rows: pl.DataFrame, product: Product, doomed: set[str]
     if doomed:
         going, earlier = pl.col("file").cast(pl.String).is_in(doomed), deleted_rows(product, what)
         others = [] if earlier is None else [earlier.filter(~going)]
-        write_table(_kept_path(product, what), pl.concat([*others, rows.filter(going)], how="diagonal_relaxed"))
+        product.store.put(_kept_key(what), pl.concat([*others, rows.filter(going)], how="diagonal_relaxed"))
 
 
 def _settings(product: Product) -> str:
@@ -118,7 +117,7 @@ def ingest(product: Product, observed: Observed | None = None) -> Ingested:
     queries = any(place.sql for place in (config.observations, *config.forecasts))
     if known and not queries and (known.settings, known.files) == (_settings(product), digests):
         return Ingested(known, prepare(product, inputs.stored(known)))
-    if (product.store / "format.json").exists():
+    if product.store.exists(FORMAT):
         with product.store.locked():
             _delete_taken_over(product, inputs.deleted())
             return _read_and_store(product, file_digests(product), observed)
@@ -142,15 +141,15 @@ def _read_and_store(product: Product, digests: dict[str, str], observed: Observe
         _refuse_new_meaning(config.name, known.meaning, _meaning(config, id_columns))
         zeros = known.zeros if config.observations.gaps == "auto" else zeros
         first, through = min(first, known.first), max(through, known.through)
-        old, new = read_table(inputs.truth_path), observed.truth
+        old, new = store.read(TRUTH_KEY), observed.truth
         if observed.report.layout == "lines":
             new = without_cut_periods(old, new, config, warnings)
         truth = merge_truth(old, new, config, head, now, warnings, zeros=zeros)
         ids = pl.concat([ids, split_keys(inputs.ids().join(ids, on="series", how="anti")["series"], id_columns)]).sort(
             "series"
         )
-        if issued is not None and inputs.sources_path.exists():
-            sources = merge_sources(read_table(inputs.sources_path), sources, head, warnings)
+        if issued is not None and store.exists(inputs.sources_key):
+            sources = merge_sources(store.read(inputs.sources_key), sources, head, warnings)
 
     archive = prepare(product, Stored(truth, sources, through if zeros else None))
     if issued is not None:
@@ -181,11 +180,11 @@ def _read_and_store(product: Product, digests: dict[str, str], observed: Observe
     # Every run goes on to index and hash the truth.
     with meanwhile(lambda: [each.digest(now) for each in archive.variables.values()]), store.locked():
         _keep_rows(kept[0], observed.rows, product, doomed[0])
-        write_table(inputs.truth_path, truth)
-        write_table(inputs.ids_path, ids)
+        store.put(TRUTH_KEY, truth)
+        store.put(IDS_KEY, ids)
         if issued is not None:
             _keep_rows(kept[1], issued.rows, product, doomed[1])
-            write_table(inputs.sources_path, sources)
-        write_record(inputs.manifest_path, manifest)
+            store.put(inputs.sources_key, sources)
+        store.put_record(MANIFEST, manifest)
         _delete_taken_over(product, manifest.deleted)
     return Ingested(manifest, archive)

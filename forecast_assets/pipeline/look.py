@@ -33,7 +33,6 @@ from forecast_assets.scoring.fold_scores import join_folds, score_fold
 from forecast_assets.scoring.leaderboard import comparisons, diagnostics, leaderboard
 from forecast_assets.scoring.slice_losses import Slices
 from forecast_assets.serving.evaluations import Audit, Evaluation, Evaluations
-from forecast_assets.store.files import read_record, write_record
 
 _SCORING_VERSION = 1  # part of every score file's and evaluation's name; raise it when their content changes
 
@@ -94,9 +93,9 @@ class Look:
     @cached_property
     def audit(self) -> Audit:
         """Every variable while any method is new; after that they take turns. Only a clean audit is stored."""
-        path = self.evaluations.audit_path(self.id)
-        if path.exists():
-            return read_record(path, Audit)
+        store, key = self.evaluations.store, self.evaluations.audit_key(self.id)
+        if store.exists(key):
+            return store.record(key, Audit)
         started, new = time.perf_counter(), not self.basis.audited.issuperset(self.fingerprints.values())
         everyone = [folds for folds in self.folds.values() if folds.plan]
         self.expect_fit()
@@ -121,7 +120,7 @@ class Look:
             seconds=round(time.perf_counter() - started, 2),
         )
         if not audit.faults:
-            write_record(path, audit)
+            store.put_record(key, audit)
         return audit
 
     def expect_fit(self) -> None:
@@ -135,7 +134,7 @@ class Look:
 
     @cached_property
     def is_finished(self) -> bool:
-        return self.evaluations.record_path(self.id).exists() and not self.evaluations.faults(self.id)
+        return not self.evaluations.faults(self.id)
 
     def fit(self) -> int:
         """Forecast every fold that is not stored yet. Counts the fits."""

@@ -39,6 +39,7 @@ from forecast_assets.serving.releases import (
 from forecast_assets.serving.served import SERVED
 from forecast_assets.serving.verification import VERIFICATION, columns_to_verify, verify, with_truth
 from forecast_assets.store.project import Product
+from forecast_assets.store.store import table_keys
 
 Result = TypeVar("Result")
 
@@ -174,7 +175,7 @@ def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame
 
 def _evidence_history(published: Published) -> pl.DataFrame:
     names = (entry.evidence for entry in published.ledger.decisions().values())
-    return published.store.stack(EVIDENCE_HISTORY.name, names, EVIDENCE_HISTORY.schema)
+    return published.store.stack(table_keys(EVIDENCE_HISTORY.name, names), EVIDENCE_HISTORY.schema)
 
 
 TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {

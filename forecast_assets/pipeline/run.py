@@ -82,7 +82,7 @@ class Run(ExitStack):
 
     def _committed_basis(self, ledger: Ledger, entries: Sequence[Entry]) -> Basis:
         served = [entry.cutoff for entry in entries if entry.cutoff]
-        if not entries or not ledger.state_path(entries[-1]).exists():
+        if not entries or not self.store.exists(ledger.state_key(entries[-1])):
             # Only the states of old partitions are ever pruned, and a look at one of those decides nothing.
             return Basis(None, served, EvidenceState, frozenset())
         last = entries[-1]
@@ -109,7 +109,7 @@ class Run(ExitStack):
         return Basis(previous, served, partial(self._evidence_after, coming[-1], str(previous)), audited)
 
     def _evidence_after(self, partition: Partition, evaluation: str) -> EvidenceState:
-        if not self.evaluations.record_path(evaluation).exists():
+        if not self.store.exists(self.evaluations.record_key(evaluation)):
             evaluation = self.look(partition).evaluation.id
         return self.evaluations.evidence_state(evaluation)
 

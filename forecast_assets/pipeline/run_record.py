@@ -8,7 +8,6 @@ from typing import Literal
 import psutil
 from pydantic import BaseModel, Field
 
-from forecast_assets.store.files import read_record, write_record
 from forecast_assets.store.store import Store
 
 RunOutcome = Literal["running", "evaluated", "pending", "not_applicable", "failed"]
@@ -44,13 +43,13 @@ class RunRecord(BaseModel):
 
 
 def save_record(store: Store, record: RunRecord) -> None:
-    write_record(store / "last_run.json", record)
+    store.put_record("last_run.json", record)
 
 
 def last_run(store: Store) -> RunRecord | None:
-    if not (store / "last_run.json").exists():
+    if not store.exists("last_run.json"):
         return None
-    record = read_record(store / "last_run.json", RunRecord)
+    record = store.record("last_run.json", RunRecord)
     if record.outcome == "running" and record.process.is_gone:
         return record.model_copy(update={"outcome": "failed", "message": "The process was killed. Run it again."})
     return record

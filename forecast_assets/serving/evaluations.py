@@ -5,9 +5,10 @@ what it was made from, so a missing or foreign part is noticed.
 """
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
-from pathlib import Path
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
@@ -17,8 +18,7 @@ from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.errors import StoreError
 from forecast_assets.policies.gate.evidence_state import EvidenceState
 from forecast_assets.policies.policy import Accuracy
-from forecast_assets.store.files import read_labels, read_record, read_table, read_tables, write_record, write_table
-from forecast_assets.store.store import Store
+from forecast_assets.store.store import Store, table_key
 
 _log = logging.getLogger("forecast_assets")
 _RECORD, _STATE, _LABEL = "evaluation.json", "evidence_state.json", "made_for"
@@ -45,7 +45,7 @@ class Evaluation(BaseModel):
     id: str  # the partition, then a hash of all that the evaluation depends on
     partition: str
     cutoff: datetime
-    written_at: datetime
+    written_at: datetime  # or last confirmed
     policy: str
     provenance: str
     training: str
@@ -62,64 +62,64 @@ class Evaluation(BaseModel):
     warnings: tuple[str, ...] = ()
 
 
-def _labelled(path: Path, label: str) -> None:
-    if read_labels(path).get(_LABEL) != label:
-        raise StoreError(f"{path} was not made for {label}.")
-
-
-def is_labelled(path: Path, label: str) -> bool:
-    try:
-        _labelled(path, label)
-    except StoreError:
-        return False
-    return True
+def _partition(evaluation: str) -> str:
+    return evaluation.rpartition("-")[0]
 
 
 class Evaluations:
     def __init__(self, store: Store) -> None:
-        self.store, self.folder = store, store / "evaluations"
+        self.store = store
         self._sound_scores: set[str] = set()  # evaluations share most of their score files
 
-    def record_path(self, evaluation: str) -> Path:
-        return self.folder / evaluation / _RECORD
+    def record_key(self, evaluation: str) -> str:
+        return f"evaluations/{evaluation}/{_RECORD}"
 
-    def table_path(self, evaluation: str, table: str) -> Path:
-        return self.folder / evaluation / f"{table}.parquet"
+    def table_key(self, evaluation: str, table: str) -> str:
+        return f"evaluations/{evaluation}/{table}.parquet"
+
+    def _fault(self, key: str, label: str) -> str | None:
+        try:
+            made_for = self.store.labels(key).get(_LABEL)
+        except StoreError as error:
+            return str(error)
+        return None if made_for == label else f"{self.store.where(key)} was not made for {label}."
 
     def write_table(self, evaluation: str, name: str, table: pl.DataFrame) -> None:
-        write_table(self.table_path(evaluation, name), table, {_LABEL: evaluation})
+        self.store.put(self.table_key(evaluation, name), table, {_LABEL: evaluation})
 
     def has_table(self, evaluation: str, name: str) -> bool:
-        return is_labelled(self.table_path(evaluation, name), evaluation)
+        return not self._fault(self.table_key(evaluation, name), evaluation)
 
     def table(self, evaluation: str, name: str) -> pl.DataFrame:
-        return read_table(self.table_path(evaluation, name))
+        return self.store.read(self.table_key(evaluation, name))
 
     def write_scores(self, name: str, table: pl.DataFrame) -> None:
-        write_table(self.store.path_of("scores", name), table, {_LABEL: name})
+        self.store.put(table_key("scores", name), table, {_LABEL: name})
 
     def scores(self, names: Sequence[str]) -> list[pl.DataFrame]:
-        return read_tables([self.store.path_of("scores", name) for name in names])
+        return self.store.read_all([table_key("scores", name) for name in names])
 
     def has_scores(self, name: str) -> bool:
-        return is_labelled(self.store.path_of("scores", name), name)
+        return not self._fault(table_key("scores", name), name)
 
-    def audit_path(self, evaluation: str) -> Path:
-        return self.folder / evaluation / "audit.json"
+    def audit_key(self, evaluation: str) -> str:
+        return f"evaluations/{evaluation}/audit.json"
 
     def finish(self, evaluation: Evaluation, state: EvidenceState) -> None:
-        write_record(self.folder / evaluation.id / _STATE, state)
-        write_record(self.record_path(evaluation.id), evaluation)
+        self.store.put_record(f"evaluations/{evaluation.id}/{_STATE}", state)
+        self.store.put_record(self.record_key(evaluation.id), evaluation)
 
     def confirm(self, evaluation: Evaluation) -> None:
         """Make it the newest of its partition again, as after a config was changed and changed back."""
-        self.record_path(evaluation.id).touch()
+        if next((name for name in self.finished() if _partition(name) == evaluation.partition), None) != evaluation.id:
+            confirmed = evaluation.model_copy(update={"written_at": datetime.now(UTC)})
+            self.store.put_record(self.record_key(evaluation.id), confirmed)
 
     def evidence_state(self, evaluation: str) -> EvidenceState:
-        return read_record(self.folder / evaluation / _STATE, EvidenceState)
+        return self.store.record(f"evaluations/{evaluation}/{_STATE}", EvidenceState)
 
     def record(self, evaluation: str) -> Evaluation:
-        return read_record(self.record_path(evaluation), Evaluation)
+        return self.store.record(self.record_key(evaluation), Evaluation)
 
     def faults(self, evaluation: str) -> list[str]:
         """What keeps an evaluation from being whole. Each sentence names a path."""
@@ -129,22 +129,30 @@ class Evaluations:
         except StoreError as error:
             return [str(error)]
         scores = {name for names in record.scores.values() for name in names} - self._sound_scores
-        parts = [(self.table_path(evaluation, name), evaluation) for name in record.tables]
-        parts += [(self.store.path_of("scores", name), name) for name in sorted(scores)]
-        found = [] if record.id == evaluation else [f"{self.record_path(evaluation)} describes {record.id}."]
-        for path, label in parts:
-            try:
-                _labelled(path, label)
-            except StoreError as error:
-                found.append(str(error))
+        parts = [(self.table_key(evaluation, name), evaluation) for name in record.tables]
+        parts += [(table_key("scores", name), name) for name in sorted(scores)]
+        found = (
+            []
+            if record.id == evaluation
+            else [f"{self.store.where(self.record_key(evaluation))} describes {record.id}."]
+        )
+        found += [fault for key, label in parts if (fault := self._fault(key, label))]
         if not found:
             self._sound_scores |= scores
         return found
 
     def finished(self) -> list[str]:
         """Newest first: by partition, then by when each was last made or confirmed."""
-        records = {path.parent.name: path.stat().st_mtime_ns for path in self.folder.glob(f"*/{_RECORD}")}
-        return sorted(records, key=lambda name: (name.rpartition("-")[0], records[name]), reverse=True)
+        names = [key.split("/")[1] for key in self.store.keys("evaluations/") if key.endswith(f"/{_RECORD}")]
+        rivals = Counter(map(_partition, names))
+
+        def order(name: str) -> tuple[str, float]:
+            with suppress(StoreError):
+                if rivals[_partition(name)] > 1:
+                    return _partition(name), self.record(name).written_at.timestamp()
+            return _partition(name), 0
+
+        return sorted(names, key=order, reverse=True)
 
     def whole(self) -> Iterator[Evaluation]:
         for evaluation in self.finished():

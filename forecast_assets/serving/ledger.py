@@ -5,15 +5,13 @@ entry names it. Writing that entry is the commit, so a kill leaves a decision ei
 """
 
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from forecast_assets.core.errors import StoreError
+from forecast_assets.core.errors import BusyError, StoreError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.serving.state import State
-from forecast_assets.store.files import read_record, write_record
 from forecast_assets.store.store import Store
 
 Action = Literal["partition", "pin", "unpin", "rollback", "lift"]
@@ -45,30 +43,31 @@ class Ledger:
 
     def __init__(self, store: Store, *, replay: bool = False) -> None:
         self.store, self.replay = store, replay
-        self.folder = store / ("replay" if replay else "ledger")
+        self.prefix = "replay/" if replay else "ledger/"
         self._read: list[Entry] = []
 
-    def path_of(self, sequence: int) -> Path:
-        return self.folder / f"{sequence:06d}.json"
+    def key(self, sequence: int) -> str:
+        return f"{self.prefix}{sequence:06d}.json"
 
     def entries(self) -> list[Entry]:
-        """As they are on disk now. A partition asks dozens of times, so the folder is listed only if its end moved."""
+        """As they are stored now. A partition asks dozens of times, so the keys are listed only if the end moved."""
         known = len(self._read)
-        same_end = known and self.path_of(known).exists() and not self.path_of(known + 1).exists()
+        same_end = known and self.store.exists(self.key(known)) and not self.store.exists(self.key(known + 1))
         return self._first(known if same_end else self._highest())
 
     def _highest(self) -> int:
-        return max((int(path.stem) for path in self.folder.glob("*.json") if path.stem.isdigit()), default=0)
+        names = (key.removeprefix(self.prefix).removesuffix(".json") for key in self.store.keys(self.prefix))
+        return max((int(name) for name in names if name.isdigit()), default=0)
 
     def _first(self, count: int) -> list[Entry]:
         """A hole in the numbering is an error."""
         del self._read[count:]
-        if self.replay and self._read and self._read[-1] != read_record(self.path_of(len(self._read)), Entry):
+        if self.replay and self._read and self._read[-1] != self.store.record(self.key(len(self._read)), Entry):
             self._read.clear()  # it was rewound and made again
         for sequence in range(len(self._read) + 1, count + 1):
-            entry = read_record(self.path_of(sequence), Entry)
+            entry = self.store.record(self.key(sequence), Entry)
             if entry.sequence != sequence:
-                raise StoreError(f"{self.path_of(sequence)} holds entry {entry.sequence}.")
+                raise StoreError(f"{self.store.where(self.key(sequence))} holds entry {entry.sequence}.")
             self._read.append(entry)
         return list(self._read)
 
@@ -92,13 +91,13 @@ class Ledger:
     def in_force(self, time: datetime) -> Entry | None:
         return next((entry for entry in reversed(self.approvals()) if entry.visible_at <= time), None)
 
-    def state_path(self, entry: Entry) -> Path:
-        return self.store / "states" / f"{entry.state}.json"
+    def state_key(self, entry: Entry) -> str:
+        return f"states/{entry.state}.json"
 
     def state(self, entry: Entry | None = None) -> State:
         """After an entry; by default the last."""
         entry = entry or self.last()
-        return State() if entry is None else read_record(self.state_path(entry), State)
+        return State() if entry is None else self.store.record(self.state_key(entry), State)
 
     def append(self, action: Action, release_id: str, state: State, **details: Any) -> Entry:
         """Commit. The caller holds the product's lock."""
@@ -114,14 +113,15 @@ class Ledger:
             state=fingerprint(state.model_dump_json()),
             **details,
         )
-        write_record(self.state_path(entry), state)
-        write_record(self.path_of(entry.sequence), entry)
+        self.store.put_record(self.state_key(entry), state)
+        if not self.store.create(key := self.key(entry.sequence), entry):
+            raise BusyError(f"Another process has just written {self.store.where(key)}. Try again.")
         return entry
 
     def rewind(self, cutoff: datetime) -> None:
         """Forget a replay from a cutoff on, so that it can be made again."""
         if not self.replay:
-            raise StoreError(f"{self.folder} is append-only.")
+            raise StoreError(f"{self.store.where(self.prefix)} is append-only.")
         for when, entry in reversed(self.decisions().items()):
             if when >= cutoff:
-                self.path_of(entry.sequence).unlink()
+                self.store.delete(self.key(entry.sequence))

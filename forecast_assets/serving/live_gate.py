@@ -20,6 +20,7 @@ from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import method_key, slice_keys
 from forecast_assets.serving.state import Demotion, Scope
 from forecast_assets.serving.verification import BACKTEST_ERROR, LIVE_ERROR
+from forecast_assets.store.store import table_keys
 
 VERDICTS = Table(
     "live_ledger",
@@ -180,4 +181,4 @@ def live_ledger(ledger: Ledger) -> pl.DataFrame:
     """The verdicts of the last 730 days, and at most the newest 100,000."""
     decisions, head = ledger.decisions(), ledger.head()
     recent = (entry.verdicts for cutoff, entry in decisions.items() if head and cutoff > head - _KEPT_SPAN)
-    return ledger.store.stack("verdicts", recent, VERDICTS.schema).tail(_KEPT_ROWS)
+    return ledger.store.stack(table_keys("verdicts", recent), VERDICTS.schema).tail(_KEPT_ROWS)

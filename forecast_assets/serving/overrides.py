@@ -31,7 +31,7 @@ def release_for(state: State, ledger: Ledger, evaluation: Evaluation | None = No
 
 def _latest(store: Store) -> Evaluation:
     if (evaluation := Evaluations(store).latest()) is None:
-        raise StoreError(f"{store / 'evaluations'} holds no complete evaluation. Run the product again.")
+        raise StoreError(f"{store.where('evaluations')} holds no complete evaluation. Run the product again.")
     return evaluation
 
 

@@ -13,7 +13,7 @@ from forecast_assets.core.tables import CHOICES, SLICE, Table
 from forecast_assets.serving.evaluations import Evaluation
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.state import Pin
-from forecast_assets.store.store import Store
+from forecast_assets.store.store import Store, table_keys
 
 RELEASE = Table(
     "release",
@@ -49,7 +49,7 @@ _IDENTITY = ["method", "pinned", "semantics", "config_fingerprint", "code_finger
 
 
 def save_release(store: Store, selections: pl.DataFrame) -> str:
-    return store.put("releases", RELEASE.conform(selections).fill_nan(None).sort(KEYS))
+    return store.keep("releases", RELEASE.conform(selections).fill_nan(None).sort(KEYS))
 
 
 def load_release(store: Store, release_id: str | None) -> pl.DataFrame:
@@ -142,7 +142,7 @@ def approval_log(ledger: Ledger) -> pl.DataFrame:
 def approved_methods(ledger: Ledger) -> pl.DataFrame:
     """For a chart: each approval's methods and `visible_at`. It skips the check of each release against its name."""
     approvals, columns = ledger.approvals(), [*KEYS, "method"]
-    releases = ledger.store.get_all("releases", (entry.release_id for entry in approvals))
+    releases = ledger.store.read_all(table_keys("releases", (entry.release_id for entry in approvals)))
     dated = (
         release.select(*columns, visible_at=pl.lit(entry.visible_at, INSTANT))
         for entry, release in zip(approvals, releases, strict=True)

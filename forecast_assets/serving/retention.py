@@ -3,13 +3,11 @@
 Truth, sources, stored forecasts, releases, the ledger and served history are never candidates.
 """
 
-import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -18,9 +16,8 @@ from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import load_release
 from forecast_assets.serving.webhooks import notify
-from forecast_assets.store.files import read_labels, read_record, read_table, write_record
 from forecast_assets.store.project import Product
-from forecast_assets.store.store import Store
+from forecast_assets.store.store import Store, table_key
 
 _NEWEST_EVALUATIONS = 3
 _RECENT_APPROVAL, _RECENTLY_SERVED, _AUDITS_KEPT = timedelta(days=7), timedelta(hours=6), timedelta(days=90)
@@ -53,17 +50,14 @@ def _relied_on(ledger: Ledger, now: datetime) -> set[str]:
     releases = {state.elected, *(entry.release_id for entry in entries[-1:])}
     releases |= {entry.release_id for entry in ledger.approvals() if entry.written_at > now - _RECENT_APPROVAL}
     recent = [
-        store.path_of("served", entry.served)
+        table_key("served", entry.served)
         for entry in entries
         if entry.served and entry.written_at > now - _RECENTLY_SERVED
     ]
-    recent += [
-        path
-        for path in (store / "predictions").glob("*.parquet")
-        if path.stat().st_mtime > (now - _RECENTLY_SERVED).timestamp()
-    ]
-    for path in recent:
-        releases.update(read_table(path, ["release_id"])["release_id"].unique())
+    since = (now - _RECENTLY_SERVED).isoformat()
+    recent += [key for key in store.keys("predictions/") if store.labels(key).get("written_at", "") > since]
+    for key in recent:
+        releases.update(store.read(key, ["release_id"])["release_id"].unique())
     return {evaluation for release in releases for evaluation in load_release(store, release)["evaluation"].unique()}
 
 
@@ -95,7 +89,7 @@ def _doubts(store: Store) -> list[str]:
         ]
         for kind, name in named:
             if name is not None:
-                holds(partial(read_labels, store.path_of(kind, name)))
+                holds(partial(store.labels, table_key(kind, name)))
         if not found:
             # A rollback can put a release in force whose evaluations were rightly pruned before.
             active = load_release(store, state.elected if state.hold else last.release_id)
@@ -111,7 +105,7 @@ def _doubts(store: Store) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _prunable(store: Store, now: datetime) -> list[Path]:
+def _prunable(store: Store, now: datetime) -> list[str]:
     ledger, evaluations = Ledger(store), Evaluations(store)
     head, records = ledger.head(), [evaluations.record(name) for name in evaluations.finished()]
     if head is None or not records:
@@ -126,30 +120,15 @@ def _prunable(store: Store, now: datetime) -> list[Path]:
     # A replay can be made again from any of its partitions, and the real ledger only goes on from its head.
     continued = [*Ledger(store, replay=True).entries(), *ledger.entries()[-1:], *list(ledger.decisions().values())[-2:]]
     states = {entry.state for entry in continued}
-    # What is newer than the last finished evaluation can belong to a run in progress.
-    settled = max(evaluations.record_path(record.id).stat().st_mtime for record in records)
-    finished = {record.id for record in records}
-    paths = [
-        path
-        for path in evaluations.folder.iterdir()
-        if path.name not in kept and (path.name in finished or path.stat().st_mtime < settled)
-    ]
-    paths += [
-        path
-        for path in (store / "scores").glob("*.parquet")
-        if path.stem not in scores and path.stat().st_mtime <= settled
-    ]
-    paths += [path for path in (store / "states").glob("*.json") if path.stem not in states]
-    return sorted(paths)
+    named = {*(table_key("scores", name) for name in scores), *(f"states/{name}.json" for name in states)}
+    folders = {key.split("/")[1] for key in store.keys("evaluations/")} - kept
+    keys = {*store.keys("scores/"), *store.keys("states/")} - named
+    return sorted([*(f"evaluations/{name}" for name in folders), *keys])
 
 
-def _delete(path: Path, evaluations: Evaluations) -> None:
-    if path.is_dir():
-        # The record goes first, so that a kill leaves nothing that looks whole.
-        evaluations.record_path(path.name).unlink(missing_ok=True)
-        shutil.rmtree(path)
-    else:
-        path.unlink()
+def _keys_of(store: Store, prunable: str) -> list[str]:
+    """An evaluation's record comes first, so that a kill leaves nothing that looks whole."""
+    return sorted(store.keys(f"{prunable}/"), key=lambda key: not key.endswith("/evaluation.json")) or [prunable]
 
 
 def prune(product: Product, *, dry_run: bool, now: datetime | None = None) -> Verification:
@@ -161,35 +140,36 @@ def prune(product: Product, *, dry_run: bool, now: datetime | None = None) -> Ve
             paths = [] if doubts else _prunable(store, now)
         except StoreError as error:
             doubts, paths = [str(error)], []
-        files = (file for path in paths for file in (path.glob("[!.]*") if path.is_dir() else [path]))
+        keys = [key for path in paths for key in _keys_of(store, path)]
         verification = Verification(
             at=now,
             doubts=tuple(doubts),
             dry_run=dry_run,
-            prunable=tuple(path.relative_to(store.folder).as_posix() for path in paths),
-            bytes=sum(file.stat().st_size for file in files),
+            prunable=tuple(paths),
+            bytes=sum(map(store.size, keys)),
         )
-        write_record(store / "retention" / f"{now:{_STAMP}}.json", verification)
+        store.put_record(_audit_key(now), verification)
         if not (dry_run or doubts):
-            old_audits = (
-                path for path in (store / "retention").glob("*.json") if path.stem < f"{now - _AUDITS_KEPT:{_STAMP}}"
-            )
-            for path in (*paths, *old_audits):
-                _delete(path, Evaluations(store))
+            for key in (*keys, *(key for key in verifications(store) if key < _audit_key(now - _AUDITS_KEPT))):
+                store.delete(key)
     if doubts:
         notify(product.config, "retention.suspended", {"doubts": doubts[:20]})
     return verification
 
 
-def verifications(store: Store) -> list[Path]:
-    return sorted((store / "retention").glob("*.json"))
+def _audit_key(time: datetime) -> str:
+    return f"retention/{time:{_STAMP}}.json"
+
+
+def verifications(store: Store) -> list[str]:
+    return store.keys("retention/")
 
 
 def last_verification(store: Store) -> Verification | None:
     """A record that cannot be read is itself a doubt, until a later verification."""
-    for path in verifications(store)[-1:]:
+    for key in verifications(store)[-1:]:
         try:
-            return read_record(path, Verification)
+            return store.record(key, Verification)
         except StoreError as error:
-            return Verification(at=datetime.fromtimestamp(path.stat().st_mtime, UTC), doubts=(str(error),))
+            return Verification(at=datetime.now(UTC), doubts=(str(error),))
     return None

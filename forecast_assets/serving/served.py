@@ -5,7 +5,7 @@ A row always names the method that really made it. Where the release cannot be f
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -19,8 +19,7 @@ from forecast_assets.core.tables import CASE, KEY, LEAD, Table, quantile_column
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.releases import code_fingerprint, slice_keys
-from forecast_assets.store.files import read_table, write_table
-from forecast_assets.store.store import Store
+from forecast_assets.store.store import Store, table_key, table_keys
 
 SERVED = Table(
     "served",
@@ -152,15 +151,15 @@ def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
 def record_prediction(store: Store, served: pl.DataFrame) -> None:
     """Named by its last valid time, so that the live gate opens only recent ones."""
     last = served.select(pl.col("valid_time").max()).item()
-    path = store.path_of("predictions", f"{last:{_STAMP}}-{frame_fingerprint(served)}")
-    if not path.exists():
-        write_table(path, served)
+    key = table_key("predictions", f"{last:{_STAMP}}-{frame_fingerprint(served)}")
+    if not store.exists(key):
+        store.put(key, served, {"written_at": datetime.now(UTC).isoformat()})
 
 
 def predictions(store: Store, since: datetime | None = None) -> Iterator[pl.DataFrame]:
-    for path in sorted((store / "predictions").glob("*.parquet")):
-        if since is None or path.stem >= f"{since:{_STAMP}}":
-            yield read_table(path)
+    for key in store.keys("predictions/"):
+        if since is None or key >= f"predictions/{since:{_STAMP}}":
+            yield store.read(key)
 
 
 def served_by(store: Store, entry: Entry) -> pl.DataFrame:
@@ -177,11 +176,11 @@ def _with_predictions(ledger: Ledger, served: pl.DataFrame, *where: pl.Expr) -> 
 def history(ledger: Ledger) -> pl.DataFrame:
     """Everything served by partitions and by `predict`. The same forecast served twice is one row."""
     names = (entry.served for entry in ledger.decisions().values())
-    return _with_predictions(ledger, together(ledger.store.get_all("served", names)))
+    return _with_predictions(ledger, together(ledger.store.read_all(table_keys("served", names))))
 
 
 def history_before(ledger: Ledger, cutoff: datetime, columns: pl.Schema) -> pl.DataFrame:
     """Some columns of the history's forecasts of times before a cutoff."""
     names, wanted = (entry.served for entry in ledger.decisions().values()), pl.col("valid_time") < cutoff
-    served = ledger.store.stack("served", names, columns, wanted)
+    served = ledger.store.stack(table_keys("served", names), columns, wanted)
     return _with_predictions(ledger, served, wanted).select(columns.names())

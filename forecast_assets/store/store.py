@@ -1,43 +1,28 @@
-"""One product's folder of Parquet and JSON files.
+"""One product's tables and records, each under a key such as `ledger/000001.json` or `scores/abc.parquet`.
 
-Files are either named by their content, and so never change, or replaced whole. Only decisions take the lock;
+What a key holds is either named by its content, and so never changes, or replaced whole. Only decisions take the lock;
 everything else is safe to write twice, and readers never wait. Pruning alone waits for runs to end.
 """
 
-import fcntl
-import os
-import shutil
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
+from uuid import uuid4
 
 import polars as pl
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from forecast_assets.core.errors import BusyError, StoreError
+from forecast_assets.core.errors import StoreError
 from forecast_assets.core.identity import frame_fingerprint
-from forecast_assets.store.files import (
-    clear_leftovers,
-    read_columns,
-    read_digest,
-    read_record,
-    read_table,
-    read_tables,
-    write_record,
-    write_table,
-)
+from forecast_assets.store.local import LocalFolder
 
-FORMAT_VERSION = 1
-LOCK_WAIT_SECONDS = 60
-_OUTLIVE_A_START = ("format.json", "lock", "forecasts", "inputs", "set_aside")
-
-
-def _lock_wait() -> float:
-    return float(os.environ.get("FORECAST_ASSETS_LOCK_WAIT", LOCK_WAIT_SECONDS))
+Record = TypeVar("Record", bound=BaseModel)
+FORMAT_VERSION, FORMAT = 1, "format.json"
+ROW_GROUP = 65_536
+_OUTLIVE_A_START = (FORMAT, "forecasts/", "inputs/deleted_", "set_aside/")
 
 
 class Format(BaseModel):
@@ -52,101 +37,163 @@ class _Held:
     verified: bool = False
 
 
+def table_key(kind: str, name: str) -> str:
+    return f"{kind}/{name}.parquet"
+
+
+def _as_json(record: BaseModel) -> Callable[[Path], object]:
+    return lambda file: file.write_text(record.model_dump_json(), encoding="utf-8")
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self._files = LocalFolder(folder)
         self._last: dict[str, _Held] = {}  # by kind
-        self._format = folder / "format.json"
-        if self._format.exists() and (found := read_record(self._format, Format).version) > FORMAT_VERSION:
+        if self.exists(FORMAT) and (found := self.record(FORMAT, Format).version) > FORMAT_VERSION:
             raise StoreError(
-                f"{self._format} says format {found}, and this version reads up to {FORMAT_VERSION}. "
+                f"{self.where(FORMAT)} says format {found}, and this version reads up to {FORMAT_VERSION}. "
                 "Upgrade forecast-assets."
             )
 
-    def __truediv__(self, name: str) -> Path:
-        return self.folder / name
-
     def prepare(self) -> None:
-        """Mark the folder with its format, and clear what killed writers left."""
-        if not self._format.exists():
-            write_record(self._format, Format(version=FORMAT_VERSION))
-        clear_leftovers(self.folder)
+        """Mark the store with its format, and clear what killed writers left."""
+        if not self.exists(FORMAT):
+            self.put_record(FORMAT, Format(version=FORMAT_VERSION))
+        self._files.tidy()
 
-    @cached_property
-    def _lock(self) -> FileLock:
-        return FileLock(self.folder / "lock")
+    def locked(self) -> AbstractContextManager[None]:
+        """Hold the product's lock."""
+        return self._files.locked()
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the product's lock. The system releases it if the process dies."""
-        wait = _lock_wait()
-        try:
-            held = self._lock.acquire(timeout=wait)
-        except Timeout:
-            raise BusyError(f"Another process has held {self._lock.lock_file} for {wait:g} s. Try again.") from None
-        with held:
-            yield
-
-    @contextmanager
-    def in_use(self, *, alone: bool = False) -> Iterator[None]:
+    def in_use(self, *, alone: bool = False) -> AbstractContextManager[None]:
         """Runs share the store. Pruning has it alone, since a run can be reading what no decision names yet."""
-        path, wait = self.folder / "in_use", _lock_wait()
-        deadline = time.monotonic() + wait
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with path.open("a") as file:
-            while True:
-                try:
-                    fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if time.monotonic() > deadline:
-                        other = "A run" if alone else "Pruning"
-                        raise BusyError(f"{other} has held {path} for {wait:g} s. Try again.") from None
-                    time.sleep(0.05)
+        return self._files.in_use(alone=alone)
+
+    def where(self, key: str = "") -> str:
+        """For messages."""
+        return self._files.where(key)
+
+    def exists(self, key: str) -> bool:
+        return self._files.exists(key)
+
+    def keys(self, prefix: str = "") -> list[str]:
+        """Those that begin with a text, sorted."""
+        return self._files.keys(prefix)
+
+    def size(self, key: str) -> int:
+        with self._reading(key):
+            return self._files.size(key)
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        try:
             yield
+        except FileNotFoundError:
+            raise StoreError(f"{self.where(key)} is missing.") from None
+        except (OSError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            raise StoreError(f"{self.where(key)} cannot be read: {str(error).splitlines()[0]}") from None
 
-    def clear(self, *, into: Path | None = None) -> None:
-        """Delete, or move `into` a folder, all but the stored fits and the rows of files that no longer exist."""
-        with self.locked():
-            inputs = (path for path in (self / "inputs").glob("*") if not path.name.startswith("deleted_"))
-            others = (path for path in self.folder.iterdir() if path.name not in _OUTLIVE_A_START)
-            # The ledger goes first: without it, nothing else in the store is in force.
-            for path in sorted((*others, *inputs), key=lambda path: path.name != "ledger"):
-                if into is not None:
-                    (target := into / path.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
-                    path.rename(target)
-                elif path.is_dir():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink()
+    def record(self, key: str, model: type[Record]) -> Record:
+        with self._reading(key):
+            return model.model_validate_json(self._files.read(key))
 
-    def path_of(self, kind: str, name: str) -> Path:
-        return self.folder / kind / f"{name}.parquet"
+    def labels(self, key: str) -> dict[str, str]:
+        with self._reading(key):
+            return pl.read_parquet_metadata(self.where(key))
 
-    def put(self, kind: str, table: pl.DataFrame) -> str:
+    def _scan(self, key: str) -> pl.LazyFrame:
+        return pl.scan_parquet(self.where(key), glob=False, hive_partitioning=False)
+
+    def scan(self, key: str) -> pl.LazyFrame:
+        """A table that is missing or cut short is named here, not where the frame is collected."""
+        self.labels(key)
+        return self._scan(key)
+
+    def read(self, key: str, columns: list[str] | None = None) -> pl.DataFrame:
+        with self._reading(key):
+            return pl.read_parquet(self.where(key), columns=columns, glob=False, hive_partitioning=False)
+
+    def read_all(self, keys: Iterable[str]) -> list[pl.DataFrame]:
+        """Many small tables at once. If that fails, they are read one by one, to name the one at fault."""
+        keys = list(keys)
+        with suppress(StoreError), self._reading(""):
+            return pl.collect_all(map(self._scan, keys))
+        return [self.read(key) for key in keys]
+
+    def stack(self, keys: Iterable[str], schema: pl.Schema, *where: pl.Expr) -> pl.DataFrame:
+        """As `read_all`, but as one table of only these columns, which is faster. One that a table lacks is null."""
+        keys = list(keys)
+        with suppress(StoreError), self._reading(""):
+            scan = pl.scan_parquet(
+                [self.where(key) for key in keys],
+                schema=schema,
+                missing_columns="insert",
+                extra_columns="ignore",
+                glob=False,
+                hive_partitioning=False,
+            )
+            return scan.filter(True, *where).collect().rechunk()
+        whole = pl.concat([schema.to_frame(), *self.read_all(keys)], how="diagonal_relaxed")
+        return whole.select(schema.names()).filter(True, *where).rechunk()
+
+    def put(self, key: str, table: pl.DataFrame, labels: Mapping[str, str] | None = None) -> None:
+        def fill(file: Path) -> None:
+            table.write_parquet(
+                file, compression="zstd", compression_level=1, row_group_size=ROW_GROUP, metadata=dict(labels or {})
+            )
+
+        self._files.write(key, fill)
+
+    def put_record(self, key: str, record: BaseModel) -> None:
+        self._files.write(key, _as_json(record))
+
+    def create(self, key: str, record: BaseModel) -> bool:
+        """Store a record unless the key is taken. Of several writers, exactly one gets True."""
+        return self._files.create(key, _as_json(record))
+
+    def delete(self, key: str) -> None:
+        self._files.delete(key)
+
+    def _digest(self, key: str) -> bytes:
+        with self._reading(key):
+            return hashlib.sha256(self._files.read(key)).digest()
+
+    def keep(self, kind: str, table: pl.DataFrame) -> str:
         """Store a table under the hash of its content, and return that name."""
         name = frame_fingerprint(table)
-        if not (path := self.path_of(kind, name)).exists():
-            write_table(path, table)
-            self._last[kind] = _Held(name, read_digest(path), table, verified=True)
+        if not self.exists(key := table_key(kind, name)):
+            self.put(key, table)
+            self._last[kind] = _Held(name, self._digest(key), table, verified=True)
         return name
 
     def get(self, kind: str, name: str, *, verify: bool = False) -> pl.DataFrame:
         """A run asks for one table many times. It is decoded and verified only if its bytes are new to this store."""
-        path, held = self.path_of(kind, name), self._last.get(kind)
-        digest = read_digest(path)
+        key, held = table_key(kind, name), self._last.get(kind)
+        digest = self._digest(key)
         if held is None or (held.name, held.digest) != (name, digest):
-            held = self._last[kind] = _Held(name, digest, read_table(path))
+            held = self._last[kind] = _Held(name, digest, self.read(key))
         if verify and not held.verified:
             if frame_fingerprint(held.table) != name:
-                raise StoreError(f"{path} is damaged: its content does not match its name.")
+                raise StoreError(f"{self.where(key)} is damaged: its content does not match its name.")
             held.verified = True
         return held.table.clone()
 
-    def get_all(self, kind: str, names: Iterable[str | None]) -> list[pl.DataFrame]:
-        """The tables that a ledger's entries name, which are many and small."""
-        return read_tables([self.path_of(kind, name) for name in names if name])
+    def clear(self, *, into: str | None = None) -> None:
+        """Delete, or move `into` a prefix, all but the stored fits and the rows of files that no longer exist."""
+        with self.locked():
+            # The ledger goes first, and in one step: without it, nothing else in the store is in force.
+            aside = into or f"cleared/{uuid4().hex}"
+            if self.keys("ledger/"):
+                self._files.move("ledger", f"{aside}/ledger")
+            for key in self.keys():
+                if key.startswith(_OUTLIVE_A_START):
+                    continue
+                if into is None:
+                    self.delete(key)
+                else:
+                    self._files.move(key, f"{into}/{key}")
 
-    def stack(self, kind: str, names: Iterable[str | None], schema: pl.Schema, *where: pl.Expr) -> pl.DataFrame:
-        """Some columns of such tables, one table after another."""
-        return read_columns([self.path_of(kind, name) for name in names if name], schema, *where).rechunk()
+
+def table_keys(kind: str, names: Iterable[str | None]) -> list[str]:
+    """Of the tables that a ledger's entries name."""
+    return [table_key(kind, name) for name in names if name]

@@ -15,7 +15,7 @@ from forecast_assets.intake import simulated
 from forecast_assets.panel.truth import Truth
 from forecast_assets.pipeline.run import Run
 from forecast_assets.serving.ledger import Ledger
-from forecast_assets_tests.products import run, sparse_sales, weather, write_product, write_weather
+from forecast_assets_tests.products import run, sparse_sales, stored, weather, write_product, write_weather
 
 
 def last_look(product):
@@ -31,7 +31,7 @@ def test_a_planted_leak_is_named_and_nothing_is_published(leak, tmp_path, monkey
         run(product)
     assert str(raised.value).count(" leaks") == 1
     assert not Ledger(product.store).entries()
-    assert {path.name for path in product.store.folder.iterdir()} <= {"format.json", "inputs", "lock"}
+    assert {path.name for path in stored(product.store).iterdir()} <= {"format.json", "inputs", "lock"}
 
 
 def test_a_backfill_from_the_datas_start_does_not_let_kept_state_through(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from forecast_assets.cli.demo import demo_configs
 from forecast_assets.orchestration.instance import open_instance
 from forecast_assets.store.project import Project
 from forecast_assets_tests.command import command, done
-from forecast_assets_tests.products import day, run, sparse_sales, table, weather, write_product, write_weather
+from forecast_assets_tests.products import day, run, sparse_sales, stored, table, weather, write_product, write_weather
 
 
 @pytest.fixture(scope="module")
@@ -91,11 +91,11 @@ def test_one_products_failure_does_not_block_another_and_waiting_exits_3(tmp_pat
 def test_a_damaged_file_exits_2_and_leaves_the_store_as_it_was(tmp_path):
     product = write_product(tmp_path, "sales", sparse_sales())
     run(product)
-    before = {path: path.read_bytes() for path in product.store.folder.rglob("*") if path.is_file()}
+    before = {path: path.read_bytes() for path in stored(product.store).rglob("*") if path.is_file()}
     path = tmp_path / "sales_observations.parquet"
     path.write_bytes(path.read_bytes()[:100])
     assert command("--project", tmp_path, "run").code == 2
-    assert {path: path.read_bytes() for path in product.store.folder.rglob("*") if path.is_file()} == before
+    assert {path: path.read_bytes() for path in stored(product.store).rglob("*") if path.is_file()} == before
 
 
 def test_a_backtest_exported_for_nixtla_scores_the_same_when_imported(tmp_path):

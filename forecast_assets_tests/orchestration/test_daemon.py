@@ -25,7 +25,7 @@ from forecast_assets.report.status import status_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Project
 from forecast_assets_tests import products, servers
-from forecast_assets_tests.products import day, decided, table
+from forecast_assets_tests.products import day, decided, stored, table
 from forecast_assets_tests.servers import wait_for
 
 pytestmark = [pytest.mark.xdist_group("daemon"), pytest.mark.timeout(1200)]
@@ -192,7 +192,9 @@ def test_a_leak_fails_its_check_and_its_backfill_publishes_nothing(site, leak):
     assert result.status.value == "FAILED"
     assert f"{leak} leaks" in result.evaluation.description
     product = site.project.product(leak)
-    assert not any((product.store / name).exists() for name in ("ledger", "replay", "releases", "served", "current"))
+    assert not any(
+        (stored(product.store) / name).exists() for name in ("ledger", "replay", "releases", "served", "current")
+    )
     assert not product.output.exists()
     assert not site.instance.get_materialized_partitions(AssetKey([leak, "scores"]))
     assert f"{leak} leaks" in status_of(site.project, leak).failing_checks["forecasts/poisoning_sentinel"]
@@ -226,7 +228,9 @@ def test_a_backfill_of_the_past_goes_to_the_replay_ledger_even_from_before_anyth
     assert table(product, "replay_served").height
     for ours, before in zip(decided(product), site.decided_before, strict=True):
         assert_frame_equal(ours, before)
-    assert_frame_equal(pl.read_parquet(product.store / "current" / "served.parquet"), table(product, "forecasts"))
+    assert_frame_equal(
+        pl.read_parquet(stored(product.store) / "current" / "served.parquet"), table(product, "forecasts")
+    )
 
 
 @pytest.mark.parametrize(("name", "days"), [("forward", FORWARD), ("past", PAST)])

@@ -23,8 +23,9 @@ from forecast_assets.report.status import status_lines, status_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.project import Project
+from forecast_assets.store.store import table_key
 from forecast_assets_tests import products, servers
-from forecast_assets_tests.products import day, table
+from forecast_assets_tests.products import day, stored, table
 
 RANGE = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 
@@ -128,7 +129,7 @@ def test_a_partition_without_its_truth_is_pending_and_still_materializes(product
 
 
 def test_a_step_that_fails_in_writing_its_output_is_recorded_as_a_failed_run(product, instance):
-    (product.store / "current").write_text("a file where a folder belongs")
+    (stored(product.store) / "current").write_text("a file where a folder belongs")
     job = project_definitions(product.root).resolve_job_def("weather_run")
     assert not job.execute_in_process(instance=instance, partition_key=str(day(28)), raise_on_error=False).success
     status = status_of(Project(product.root), "weather")
@@ -154,7 +155,7 @@ def test_the_verifying_schedule_runs_the_retention_check_afresh(product, instanc
     assert request.partition_key is None
     [check] = run_job(product, "verify", instance).get_asset_check_evaluations()
     assert check.passed
-    (path := product.store.path_of("releases", Ledger(product.store).last().release_id)).unlink()
+    (path := stored(product.store, table_key("releases", Ledger(product.store).last().release_id))).unlink()
     [check] = run_job(product, "verify", instance).get_asset_check_evaluations()
     assert (check.passed, str(path) in check.description) == (False, True)
     assert not run_job(product, "prune", instance).success

@@ -10,7 +10,7 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.report import outputs
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests import products
-from forecast_assets_tests.products import day, sparse_sales, write_product
+from forecast_assets_tests.products import day, sparse_sales, stored, write_product
 from forecast_assets_tests.store.test_store import ended_pid
 
 NOVEMBER, DECEMBER = date(2023, 11, 1), date(2023, 12, 1)
@@ -48,8 +48,8 @@ def test_a_draft_is_used_only_if_it_shows_what_is_served(product, monkeypatch, m
 
 def test_a_run_that_fails_after_its_draft_leaves_the_earlier_outputs(product):
     before = files(product)
-    (product.store / "current" / "live_ledger.parquet").unlink()
-    (product.store / "current" / "live_ledger.parquet").mkdir()
+    (stored(product.store) / "current" / "live_ledger.parquet").unlink()
+    (stored(product.store) / "current" / "live_ledger.parquet").mkdir()
     with pytest.raises(ForecastAssetsError, match="Could not write"):
         run_product(product, DECEMBER, DECEMBER, say=len)
     assert files(product) == before

@@ -13,7 +13,17 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.summary import summary
 from forecast_assets_tests.command import done
-from forecast_assets_tests.products import day, run, sparse_sales, table, utc, weather, write_product, write_weather
+from forecast_assets_tests.products import (
+    day,
+    run,
+    sparse_sales,
+    stored,
+    table,
+    utc,
+    weather,
+    write_product,
+    write_weather,
+)
 
 
 def lines(first, last):
@@ -96,7 +106,7 @@ def test_a_new_calendar_is_refused_until_the_product_starts_over(tmp_path):
         run(product)
     done("--project", tmp_path, "run", "sales", "--start-over")
     assert table(product, "served").height == 6 * 2
-    assert len(list(product.store.folder.glob("set_aside/*/ledger/*.json"))) == 1
+    assert len(list(stored(product.store).glob("set_aside/*/ledger/*.json"))) == 1
 
 
 @pytest.mark.parametrize("policy", ["champion", "gate"])

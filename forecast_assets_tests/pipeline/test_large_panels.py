@@ -19,6 +19,7 @@ from forecast_assets.pipeline.stages import run_stages
 from forecast_assets.report import export, planner
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests import products
+from forecast_assets_tests.products import stored
 
 SALES = products.sparse_sales(series=40).with_row_index()
 # Some series start late, one ends early, and one has a hole.
@@ -61,7 +62,7 @@ def test_fits_that_begin_before_the_audit_are_the_same_and_stored_only_after_it(
         look = run.look(run.partitions[0])
         assert not look.audit.faults
         assert look.folds["value"]._begun
-        assert not (product.store / "forecasts").exists()
+        assert not (stored(product.store) / "forecasts").exists()
         run_stages(run)
     assert_frame_equal(products.table(product, "served"), products.table(whole, "served"), check_exact=True)
 
@@ -69,7 +70,7 @@ def test_fits_that_begin_before_the_audit_are_the_same_and_stored_only_after_it(
 def test_a_failure_to_store_the_fits_fails_the_run(tmp_path):
     product = products.write_product(tmp_path, "sales", RAGGED)
     product.store.prepare()
-    (product.store / "forecasts").write_text("a file where the folder belongs")
+    (stored(product.store) / "forecasts").write_text("a file where the folder belongs")
     with pytest.raises(StoreError, match=r"Could not write .*forecasts"):
         products.run(product)
 

@@ -10,7 +10,17 @@ from forecast_assets import register_method
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError, InputError, MixedProvenanceError
 from forecast_assets.pipeline.run import Run
 from forecast_assets.serving.ledger import Ledger
-from forecast_assets_tests.products import day, run, sparse_sales, table, utc, weather, write_product, write_weather
+from forecast_assets_tests.products import (
+    day,
+    run,
+    sparse_sales,
+    stored,
+    table,
+    utc,
+    weather,
+    write_product,
+    write_weather,
+)
 
 
 def outcome(active):
@@ -160,7 +170,7 @@ def test_bad_sources_get_a_message_and_store_nothing(change, error, words, tmp_p
     product = write_weather(tmp_path, truth, change(sources))
     with pytest.raises(error, match=words):
         run(product)
-    assert not product.store.folder.exists()
+    assert not stored(product.store).exists()
 
 
 def test_an_unknown_method_is_a_config_error(tmp_path):

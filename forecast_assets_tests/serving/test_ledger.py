@@ -25,6 +25,6 @@ def test_nothing_is_written_into_a_hole_past_what_was_read(tmp_path):
         ledger.append("partition", "release", State(), cutoff=utc(2024, 1, day))
         if day == 1:
             assert len(first.entries()) == 1
-    first.path_of(2).unlink()
+    first.store.delete(first.key(2))
     with pytest.raises(StoreError, match=r"000002\.json is missing"):
         first.append("partition", "release", State(), cutoff=utc(2024, 1, 9))

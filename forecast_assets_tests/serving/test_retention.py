@@ -2,6 +2,7 @@ import json
 import shutil
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -14,10 +15,10 @@ from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.retention import last_verification, prune, verifications
 from forecast_assets.serving.state import Scope
-from forecast_assets.store.files import read_table, write_table
 from forecast_assets.store.project import Project
+from forecast_assets.store.store import table_key
 from forecast_assets_tests import products, servers
-from forecast_assets_tests.products import day, table
+from forecast_assets_tests.products import day, stored, table
 
 LATER = timedelta(days=30)
 
@@ -42,7 +43,7 @@ def product(original, tmp_path):
 
 
 def contents(product):
-    paths = (path for path in product.store.folder.rglob("*.*") if path.parent.name != "retention")
+    paths = (path for path in stored(product.store).rglob("*.*") if path.parent.name != "retention")
     return {path: path.read_bytes() for path in paths}
 
 
@@ -58,7 +59,7 @@ def test_the_newest_three_evaluations_and_those_behind_the_release_are_kept(prod
     kept = {*evaluations[:3], *table(product, "release")["evaluation"]}
     assert set(Evaluations(product.store).finished()) == kept != set(evaluations)
     gone = before.keys() - contents(product).keys()
-    assert {path.relative_to(product.store.folder).parts[0] for path in gone} <= {"evaluations", "scores", "states"}
+    assert {path.relative_to(stored(product.store)).parts[0] for path in gone} <= {"evaluations", "scores", "states"}
     assert planned.bytes == sum(len(before[path]) for path in gone)
     assert last_verification(product.store).prunable == planned.prunable
     again = prune_later(product)
@@ -94,8 +95,8 @@ def test_runs_replays_and_predictions_are_the_same_after_a_prune(product, tmp_pa
 
 
 def altered_release(store):
-    path = store.path_of("releases", Ledger(store).last().release_id)
-    write_table(path, read_table(path).with_columns(n=0))
+    path = stored(store, table_key("releases", Ledger(store).last().release_id))
+    pl.read_parquet(path).with_columns(n=0).write_parquet(path)
     return path
 
 
@@ -116,17 +117,19 @@ def zeroed(path):
 
 
 def score_file(store):
-    return store.path_of("scores", Evaluations(store).latest().scores["value"][-1])
+    return stored(store, table_key("scores", Evaluations(store).latest().scores["value"][-1]))
 
 
 DAMAGE = {
     "an altered release": altered_release,
-    "a release cut short": lambda store: cut_short(store.path_of("releases", Ledger(store).last().release_id)),
+    "a release cut short": lambda store: cut_short(
+        stored(store, table_key("releases", Ledger(store).last().release_id))
+    ),
     "a missing score file": lambda store: removed(score_file(store)),
     "a damaged score file": lambda store: zeroed(score_file(store)),
-    "an unreadable log": lambda store: cut_short(Ledger(store).path_of(2)),
-    "a hole in the log": lambda store: removed(Ledger(store).path_of(2)),
-    "damaged served forecasts": lambda store: zeroed(store.path_of("served", Ledger(store).last().served)),
+    "an unreadable log": lambda store: cut_short(stored(store, Ledger(store).key(2))),
+    "a hole in the log": lambda store: removed(stored(store, Ledger(store).key(2))),
+    "damaged served forecasts": lambda store: zeroed(stored(store, table_key("served", Ledger(store).last().served))),
 }
 
 
@@ -165,7 +168,7 @@ def test_a_suspension_shows_everywhere_until_a_later_verification_is_clean(produ
 def test_the_check_gives_the_verdicts_age_and_verifies_again_after_a_day(product):
     prune(product, dry_run=True, now=datetime.now(UTC) - timedelta(hours=25))
     assert retention_check(product, fresh=False).figures["age_minutes"] == 0
-    verifications(product.store)[-1].unlink()
+    product.store.delete(verifications(product.store)[-1])
     prune(product, dry_run=True, now=datetime.now(UTC) - timedelta(hours=2))
     assert retention_check(product, fresh=False).figures["age_minutes"] == 120
 
@@ -176,12 +179,12 @@ def test_audit_records_are_kept_for_90_days(product):
         prune(product, dry_run=True, now=now - timedelta(days=age))
     older, newer = verifications(product.store)
     prune(product, dry_run=False)
-    assert (older.exists(), newer.exists()) == (False, True)
+    assert (product.store.exists(older), product.store.exists(newer)) == (False, True)
 
 
 def test_an_unreadable_audit_record_is_a_doubt_until_the_next_verification(product):
     prune(product, dry_run=True)
-    path = cut_short(verifications(product.store)[-1])
+    path = cut_short(stored(product.store, verifications(product.store)[-1]))
     assert str(path) in retention_check(product, fresh=False).message
     assert retention_check(product, fresh=True).passed
 

@@ -26,7 +26,7 @@ from forecast_assets.serving.retention import prune
 from forecast_assets.store import files
 from forecast_assets.store.project import Project
 from forecast_assets_tests import products, servers
-from forecast_assets_tests.products import day, decided
+from forecast_assets_tests.products import day, decided, stored
 
 SPAN = day(21), day(41)
 BACKFILL = ("run", "--from", SPAN[0], "--to", SPAN[1])
@@ -64,7 +64,7 @@ def assert_recovers(product, undisturbed, rerun):
     assert Ledger(product.store).entries()[: len(committed)] == committed
     for ours, theirs in zip(decided(product), decided(undisturbed), strict=True):
         assert_frame_equal(ours, theirs, check_exact=True)
-    assert not [name for name in files_in(product.store.folder) if name.endswith(".tmp")]
+    assert not [name for name in files_in(stored(product.store)) if name.endswith(".tmp")]
 
 
 def rerun_the_stages(product):
@@ -85,8 +85,8 @@ def test_a_killed_backfill_loses_nothing(product, undisturbed, seed):
     child = context.Process(target=products.run, args=(product, *SPAN))
     child.start()
     # The last few files follow each other too fast for a kill to land between them.
-    moment = draw.randrange(1, len(files_in(undisturbed.store.folder)) - 3)
-    kill_after(child.pid, child.is_alive, product.store.folder, moment, draw.uniform(0, 0.01))
+    moment = draw.randrange(1, len(files_in(stored(undisturbed.store))) - 3)
+    kill_after(child.pid, child.is_alive, stored(product.store), moment, draw.uniform(0, 0.01))
     child.join()
     assert child.exitcode == -signal.SIGKILL
     assert_recovers(product, undisturbed, lambda: rerun_the_stages(product))
@@ -101,7 +101,11 @@ def rerun_from_the_command_line(product):
 def test_a_killed_command_loses_nothing_even_while_dagster_first_starts(product, undisturbed, seed):
     draw, project = random.Random(seed), Project(product.root)
     if seed % 2:
-        moment = product.store.folder, draw.randrange(10, len(files_in(undisturbed.store.folder))), draw.uniform(0, 0.1)
+        moment = (
+            stored(product.store),
+            draw.randrange(10, len(files_in(stored(undisturbed.store)))),
+            draw.uniform(0, 0.1),
+        )
     else:
         moment = project.dagster_home, draw.randrange(4, 8), draw.uniform(0, 0.05)
     with servers.started(servers.command(product.root, *BACKFILL)) as command:
@@ -116,7 +120,7 @@ def test_a_killed_command_loses_nothing_even_while_dagster_first_starts(product,
 
 @pytest.mark.parametrize("share", [0.05, 0.5, 0.8, 0.97])
 def test_a_disk_that_fills_names_the_file_and_loses_nothing(product, undisturbed, monkeypatch, share):
-    room, synced, sync = share * 2 * len(files_in(undisturbed.store.folder)) - 6, count(), files._sync
+    room, synced, sync = share * 2 * len(files_in(stored(undisturbed.store))) - 6, count(), files._sync
 
     def sync_while_there_is_room(path):
         if next(synced) > room:
@@ -125,7 +129,7 @@ def test_a_disk_that_fills_names_the_file_and_loses_nothing(product, undisturbed
 
     with monkeypatch.context() as patch:
         patch.setattr(files, "_sync", sync_while_there_is_room)
-        with pytest.raises(StoreError, match=f"Could not write {product.store.folder}.*No space left"):
+        with pytest.raises(StoreError, match=f"Could not write {stored(product.store)}.*No space left"):
             products.run(product, *SPAN)
     assert_recovers(product, undisturbed, lambda: rerun_the_stages(product))
 
@@ -134,7 +138,7 @@ def test_a_command_whose_files_cannot_grow_fails_with_one_message(product, undis
     with servers.started(servers.command(product.root, *BACKFILL), stderr=subprocess.PIPE, text=True) as command:
         if not hasattr(resource, "prlimit"):
             pytest.skip("Only Linux can limit another process.")
-        servers.wait_for((product.store / "scores").exists, pause=0.01)
+        servers.wait_for((stored(product.store) / "scores").exists, pause=0.01)
         resource.prlimit(command.pid, resource.RLIMIT_FSIZE, (4096, 4096))
         complaint = command.communicate()[1]
     assert (command.returncode, "Traceback" in complaint, "Error: " in complaint) == (1, False, True), complaint
@@ -153,7 +157,7 @@ def test_a_command_waits_for_the_lock_and_then_exits_75(product):
     products.run(product, SPAN[0])
     with product.store.locked():
         done = servers.cli(product.root, "run", FORECAST_ASSETS_LOCK_WAIT="0.2")
-    assert (done.returncode, str(product.store / "lock") in done.stderr) == (75, True)
+    assert (done.returncode, str(stored(product.store) / "lock") in done.stderr) == (75, True)
     assert len(Ledger(product.store).entries()) == 1
     [status] = json.loads(servers.cli(product.root, "status", "--json").stdout)
     assert (status["outcome"], "Try again" in status["message"]) == ("failed", True)

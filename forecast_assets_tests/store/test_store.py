@@ -7,8 +7,8 @@ import pytest
 
 from forecast_assets.core.errors import StoreError
 from forecast_assets.pipeline.run_record import Process
-from forecast_assets.store.files import read_columns, read_tables, replacing, write_table
-from forecast_assets.store.store import FORMAT_VERSION, Store
+from forecast_assets.store.files import replacing
+from forecast_assets.store.store import FORMAT_VERSION, Format, Store, table_key
 
 
 def ended_pid():
@@ -27,24 +27,36 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
 
 def test_reading_many_tables_keeps_their_order_and_names_a_damaged_one(tmp_path):
     paths = [tmp_path / f"{number}.parquet" for number in range(5)]
-    for number, path in enumerate(paths):
-        write_table(path, pl.DataFrame({"number": [number]}))
-    assert [table.item() for table in read_tables(paths)] == [0, 1, 2, 3, 4]
+    store, keys = Store(tmp_path), [path.name for path in paths]
+    for number, key in enumerate(keys):
+        store.put(key, pl.DataFrame({"number": [number]}))
+    assert [table.item() for table in store.read_all(keys)] == [0, 1, 2, 3, 4]
     paths[3].write_bytes(paths[3].read_bytes()[:-9])
     with pytest.raises(StoreError, match=str(paths[3])):
-        read_tables(paths)
+        store.read_all(keys)
 
 
 def test_columns_of_many_tables_are_one_table_whatever_else_each_holds(tmp_path):
     schema, paths = pl.Schema({"number": pl.Int64, "q0.5": pl.Float64}), [tmp_path / name for name in "abc"]
     tables = {"number": [2], "q0.1": [0.1]}, {"q0.5": [0.5, 0.6], "number": [1, -1]}, {"number": [3]}
-    for path, table in zip(paths, tables, strict=True):
-        write_table(path, pl.DataFrame(table))
-    assert read_columns(paths, schema, pl.col("number") > 0).rows() == [(2, None), (1, 0.5), (3, None)]
-    assert read_columns([], schema).schema == schema
+    store = Store(tmp_path)
+    for key, table in zip("abc", tables, strict=True):
+        store.put(key, pl.DataFrame(table))
+    assert store.stack("abc", schema, pl.col("number") > 0).rows() == [(2, None), (1, 0.5), (3, None)]
+    assert store.stack([], schema).schema == schema
     paths[1].unlink()
     with pytest.raises(StoreError, match=f"{paths[1]} is missing"):
-        read_columns(paths, schema)
+        store.stack("abc", schema)
+
+
+def test_keys_are_listed_by_prefix_and_created_once(tmp_path):
+    store = Store(tmp_path)
+    with store.locked(), store.in_use():
+        made = [store.create(key, Format(version=n)) for n, key in enumerate(["b/2.json", "b/1/x.json", "bb", "bb"])]
+    assert (made, store.record("bb", Format).version) == ([True, True, True, False], 2)
+    assert store.keys() == store.keys("b") == ["b/1/x.json", "b/2.json", "bb"]
+    store.delete("b/2.json")
+    assert (store.keys("b/"), store.keys("c/")) == (["b/1/x.json"], [])
 
 
 def test_leftovers_are_cleared_but_not_a_live_writers(tmp_path):
@@ -63,17 +75,17 @@ def test_a_store_from_a_newer_version_is_refused(tmp_path):
 
 def test_a_table_whose_content_was_changed_is_noticed(tmp_path):
     store = Store(tmp_path)
-    name = store.put("releases", pl.DataFrame({"method": ["blend"]}))
-    write_table(store.path_of("releases", name), pl.DataFrame({"method": ["other"]}))
+    name = store.keep("releases", pl.DataFrame({"method": ["blend"]}))
+    store.put(table_key("releases", name), pl.DataFrame({"method": ["other"]}))
     with pytest.raises(StoreError, match=f"{name}.parquet is damaged"):
         store.get("releases", name, verify=True)
 
 
 def test_a_table_that_was_read_before_is_read_again_once_its_file_changes(tmp_path):
     store = Store(tmp_path)
-    name = store.put("releases", pl.DataFrame({"method": ["blend"]}))
+    name = store.keep("releases", pl.DataFrame({"method": ["blend"]}))
     assert store.get("releases", name, verify=True).item() == "blend"
-    write_table(store.path_of("releases", name), pl.DataFrame({"method": ["other"]}))
+    store.put(table_key("releases", name), pl.DataFrame({"method": ["other"]}))
     assert store.get("releases", name).item() == "other"
     with pytest.raises(StoreError, match="is damaged"):
         store.get("releases", name, verify=True)
