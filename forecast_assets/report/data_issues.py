@@ -30,12 +30,16 @@ def _observations(report: QualityReport) -> Iterator[Issue]:
         yield Issue(where, f"Rows set aside: {each.reason}", each.count, each.examples)
     if report.nulls:
         yield Issue(where, "Rows with no value", report.nulls)
+    if report.filled:
+        yield Issue(where, "Periods with no row, counted as 0", report.filled)
+    if report.holes:
+        yield Issue(where, "Periods with no row, left unknown because 0 is not plausible", report.holes)
     if returns := report.returns:
         yield Issue(where, f"Returns ({returns.handling}), amounting to {abs(returns.amount):,.10g}", returns.rows)
         if returns.floored_periods:
             yield Issue(where, "Periods with a negative total, raised to 0", returns.floored_periods)
     if report.ended.count:
-        yield Issue(where, "Series that have ended", report.ended.count, report.ended.examples)
+        yield Issue(where, "Series whose data stops early", report.ended.count, report.ended.examples)
     for total in report.totals:
         if not total.reconciled:
             yield Issue(where, f"The total of {total.variable} does not reconcile with the files")

@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
 from forecast_assets.core.tables import distinct
-from forecast_assets.intake.formats.raw import EXAMPLES
+from forecast_assets.intake.formats.raw import EXAMPLES, setting
 
 Gaps = Literal["zero", "unknown"]
 
@@ -75,6 +75,18 @@ class QualityReport(Record):
     returns: Returns | None
     ended: Ended
     warnings: tuple[str, ...]
+    filled: int = Field(default=0, description="Periods with no row that count as zero.")
+    holes: int = Field(default=0, description="Periods with no row that stay unknown, because zero is not plausible.")
+
+    @property
+    def gaps_in_words(self) -> str:
+        if self.gaps == "unknown":
+            return f"A period with no row is unknown. If it is zero, use {setting('gaps', 'zero')}."
+        holes = f" In {self.holes:,} more a zero is not plausible for the series, so they stay unknown."
+        return (
+            f"A period with no row is zero: {self.filled:,} filled.{holes if self.holes else ''} "
+            f"If it is unknown, use {setting('gaps', 'unknown')}."
+        )
 
 
 def counted(count: int, noun: str) -> str:

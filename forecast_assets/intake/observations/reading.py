@@ -1,7 +1,7 @@
 """A product's observations as truth. Every row of the files is used, merged, or set aside with a reason."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from math import isclose
 from pathlib import Path
@@ -22,6 +22,7 @@ from forecast_assets.intake.formats.reading import read_tables
 from forecast_assets.intake.layouts.rows import ROWS, Reading, Rows, read_rows
 from forecast_assets.intake.observations.demand import Demand, demand_periods, latest
 from forecast_assets.intake.observations.duplicates import FILE, without_overlaps, without_repeats
+from forecast_assets.intake.observations.gaps import Absent, absent_periods
 from forecast_assets.intake.observations.quality import (
     Account,
     Ended,
@@ -216,9 +217,6 @@ def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, 
     gaps = declared.gaps
     if gaps == "auto":
         gaps = "unknown" if declared.returns == "signed" and not lines else spacing.gaps(lines=lines)
-        if spacing.density < 1 and not lines and not account.proposing:
-            other = "zero" if gaps == "unknown" else "unknown"
-            account.warn(f"A period with no row counts as {gaps}. If it is {other}, use {setting('gaps', other)}.")
     demand = demand_periods(rows, config, spacing, account, lines=lines, gaps=gaps)
     if demand.through is None or demand.truth["value"].count() == 0:
         raise InputError(
@@ -377,6 +375,13 @@ def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFr
         parts.append(_samples(rows.filter(~is_summed) if summed else rows, config, account))
     keys = pl.concat(part.truth["series"].unique() for part in parts).unique().cast(pl.String).sort()
     ids, truth, main = split_keys(keys, id_columns), _sorted_truth(parts, keys), parts[0]
+    absent, is_guessed = Absent(0, truth.clear()), config.observations.gaps == "auto" and not main.lines
+    if main.demand and (is_guessed or main.gaps == "zero"):
+        demand = truth if summed == present else truth.filter(is_summed)
+        absent = absent_periods(demand, config.calendar, main.through, judge=is_guessed and main.gaps == "zero")
+    if absent.are_holes:
+        main = parts[0] = replace(main, gaps="unknown")
+    holes = absent.holes if main.gaps == "zero" else truth.clear()
     ended = _ended(parts, config.calendar, account)
     _warn_of_oddities(parts, ids, account)
     if main.demand and main.demand.partial and (new := rows["series"].n_unique() - len(keys)):
@@ -398,5 +403,11 @@ def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFr
         returns=main.demand.returns if main.demand else None,
         ended=ended,
         warnings=tuple(account.warnings),
+        filled=absent.count - holes.height if main.gaps == "zero" else 0,
+        holes=holes.height,
     )
+    if is_guessed and absent.count and not account.proposing:
+        report = report.model_copy(update={"warnings": (*report.warnings, report.gaps_in_words)})
+    if holes.height:
+        truth = pl.concat([truth, holes]).sort("series", "variable", "time", maintain_order=True)
     return Observed(truth, ids, main.gaps, main.through, report, everything, id_columns)

@@ -166,9 +166,9 @@ def _finished(settings: Settings, notes: Sequence[str], observed: Observed) -> P
     first, last = map(config.calendar.date_at, (report.first, observed.through - TICK))
     notes = [*notes, f"Frequency: {config.frequency}. {counted(report.series, 'series')} from {first} to {last}."]
     if config.kind == "demand":
-        settings = settings | {"observations": settings["observations"] | {"gaps": observed.gaps}}
-        other = "unknown" if observed.gaps == "zero" else "zero"
-        notes.append(f"A period with no row is {observed.gaps}. If it is {other}, use {setting('gaps', other)}.")
+        gaps = "auto" if report.holes else observed.gaps
+        settings = settings | {"observations": settings["observations"] | {"gaps": gaps}}
+        notes.append(report.gaps_in_words)
     return Proposal(usual | settings, tuple(notes))
 
 
