@@ -9,6 +9,7 @@ import polars as pl
 from forecast_assets.policies.chain.calibration import calibrate_chain
 from forecast_assets.policies.gate.calibration import calibrate_confidence_sets, calibrate_gate
 from forecast_assets.report.export import write_frame
+from forecast_assets.store.delivery import delivering
 
 
 def print_calibration(what: str, runs: int, looks: int, seed: int, out: Path | None) -> None:
@@ -39,4 +40,5 @@ def print_calibration(what: str, runs: int, looks: int, seed: int, out: Path | N
         ):
             print(f"{title} (simulated):\n\n{table}\n", flush=True)
         if out:
-            write_frame(table, out / f"{name}.csv")
+            with delivering(out) as drafts:
+                write_frame(table, drafts / f"{name}.csv")

@@ -49,9 +49,13 @@ def _set_up(project: Project) -> None:
         if not project.config_path(name).exists():
             write_text(project.config_path(name), text)
     weather = simulated.simulate_weather(0)
-    write_frame(pl.concat(competitions.load("m3-monthly", "MICRO")), project.root / _SHIPMENTS_PATH)
-    write_frame(weather.observations, project.root / simulated.OBSERVATIONS_PATH)
-    write_frame(weather.forecasts, project.root / simulated.FORECASTS_PATH)
+    for path, table in {
+        _SHIPMENTS_PATH: pl.concat(competitions.load("m3-monthly", "MICRO")),
+        simulated.OBSERVATIONS_PATH: weather.observations,
+        simulated.FORECASTS_PATH: weather.forecasts,
+    }.items():
+        if not (project.root / path).exists():
+            write_frame(table, project.root / path)
 
 
 def _story(published: Published) -> Iterator[str]:

@@ -25,6 +25,7 @@ def predict(
 ) -> None:
     """Forecast from current data under the approved release. Decides nothing."""
     from forecast_assets.pipeline import prediction
+    from forecast_assets.report.destinations import to_file
     from forecast_assets.report.export import csv_text, json_text, write_frame
 
     product = o.project_of(context).product(name)
@@ -38,7 +39,8 @@ def predict(
     }
     forecasts = result.forecasts.drop("backtest_error", "demand_class", "scale", "squared_scale")
     if out:
-        write_frame(forecasts, out, product.config.timezone)
+        with to_file(product, out) as draft:
+            write_frame(forecasts, draft, product.config.timezone)
     if as_json:
         print(json.dumps(about if out else {**about, "forecasts": json.loads(json_text(forecasts))}))
         return
@@ -89,11 +91,13 @@ def report(
 ) -> None:
     """Write the HTML report, the workbook and the files beside them, from where the product stands."""
     from forecast_assets.pipeline.published import Published
+    from forecast_assets.report.destinations import to_file
     from forecast_assets.report.outputs import WRITERS, write_outputs
 
     project = o.project_of(context)
     if out:
-        WRITERS["report.html"](Published(project.product(name)), out)
+        with to_file(product := project.product(name), out) as draft:
+            WRITERS["report.html"](Published(product), draft)
         print(out)
         return
     for each in project.chosen(name):

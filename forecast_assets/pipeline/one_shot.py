@@ -7,19 +7,11 @@ from typing import Any
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.intake.propose.proposal import Proposal
+from forecast_assets.store.delivery import RESULTS, refuse_taken
 from forecast_assets.store.files import write_text
 from forecast_assets.store.project import Product, Project
 
 PROJECT_FOLDER, NAME = ".project", "forecast"
-OUTPUTS = (
-    "forecasts.csv",
-    "history.csv",
-    "series.json",
-    "forecasts.json",
-    "dq_report.json",
-    "forecasts.xlsx",
-    "report.html",
-)
 
 
 def propose_one_shot(file: Path, out: Path, settings: dict[str, Any] | None = None, **options: Any) -> Proposal:
@@ -27,8 +19,9 @@ def propose_one_shot(file: Path, out: Path, settings: dict[str, Any] | None = No
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. --out names the folder for the results.")
     file = file.resolve()
-    if file == out.resolve() or file in (out.resolve() / name for name in OUTPUTS):
+    if file == out.resolve() or file in (out.resolve() / name for name in RESULTS):
         raise InputError(f"{file} would be overwritten by the results, or read with them. Choose another --out.")
+    refuse_taken(out, RESULTS)
     proposal = propose(NAME, file, out.resolve() / PROJECT_FOLDER, nowcast=False, **options)
     observations = {**proposal.settings["observations"], "wait": False}
     return replace(

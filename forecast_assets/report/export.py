@@ -1,18 +1,17 @@
 """Writing a table in the format that its file's extension names."""
 
 from collections.abc import Callable, Iterable
-from io import SEEK_END
 from pathlib import Path
-from typing import BinaryIO
 
 import polars as pl
 import polars.selectors as cs
 
 from forecast_assets.core.errors import InputError
+from forecast_assets.intake.formats.formulas import guarded
+from forecast_assets.report.cells import OPTIONS, write_cells
 from forecast_assets.store.files import replacing
 
-EXCEL_ROWS = 1_048_575
-_JSON_BYTES = 3_000_000
+_SHOWN: dict[type, str] = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Duration: "[h]:mm:ss"}
 
 
 def _flat(table: pl.DataFrame) -> pl.DataFrame:
@@ -27,59 +26,43 @@ def iso(table: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _for_csv(table: pl.DataFrame) -> pl.DataFrame:
+    return iso(guarded(_flat(table)))
+
+
 def csv_text(table: pl.DataFrame) -> str:
-    return iso(_flat(table)).write_csv()
+    return _for_csv(table).write_csv()
 
 
 def json_text(table: pl.DataFrame) -> str:
     return iso(table).write_json()
 
 
-def append_json(table: pl.DataFrame, file: BinaryIO) -> None:
-    """`json_text`, a few rows at a time. The CSV writer carries them, as it alone reaches a file without the GIL."""
-    file.write(b"[")
-    rows = max(1, _JSON_BYTES * table.height // int(table.estimated_size() + 1))
-    for part in table.iter_slices(rows):
-        encoded = iso(part).select(pl.struct(pl.all()).struct.json_encode())
-        encoded.write_csv(file, include_header=False, line_terminator=",", quote_style="never")
-    file.seek(-min(table.height, 1), SEEK_END)
-    file.write(b"]")
-
-
 def write_csv_parts(tables: Iterable[pl.DataFrame], path: Path) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         for number, table in enumerate(tables):
-            table.write_csv(file, include_header=number == 0)
-
-
-def _csv(table: pl.DataFrame, path: Path) -> None:
-    iso(_flat(table)).write_csv(path)
-
-
-def _json(table: pl.DataFrame, path: Path) -> None:
-    with path.open("wb") as file:
-        append_json(table, file)
+            guarded(table).write_csv(file, include_header=number == 0)
 
 
 def _xlsx(table: pl.DataFrame, path: Path) -> None:
     from xlsxwriter import Workbook
 
-    if table.height > EXCEL_ROWS:
-        raise InputError(
-            f"The table has {table.height:,} rows, and a worksheet holds {EXCEL_ROWS:,}. Use .parquet or .csv."
-        )
-    # Excel has no time zones, and text must never be taken for a formula or a link.
-    cells = _flat(table).with_columns(cs.datetime().dt.replace_time_zone(None))
-    with Workbook(path, {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}) as book:
-        sheet = book.add_worksheet()
-        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-        cells.write_excel(book, sheet, autofit=True, freeze_panes=(1, 0), dtype_formats={pl.Float64: "General"})
+    table = _flat(table).with_columns(cs.datetime().dt.replace_time_zone(None))  # Excel has no time zones
+    with Workbook(path, OPTIONS) as book:
+        page = book.add_worksheet()
+        styles = [book.add_format({"num_format": _SHOWN.get(type(dtype), "General")}) for dtype in table.dtypes]
+        write_cells(page, table, [book.add_format({"bold": True})] * table.width, styles)
+        page.freeze_panes(1, 0)
+        page.autofilter(0, 0, table.height, table.width - 1)
+        page.autofit()
+        for place in (place for place, dtype in enumerate(table.dtypes) if dtype == pl.Datetime):
+            page.set_column(place, place, len(_SHOWN[pl.Datetime]))
 
 
 FORMATS: dict[str, Callable[[pl.DataFrame, Path], None]] = {
     ".parquet": lambda table, path: table.write_parquet(path),
-    ".csv": _csv,
-    ".json": _json,
+    ".csv": lambda table, path: _for_csv(table).write_csv(path),
+    ".json": lambda table, path: iso(table).write_json(path),
     ".xlsx": _xlsx,
 }
 
@@ -89,6 +72,6 @@ def write_frame(table: pl.DataFrame, path: Path, timezone: str = "UTC") -> None:
     if path.suffix.lower() == ".xlsx":
         table = table.with_columns(cs.datetime(time_zone="*").dt.convert_time_zone(timezone))
     if (write := FORMATS.get(path.suffix.lower())) is None:
-        raise InputError(f"{path}: the extension names the format, and must be one of {', '.join(FORMATS)}.")
+        raise InputError(f"{path.name}: the extension names the format, and must be one of {', '.join(FORMATS)}.")
     with replacing(path) as temporary:
         write(table, temporary)

@@ -13,6 +13,7 @@ from forecast_assets.intake.sources.hubverse import write_hubverse
 from forecast_assets.intake.sources.nixtla import to_nixtla
 from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.published import Published
+from forecast_assets.report.destinations import to_file, to_folder
 from forecast_assets.report.export import write_frame
 
 BACKTEST = "backtest"
@@ -48,8 +49,10 @@ def export(published: Published, table: str, out: Path, layout: str = "table") -
             method=pl.lit(published.config.name)
         )
     if layout == "hubverse":
-        write_hubverse(rows, published.config, out)
+        with to_folder(published.product, out) as drafts:
+            write_hubverse(rows, published.config, drafts)
         return rows.height
     rows = to_nixtla(rows, published.config) if layout == "nixtla" else rows
-    write_frame(rows, out, published.config.timezone)
+    with to_file(published.product, out) as draft:
+        write_frame(rows, draft, published.config.timezone)
     return rows.height

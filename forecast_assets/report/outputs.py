@@ -8,15 +8,18 @@ from typing import Any
 
 import polars as pl
 
+from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY
 from forecast_assets.core.threads import in_threads
+from forecast_assets.panel.inputs import input_files
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.export import append_json, write_csv_parts, write_frame
+from forecast_assets.report.export import iso, write_csv_parts, write_frame
 from forecast_assets.report.page import write_report
 from forecast_assets.report.planner import forecasts_table, history_tables, series_candidates, series_served, with_ids
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.scoring.demand_scores import NAIVE
 from forecast_assets.serving.releases import load_release
+from forecast_assets.store.delivery import delivering
 from forecast_assets.store.files import replacing, write_text
 
 
@@ -59,7 +62,8 @@ def _forecasts_json(published: Published, path: Path) -> None:
     # Polars writes the rows: there can be millions.
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(f'{json.dumps(about, allow_nan=False)[:-1]}, "forecasts": '.encode())
-        append_json(forecasts_table(published), file)
+        file.flush()
+        iso(forecasts_table(published)).write_json(file)
         file.write(b"}")
 
 
@@ -92,5 +96,10 @@ _DEMAND_ONLY = {"history.csv", "series.json"}
 def write_outputs(published: Published, instead: Mapping[str, Writer] | None = None) -> list[Path]:
     writers = {**WRITERS, **(instead or {})}
     names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
-    in_threads(lambda name: writers[name](published, published.product.output / name), names, spare=1)
-    return [published.product.output / name for name in names]
+    output = published.product.output
+    read = {path.resolve() for path in input_files(published.product)}
+    if both := next((output / name for name in names if output / name in read), None):
+        raise InputError(f"{both} is input of {published.config.name}, and would be overwritten. Set another `output`.")
+    with delivering(output, results=True) as drafts:
+        in_threads(lambda name: writers[name](published, drafts / name), names, spare=1)
+    return [output / name for name in names]

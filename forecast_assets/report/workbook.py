@@ -1,4 +1,4 @@
-"""forecasts.xlsx. Text is always written as text, so no id becomes a number, a link or a formula.
+"""forecasts.xlsx, the forecasts as a planner reads them.
 
 It holds at most about `MAX_CELLS`, to be quick to write and to open. Past that it keeps the largest series, and says so
 on every sheet that leaves some out.
@@ -6,7 +6,6 @@ on every sheet that leaves some out.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
-from forecast_assets.report.cells import reserve, write_filled
+from forecast_assets.report.cells import OPTIONS, write_cells, write_text
 from forecast_assets.report.data_issues import data_issues
 from forecast_assets.report.planner import period_label, reasons, series_scores, series_served, with_ids
 from forecast_assets.report.summary import served_ratios
@@ -150,8 +149,7 @@ def _style(column: pl.Series, *, wrap: bool) -> tuple[float, dict[str, Any]]:
     return min(max(title, longest + 2), _WIDEST), {"num_format": "@", "text_wrap": wrap, "valign": "top"}
 
 
-def _lay_out(book: Any, sheet: Sheet) -> list[pl.DataFrame]:
-    """Returns the tables that it has reserved rows for."""
+def _write(book: Any, sheet: Sheet) -> None:
     page, table = book.add_worksheet(sheet.name), sheet.table
     headers, styles = [], []
     for position, column in enumerate(table):
@@ -162,20 +160,13 @@ def _lay_out(book: Any, sheet: Sheet) -> list[pl.DataFrame]:
     page.freeze_panes(1, sheet.frozen)
     if sheet.frozen:
         page.autofilter(0, 0, table.height, table.width - 1)
-    parts = [(pl.DataFrame([table.columns], orient="row"), 0, headers)]
-    if table.height:
-        parts.append((table, table.height, styles))
-    if sheet.footnote:
-        parts.append((pl.DataFrame([sheet.footnote]), table.height + 2, [book.add_format({"bold": True})]))
-    for _, last_row, formats in parts:
-        reserve(page, last_row, formats)
-    return [part for part, _, _ in parts]
+    write_cells(page, table, headers, styles)
+    write_text(page, table.height + 2, 0, sheet.footnote or "", book.add_format({"bold": True}))
 
 
 def write_workbook(published: Published, path: Path) -> None:
     from xlsxwriter import Workbook
 
-    with Workbook(layout := BytesIO(), {"in_memory": True}) as book:
-        sheets = [_lay_out(book, sheet) for sheet in _sheets(published)]
-    with replacing(path) as temporary:
-        write_filled(layout, sheets, temporary)
+    with replacing(path) as temporary, Workbook(temporary, OPTIONS | {"in_memory": True}) as book:
+        for sheet in _sheets(published):
+            _write(book, sheet)

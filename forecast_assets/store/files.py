@@ -3,9 +3,12 @@
 A write goes to a temporary file, is synced, then renamed, so a kill or a full disk leaves the old file whole.
 """
 
+import fcntl
+import hashlib
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -15,12 +18,22 @@ import psutil
 from forecast_assets.core.errors import StoreError
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache. Not every file system there takes the stronger call."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
+        if full := getattr(fcntl, "F_FULLFSYNC", None):
+            with suppress(OSError):
+                fcntl.fcntl(descriptor, full)
+                return
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def temporary_in(folder: Path) -> Path:
@@ -36,9 +49,9 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary
-            _sync(temporary)
+            sync(temporary)
             temporary.replace(path)
-            _sync(path.parent)
+            sync(path.parent)
         finally:
             temporary.unlink(missing_ok=True)
     except (OSError, pl.exceptions.ComputeError) as error:
@@ -46,10 +59,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def clear_leftovers(folder: Path, *, deep: bool = True) -> None:
-    """Delete the temporary files of writers that no longer run."""
-    for path in (folder.rglob if deep else folder.glob)(f".{'[0-9a-f]' * 12}.*.tmp"):
+    """Delete the temporary files and folders of writers that no longer run."""
+    for path in list((folder.rglob if deep else folder.glob)(f".{'[0-9a-f]' * 12}.*.tmp")):
         writer = path.name.split(".")[2]
         if writer.isdigit() and not psutil.pid_exists(int(writer)):
+            shutil.rmtree(path, ignore_errors=True)
             path.unlink(missing_ok=True)
 
 

@@ -11,7 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import forecast_assets
-from forecast_assets.pipeline.one_shot import OUTPUTS
+from forecast_assets.store.delivery import RESULTS
 from forecast_assets_tests.command import command, done
 from forecast_assets_tests.products import sparse_sales
 
@@ -45,11 +45,11 @@ def out(lines, tmp_path_factory):
 
 
 def test_it_writes_every_file_with_ids_as_they_were_spelled(out, lines):
-    assert {path.name for path in out.iterdir() if path.is_file()} == set(OUTPUTS)
+    assert {path.name for path in out.iterdir() if path.is_file()} == set(RESULTS)
     forecasts, history = as_text(out / "forecasts.csv"), as_text(out / "history.csv")
     assert forecasts.columns == ["sku", "shop", "time", "forecast", "lo_80", "hi_80", "method"]
     assert history.columns == ["sku", "shop", "time", "value"]
-    assert set(forecasts["sku"]) == set(history["sku"]) == set(IDS.values())
+    assert set(forecasts["sku"]) == set(history["sku"]) == {*IDS.values(), "'=SUM(A1)"} - {"=SUM(A1)"}
     assert sorted(set(forecasts["time"])) == ["2024-01-01", "2024-02-01", "2024-03-01"]
     assert history.height == 6 * 36
     assert history["value"].cast(float).sum() == lines["quantity"].sum()
@@ -66,7 +66,10 @@ def test_series_json_is_valid_and_scores_every_candidate(out):
 @pytest.mark.parametrize("convert", [lambda frame: frame, pl.DataFrame.lazy, pl.DataFrame.to_pandas])
 def test_the_python_function_gives_the_commands_forecasts(out, lines, convert):
     result = forecast_assets.forecast(convert(lines), id=["sku", "shop"], horizon=3)
-    assert_frame_equal(result, pl.read_csv(out / "forecasts.csv", schema=result.schema))
+    assert_frame_equal(
+        result,
+        pl.read_csv(out / "forecasts.csv", schema=result.schema).with_columns(pl.col("sku").str.strip_prefix("'")),
+    )
 
 
 def test_a_second_forecast_starts_from_the_file_as_given(tmp_path):

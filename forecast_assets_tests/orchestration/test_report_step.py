@@ -32,7 +32,7 @@ def test_a_draft_is_used_only_if_it_shows_what_is_served(product, monkeypatch, m
     write, written = outputs.WRITERS["history.csv"], []
 
     def noting(published, path):
-        assert path.parent == product.output  # so it gets that folder's group
+        assert path.is_relative_to(product.output)  # so it gets that folder's group
         written.append(path.name != "history.csv")
         write(published, path)
 

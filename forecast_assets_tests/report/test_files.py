@@ -81,6 +81,7 @@ def test_past_its_limit_the_workbook_keeps_the_largest_series_and_says_so(sales,
 def test_the_csv_and_json_files_agree_with_the_store(sales):
     output, columns = sales.product.output, ["series", "forecast", "lo_80", "hi_80", "method"]
     forecasts = pl.read_csv(output / "forecasts.csv", try_parse_dates=True)
+    forecasts = forecasts.with_columns(pl.col("series").replace("'=SUM(A1)", "=SUM(A1)"))
     assert_frame_equal(forecasts[columns], sales.table("forecasts")[columns])
     assert forecasts["time"].min() == date(2024, 1, 1)
     about = json.loads((output / "forecasts.json").read_text())

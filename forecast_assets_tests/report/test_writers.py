@@ -1,54 +1,38 @@
 import json
-from io import BytesIO
-from xml.etree.ElementTree import fromstring
+from datetime import UTC, datetime
 from zipfile import ZipFile
 
 import polars as pl
 import pytest
-from xlsxwriter import Workbook
 
-from forecast_assets.report import export
-from forecast_assets.report.cells import reserve, write_filled
+from forecast_assets.core.config.inputs import Location
+from forecast_assets.intake.formats.reading import read_file
+from forecast_assets.report.export import write_frame
 
-TEXTS = ["=SUM(A1)", "00123", "<r>x</r>", "a & b", " padded ", "{}", "_x0041_", "bell\x07", "two\r\nlines", 'é"😀\\,']
-NUMBERS = [0.1, -2.0, 1e-7, 1e200, None, float("nan"), 3.0, 4.0, 5.0, 6.0]
-MAIN = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
-
-
-def cells_of(file):
-    with ZipFile(file) as book:
-        sheet = fromstring(book.read("xl/worksheets/sheet1.xml"))
-    texts = {cell.get("r"): "".join(cell.itertext()) for cell in sheet.iter(f"{MAIN}c") if cell.get("t") == "inlineStr"}
-    return texts, {cell.get("r"): float(cell[0].text) for cell in sheet.iter(f"{MAIN}c") if cell.get("t") is None}
+TEXTS = ["=SUM(A1)", "00123", "<r>x</r>", "a & b", "{=1}", "http://a.b", "_x0041_", "bell\x07", "<r><", 'é"😀\\,']
+NUMBERS = [0.1, -2.0, 1e-7, 1e200, None, 2.0, 3.0, 4.0, 5.0, 6.0]
 
 
-def test_cells_are_those_that_xlsxwriter_would_write(tmp_path):
-    table = pl.DataFrame({"^id$": [*TEXTS, "x" * 40_000, "BOX_x1000", "", None], "value": [*NUMBERS, 7, 8, 9, 10]})
-    with Workbook(layout := BytesIO(), {"in_memory": True}) as book:
-        reserve(book.add_worksheet(), table.height, [book.add_format({"bold": True})] * 2)
-    write_filled(layout, [[table]], tmp_path / "ours.xlsx")
-    with Workbook(tmp_path / "theirs.xlsx", {"constant_memory": True, "nan_inf_to_errors": True}) as book:
-        page = book.add_worksheet()
-        for row, (text, number) in enumerate(table.iter_rows(), 1):
-            if text and not text.startswith("<r>"):  # which it takes for its own markup
-                page.write_string(row, 0, text)
-            if number is not None:
-                page.write_number(row, 1, number)
-    texts, numbers = cells_of(tmp_path / "theirs.xlsx")
-    assert cells_of(tmp_path / "ours.xlsx") == (texts | {"A4": "<r>x</r>"}, numbers)
+def test_a_workbook_gives_back_its_text_even_under_names_that_differ_only_in_case(tmp_path):
+    table = pl.DataFrame({"=id": TEXTS, "naive": NUMBERS, "Naive": NUMBERS[::-1]}).with_columns(ok=True)
+    write_frame(table.with_columns(at=datetime(2024, 7, 1, 10, tzinfo=UTC)), tmp_path / "t.xlsx", "Europe/Paris")
+    assert pl.read_excel(tmp_path / "t.xlsx").to_dicts() == table.with_columns(at=datetime(2024, 7, 1, 12)).to_dicts()
+    with ZipFile(tmp_path / "t.xlsx") as book:
+        page = book.read("xl/worksheets/sheet1.xml")
+    assert b"<f" not in page and b"<hyperlink" not in page
 
 
-def test_text_that_looks_like_escapes_is_read_back(tmp_path):
-    table = pl.DataFrame({"id": ["_x0041_x0042_x0043_x0044_", "_x0041\r", "_x005F_", "BOX_x1000"]})
-    with Workbook(layout := BytesIO(), {"in_memory": True}) as book:
-        reserve(book.add_worksheet(), table.height - 1, [book.add_format({"bold": True})])
-    write_filled(layout, [[table]], tmp_path / "ids.xlsx")
-    assert pl.read_excel(tmp_path / "ids.xlsx", has_header=False).rows() == table.rows()
-
-
-@pytest.mark.parametrize("rows", [0, 1, len(TEXTS)])
-def test_a_json_file_holds_its_rows_however_it_is_split(rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_JSON_BYTES", 50)
-    table = pl.DataFrame({"id": TEXTS, "value": NUMBERS}).head(rows)
-    export.write_frame(table, tmp_path / "rows.json")
+@pytest.mark.parametrize("rows", [0, len(TEXTS)])
+def test_a_json_file_holds_its_rows_exactly(rows, tmp_path):
+    table = pl.DataFrame({"id": TEXTS, "value": [float("nan"), *NUMBERS[1:]]}).head(rows)
+    write_frame(table, tmp_path / "rows.json")
     assert json.loads((tmp_path / "rows.json").read_bytes()) == table.fill_nan(None).to_dicts()
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_no_text_in_a_csv_file_starts_a_formula_and_the_reader_gives_it_back(dtype, tmp_path):
+    ids = ["=1+1", "+44", "-2+3", "@x", "'=1+1", "''-", "'tis", "a=b"]
+    write_frame(pl.DataFrame({"=id": pl.Series(ids, dtype=dtype), "n": [-1] * 8}), path := tmp_path / "rows.csv")
+    lines = ["'=id,n", "'=1+1,-1", "'+44,-1", "'-2+3,-1", "'@x,-1", "''=1+1,-1", "'''-,-1", "'tis,-1", "a=b,-1"]
+    assert path.read_text().splitlines() == lines
+    assert read_file(path, Location(path=path.name)).frame["=id"].to_list() == ids

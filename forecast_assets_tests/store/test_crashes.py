@@ -120,7 +120,7 @@ def test_a_killed_command_loses_nothing_even_while_dagster_first_starts(product,
 
 @pytest.mark.parametrize("share", [0.05, 0.5, 0.8, 0.97])
 def test_a_disk_that_fills_names_the_file_and_loses_nothing(product, undisturbed, monkeypatch, share):
-    room, synced, sync = share * 2 * len(files_in(stored(undisturbed.store))) - 6, count(), files._sync
+    room, synced, sync = share * 2 * len(files_in(stored(undisturbed.store))) - 6, count(), files.sync
 
     def sync_while_there_is_room(path):
         if next(synced) > room:
@@ -128,7 +128,7 @@ def test_a_disk_that_fills_names_the_file_and_loses_nothing(product, undisturbed
         sync(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(files, "_sync", sync_while_there_is_room)
+        patch.setattr(files, "sync", sync_while_there_is_room)
         with pytest.raises(StoreError, match=f"Could not write {stored(product.store)}.*No space left"):
             products.run(product, *SPAN)
     assert_recovers(product, undisturbed, lambda: rerun_the_stages(product))

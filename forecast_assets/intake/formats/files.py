@@ -1,10 +1,13 @@
 """Which files a location names. The sensor and the reader share this list, so they never disagree about it."""
 
 import glob
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.intake.formats.readers import FORMATS
+from forecast_assets.store.delivery import is_result
+from forecast_assets.store.store import FORMAT
 
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".download", ".lock", ".swp", ".bak", "~")
 
@@ -27,6 +30,12 @@ def _candidates(place: Path, pattern: str, root: Path) -> list[Path]:
     return sorted({path for match in visible for path in (_under(match) if match.is_dir() else [match])})
 
 
+def _is_own(path: Path, root: Path) -> bool:
+    """What the project stores, and what a run has written for people."""
+    in_store = path.is_relative_to(stores := root / "store")
+    return (in_store and (stores / path.relative_to(stores).parts[0] / FORMAT).exists()) or is_result(path)
+
+
 def _split(location: Location, root: Path) -> tuple[list[Path], list[Path]]:
     if location.path is None:
         return [], []
@@ -34,7 +43,7 @@ def _split(location: Location, root: Path) -> tuple[list[Path], list[Path]]:
     place = root / pattern
     if place.is_file():
         return [place], []
-    found = _candidates(place, str(pattern), root)
+    found = [path for path in _candidates(place, str(pattern), root) if not _is_own(path, root)]
     # A pattern such as *.dat asks for that suffix, whatever it is.
     wanted = {*FORMATS, pattern.suffix.lower()} - {""}
     return [p for p in found if p.suffix.lower() in wanted], [p for p in found if p.suffix.lower() not in wanted]
@@ -43,6 +52,18 @@ def _split(location: Location, root: Path) -> tuple[list[Path], list[Path]]:
 def list_files(location: Location, root: Path) -> list[Path]:
     """The file, or the tables in the folder or glob, sorted by path. Empty when there are none, and for a query."""
     return _split(location, root)[0]
+
+
+def would_list(location: Location, root: Path, path: Path) -> bool:
+    """Whether a file that is written to a path would be read."""
+    if location.path is None:
+        return False
+    place, path = (root / Path(location.path).expanduser()).resolve(), path.resolve()
+    if "**" in place.parts:
+        inside = fnmatchcase(str(path), str(place).replace("**/", "*"))
+    else:
+        inside = any(each == place or each.match(str(place)) for each in (path, *path.parents))
+    return path == place or (inside and path.suffix.lower() in {*FORMATS, place.suffix.lower()})
 
 
 def ignored_files(location: Location, root: Path) -> list[Path]:

@@ -17,6 +17,7 @@ import polars as pl
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import limits
+from forecast_assets.intake.formats.formulas import unguarded
 from forecast_assets.intake.formats.grid import header_of, table_from_grid
 from forecast_assets.intake.formats.raw import RawTable, folded, listed, setting
 
@@ -103,7 +104,7 @@ def _grid(text: str, separator: str, name: str) -> pl.DataFrame:
 def read_delimited(path: Path, location: Location) -> RawTable:
     text, notes = _text(path, location)
     separator = _separator(text, location)
-    table, _ = table_from_grid(_grid(text.rstrip("\x1a"), separator, str(path)), str(path))
+    table, _ = table_from_grid(unguarded(_grid(text.rstrip("\x1a"), separator, str(path))), str(path))
     return replace(table, separator=separator, notes=notes)
 
 

@@ -18,6 +18,7 @@ from forecast_assets.core.config.sources import Forecasts
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import quantile_column
 from forecast_assets.intake.formats.files import list_files, relative_name
+from forecast_assets.intake.formats.formulas import guarded
 from forecast_assets.intake.formats.raw import EXAMPLES, RawTable, listed
 from forecast_assets.intake.formats.reading import read_tables
 from forecast_assets.intake.sources.table import Columns, Intake, ValueColumn, column_for, id_columns, named
@@ -241,5 +242,5 @@ def _model_ids(methods: list[str]) -> dict[str, str]:
 
 def _write(frame: pl.DataFrame, path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    frame.write_csv(path)
+    guarded(frame).write_csv(path)
     return path

@@ -1,0 +1,130 @@
+"""Putting files into a user's folder. Only a file that is still as this program wrote it is ever replaced.
+
+A hidden folder beside the files holds a receipt for each, with the digests of its last two versions. The receipt is
+written before the file, so a kill between the two leaves a file that is still known.
+"""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+from filelock import FileLock
+from pydantic import BaseModel
+
+from forecast_assets.core.errors import InputError
+from forecast_assets.store.files import clear_leftovers, digest_of, sync, temporary_in, write_text
+
+RECEIPTS = ".forecast-assets"
+RESULTS = (
+    "forecasts.csv",
+    "history.csv",
+    "series.json",
+    "forecasts.json",
+    "dq_report.json",
+    "forecasts.xlsx",
+    "report.html",
+)
+_SIGNED = "forecasts.json"  # the one result that says who wrote it
+_log = logging.getLogger("forecast_assets")
+
+
+class Receipt(BaseModel):
+    digests: tuple[str, ...] = ()
+    result: bool = False  # of a run, as opposed to an export, which can be meant as another product's input
+
+
+def _receipt_path(folder: Path, name: str) -> Path:
+    return folder / RECEIPTS / f"{name}.json"
+
+
+def _receipt(folder: Path, name: str) -> Receipt | None:
+    with suppress(OSError, ValueError):
+        return Receipt.model_validate_json(_receipt_path(folder, name).read_bytes())
+    return None
+
+
+def _is_result_without_receipt(folder: Path, name: str) -> bool:
+    """Version 0.1 wrote no receipts, and a folder can be copied without them."""
+    with suppress(OSError):
+        if name in RESULTS and _receipt(folder, _SIGNED) is None:
+            with (folder / _SIGNED).open("rb") as file:
+                return file.read(13) == b'{"product": "'
+    return False
+
+
+def is_result(path: Path) -> bool:
+    """Whether a run wrote a file, whatever has been done to it since."""
+    receipt = _receipt(path.parent, path.name)
+    return receipt.result if receipt else _is_result_without_receipt(path.parent, path.name)
+
+
+def _is_free(folder: Path, name: str, *also: str) -> bool:
+    """Whether nothing is lost by replacing a file. `also` are further digests that it may have."""
+    if not os.path.lexists(path := folder / name):
+        return True
+    known = (*(_receipt(folder, name) or Receipt()).digests, *also)
+    return path.is_file() and (path.stat().st_size == 0 or digest_of(path) in known)
+
+
+def _refuse(folder: Path, names: list[str]) -> None:
+    if names:
+        more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+        raise InputError(
+            f"{folder}: {', '.join(names[:3])}{more} would be overwritten, and forecast-assets did not write what is "
+            "there now. Move or delete that, or choose another place for the output."
+        )
+
+
+def refuse_taken(folder: Path, names: Iterable[str]) -> None:
+    """Before the work is done, for results that are to go into a folder."""
+    _refuse(
+        folder, [name for name in names if not (_is_free(folder, name) or _is_result_without_receipt(folder, name))]
+    )
+
+
+def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[[Path, Path], bool]) -> None:
+    files = (path.relative_to(drafts).as_posix() for path in drafts.rglob("*") if path.is_file())
+    digests = {name: digest_of(drafts / name) for name in sorted(files, key=lambda name: (name == _SIGNED, name))}
+    taken = [name for name, digest in digests.items() if not _is_free(folder, name, digest)]
+    earlier = [name for name in taken if not _receipt(folder, name) and is_earlier(folder / name, drafts / name)]
+    refused = [name for name in taken if name not in earlier]
+    _refuse(folder, [] if results else refused)
+    if earlier:
+        (kept := folder / RECEIPTS / f"earlier-{uuid4().hex[:6]}").mkdir()
+        _log.warning("What an earlier version seems to have written to %s is now in %s.", folder, kept)
+        for name in earlier:
+            (folder / name).rename(kept / name)
+    for name in (name for name in digests if name not in refused):
+        path = folder / name
+        receipt = Receipt(digests=(digests[name], *([digest_of(path)] if path.exists() else [])), result=results)
+        write_text(_receipt_path(folder, name), receipt.model_dump_json())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sync(drafts / name)
+        (drafts / name).replace(path)
+    _refuse(folder, refused)
+
+
+@contextmanager
+def delivering(
+    folder: Path, *, results: bool = False, is_earlier: Callable[[Path, Path], bool] | None = None
+) -> Iterator[Path]:
+    """A folder for drafts, which move into `folder` if the block ends well.
+
+    If one's place is taken, none moves. Of a run's `results` the others do, so that one edited file does not keep the
+    new forecasts back. A file with no receipt that `is_earlier` takes for its draft's forerunner is moved aside.
+    """
+    (drafts := temporary_in(folder / RECEIPTS)).mkdir(parents=True)
+    try:
+        clear_leftovers(drafts.parent)
+        yield drafts
+        with FileLock(drafts.with_name("lock")):
+            is_earlier = is_earlier or (lambda path, _: results and _is_result_without_receipt(folder, path.name))
+            _deliver(folder, drafts, results=results, is_earlier=is_earlier)
+    finally:
+        shutil.rmtree(drafts)
+        if [path.name for path in drafts.parent.iterdir()] in ([], ["lock"]):
+            shutil.rmtree(drafts.parent, ignore_errors=True)
