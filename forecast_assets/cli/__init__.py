@@ -46,7 +46,7 @@ def _project(
 for _command in (
     *(start.demo, start.forecast, start.init, start.run),
     *(results.predict, results.status, results.explain, results.report, results.export),
-    *(operate.pin, operate.unpin, operate.rollback, operate.prune, operate.ui, operate.calibrate),
+    *(operate.pin, operate.unpin, operate.rollback, operate.prune, operate.repair, operate.ui, operate.calibrate),
 ):
     app.command()(_command)
 

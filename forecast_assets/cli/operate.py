@@ -1,4 +1,4 @@
-"""The operator's commands: pin, unpin, rollback, prune, ui and calibrate."""
+"""The operator's commands: pin, unpin, rollback, prune, repair, ui and calibrate."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -93,6 +93,14 @@ def prune(
             )
         )
     raise typer.Exit(min(codes, default=0))
+
+
+def repair(context: typer.Context, name: o.OnlyName = None) -> None:
+    """Mend a damaged store: restore its records from their copies, and go on without the tables that are lost."""
+    from forecast_assets.serving import repairs
+
+    for line in repairs.repair(o.project_of(context).product(name)):
+        print(line)
 
 
 def ui(

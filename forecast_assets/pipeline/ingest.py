@@ -22,6 +22,7 @@ from forecast_assets.panel.archive import Archive, Stored
 from forecast_assets.panel.arrivals import as_given, merge_sources, merge_truth, without_cut_periods
 from forecast_assets.panel.inputs import IDS_KEY, MANIFEST, TRUTH_KEY, Inputs, Manifest, file_digests
 from forecast_assets.pipeline.methods import reserved_names
+from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
 from forecast_assets.store.store import FORMAT
@@ -112,6 +113,7 @@ def _refuse_new_meaning(name: str, before: dict[str, str], now: dict[str, str]) 
 
 def ingest(product: Product, observed: Observed | None = None) -> Ingested:
     """`observed` saves reading the observations, if that has just been done."""
+    require_whole(product.store)
     config, inputs = product.config, Inputs(product)
     digests, known = file_digests(product), inputs.manifest()
     queries = any(place.sql for place in (config.observations, *config.forecasts))

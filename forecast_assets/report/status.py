@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel
 
-from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.core.errors import ForecastAssetsError, StoreError
 from forecast_assets.panel.inputs import Inputs
 from forecast_assets.pipeline.run_record import last_run
+from forecast_assets.serving.integrity import lasting_damage
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.project import Product, Project
@@ -32,6 +33,8 @@ class Status(BaseModel):
 def _fill(status: Status, product: Product) -> None:
     store, ledger = product.store, Ledger(product.store)
     status.simulated = product.config.simulated
+    if damage := lasting_damage(store):
+        raise StoreError(damage)
     if record := last_run(store):
         status.last_run, status.partition = record.finished_at or record.started_at, record.last_partition
         status.outcome, status.message, status.failing_checks = (

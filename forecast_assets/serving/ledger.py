@@ -53,9 +53,9 @@ class Ledger:
         """As they are stored now. A partition asks dozens of times, so the keys are listed only if the end moved."""
         known = len(self._read)
         same_end = known and self.store.exists(self.key(known)) and not self.store.exists(self.key(known + 1))
-        return self._first(known if same_end else self._highest())
+        return self._first(known if same_end else self.highest())
 
-    def _highest(self) -> int:
+    def highest(self) -> int:
         names = (key.removeprefix(self.prefix).removesuffix(".json") for key in self.store.keys(self.prefix))
         return max((int(name) for name in names if name.isdigit()), default=0)
 
@@ -67,7 +67,7 @@ class Ledger:
         for sequence in range(len(self._read) + 1, count + 1):
             entry = self.store.record(self.key(sequence), Entry)
             if entry.sequence != sequence:
-                raise StoreError(f"{self.store.where(self.key(sequence))} holds entry {entry.sequence}.")
+                raise self.store.damage(self.key(sequence))
             self._read.append(entry)
         return list(self._read)
 
@@ -101,7 +101,7 @@ class Ledger:
 
     def append(self, action: Action, release_id: str, state: State, **details: Any) -> Entry:
         """Commit. The caller holds the product's lock."""
-        last, now = next(reversed(self._first(self._highest())), None), datetime.now(UTC)
+        last, now = next(reversed(self._first(self.highest())), None), datetime.now(UTC)
         visible_at = details.get("cutoff") or now
         entry = Entry(
             sequence=last.sequence + 1 if last else 1,

@@ -8,6 +8,7 @@ import polars as pl
 from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.figures import slice_figures
+from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Action, Entry, Ledger
 from forecast_assets.serving.releases import load_release, method_key, pinned, save_release
 from forecast_assets.serving.state import Hold, Pin, Scope, State
@@ -42,6 +43,7 @@ def _approve(ledger: Ledger, action: Action, state: State, reason: str) -> Entry
 
 
 def _opened(store: Store) -> tuple[Ledger, Entry, State]:
+    require_whole(store)
     ledger = Ledger(store)
     if (last := ledger.last()) is None:
         raise InputError("Nothing has been released yet. Run the product first.")

@@ -4,15 +4,15 @@ Truth, sources, stored forecasts, releases, the ledger and served history are ne
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 from pydantic import BaseModel
 
 from forecast_assets.core.errors import StoreError
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
+from forecast_assets.serving.integrity import in_words, verify
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import load_release
 from forecast_assets.serving.webhooks import notify
@@ -39,7 +39,7 @@ class Verification(BaseModel):
 
     def describe(self) -> str:
         if self.suspended:
-            return f"Pruning is suspended, and nothing was deleted. {' '.join(self.doubts)}"
+            return f"Pruning is suspended, and nothing was deleted. {in_words(self.doubts)}"
         verb = "Would delete" if self.dry_run else "Deleted"
         return f"The store is whole. {verb} {len(self.prunable):,} files and folders, {self.bytes / 1e6:.1f} MB."
 
@@ -66,43 +66,15 @@ def _score_files(evaluations: Iterable[Evaluation]) -> set[str]:
 
 
 def _doubts(store: Store) -> list[str]:
-    found: list[str] = []
-
-    def holds(read: Callable[[], object]) -> bool:
-        try:
-            read()
-        except StoreError as error:
-            found.append(str(error))
-            return False
-        return True
-
+    if damage := verify(store):
+        return damage
     ledger, evaluations = Ledger(store), Evaluations(store)
     expected = set(evaluations.finished())
-    holds(Ledger(store, replay=True).entries)
-    if holds(ledger.entries) and holds(ledger.state) and (last := ledger.last()):
+    if last := ledger.last():
+        # A rollback can put a release in force whose evaluations were rightly pruned before.
         state = ledger.state()
-        for release in sorted({str(state.elected), *(entry.release_id for entry in ledger.approvals())}):
-            holds(partial(load_release, store, release))
-        named = [("proofs", state.proofs)]
-        named += [
-            pair for entry in ledger.entries() for pair in (("served", entry.served), ("verdicts", entry.verdicts))
-        ]
-        for kind, name in named:
-            if name is not None:
-                holds(partial(store.labels, table_key(kind, name)))
-        if not found:
-            # A rollback can put a release in force whose evaluations were rightly pruned before.
-            active = load_release(store, state.elected if state.hold else last.release_id)
-            expected |= set(active["evaluation"].unique())
-            # Every byte of what is in use is checked. Of the rest, which grows for ever, only the footers are read.
-            if (head := next(reversed(ledger.decisions().values()), None)) and head.served:
-                holds(partial(store.get, "served", head.served, verify=True))
-            in_use = {*active["evaluation"].unique(), *evaluations.finished()[:1]}
-            whole = [evaluations.record(name) for name in in_use if not evaluations.faults(name)]
-            for name in sorted(_score_files(whole)):
-                holds(partial(store.get, "scores", name))
-    found += [fault for evaluation in sorted(expected) for fault in evaluations.faults(evaluation)]
-    return list(dict.fromkeys(found))
+        expected |= set(load_release(store, state.elected if state.hold else last.release_id)["evaluation"].unique())
+    return list(dict.fromkeys(fault for evaluation in sorted(expected) for fault in evaluations.faults(evaluation)))
 
 
 def _prunable(store: Store, now: datetime) -> list[str]:
@@ -135,8 +107,8 @@ def prune(product: Product, *, dry_run: bool, now: datetime | None = None) -> Ve
     """Verify the store, write an audit record and, if there is no doubt and this is no dry run, delete."""
     store, now = product.store, now or datetime.now(UTC)
     with nullcontext() if dry_run else store.in_use(alone=True), store.locked():
-        doubts = _doubts(store)
         try:
+            doubts = _doubts(store)
             paths = [] if doubts else _prunable(store, now)
         except StoreError as error:
             doubts, paths = [str(error)], []

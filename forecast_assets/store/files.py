@@ -7,7 +7,7 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
@@ -41,8 +41,13 @@ def temporary_in(folder: Path) -> Path:
     return folder / f".{uuid4().hex[:12]}.{os.getpid()}.tmp"
 
 
+def put_in_place(temporary: Path, path: Path) -> None:
+    temporary.replace(path)
+    sync(path.parent)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, place: Callable[[Path, Path], object] = put_in_place) -> Iterator[Path]:
     """A temporary path that becomes `path` if the block ends well."""
     temporary = temporary_in(path.parent)
     try:
@@ -50,8 +55,7 @@ def replacing(path: Path) -> Iterator[Path]:
         try:
             yield temporary
             sync(temporary)
-            temporary.replace(path)
-            sync(path.parent)
+            place(temporary, path)
         finally:
             temporary.unlink(missing_ok=True)
     except (OSError, pl.exceptions.ComputeError) as error:

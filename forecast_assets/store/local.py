@@ -1,7 +1,12 @@
-"""A store's back end on a file system: each key is a file under one folder."""
+"""A store's back end on a file system: each key is a file under one folder, with a receipt under `receipts/`.
+
+A receipt is withdrawn before its file changes and written after, so a kill can leave a file with none, but never with
+a wrong one.
+"""
 
 import fcntl
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,10 +16,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from forecast_assets.core.errors import BusyError
-from forecast_assets.store.files import clear_leftovers, replacing
+from forecast_assets.store.files import clear_leftovers, digest_of, put_in_place, replacing, sync, temporary_in
+from forecast_assets.store.receipts import Receipt
 
 LOCK_WAIT_SECONDS = 60
-_LOCK, _IN_USE, _WRITING = "lock", "in_use", ".writing"
+_LOCK, _IN_USE, _WRITING = "lock", "in_use", "receipts/.writing"
+_RECEIPTS, _SUFFIX = "receipts/", ".receipt"
 
 
 def _lock_wait() -> float:
@@ -32,12 +39,16 @@ class LocalFolder:
     def exists(self, key: str) -> bool:
         return (self._folder / key).is_file()
 
-    def keys(self, prefix: str) -> list[str]:
+    def _names(self, prefix: str) -> list[str]:
         found = []
-        for folder, _, names in os.walk(self._folder / prefix.rpartition("/")[0]):
+        for folder, folders, names in os.walk(self._folder / prefix.rpartition("/")[0]):
             inside = Path(folder).relative_to(self._folder).parts
-            found += ["/".join((*inside, name)) for name in names if not name.startswith(".")]
-        return sorted(key for key in found if key.startswith(prefix) and key not in (_LOCK, _IN_USE))
+            folders[:] = (name for name in folders if name[0] != "." and (inside or f"{name}/" != _RECEIPTS))
+            found += ["/".join((*inside, name)) for name in names if name[0] != "."]
+        return sorted(name for name in found if name.startswith(prefix))
+
+    def keys(self, prefix: str) -> list[str]:
+        return [name for name in self._names(prefix) if name not in (_LOCK, _IN_USE)]
 
     def size(self, key: str) -> int:
         return (self._folder / key).stat().st_size
@@ -45,27 +56,101 @@ class LocalFolder:
     def read(self, key: str) -> bytes:
         return (self._folder / key).read_bytes()
 
-    def write(self, key: str, fill: Callable[[Path], object]) -> None:
+    def write(self, key: str, fill: Callable[[Path], object], *, replace: bool = True) -> bool:
         """`fill` writes a local file, which becomes the key's whole content at once."""
-        with replacing(self._folder / key) as temporary:
-            fill(temporary)
+        written = False
 
-    def create(self, key: str, fill: Callable[[Path], object]) -> bool:
-        with FileLock(self._folder / _WRITING):
-            if new := not self.exists(key):
-                self.write(key, fill)
-        return new
+        def place(temporary: Path, path: Path) -> None:
+            nonlocal written
+            receipt = Receipt.of(temporary, key)
+            with self._writing():
+                if written := replace or not path.exists():
+                    self._withdraw(key)
+                    put_in_place(temporary, path)
+                    self._issue(key, receipt)
+
+        with replacing(self._folder / key, place) as temporary:
+            fill(temporary)
+        return written
 
     def delete(self, key: str) -> None:
-        (self._folder / key).unlink(missing_ok=True)
-        with suppress(OSError):  # it is not empty
-            for folder in Path(key).parents[:-2]:
-                (self._folder / folder).rmdir()
+        with self._writing():
+            self._withdraw(key)
+            for name in (key, f"{_RECEIPTS}{key}{_SUFFIX}"):
+                if self.exists(name):
+                    (self._folder / name).unlink()
+                with suppress(OSError):  # it is not empty
+                    for folder in Path(name).parents[:-2]:
+                        (self._folder / folder).rmdir()
 
-    def move(self, key: str, to: str) -> None:
-        """One key, or at once all the keys under it."""
-        (self._folder / to).parent.mkdir(parents=True, exist_ok=True)
-        (self._folder / key).rename(self._folder / to)
+    def remove(self, name: str, into: str | None) -> None:
+        """Delete a key, or at once all the keys under a name, or move that `into` a prefix."""
+        source, receipts = self._folder / name, self._folder / _RECEIPTS / name
+        (waste := temporary_in(self._folder)).mkdir()
+        target = waste / "files" if into is None else self._folder / into / name
+        with self._writing():
+            self._withdraw(name)
+            if receipts.is_dir():
+                receipts.rename(waste / "receipts")
+                sync(receipts.parent)
+            if source.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                source.rename(target)
+        shutil.rmtree(waste)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Held for the moment in which a file and its receipt change."""
+        (path := self._folder / _WRITING).parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def _receipt_path(self, key: str) -> Path:
+        return self._folder / f"{_RECEIPTS}{key}{_SUFFIX}"
+
+    def _withdraw(self, key: str) -> None:
+        if (path := self._receipt_path(key)).exists():
+            path.unlink()
+            sync(path.parent)
+
+    def _issue(self, key: str, receipt: Receipt) -> None:
+        """It is not synced, and may fail: one that is lost or torn counts as none, and the next check issues it."""
+        with suppress(OSError):
+            (path := self._receipt_path(key)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(receipt.model_dump_json(), encoding="utf-8")
+
+    def receipt(self, key: str) -> Receipt | None:
+        with suppress(OSError, ValueError):
+            return Receipt.model_validate_json(self._receipt_path(key).read_bytes())
+        return None
+
+    def receipted(self) -> list[str]:
+        return [name.removeprefix(_RECEIPTS).removesuffix(_SUFFIX) for name in self._names(_RECEIPTS)]
+
+    def adopt(self, key: str) -> None:
+        """Issue a receipt for a file that has none."""
+        with self._writing():
+            if self.exists(key) and self.receipt(key) is None:
+                self._issue(key, Receipt.of(self._folder / key, key))
+
+    def departs(self, key: str, *, quickly: bool) -> bool:
+        """Whether a file is missing or differs from its receipt. `quickly` trusts one whose size and time stand."""
+
+        def differs() -> bool:
+            if (receipt := self.receipt(key)) is None:
+                return False
+            try:
+                stat = (path := self._folder / key).stat()
+                untouched = quickly and (stat.st_size, stat.st_mtime_ns) == (receipt.size, receipt.modified)
+                return not untouched and digest_of(path) != receipt.digest
+            except OSError:
+                return True
+
+        if not differs():
+            return False
+        with self._writing():  # another process can have replaced it between the two reads
+            return differs()
 
     def tidy(self) -> None:
         clear_leftovers(self._folder)

@@ -10,19 +10,22 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
-from uuid import uuid4
 
 import polars as pl
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue, RootModel
 
 from forecast_assets.core.errors import StoreError
 from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.store.local import LocalFolder
+from forecast_assets.store.receipts import DISPOSABLE
 
 Record = TypeVar("Record", bound=BaseModel)
 FORMAT_VERSION, FORMAT = 1, "format.json"
+SET_ASIDE = "set_aside/"
 ROW_GROUP = 65_536
-_OUTLIVE_A_START = (FORMAT, "forecasts/", "inputs/deleted_", "set_aside/")
+# Each of these vouches for what follows it, so a start over that is killed leaves nothing that looks damaged.
+_CLEARED_FIRST = ("last_run.json", "ledger", "replay", "inputs/manifest.json", "evaluations")
+_OUTLIVE_A_START = (FORMAT, "forecasts/", "inputs/deleted_", SET_ASIDE)
 
 
 class Format(BaseModel):
@@ -47,9 +50,12 @@ def _as_json(record: BaseModel) -> Callable[[Path], object]:
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self._files = LocalFolder(folder)
+        self._files, self._name = LocalFolder(folder), folder.name
         self._last: dict[str, _Held] = {}  # by kind
-        if self.exists(FORMAT) and (found := self.record(FORMAT, Format).version) > FORMAT_VERSION:
+        found = FORMAT_VERSION
+        with suppress(StoreError):  # the store is new, or its check names the damage
+            found = self.record(FORMAT, Format).version
+        if found > FORMAT_VERSION:
             raise StoreError(
                 f"{self.where(FORMAT)} says format {found}, and this version reads up to {FORMAT_VERSION}. "
                 "Upgrade forecast-assets."
@@ -84,14 +90,20 @@ class Store:
         with self._reading(key):
             return self._files.size(key)
 
+    def damage(self, key: str, state: str = "damaged") -> StoreError:
+        remedy = "Run" if key.startswith(DISPOSABLE) else "Restore it from a backup, or run"
+        return StoreError(f"{self.where(key)} is {state}. {remedy} `forecast-assets repair {self._name}`.")
+
     @contextmanager
     def _reading(self, key: str) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError:
-            raise StoreError(f"{self.where(key)} is missing.") from None
+            raise self.damage(key, "missing") from None
+        except PermissionError as error:
+            raise StoreError(f"{self.where(key)} cannot be read: {error.strerror}.") from None
         except (OSError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            raise StoreError(f"{self.where(key)} cannot be read: {str(error).splitlines()[0]}") from None
+            raise self.damage(key) from error
 
     def record(self, key: str, model: type[Record]) -> Record:
         with self._reading(key):
@@ -149,7 +161,7 @@ class Store:
 
     def create(self, key: str, record: BaseModel) -> bool:
         """Store a record unless the key is taken. Of several writers, exactly one gets True."""
-        return self._files.create(key, _as_json(record))
+        return self._files.write(key, _as_json(record), replace=False)
 
     def delete(self, key: str) -> None:
         self._files.delete(key)
@@ -174,24 +186,47 @@ class Store:
             held = self._last[kind] = _Held(name, digest, self.read(key))
         if verify and not held.verified:
             if frame_fingerprint(held.table) != name:
-                raise StoreError(f"{self.where(key)} is damaged: its content does not match its name.")
+                raise self.damage(key)
             held.verified = True
         return held.table.clone()
+
+    def unreceipted(self) -> list[str]:
+        """What an earlier release wrote, or a writer that was killed."""
+        keys = (key for key in self.keys() if key.endswith((".json", ".parquet")) and not key.startswith(SET_ASIDE))
+        return [key for key in keys if self._files.receipt(key) is None]
+
+    def damaged(self, unreceipted: Iterable[str], *, quickly: bool) -> list[str]:
+        """The keys that depart from their receipts and, of some that have none, those that cannot be read to the end.
+
+        `quickly` reads only the inputs, and what has been touched since it was written.
+        """
+        keys = self._files.receipted()
+        found = [key for key in keys if self._files.departs(key, quickly=quickly and not key.startswith("inputs/"))]
+        for key in unreceipted:
+            try:
+                self.record(key, RootModel[JsonValue]) if key.endswith(".json") else self.read(key)
+            except StoreError:
+                found += [key] if self.exists(key) else []
+        return sorted(found)
+
+    def adopt(self, key: str) -> None:
+        self._files.adopt(key)
+
+    def restore(self, key: str) -> bool:
+        """Write a record again from the copy in its receipt, if there is one."""
+        text = receipt.copy_of_record() if (receipt := self._files.receipt(key)) else None
+        return text is not None and self._files.write(key, lambda file: file.write_bytes(text))
+
+    def set_aside(self, key: str, into: str) -> None:
+        self._files.remove(key, into)
 
     def clear(self, *, into: str | None = None) -> None:
         """Delete, or move `into` a prefix, all but the stored fits and the rows of files that no longer exist."""
         with self.locked():
-            # The ledger goes first, and in one step: without it, nothing else in the store is in force.
-            aside = into or f"cleared/{uuid4().hex}"
-            if self.keys("ledger/"):
-                self._files.move("ledger", f"{aside}/ledger")
-            for key in self.keys():
-                if key.startswith(_OUTLIVE_A_START):
-                    continue
-                if into is None:
-                    self.delete(key)
-                else:
-                    self._files.move(key, f"{into}/{key}")
+            keys = (key for key in {*self.keys(), *self._files.receipted()} if not key.startswith(_OUTLIVE_A_START))
+            names = {key if key.startswith("inputs/") else key.partition("/")[0] for key in keys}
+            for name in dict.fromkeys((*(name for name in _CLEARED_FIRST if name in names), *names)):
+                self._files.remove(name, into)
 
 
 def table_keys(kind: str, names: Iterable[str | None]) -> list[str]:

@@ -31,7 +31,7 @@ def test_a_planted_leak_is_named_and_nothing_is_published(leak, tmp_path, monkey
         run(product)
     assert str(raised.value).count(" leaks") == 1
     assert not Ledger(product.store).entries()
-    assert {path.name for path in stored(product.store).iterdir()} <= {"format.json", "inputs", "lock"}
+    assert {path.name for path in stored(product.store).iterdir()} <= {"format.json", "inputs", "lock", "receipts"}
 
 
 def test_a_backfill_from_the_datas_start_does_not_let_kept_state_through(tmp_path, monkeypatch):

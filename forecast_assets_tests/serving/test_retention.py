@@ -13,6 +13,7 @@ from forecast_assets.report.status import status_lines, status_of
 from forecast_assets.serving import overrides
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Ledger
+from forecast_assets.serving.repairs import repair
 from forecast_assets.serving.retention import last_verification, prune, verifications
 from forecast_assets.serving.state import Scope
 from forecast_assets.store.project import Project
@@ -43,7 +44,7 @@ def product(original, tmp_path):
 
 
 def contents(product):
-    paths = (path for path in stored(product.store).rglob("*.*") if path.parent.name != "retention")
+    paths = (path for path in stored(product.store).rglob("*.*") if not {"retention", "receipts"} & {*path.parts})
     return {path: path.read_bytes() for path in paths}
 
 
@@ -154,7 +155,9 @@ def test_a_suspension_shows_everywhere_until_a_later_verification_is_clean(produ
             config.write(f"webhook: {json.dumps(receiver.webhook)}\n")
         done = servers.cli(product.root, "prune", "--dry-run")
     assert (done.returncode, str(path) in done.stderr) == (1, True)
-    assert receiver.events("retention.suspended")[0]["data"]["doubts"] == [f"{path} is missing."]
+    assert receiver.events("retention.suspended")[0]["data"]["doubts"] == [
+        f"{path} is missing. Run `forecast-assets repair weather`."
+    ]
 
     path.write_bytes(whole)
     assert not retention_check(product, fresh=False).passed
@@ -182,11 +185,12 @@ def test_audit_records_are_kept_for_90_days(product):
     assert (product.store.exists(older), product.store.exists(newer)) == (False, True)
 
 
-def test_an_unreadable_audit_record_is_a_doubt_until_the_next_verification(product):
+def test_an_unreadable_audit_record_is_a_doubt_until_it_is_dropped(product):
     prune(product, dry_run=True)
     path = cut_short(stored(product.store, verifications(product.store)[-1]))
     assert str(path) in retention_check(product, fresh=False).message
-    assert retention_check(product, fresh=True).passed
+    assert [*repair(product)][-1] == "The store is whole."
+    assert retention_check(product, fresh=False).passed
 
 
 def test_pruning_waits_for_a_run_but_a_dry_run_does_not(product, monkeypatch):

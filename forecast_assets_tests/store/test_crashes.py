@@ -42,7 +42,7 @@ def product(tmp_path):
 
 
 def files_in(folder):
-    return [name for _, _, names in os.walk(folder) for name in names]
+    return [name for place, _, names in os.walk(folder) for name in names if "receipts" not in place]
 
 
 @pytest.fixture(scope="module")
