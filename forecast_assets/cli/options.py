@@ -28,7 +28,9 @@ Values = Annotated[
     list[str] | None, Option("--value", metavar="COL", help="The value column. Repeat it for several variables.")
 ]
 Horizon = Annotated[int | None, Option(min=1, metavar="N", help="Periods to forecast.")]
-Frequency = Annotated[str | None, Option(help="hour, day, week, month, quarter, year, or such as 15min.")]
+Frequency = Annotated[
+    str | None, Option(help="hour, day, week, fortnight, month, quarter, year, or such as 15min, 4-4-5 or 13x4.")
+]
 PolicyOption = Annotated[Policy | None, Option("--policy", case_sensitive=False, help="How a method is selected.")]
 PresetOption = Annotated[Preset | None, Option("--preset", case_sensitive=False, help="Trades time for accuracy.")]
 DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How to read 03/04/2024.")]
@@ -36,9 +38,16 @@ Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,")]
 Separator = Annotated[str | None, Option(help="The column separator of a text file.")]
 Encoding = Annotated[str | None, Option(help="The encoding of a text file.")]
 Sheet = Annotated[str | None, Option(help="The worksheet of an xlsx file.")]
-Timezone = Annotated[str | None, Option(help="The zone of local days, and of stamps that have none. Default: UTC.")]
+Timezone = Annotated[
+    str | None, Option(help="The zone of local days, and of stamps that have none. Default: as written.")
+]
 WeekStart = Annotated[str | None, Option(help="The first day of a week, such as sunday.")]
-Layout = Annotated[str | None, Option(help="long, lines (order lines to add up) or wide (a column per period).")]
+YearStart = Annotated[str | None, Option(help="When the fiscal year starts, such as april or 2021-01-03.")]
+YearNamed = Annotated[str | None, Option(help="Whether a fiscal year is named after its start or its end.")]
+Layout = Annotated[
+    str | None,
+    Option(help="long, lines (order lines to add up), wide (a column per period), columns (one per series), calendar."),
+]
 Gaps = Annotated[str | None, Option(help="What a period with no row means: zero or unknown.")]
 Returns = Annotated[str | None, Option(help="Negative values: net, gross (leave them out) or signed (not demand).")]
 

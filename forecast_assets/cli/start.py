@@ -14,7 +14,18 @@ from forecast_assets.core.process import exit_without_collecting
 
 _INFERRED = (
     *("id", "time", "value", "horizon", "frequency", "policy", "preset", "day_first", "decimal"),
-    *("separator", "encoding", "sheet", "timezone", "week_start", "layout", "gaps", "returns"),
+    *(
+        "separator",
+        "encoding",
+        "sheet",
+        "timezone",
+        "week_start",
+        "year_start",
+        "year_named",
+        "layout",
+        "gaps",
+        "returns",
+    ),
 )
 _DAGSTER = ("forecast_assets.orchestration.execute", "dagster._core.storage.sqlite_storage")
 _NEEDED_AFTER_READING = (  # in order of need
@@ -68,6 +79,8 @@ def forecast(
     sheet: o.Sheet = None,
     timezone: o.Timezone = None,
     week_start: o.WeekStart = None,
+    year_start: o.YearStart = None,
+    year_named: o.YearNamed = None,
     layout: o.Layout = None,
     gaps: o.Gaps = None,
     returns: o.Returns = None,
@@ -106,6 +119,8 @@ def init(
     sheet: o.Sheet = None,
     timezone: o.Timezone = None,
     week_start: o.WeekStart = None,
+    year_start: o.YearStart = None,
+    year_named: o.YearNamed = None,
     layout: o.Layout = None,
     gaps: o.Gaps = None,
     returns: o.Returns = None,

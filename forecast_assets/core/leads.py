@@ -25,7 +25,7 @@ def _step(config: ProductConfig, lead: int) -> str:
     minutes = config.calendar.minutes
     if minutes is not None:
         return f"{lead * minutes // 60}h" if minutes % 60 == 0 else f"{lead * minutes}min"
-    return f"{config.frequency[0].upper()}{lead}"
+    return f"{'P' if config.calendar.weeks else config.frequency[0].upper()}{lead}"
 
 
 def _last_at_or_below(edges: Sequence[int], value: int) -> tuple[int, int | None]:

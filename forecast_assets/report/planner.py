@@ -27,7 +27,11 @@ def local_time(config: ProductConfig, instant: pl.Expr) -> pl.Expr:
 
 
 def period_label(config: ProductConfig, instant: pl.Expr) -> pl.Expr:
-    return config.calendar.local(instant).dt.to_string(_LABELS.get(config.frequency, "%-d %b %Y %H:%M"))
+    calendar = config.calendar
+    is_fiscal = calendar.weeks or (calendar.first_month > 1 and config.frequency in ("quarter", "year"))
+    return calendar.local(instant).dt.to_string(
+        _LABELS.get("day" if is_fiscal else config.frequency, "%-d %b %Y %H:%M")
+    )
 
 
 def variable_order(config: ProductConfig) -> list[pl.Expr]:

@@ -96,10 +96,9 @@ def test_a_product_with_sources_starts_where_they_do(infer, tmp_path):
 @pytest.mark.parametrize(
     ("header", "rows", "message"),
     [
-        ("ordered,shipped,qty", ["2024-01-01,2024-01-02,1"], "'ordered', 'shipped'.*--time"),
-        ("month,north,south", [f"{month},1,2" for month in MONTHS], "'north', 'south'.*--value"),
+        ("paid,shipped,qty", ["2024-01-01,2024-01-02,1"], "'paid', 'shipped'.*--time"),
+        ("month,revenue,visitors", [f"{month},1,2" for month in MONTHS], "'revenue', 'visitors'.*--value"),
         ("month,2023,2024", [f"{month},1,2" for month in MONTHS], "'2023', '2024'.*--value"),
-        ("month,2023,2024", [f"{month:%b},1,2" for month in MONTHS[:12]], "a column for each year"),
         ("date,city,brand,qty", [f"{day},C{day.day % 4},B{day.day % 5},1" for day in DAYS], "'city', 'brand'.*--id"),
         ("A,2024-01-01,5", ["A,2024-02-01,6"], "Add a header row"),
         ("sku,Jan 2024,Fbe 2024,Mar 2024,Apr 2024", ["A,1,2,3,4"], "'Fbe 2024' is not a period"),

@@ -66,11 +66,11 @@ def test_a_label_or_a_stock_is_not_the_demand(read, other, measure):
     ("header", "rows", "message"),
     [
         ("Month,Customer Count,Revenue", [(month, 1, 2) for month in MONTHS], "'Customer Count', 'Revenue'.*--value"),
-        ("date,sales", [(day, 3) for day in DAYS[::14]], "every 2 weeks.*--frequency month"),
         ("date,sales", [(date(2010 + at // 2, 1 + at % 2 * 6, 1), 3) for at in range(12)], "2 quarters.*ency year"),
         ("SKU,2024-01,2024-02,2024-03", [("A", 1, 2, 3), ("A", 4, 5, 6), ("B", 1, 1, 1)], "--layout lines"),
-        (",2022,,,2023,,", [("SKU", *["Jan", "Feb", "Mar"] * 2), *[("A", 1, 2, 3, 4, 5, 6)] * 2], "'Jan'.*one header"),
-        ("SKU,22-Jan,22-Feb,22-Mar", [("A", 1, 2, 3)], "'22-Jan' do not say which year"),
+        ("SKU,Jan,Feb,Mar", [("A", 1, 2, 3)], "'Jan' do not say which year"),
+        ("SKU,1-Jan,8-Jan,15-Jan", [("A", 1, 2, 3)], "a day with no year"),
+        ("SKU,01-Jan,01-Feb,01-Mar", [("A", 1, 2, 3)], "a day with no year"),
         ("Datum;Artikel;Menge", [(day, sku, "1.250") for day in MONTHS for sku in ("10.1", "10.2")], "--decimal"),
     ],
 )

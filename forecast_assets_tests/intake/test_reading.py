@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
+from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.config.inputs import Location, Sql
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import limits
@@ -17,7 +18,7 @@ from forecast_assets.intake.formats.files import list_files
 from forecast_assets.intake.formats.reading import RawTable, read_tables
 from forecast_assets.intake.spelling.ids import id_text, series_key, split_keys
 from forecast_assets.intake.spelling.numbers import parse_numbers
-from forecast_assets.intake.spelling.times import parse_times
+from forecast_assets.intake.spelling.times import Dating, parse_times
 
 
 @pytest.fixture
@@ -200,7 +201,7 @@ def test_another_column_or_a_setting_gives_the_decimal_mark(read):
     ],
 )
 def test_dates_are_decided_by_the_whole_column(cells, first):
-    times = parse_times(column(cells), "x", "Asia/Tokyo")
+    times = parse_times(column(cells), "x", Dating.exact("Asia/Tokyo"))
     assert times.dates
     assert times.instants.dt.convert_time_zone("Asia/Tokyo").dt.replace_time_zone(None)[0] == datetime(
         *first.timetuple()[:3]
@@ -211,7 +212,7 @@ def test_dates_are_decided_by_the_whole_column(cells, first):
     "stamp", ["2024-03-14T12:30Z", "2024-03-14 13:30", "3/14/2024 1:30 PM", "2024-03-14T07:00:00.000-05:30", 1710419400]
 )
 def test_stamps_become_utc(stamp):
-    times = parse_times(column([stamp]), "x", "Europe/Paris")
+    times = parse_times(column([stamp]), "x", Dating.exact("Europe/Paris"))
     assert (times.instants[0], times.dates) == (datetime(2024, 3, 14, 12, 30, tzinfo=UTC), False)
 
 
@@ -230,7 +231,7 @@ def test_stamps_become_utc(stamp):
 )
 def test_dates_that_are_unclear_are_refused(cells, message):
     with pytest.raises(InputError, match=message):
-        parse_times(column(cells), "x", "UTC", "month")
+        parse_times(column(cells), "x", Dating(Calendar("month")))
 
 
 @pytest.mark.parametrize("cells", [[17850, None], [17850.0, float("nan")], ["17850.0", ""], [" 17850\xa0\x00", None]])

@@ -24,6 +24,12 @@ class Location(Section):
     encoding: str | None = Field(None, description="The encoding of a text file.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     day_first: bool | None = Field(None, description="Whether 03/04/2024 is 3 April.")
+    year_named: Annotated[Literal["start", "end"] | None, KEYWORD] = Field(
+        None, description="Says that years are fiscal, and whether they are named after their start or their end."
+    )
+    week_numbers: Annotated[Literal["iso", "spreadsheet"] | None, KEYWORD] = Field(
+        None, description="How weeks are numbered. A spreadsheet's week 1 holds 1 January."
+    )
     timezone: str | None = Field(None, description="The zone of stamps that have none. Default: the product's.")
     delete_ingested: bool = Field(False, description="Delete files under `inbox/` once the store holds their rows.")
 
@@ -58,8 +64,10 @@ class Location(Section):
 
 
 class Observations(Location):
-    layout: Annotated[Literal["auto", "long", "lines", "wide", "hubverse"], KEYWORD] = Field(
-        "auto", description="One row per period, order lines to sum, one column per period, or a hub's target data."
+    layout: Annotated[Literal["auto", "long", "lines", "wide", "columns", "calendar", "hubverse"], KEYWORD] = Field(
+        "auto",
+        description="One row per period, order lines to sum, one column per period, one column per series, "
+        "years against months, or a hub's target data.",
     )
     id: Names | None = Field(None, description="The columns that name a series. Default: `series`, if there is one.")
     variable: str | None = Field(None, description="The column that names the variable. Default: `variable`.")

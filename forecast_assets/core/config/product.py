@@ -6,7 +6,7 @@ from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
-from forecast_assets.core.calendar import Calendar, Weekday, minutes_of
+from forecast_assets.core.calendar import WEEKDAYS, Calendar, Weekday, minutes_of
 from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Names, Number, Section
 from forecast_assets.core.config.chain import Chain
 from forecast_assets.core.config.gate import Gate, LiveGate
@@ -15,6 +15,7 @@ from forecast_assets.core.config.methods import Backtest, MethodEntry
 from forecast_assets.core.config.operations import Compute, Webhook
 from forecast_assets.core.config.sources import Forecasts, Provenance
 from forecast_assets.core.config.variables import Semantics, Variable
+from forecast_assets.core.fiscal import PATTERNS, YearStart
 
 Kind = Literal["demand", "sources", "nowcast"]
 Cadence = Literal["day", "week", "month"]
@@ -22,7 +23,7 @@ PolicyName = Literal["blend", "champion", "chain", "gate"]
 Preset = Literal["fast", "standard", "thorough"]
 
 BAND = (0.1, 0.9)
-_HORIZONS = {"day": 14, "week": 13, "month": 6, "quarter": 4, "year": 3}
+_HORIZONS = {"day": 14, "week": 13, "month": 6, "quarter": 4, "year": 3, "fortnight": 6, "4x13": 4}
 _REFERENCES: dict[Kind, tuple[str, ...]] = {
     "demand": ("blend", "SeasonalNaive"),
     "sources": ("blend", "equal_weight", "best_provider", "damped_grounded_equal_weight"),
@@ -40,9 +41,17 @@ class ProductConfig(Section):
         description="Where cases come from: each origin (demand), the sources' issues, or every few minutes (nowcast). "
         "Default: `sources` when there are forecasts and the policy is `gate`.",
     )
-    frequency: Annotated[str, KEYWORD] = Field(description="hour, day, week, month, quarter, year, or such as 5min.")
-    timezone: str = Field("UTC", description="The IANA zone of local days and of cutoffs.")
+    frequency: Annotated[str, KEYWORD] = Field(
+        description="hour, day, week, fortnight, month, quarter, year, or such as 5min, 4-4-5 or 13x4."
+    )
+    timezone: str = Field(
+        "UTC",
+        description="The IANA zone of local days and of cutoffs. With none, a day is the one written in a stamp.",
+    )
     week_start: Annotated[Weekday, KEYWORD] = Field("monday", description="The first day of a week.")
+    year_start: str | None = Field(
+        None, description="When a fiscal year starts: april, september 28, or 2021-01-03 for years of exactly 52 weeks."
+    )
     cadence: Annotated[Cadence, KEYWORD] = Field("day", description="How often a decision is made.")
     start: date | None = Field(None, description="The first partition. Default: where the data starts.")
     horizon: Count = Field(1, ge=1, le=10_000, description="Periods ahead, for demand and nowcasts.")
@@ -86,8 +95,13 @@ class ProductConfig(Section):
         if frequency:
             minutes = minutes_of(frequency)
             span = 60 if kind == "nowcast" else 1440
-            data.setdefault("horizon", max(1, span // minutes) if minutes else _HORIZONS[frequency])
-            data.setdefault("cadence", "day" if minutes else frequency if frequency in ("day", "week") else "month")
+            data.setdefault("horizon", max(1, span // minutes) if minutes else _HORIZONS.get(frequency, 6))
+            in_weeks = frequency == "week" or frequency in PATTERNS
+            data.setdefault("cadence", "day" if minutes or frequency == "day" else "week" if in_weeks else "month")
+        if data.get("year_start") is not None and (start := YearStart.parse(str(data["year_start"]))):
+            data["year_start"] = str(start)
+            if start.year:
+                data.setdefault("week_start", WEEKDAYS[date(start.year, start.month, start.day).weekday()])
         return data
 
     @field_validator("timezone")
@@ -122,7 +136,7 @@ class ProductConfig(Section):
     @property
     def calendar(self) -> Calendar:
         """The periods of the data."""
-        return Calendar(self.frequency, self.timezone, self.week_start)
+        return Calendar(self.frequency, self.timezone, self.week_start, self.year_start)
 
     @property
     def partitions(self) -> Calendar:

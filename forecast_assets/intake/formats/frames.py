@@ -2,15 +2,17 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from datetime import UTC, timezone
 from typing import Any
 
 import polars as pl
 
 from forecast_assets.core.calendar import WEEKDAYS
 from forecast_assets.core.errors import InputError
+from forecast_assets.intake.formats.objects import column_of
 from forecast_assets.intake.formats.raw import listed
-from forecast_assets.intake.layouts.columns import holds_dates
-from forecast_assets.intake.spelling.times import grains_of
+from forecast_assets.intake.layouts.contents import holds_dates
+from forecast_assets.intake.spelling.dates import grain_of
 
 NAME = "the frame"
 
@@ -56,14 +58,18 @@ def _column(cells: Any) -> pl.Series:
 
     if isinstance(cells.dtype, pd.PeriodDtype):
         cells = cells.dt.start_time
-    return pl.Series(cells.astype("string") if cells.dtype == object else cells)
+    if cells.dtype == object:
+        return column_of("", cells.where(cells.notna(), None).tolist())
+    if isinstance(cells.dtype, pd.DatetimeTZDtype) and isinstance(cells.dtype.tz, timezone) and cells.dtype.tz != UTC:
+        return pl.Series(cells.astype("string"))  # a bare offset, which is no zone
+    return pl.Series(cells)
 
 
 def _unnamed(labels: pl.Series, columns: dict[str, pl.Series]) -> str | None:
     """A name for an index that has none. None if it only numbers the rows."""
     if not labels.dtype.is_integer():
         return "date" if holds_dates(labels.alias("")) else "label"
-    if all(grains_of([name])[0] for name in columns):
+    if all(grain_of(name) for name in columns):
         return "label"
     has_time = any(holds_dates(column.alias(name)) for name, column in columns.items())
     return "year" if not has_time and labels.is_between(1700, 2200).all() else None

@@ -5,12 +5,12 @@ A row is left out only on evidence in the row itself, and always with a reason, 
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
 from unicodedata import normalize
 
 import polars as pl
 
 from forecast_assets.core.errors import InputError
+from forecast_assets.intake.formats.headers import read_header
 from forecast_assets.intake.formats.raw import EXAMPLES, RawTable, Skipped, folded, setting
 
 TOTAL_WORDS = (
@@ -19,42 +19,15 @@ TOTAL_WORDS = (
 TOTAL_LABEL = rf"(?i)\b{TOTAL_WORDS}\b|^all\b"  # a series' name that may stand for the sum of others
 _TOTAL = rf"(?i)^{TOTAL_WORDS}(?: general| général)?\s*:?$"
 _AMOUNT = r"^[-+−(]?\p{Sc}?\s?[\d.,'’\s]*\p{Sc}?[)%-]?$"
-_HEAD = 200
+HEAD = 200  # the rows in which a header is looked for
 _ROW = "row"
 
-Row = Sequence[str | None]
 
-
-def _is_label(row: Row) -> bool:
-    """Whether a row starts like `Exported:` or `# comment`."""
-    first = next(cell for cell in row if cell)
-    return first.endswith(":") or first.startswith("# ")
-
-
-def _has_digits(row: Row) -> bool:
-    return any(cell and cell[0].isdigit() for cell in row)
-
-
-def header_of(head: Sequence[Row]) -> int | None:
-    """The position of the first row that has a name for the columns in use. One may be unnamed, as an index is."""
-    filled = {at: {place for place, cell in enumerate(row) if cell} for at, row in enumerate(head)}
-    filled = {at: places for at, places in filled.items() if len(places) > 1 and not _is_label(head[at])}
-    uses = Counter(place for places in filled.values() for place in places)
-    in_use = {place for place, count in uses.items() if 2 * count > len(filled)}
-    may_be_unnamed = {min(in_use)} if len(in_use) > 2 else set()
-    candidates = [at for at, places in filled.items() if in_use - may_be_unnamed <= places]
-    for at, following in pairwise(candidates):
-        stands_apart = any(not any(row) for row in head[at:following]) and not _has_digits(head[following])
-        if not stands_apart or head[at] == head[following]:
-            return at
-    return candidates[-1] if candidates else None
-
-
-def _names(header: Row) -> list[str]:
+def _names(header: Sequence[str]) -> list[str]:
     names: list[str] = []
     taken: set[str] = set()
     for place, cell in enumerate(header, 1):
-        name = " ".join(normalize("NFC", cell or "").split()) or f"column {place}"
+        name = " ".join(normalize("NFC", cell).split()) or f"column {place}"
         names.append(f"{name} (column {place})" if name in taken else name)
         taken.add(name)
     return names
@@ -102,34 +75,37 @@ def table_from_grid(grid: pl.DataFrame, name: str) -> tuple[RawTable, list[int]]
     In the grid an empty cell is "" and a cell past the end of its row is null.
     """
     grid = grid.select(pl.all().str.strip_chars())
-    head = grid.head(_HEAD).rows()
-    at = header_of(head)
-    if at is None:
+    head = grid.head(HEAD).rows()
+    if (header := read_header(head)) is None:
         if not any(any(row) for row in head):
             raise InputError(f"{name}: the file is empty.")
         raise InputError(
             f"{name}: found no header row with two or more columns. "
             f"If the file has one, name its separator with {setting('separator')}."
         )
-    header = dict(zip(grid.columns, head[at], strict=True))
-    body = grid.with_row_index(_ROW, offset=1).slice(at + 1)
-    _refuse_spill(body, [column for column, text in header.items() if text is None], name)
-    body = body.with_columns(pl.col(grid.columns).replace("", None))
-    places = [place for place, column in enumerate(header) if header[column] or body[column].count()]
-    used = {grid.columns[place]: head[at][place] or None for place in places}
-    reasons = _reasons(body, used)
+    columns, main, top = grid.columns, head[header.main], header.rows.start
+    body = grid.with_row_index(_ROW, offset=1).slice(header.rows.stop)
+    _refuse_spill(
+        body, [column for at, column in enumerate(columns) if main[at] is None and not header.names[at]], name
+    )
+    body = body.with_columns(pl.col(columns).replace("", None))
+    counts = body.select(columns).count().row(0)
+    places = [place for place, count in enumerate(counts) if header.names[place] or count]
+    reasons = _reasons(body, {columns[place]: main[place] or None for place in places})
     left_out = pl.DataFrame({"reason": reasons, _ROW: body[_ROW]}).drop_nulls()
-    skipped = [Skipped("above the header", at, tuple(range(1, at + 1))[:EXAMPLES])] if at else []
+    skipped = [Skipped("above the header", top, tuple(range(1, top + 1))[:EXAMPLES])] if top else []
+    if further := [at + 1 for at in header.rows if at != header.main]:
+        skipped.append(Skipped("part of the header", len(further), tuple(further[:EXAMPLES])))
     for (reason,), rows in left_out.group_by("reason", maintain_order=True):
         skipped.append(Skipped(str(reason), rows.height, tuple(rows[_ROW].head(EXAMPLES))))
     body = body.filter(reasons.is_null())
-    names = _names(head[at])
-    counts = Counter(text for text in used.values() if text)
+    names = _names(header.names)
     table = RawTable(
         name,
-        body.select(pl.col(grid.columns[place]).alias(names[place]) for place in places),
+        pl.DataFrame([body[columns[place]].alias(names[place]) for place in places]),
         body[_ROW],
         skipped=tuple(skipped),
-        repeated=frozenset(folded(text) for text, count in counts.items() if count > 1),
+        repeated=frozenset(folded(text) for text, count in Counter(header.names).items() if text and count > 1),
+        measures={names[place]: measure for place, measure in header.measures.items()},
     )
     return table, places

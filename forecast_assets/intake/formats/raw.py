@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 from unicodedata import normalize
@@ -13,6 +14,8 @@ from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import InputError
 
 EXAMPLES = 5
+# In a column of text, this invisible sign ends a cell that the file holds as a number. Its decimal mark is a point.
+NUMBER_CELL = "\u2064"
 _LISTED_COLUMNS = 15
 
 
@@ -23,6 +26,11 @@ class AmbiguousError(InputError):
 def setting(key: str, value: str = "") -> str:
     """How a message names a setting: as a flag and as a config key."""
     return f"--{key.replace('_', '-')}{f' {value}' if value else ''} (config key `{key}`)"
+
+
+def damaged(path: Path, kind: str, error: BaseException) -> InputError:
+    cause = str(error).strip().partition("\n")[0]
+    return InputError(f"{path}: not a readable {kind}; it may be cut short or damaged ({cause}). Export it again.")
 
 
 def folded(name: str) -> str:
@@ -56,8 +64,10 @@ class RawTable:
     path: Path | None = None
     skipped: tuple[Skipped, ...] = ()
     separator: str | None = None
+    sheet: str | None = None  # if it was chosen among several
     notes: tuple[str, ...] = ()  # what the reader assumed, for the user to confirm
     repeated: frozenset[str] = frozenset()  # folded names that head more than one column
+    measures: dict[str, tuple[str, str]] = field(default_factory=dict)  # a column's period and what it measures
     across: bool = False  # whether this is a header turned on its side, so that `rows` numbers columns
 
     @classmethod
@@ -70,10 +80,17 @@ class RawTable:
     def columns(self) -> list[str]:
         return self.frame.columns
 
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        columns: dict[str, list[str]] = {}
+        for column in self.columns:
+            columns.setdefault(folded(column), []).append(column)
+        return columns
+
     def find(self, *names: str) -> str | None:
         """The file's own spelling of the first of these columns that it has, ignoring case and stray spaces."""
         for name in names:
-            matches = [column for column in self.columns if folded(column) == folded(name)]
+            matches = self._by_folded_name.get(folded(name), [])
             if folded(name) in self.repeated or (len(matches) > 1 and name not in matches):
                 raise InputError(f"{self.name}: more than one column is named '{name}'. Rename or remove one of them.")
             if matches:

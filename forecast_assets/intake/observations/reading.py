@@ -19,7 +19,8 @@ from forecast_assets.intake.formats.files import ignored_files, list_files
 from forecast_assets.intake.formats.grid import TOTAL_LABEL
 from forecast_assets.intake.formats.raw import EXAMPLES, RawTable, folded, listed, setting
 from forecast_assets.intake.formats.reading import read_tables
-from forecast_assets.intake.layouts.rows import ROWS, Reading, Rows, read_rows
+from forecast_assets.intake.layouts.parsed import Reading
+from forecast_assets.intake.layouts.rows import ROWS, Rows, read_rows
 from forecast_assets.intake.observations.demand import Demand, demand_periods, latest
 from forecast_assets.intake.observations.duplicates import FILE, without_overlaps, without_repeats
 from forecast_assets.intake.observations.gaps import Absent, absent_periods
@@ -40,6 +41,7 @@ from forecast_assets.intake.observations.screening import (
 )
 from forecast_assets.intake.observations.spacing import STREAM, Spacing, spacing_of
 from forecast_assets.intake.periods.vintages import continues, per_distinct
+from forecast_assets.intake.spelling.calendars import refuse_other_calendar
 from forecast_assets.intake.spelling.ids import split_keys
 
 _TIME, _VALUE = pl.col("time"), pl.col("value")
@@ -77,7 +79,7 @@ def read_observations(config: ProductConfig, root: Path, kept: pl.DataFrame | No
         declared = declared.model_copy(update=dict.fromkeys(("id", "variable", "time", "value", "known_at")))
     else:
         warn_of_ignored(declared, root, account)
-    reading = Reading(declared, config.timezone, config.frequency, tuple(_feeds(config)), bool(config.forecasts))
+    reading = Reading.of(config, declared, list(_feeds(config)))
     rows = read_rows(tables, reading, root, account)
     return observe(config, rows, account, kept if has_kept else None)
 
@@ -181,9 +183,10 @@ def _refuse_skipped_periods(spacing: Spacing, config: ProductConfig, origin: str
     length = 0.95 * spacing.stride * spacing.step
     if spacing.stride > 1 and length > config.calendar.length:
         longer = next((name for name in ("week", "month", "quarter") if Calendar(name).length >= length), "year")
+        longer = "fortnight" if (spacing.frequency, spacing.stride) == ("week", 2) else longer
         raise InputError(
-            f"{origin}: the data has a value only every {spacing.stride} {spacing.frequency}s, which is not a "
-            f"frequency that can be forecast. Add the values up with {setting('frequency', longer)}, "
+            f"{origin}: the data has a value only every {spacing.stride} {spacing.frequency}s, so it cannot be "
+            f"forecast by the {config.frequency}. Use {setting('frequency', longer)}, "
             f"or say what the periods between them are with {setting('gaps')}."
         )
 
@@ -195,9 +198,11 @@ def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, 
     lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
     is_grid = len(distinct(rows, "time")) > 2 and (spacing.density > 0.9 or not lines)
     _refuse_coarser(spacing.frequency if is_grid else read.grain, config, origin)
+    if spacing.frequency == "week" and (declared.gaps == "auto" or calendar.weeks):
+        refuse_other_calendar(distinct(rows, "time"), calendar, origin)
     if declared.gaps == "auto":
         _refuse_skipped_periods(spacing, config, origin)
-    if spacing.frequency == "week" and calendar.length > spacing.step:
+    if spacing.frequency == "week" and calendar.length > spacing.step and not calendar.weeks:
         span = "week" if spacing.stride == 1 else f"span of {spacing.stride} weeks"
         account.warn(f"Each {span} counts whole in the {config.frequency} of its date, so some have one {span} more.")
     if not spacing.midnights:  # a bare date is the last day of what ends on it, and so is inside it already

@@ -10,6 +10,7 @@ import polars as pl
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.intake.layouts.columns import names_documents
 from forecast_assets.intake.observations.quality import Gaps
+from forecast_assets.intake.spelling.calendars import lie_on
 
 STREAM = ("series", "variable")
 _SAMPLE_ROWS = 300_000
@@ -62,7 +63,7 @@ def _of_days(days: pl.Series) -> str:
     )
     if len(days) == 1:
         return "month" if day[0] == 1 or left[0] == 0 else "day"
-    if is_monthly:
+    if is_monthly and not (len(days) > _FEWEST_STEPS and days.dt.weekday().n_unique() == 1):
         step = gcd(*months.diff().drop_nulls())
         return "year" if step % 12 == 0 else "quarter" if step % 3 == 0 else "month"
     return "week" if days.dt.weekday().n_unique() == 1 else "day"
@@ -85,8 +86,11 @@ def _sample(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(pl.col("series").is_in(keys.gather_every(rows.height // _SAMPLE_ROWS).implode()))
 
 
-def spacing_of(rows: pl.DataFrame, timezone: str, unused: Sequence[str] = ()) -> Spacing:
-    """The spacing of ROWS that all have a time. `unused` are the names of their table's other columns."""
+def spacing_of(rows: pl.DataFrame, timezone: str, unused: Sequence[str] = (), own: Calendar | None = None) -> Spacing:
+    """The spacing of ROWS that all have a time. `unused` are the names of their table's other columns.
+
+    Dates that all start or all end the periods of the product's `own` calendar of weeks are on that grid.
+    """
     time, value = pl.col("time"), pl.col("value")
     days, distinct_times = Calendar("day", timezone), rows.select(time.unique(maintain_order=True))
     walls = distinct_times.select(days.local(time)).to_series()
@@ -100,7 +104,10 @@ def spacing_of(rows: pl.DataFrame, timezone: str, unused: Sequence[str] = ()) ->
     else:
         steps = stamps.sort("time").select(time.diff().over(STREAM).dt.total_microseconds()).to_series()
         frequency, step = _of_steps(steps.drop_nulls())
-    index = Calendar(frequency or "day", timezone).index(time)
+    grid = Calendar(frequency or "day", timezone)
+    if frequency == "week" and own and own.weeks and lie_on(walls.dt.date().unique().to_list(), own):
+        grid, frequency, step = own, own.frequency, own.length
+    index = grid.index(time)
     spans = (
         stamps.with_columns(index=index)
         .group_by(STREAM)

@@ -1,6 +1,5 @@
 """A config from a file alone. What the user states is never overruled, and all that is inferred is written down."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
@@ -10,15 +9,16 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
-from forecast_assets.core.calendar import TICK, WEEKDAYS, Calendar
+from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig, parse_config
-from forecast_assets.core.config.inputs import Observations
 from forecast_assets.core.tables import distinct
 from forecast_assets.intake.formats.files import relative_name
 from forecast_assets.intake.formats.raw import RawTable, folded, listed, setting
 from forecast_assets.intake.formats.reading import read_tables
-from forecast_assets.intake.layouts import columns
-from forecast_assets.intake.layouts.rows import Reading, Rows, is_wide, period_columns, read_rows
+from forecast_assets.intake.layouts.columns import ask
+from forecast_assets.intake.layouts.names import is_level, words_of
+from forecast_assets.intake.layouts.parsed import Reading
+from forecast_assets.intake.layouts.rows import Rows, read_rows
 from forecast_assets.intake.observations.quality import Account, counted
 from forecast_assets.intake.observations.reading import (
     Observed,
@@ -29,7 +29,9 @@ from forecast_assets.intake.observations.reading import (
 )
 from forecast_assets.intake.observations.spacing import Spacing
 from forecast_assets.intake.periods.sensors import propose_variables, variable_notes
+from forecast_assets.intake.propose.calendars import propose_calendar
 from forecast_assets.intake.propose.proposal import Proposal
+from forecast_assets.intake.propose.roles import Roles, roles_of
 from forecast_assets.intake.sources.reading import propose_forecasts, read_sources
 from forecast_assets.intake.spelling.zones import refuse_shifted_midnights
 
@@ -38,11 +40,14 @@ __all__ = ["Proposal", "propose"]
 Settings = dict[str, Any]
 
 _ORIGIN = "the options"
-_LAYOUTS = {"long": "one row per time", "lines": "order lines, which are added up", "wide": "one column per period"}
+_LAYOUTS = {
+    "long": "one row per time",
+    "lines": "order lines, which are added up",
+    "wide": "one column per period",
+    "columns": "one column per series",
+    "calendar": "years against their months or other parts",
+}
 _SIGNED = {"profit", "balance", "margin", "change", "anomaly"}
-_ENDING = {"end", "ending", "ended", "ends", "we"}
-_WEEK_ENDING = re.compile(r"(?i)\bw[/.-]e\b|(week|wk)end|wochenende")
-_SATURDAY = WEEKDAYS.index("saturday")
 
 
 def _stated(**settings: Any) -> Settings:
@@ -53,42 +58,9 @@ def _names(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
-def _compact(names: Sequence[str]) -> str | list[str]:
-    return names[0] if len(names) == 1 else list(names)
-
-
 def _draft(settings: Settings) -> ProductConfig:
     """The settings so far as a config, so that a wrong option fails as it would in a file."""
     return parse_config({"frequency": "day", **settings, "policy": None}, _ORIGIN)
-
-
-def _roles(table: RawTable, declared: Observations) -> Settings:
-    """The role of each column, under the file's own spelling."""
-
-    def stated(key: str) -> list[str]:
-        return [table.column(name, key) for name in _names(getattr(declared, key))]
-
-    def usual(*names: str, taken: Sequence[str]) -> list[str]:
-        return [found] if (found := table.find(*names)) and found not in taken else []
-
-    ids = stated("id")
-    variable = stated("variable") or usual("variable", "metric", "parameter", taken=ids)
-    if is_wide(table, declared):
-        roles = {"variable": variable}
-        ids = ids or columns.id_columns(table, period_columns(table), [], variable)
-    else:
-        time, value = stated("time"), stated("value")
-        known_at = stated("known_at") or usual("known_at", "as_of", taken=time)
-        time = time or columns.time_columns(table, [*ids, *value, *variable, *known_at])
-        within = [*time, *variable, *known_at]
-        value = value or columns.value_columns(table, [*ids, *within])
-        ids = ids or columns.id_columns(table, value, within)
-        roles = {"variable": variable, "time": time, "value": value, "known_at": known_at}
-    return {"id": _compact(ids)} | {key: _compact(names) for key, names in roles.items() if names}
-
-
-def _has_word(names: Sequence[str], words: set[str]) -> bool:
-    return any(columns.words_of(name) & words for name in names)
 
 
 def _is_signed(rows: pl.DataFrame, spacing: Spacing) -> bool:
@@ -96,40 +68,17 @@ def _is_signed(rows: pl.DataFrame, spacing: Spacing) -> bool:
     shares = rows.select("variable", pl.col("value") < 0)
     negative = shares.group_by("variable").mean().select(pl.max("value")).item() if shares["value"].any() else 0
     names = rows["variable"].unique().to_list()
-    if _has_word(names, _SIGNED) or any(map(columns.is_level, names)):
+    if any(words_of(name) & _SIGNED or is_level(name) for name in names):
         return True
     return not spacing.is_lines and negative > (0.2 if spacing.whole else 0.02)
 
 
-def _frequency(rows: pl.DataFrame, spacing: Spacing, grain: str | None, *, lines: bool) -> str:
-    """A table's own frequency. For order lines, the longest period of which there are a dozen."""
-    if grain and grain != "day":
-        return max(grain, spacing.frequency or grain, key=lambda frequency: Calendar(frequency).length)
-    if spacing.frequency and (not lines or spacing.step > timedelta(days=1)):
-        return spacing.frequency
-    span = rows.select(pl.max("time") - pl.min("time")).item()
-    if not lines:
-        return "hour" if spacing.step <= timedelta(hours=1) else "day"
-    return next((frequency for frequency in ("month", "week") if span >= 11.5 * Calendar(frequency).length), "day")
-
-
-def _week_start(rows: pl.DataFrame, timezone: str, time: Sequence[str]) -> tuple[str, str]:
-    """The first day of the weeks in a weekly table. Weeks that are dated on a Saturday usually end on it."""
-    weekday = Calendar("day", timezone).date_at(rows["time"][0]).weekday()
-    ends = (
-        _has_word(time, _ENDING)
-        or any(map(_WEEK_ENDING.search, time))
-        or (weekday == _SATURDAY and not _has_word(time, {"start", "starting", "beginning"}))
-    )
-    start = WEEKDAYS[(weekday + ends) % 7]
-    dated = f"dated by their {'last' if ends else 'first'} day"
-    return start, f"Weeks start on {start.title()} and are {dated}. If not, use {setting('week_start')}."
-
-
-def _describe(roles: Settings, layout: str, read: Rows) -> list[str]:
-    named = "; ".join(f"{key} {listed(_names(names)) or 'none'}" for key, names in roles.items())
+def _describe(roles: Roles, layout: str, read: Rows) -> list[str]:
+    named = "; ".join(f"{key} {listed(_names(names)) or 'none'}" for key, names in roles.settings.items())
     unused = f" Not used: {listed(read.unused)}." if read.unused else ""
-    notes = [f"Layout: {_LAYOUTS[layout]}.", f"Columns: {named}.{unused}"]
+    notes = [f"Layout: {_LAYOUTS[layout]}.", f"Columns: {named}.{unused}", *roles.notes]
+    if read.has_offsets:
+        notes.append(f"A day is the one written in its stamp. For the days of a zone, use {setting('timezone')}.")
     if "day_first" in read.spelling:
         notes.append(f"Dates have the {'day' if read.spelling['day_first'] else 'month'} first.")
     return notes
@@ -156,10 +105,12 @@ def _partition_start(config: ProductConfig, instant: datetime) -> date:
     return config.calendar.date_at(config.partitions.start_at(config.partitions.index_at(instant)))
 
 
-def _finished(settings: Settings, notes: Sequence[str], observed: Observed) -> Proposal:
+def _finished(settings: Settings, notes: Sequence[str], observed: Observed, *, has_offsets: bool = False) -> Proposal:
     """With the defaults that a user is most likely to change written out, and a summary of the data."""
     config, report = parse_config(settings, _ORIGIN), observed.report
     usual: Settings = {key: getattr(config, key) for key in ("kind", "timezone", "cadence", "policy")}
+    if has_offsets:  # a zone that is written down would overrule them
+        del usual["timezone"]
     usual["start"] = _partition_start(config, report.first)
     if config.kind != "sources":
         usual["horizon"] = config.horizon
@@ -186,7 +137,7 @@ def _not_demand(settings: Settings, variables: Sequence[str], spacing: Spacing) 
     """Settings for values that are forecast from their own history like demand, but are not demand."""
     settings = settings | {"observations": settings["observations"] | {"returns": "signed"}}
     notes = [f"The values are not demand, so negative ones are kept. If they are, use {setting('returns', 'net')}."]
-    levels = [variable for variable in variables if columns.is_level(variable)]
+    levels = [variable for variable in variables if is_level(variable)]
     if levels and spacing.step < 0.9 * _draft(settings).calendar.length:
         settings["variables"] = {name: {"semantics": "mean"} if name in levels else {} for name in variables}
         notes.append(f"Averaged over each period, not added up: {listed(levels)}.")
@@ -205,40 +156,68 @@ def _own_zone(table: RawTable, time: Sequence[str]) -> Settings:
     return {"timezone": zone} if zone in available_timezones() else {}
 
 
-def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, nowcast: bool) -> Proposal:
-    stated, account = _draft(settings).observations, Account(proposing=True)
-    keep_frequency, has_zone = "frequency" in settings, "timezone" in settings
-    tables = read_tables(stated, root)
-    warn_of_ignored(stated, root, account)
-    table = max(tables, key=lambda table: table.frame.height)
-    roles = _roles(table, stated)
-    settings = (
-        _own_zone(table, _names(roles.get("time"))) | settings | {"observations": settings["observations"] | roles}
+def _reading(settings: Settings, *, has_forecasts: bool, has_sources: bool) -> Reading:
+    """As the product will read, although the draft has no forecasts yet."""
+    reading = Reading.of(_draft(settings))
+    any_midnights, as_written = reading.dating.any_midnights, reading.dating.as_written
+    return replace(
+        reading,
+        dating=replace(
+            reading.dating, any_midnights=any_midnights and not has_forecasts, as_written=as_written and not has_sources
+        ),
     )
-    draft = _draft(settings)
-    frequency = draft.frequency if keep_frequency else None
-    reading = Reading(draft.observations, draft.timezone, frequency, (), bool(forecasts))
-    read = read_rows(tables, reading, root, account)
-    rows = dated_rows(read.frame, str(stated.path), Account())
-    if not has_zone and draft.timezone == "UTC" and "time" in roles:
-        refuse_shifted_midnights(table, _names(roles["time"])[0], rows["time"], has_forecasts=forecasts is not None)
-    spacing, variables = read.spacing(rows, draft.timezone), sorted(distinct(rows, "variable"))
 
+
+def _with_observations(settings: Settings, observations: Settings) -> Settings:
+    return settings | {"observations": settings["observations"] | observations}
+
+
+def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, nowcast: bool) -> Proposal:
+    stated, keep_frequency, has_zone = _draft(settings).observations, "frequency" in settings, "timezone" in settings
     may_gate = folded(settings.get("policy", "gate")) == "gate"
     has_sources = forecasts is not None and may_gate
+    tables = read_tables(stated, root)
+    table = max(tables, key=lambda table: table.frame.height)
+    roles = roles_of(table, stated, has_calendar=keep_frequency or "year_start" in settings, has_sources=has_sources)
+    shape = {"layout": roles.shape} if roles.shape == "columns" else {}
+    settings = _own_zone(table, roles.time) | _with_observations(settings, roles.settings | shape)
+
+    def read_with(settings: Settings) -> tuple[Rows, pl.DataFrame, Account]:
+        account = Account(proposing=True)
+        warn_of_ignored(stated, root, account)
+        reading = _reading(settings, has_forecasts=forecasts is not None, has_sources=has_sources)
+        read = read_rows(tables, reading, root, account)
+        return read, dated_rows(read.frame, str(stated.path), Account()), account
+
+    read, rows, account = read_with(settings)
+    if "week_numbers" in read.spelling and "week_start" not in settings:  # a spreadsheet's own default
+        read, rows, account = read_with(settings := settings | {"week_start": "sunday"})
+    draft = _draft(settings)
+    if not has_zone and draft.timezone == "UTC" and roles.time and not read.has_offsets:
+        refuse_shifted_midnights(table, roles.time[0], rows["time"], has_forecasts=forecasts is not None)
+    spacing, variables = read.spacing(rows, draft.timezone), sorted(distinct(rows, "variable"))
+
     is_log = not spacing.is_lines and spacing.step < timedelta(days=1)
     signed = stated.returns == "signed" if "returns" in stated.model_fields_set else _is_signed(rows, spacing)
-    if not stated.value and len(values := _names(roles.get("value"))) > 1 and not (is_log or signed or has_sources):
-        raise columns.ask(table, "value", values)
+    if not stated.value and len(values := roles.columns.get("value", [])) > 1 and not (is_log or signed or has_sources):
+        raise ask(table, "value", values)
     may_be_lines = stated.layout == "auto" and not (signed or has_sources or read.wide)
     lines = stated.layout == "lines" or (may_be_lines and spacing.is_lines)
-    layout = "lines" if lines else "wide" if is_wide(table, stated) else "long"
-    settings["observations"] |= read.spelling | {"layout": layout}
-    settings.setdefault("frequency", _frequency(rows, spacing, read.grain, lines=lines))
-    notes = [*_describe(roles, layout, read), *read.assumed]
-    if spacing.frequency == "week" and "week_start" not in settings:
-        settings["week_start"], note = _week_start(rows, draft.timezone, _names(roles.get("time")))
-        notes.append(note)
+    layout = "lines" if lines else roles.shape
+    shown = {key: value for key, value in read.spelling.items() if key != "year_start"}
+    sheets = {each.sheet for each in tables}
+    shown |= {"sheet": table.sheet} if table.sheet and len(sheets) == 1 else {}
+    calendar, on_calendar = propose_calendar(
+        rows, spacing, read.grain, draft, roles.time, lines=lines, is_open=not keep_frequency
+    )
+    calendar |= _stated(year_start=read.spelling.get("year_start"))
+    settings = calendar | _with_observations(settings, shown | {"layout": layout})
+    on_sheet = [f"The sheet '{table.sheet}' is read. For another, use {setting('sheet')}."] if "sheet" in shown else []
+    settled = _draft(settings).calendar
+    if read.has_offsets and settled.minutes:  # periods within a day are instants
+        read, rows, account = read_with(settings)
+    read = read.on(settled)
+    notes = [*on_sheet, *_describe(roles, layout, read), *read.assumed, *on_calendar]
 
     proposal = Proposal(settings, ())
     if nowcast and forecasts is None and may_gate and is_log and (_draft(settings).calendar.minutes or 60) < 60:
@@ -250,11 +229,12 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
         proposal = _with_forecasts(proposal.settings, forecasts, root, keep_frequency=keep_frequency)
         notes += proposal.notes
     config = parse_config(proposal.settings, _ORIGIN)
-    del tables, table  # as large as the truth that is made next
+    tables.clear()  # they are as large as the truth that is made next
+    del table
     observed = observe(config, read, account)
-    stands = forecasts is None and not read.assumed and reading.is_same_at(config.frequency)
+    stands = forecasts is None and not read.assumed and not on_sheet and (keep_frequency or settled.minutes is None)
     known = replace(observed, rows=observed.rows.clear()) if stands else None
-    return replace(_finished(proposal.settings, notes, observed), observed=known)
+    return replace(_finished(proposal.settings, notes, observed, has_offsets=read.has_offsets), observed=known)
 
 
 def propose(
@@ -276,10 +256,10 @@ def propose(
 ) -> Proposal:
     """Infer a product's config, and fail here if the data cannot be read with it. Paths are as the user typed them.
 
-    `spelling` takes `timezone`, `week_start` and the keys of the observations section. None means not stated.
+    `spelling` takes the calendar's keys, such as `timezone`, and those of `observations`. None means not stated.
     With `nowcast`, a log that is finer than an hour and has no forecasts becomes a product of that kind.
     """
-    product = {key: spelling.pop(key, None) for key in ("timezone", "week_start")}
+    product = {key: spelling.pop(key, None) for key in ("timezone", "week_start", "year_start")}
     path = relative_name(observations, root)
     settings = _stated(
         name=name,

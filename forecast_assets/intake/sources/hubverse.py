@@ -8,7 +8,6 @@ import re
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from urllib.parse import unquote
 
 import polars as pl
 
@@ -24,7 +23,7 @@ from forecast_assets.intake.formats.reading import read_tables
 from forecast_assets.intake.sources.table import Columns, Intake, ValueColumn, column_for, id_columns, named
 from forecast_assets.intake.spelling.ids import parse_ids, series_key
 from forecast_assets.intake.spelling.numbers import parse_numbers
-from forecast_assets.intake.spelling.times import parse_times
+from forecast_assets.intake.spelling.times import Dating, parse_times
 
 _FILE_NAME = re.compile(r"(?P<round>\d{4}-\d\d-\d\d)-(?P<model>.+)")
 _ROUNDS = ("reference_date", "origin_date", "forecast_date")
@@ -105,7 +104,9 @@ def _with_target_date(table: RawTable, round_column: str, config: ProductConfig)
             f"{table.name}: no column gives the time that is forecast. Name it with the config key "
             f"`forecasts.valid_time`. The columns are {listed(table.columns)}."
         )
-    day = config.calendar.local(pl.lit(parse_times(table, round_column, config.timezone).instants)).dt.date()
+    day = config.calendar.local(
+        pl.lit(parse_times(table, round_column, Dating.exact(config.timezone)).instants)
+    ).dt.date()
     steps = parse_numbers(table, horizon).values.cast(pl.Int64).cast(pl.String) + _UNITS[config.frequency]
     return _with(table, target_date=day.dt.offset_by(pl.lit(steps)))
 
@@ -137,8 +138,6 @@ def _target_path(config: ProductConfig, root: Path) -> str:
 
 
 def _target_table(table: RawTable, config: ProductConfig) -> RawTable:
-    from_path = dict(part.split("=", 1) for part in (table.path.parent.parts if table.path else ()) if "=" in part)
-    table = _with(table, **{key: pl.lit(unquote(value)) for key, value in from_path.items() if not table.find(key)})
     stated = config.observations
 
     def column(key: str, name: str | None, *usual: str) -> str | None:

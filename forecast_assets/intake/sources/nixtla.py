@@ -11,6 +11,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import quantile_column
 from forecast_assets.intake.formats.raw import RawTable, folded, listed
+from forecast_assets.intake.layouts.contents import holds_numbers
 from forecast_assets.intake.sources.periods import LAST_SECOND
 from forecast_assets.intake.sources.table import (
     Columns,
@@ -21,7 +22,6 @@ from forecast_assets.intake.sources.table import (
     named,
     no_issue_time,
 )
-from forecast_assets.intake.spelling.numbers import number_share
 
 _BOUND = re.compile(r"(?P<model>.+)(?:[-_ ](?P<side>lo|hi)[-_ ](?P<width>\d\d?(?:[.,]\d+)?)|-median)", re.IGNORECASE)
 _NOT_MODELS = re.compile(r"y|index|level_0|__index_level_0__|unnamed.*|column_?\d+|provenance|h|horizon|fold|")
@@ -44,7 +44,7 @@ def nixtla_columns(table: RawTable, intake: Intake) -> Columns:
         for column in table.columns
         if column not in (cutoff, valid_time, variable, *ids) and not _NOT_MODELS.fullmatch(folded(column))
     ]
-    values = [_meaning(column) for column in others if number_share(table.frame[column])]
+    values = [_meaning(column) for column in others if holds_numbers(table.frame[column])]
     if entry.value is not None:
         models = [named(table, model, "value") for model in entry.value]
         values = [value for value in values if value.source in models]

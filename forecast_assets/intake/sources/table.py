@@ -12,14 +12,15 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.sources import Forecasts
 from forecast_assets.core.errors import InputError, MixedProvenanceError
 from forecast_assets.intake.formats.raw import AmbiguousError, RawTable, folded, listed
-from forecast_assets.intake.layouts.columns import is_level, measure_columns, words_of
-from forecast_assets.intake.layouts.rows import period_columns
+from forecast_assets.intake.layouts.columns import measure_columns
+from forecast_assets.intake.layouts.names import is_level, words_of
+from forecast_assets.intake.layouts.shapes import period_columns
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.intake.sources.periods import LAST_SECOND
 from forecast_assets.intake.sources.report import Ledger
 from forecast_assets.intake.spelling.ids import parse_ids, series_key
 from forecast_assets.intake.spelling.numbers import parse_numbers
-from forecast_assets.intake.spelling.times import Times, parse_times
+from forecast_assets.intake.spelling.times import Dating, Times, parse_times
 
 _USUAL_NAMES = {
     "source": ("source", "model", "model_id", "provider", "vendor"),
@@ -194,7 +195,7 @@ def parse_table(columns: Columns, file: str, intake: Intake) -> pl.DataFrame:
     issue, valid = _times(columns, intake)
     amounts = [value.column for value in columns.values]
     numbers = parse_numbers(table.without(*set(columns.labels) - set(amounts)), *amounts)
-    ledger.notes += filter(None, [numbers.note])
+    ledger.notes += filter(None, [numbers.note, valid.note])
     ledger.read += len(numbers.values)
     shared = pl.DataFrame({"row": table.rows.cast(pl.UInt32), "valid_time": valid.instants}).with_columns(
         file=pl.lit(file),
@@ -246,7 +247,8 @@ def _times(columns: Columns, intake: Intake) -> tuple[Times, Times]:
 
     def parse(column: str, day_first: bool | None) -> Times:
         spelled = table if day_first is None else table.spelled(day_first=day_first)
-        return parse_times(spelled, column, config.timezone, config.frequency)
+        is_valid = column == columns.valid_time or columns.cutoff
+        return parse_times(spelled, column, Dating.of(config, intake.entry) if is_valid else Dating(config.calendar))
 
     try:
         valid = parse(columns.valid_time, None)
@@ -276,7 +278,7 @@ def _issue_times(issue: Times, columns: Columns, intake: Intake) -> pl.Series:
                 "save them as dates: a forecast then counts from the end of its day."
             )
         return issue.instants
-    named_period = Calendar(issue.grain or "day", config.timezone, config.week_start)
+    named_period = replace(config.calendar, frequency=issue.grain or "day")
     clock = Calendar("day", entry.timezone or config.timezone)
 
     def instant(midnight: pl.Expr) -> pl.Expr:

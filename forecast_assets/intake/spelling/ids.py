@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import polars as pl
 
 from forecast_assets.core.errors import InputError
-from forecast_assets.intake.formats.raw import RawTable
+from forecast_assets.intake.formats.raw import NUMBER_CELL, RawTable
 
 TOTAL = "total"
 _JOINT = " | "
-_INVISIBLE = r"[\x00\u200b\ufeff]"
+_INVISIBLE = rf"[\x00\u200b\ufeff{NUMBER_CELL}]"
 _OTHER_SPACE = r"[\t\r\n\u00a0\u202f]+"
 
 

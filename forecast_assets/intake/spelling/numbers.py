@@ -1,18 +1,25 @@
 """Numbers as people spell them. The decimal mark is decided once for a whole column, never cell by cell."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 from typing import Literal
 
 import polars as pl
 
 from forecast_assets.core.errors import InputError
-from forecast_assets.intake.formats.raw import AmbiguousError, RawTable, setting
+from forecast_assets.intake.formats.raw import NUMBER_CELL, AmbiguousError, RawTable, setting
 
 Mark = Literal[".", ","]
 
-NULL_TOKENS = r"(?i)^(|-+|–|—|\.+|\?|n/?a|n\.a\.?|#n/a|<na>|nan|nat|null|none|nil|missing|\\n|[-+]?(inf|infinity|∞)|#[a-z/0]+[!?])$"  # noqa: E501
+NULL_TOKENS = r"(?i)^(|-+|–|—|\.+|…|:|\?|\((s|d|x|na)\)|\[[a-z]\]|n/?a|n\.a\.?|#n/a|<na>|nan|nat|null|none|nil|missing|\\n|[-+]?(inf|infinity|∞)|#[a-z/0]+[!?])$"  # noqa: E501
+_NULL = re.compile(NULL_TOKENS)
+_NUMBER = re.compile(r"(?i)'?[-+−–(]?\s*[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?\s*[)-]?|true|false")
+_CURRENCY = re.compile(f"[$¢-¥฿\u20a0-\u20c0{NUMBER_CELL}]")
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
+_WITNESSES = 100  # columns
 _FLAGS = {"true": "1", "false": "0"}
 
 
@@ -21,6 +28,18 @@ class Numbers:
     values: pl.Series  # Float64; null for a blank, a token such as n/a, NaN and infinity
     decimal: Mark | None = None  # the decimal mark, if the spelling showed or needed one
     note: str | None = None  # what was assumed
+
+
+@lru_cache(maxsize=65_536)
+def is_null(text: str) -> bool:
+    return _NULL.match(text.strip()) is not None
+
+
+@lru_cache(maxsize=65_536)
+def is_number(text: str) -> bool:
+    """Whether a text looks like a number under some decimal mark. 31.03.2024 does not."""
+    bare = _CURRENCY.sub("", text).strip()
+    return _NUMBER.fullmatch(bare) is not None and not re.search(r"\.\d\d?\.|\d{4}\.\d+\.", bare)
 
 
 def _plain(text: pl.Series) -> pl.Series:
@@ -48,21 +67,13 @@ def _read(plain: pl.Series, decimal: Mark) -> pl.Series:
 
 def _spellings(columns: Sequence[pl.Series]) -> pl.Series:
     """The distinct texts that should be numbers."""
-    texts = pl.concat([pl.Series(dtype=pl.String), *(column.unique().alias("") for column in columns)]).unique()
-    return texts.filter(~texts.str.strip_chars().str.contains(NULL_TOKENS)).sort()
+    texts = pl.concat([pl.Series(dtype=pl.String), *(column.alias("") for column in columns)]).unique()
+    return texts.filter(~texts.str.strip_chars().str.contains(NULL_TOKENS) & ~texts.str.ends_with(NUMBER_CELL)).sort()
 
 
 def _readings(texts: pl.Series) -> dict[Mark, pl.Series]:
     plain = _plain(texts.str.strip_chars())
     return {mark: _read(plain, mark) for mark in _OTHER}
-
-
-def number_share(column: pl.Series) -> float:
-    """How many of a column's distinct values are numbers, from 0 to 1. It is 0 if it has none at all."""
-    if column.dtype != pl.String:
-        return float(column.dtype.is_numeric() and column.count() > 0)
-    texts = _spellings([column])
-    return max(values.count() for values in _readings(texts).values()) / max(len(texts), 1)
 
 
 def _first(table: RawTable, columns: Sequence[str], texts: pl.Series) -> tuple[str, str]:
@@ -72,13 +83,14 @@ def _first(table: RawTable, columns: Sequence[str], texts: pl.Series) -> tuple[s
     return table.at(name, index), table.frame[name][index]
 
 
-def _assumed(table: RawTable, texts: pl.Series) -> Mark | None:
+def _assumed(table: RawTable, columns: Collection[str], texts: pl.Series) -> Mark | None:
     """What 1,234 or 1.234 means, going by the rest of the file.
 
     Other columns of amounts can show the mark. Failing that, a comma-separated file has no decimal comma. There,
     1.234 among whole numbers stays open: three decimals on some values and none on the rest look like thousands.
     """
-    samples = (_spellings([column.head(1000)]) for column in table.frame if column.dtype == pl.String)
+    others = (column for column in table.frame if column.dtype == pl.String and column.name not in columns)
+    samples = (_spellings([column.head(1000)]) for column in islice(others, _WITNESSES))
     fits = [[mark for mark, values in _readings(sample).items() if not values.has_nulls()] for sample in samples]
     if shown := {marks[0] for marks in fits if len(marks) == 1}:
         return shown.pop() if len(shown) == 1 else None
@@ -103,7 +115,7 @@ def _decide(table: RawTable, columns: Sequence[str], texts: pl.Series) -> Number
         return Numbers(values, best)
     where, text = _first(table, columns, texts.filter(values != others))
     as_point, as_comma = (readings[mark].filter(texts == text)[0] for mark in _OTHER)
-    if mark := _assumed(table, texts):
+    if mark := _assumed(table, set(columns), texts):
         taken, other = (as_point, as_comma) if mark == "." else (as_comma, as_point)
         note = f"{where}: '{text}' is read as {taken:g}. If it means {other:g}, use {setting('decimal', _OTHER[mark])}."
         return Numbers(readings[mark], mark, note)
@@ -123,11 +135,11 @@ def parse_numbers(table: RawTable, *columns: str) -> Numbers:
     spelled = [column for column in cells if column.dtype == pl.String]
     texts = _spellings(spelled)
     read = _decide(table, [column.name for column in spelled], texts)
-    values = pl.concat(
-        column.replace_strict(texts, read.values, default=None, return_dtype=pl.Float64).alias(columns[0])
-        if column.dtype == pl.String
-        else column.cast(pl.Float64).alias(columns[0])
-        for column in cells
-    )
+    joined = pl.concat([pl.Series(dtype=pl.String), *(column.alias("") for column in spelled)])
+    parsed = joined.replace_strict(texts, read.values, default=None, return_dtype=pl.Float64)
+    if (exact := joined.str.ends_with(NUMBER_CELL)).any():
+        parsed = joined.str.strip_suffix(NUMBER_CELL).cast(pl.Float64, strict=False).zip_with(exact, parsed)
+    parts = (parsed.slice(at * table.frame.height, table.frame.height) for at in range(len(spelled)))
+    values = pl.concat((next(parts) if one.dtype == pl.String else one).cast(float).alias(columns[0]) for one in cells)
     finite = values.is_finite()
     return Numbers(values if finite.all() else values.set(~finite.fill_null(False), None), read.decimal, read.note)

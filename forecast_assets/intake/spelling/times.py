@@ -4,19 +4,23 @@ Only distinct values are parsed, so the cost follows the length of the history a
 """
 
 from calendar import monthrange
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from itertools import pairwise
+from typing import Self
 
 import polars as pl
 
 from forecast_assets.core.calendar import INSTANT, Calendar
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import AmbiguousError, RawTable
 from forecast_assets.intake.spelling.dates import ORDERS, Grain, Order, Spelled, read_date
 from forecast_assets.intake.spelling.ids import id_text
 from forecast_assets.intake.spelling.numbers import NULL_TOKENS
+from forecast_assets.intake.spelling.years import Dated, Locate, read_years
 
 _WALL = pl.Datetime("us")
 _STAMP = (
@@ -30,7 +34,28 @@ _DAY_ORDER = "--day-first or --month-first (config key `day_first`)"
 _REGULAR = 0.8  # the share of a calendar's periods that must be there
 _FEWEST_REGULAR = 4
 
-Locate = Callable[[Iterable[str]], tuple[str, str]]  # the place of the first of some texts, and that text
+
+@dataclass(frozen=True)
+class Dating:
+    """How a column's texts and stamps become times. A bare date is a day of the calendar's zone."""
+
+    calendar: Calendar
+    by_day: bool = False  # a column of local midnights holds dates, so that no month slips into the one before
+    any_midnights: bool = False  # so does one of midnights in UTC, or with no zone
+    as_written: bool = False  # a stamp's offset is dropped, so that its day is the one written in it
+
+    @classmethod
+    def exact(cls, timezone: str) -> Self:
+        """For issue times and the like, where a stamp stays the instant that it names."""
+        return cls(Calendar("day", timezone))
+
+    @classmethod
+    def of(cls, config: ProductConfig, location: Location) -> Self:
+        """For the times that are observed or forecast. Beside sources stamps stay instants, as the two must meet."""
+        by_day = config.calendar.minutes is None
+        has_zone = "timezone" in config.model_fields_set or location.timezone is not None
+        as_written = by_day and not has_zone and config.kind == "demand"
+        return cls(config.calendar, by_day, by_day and not config.forecasts, as_written)
 
 
 @dataclass(frozen=True)
@@ -42,6 +67,10 @@ class Times:
     # Zone-less stamps around a clock change; both are None if there are none.
     unclear: pl.Series | None = None  # true in a repeated or a missing hour, where `instants` is the earlier meaning
     later: pl.Series | None = None  # the later meaning in a repeated hour; null elsewhere
+    has_offsets: bool = False  # whether an offset from UTC was dropped
+    covered: pl.Series | None = None  # the days that each row covers, if some are pieces of a week
+    note: str | None = None  # what was assumed
+    settings: dict[str, str] = field(default_factory=dict)  # about years and weeks, where the column shows them
 
 
 def _is_regular(days: list[date]) -> bool:
@@ -79,7 +108,9 @@ def _refuse_days_without_year(spelled: dict[str, Spelled], locate: Locate) -> No
     """Mar 24 is March 2024, unless the column runs Mar 24, Mar 25, Mar 26."""
     short = {text: one.meanings["ymd"] for text, one in spelled.items() if one.may_lack_year}
     years, months = ({getattr(day, part) for day in short.values()} for part in ("year", "month"))
-    if len(years) >= 28 or len(years) > len(months) or (short and len(short) < 2 * (max(years) - min(years))):
+    is_sparse = bool(short) and len(short) < 2 * (max(years) - min(years))
+    are_edges = years == {2001} or (2031 in years and min(years) >= 2028)  # each month's first or last day
+    if len(years) >= 28 or len(years) > len(months) or is_sparse or are_edges:
         where, text = locate(short)
         raise InputError(f"{where}: '{text}' can be a month or a day with no year. Write the year with four digits.")
 
@@ -118,7 +149,7 @@ def _split(texts: pl.Series) -> pl.DataFrame:
 
 
 def _read_texts(
-    texts: pl.Series, day_first: bool | None, locate: Locate, *, weekly: bool
+    texts: pl.Series, day_first: bool | None, locate: Locate
 ) -> tuple[pl.DataFrame, Grain | None, bool | None]:
     """Wall-clock times with their offsets, the grain of the dates, and whether the day came first."""
     if (counted := _counted(texts)) is not None:
@@ -129,7 +160,7 @@ def _read_texts(
         where, text = locate(texts.filter(parts["day"].is_in(list(days))))
         return where, parts["day"].filter(texts == text)[0]
 
-    read = {text: read_date(text, weekly=weekly) for text in parts["day"].unique()}
+    read = {text: read_date(text) for text in parts["day"].unique()}
     spelled = {text: one for text, one in read.items() if one}
     if len(spelled) < len(read):
         where, text = locate_day(read.keys() - spelled.keys())
@@ -152,14 +183,6 @@ def _read_texts(
     return walls, next(iter(grains)), order == "dmy" if needs_order else None
 
 
-def grains_of(texts: Sequence[str]) -> list[Grain | None]:
-    """What each text names, if it is a date or a stamp in any order of day and month."""
-    column = pl.Series(texts, dtype=pl.String)
-    if _counted(column) is not None:
-        return ["day"] * len(texts)
-    return [one.grain if (one := read_date(day)) else None for day in _split(column)["day"]]
-
-
 def _placed(walls: pl.DataFrame, zone: str) -> pl.DataFrame:
     """The instant of each wall-clock time, and what a clock change leaves unclear about it."""
     wall, hour = pl.col("wall"), timedelta(hours=1)
@@ -180,48 +203,64 @@ def _all_midnight(walls: pl.Series) -> bool:
     return (walls.dt.truncate("1d") == walls).all()
 
 
-def parse_times(
-    table: RawTable, column: str, timezone: str, frequency: str | None = None, *, midnights_are_dates: bool = False
-) -> Times:
-    """A column's instants. `timezone` is the product's, and 2024-03 is a week if the frequency or the name says so.
+def _as_written(walls: pl.DataFrame) -> pl.Series:
+    """Stamps with an offset as if it were UTC. A microsecond keeps the two readings of a repeated hour apart."""
+    later = pl.col("offset").rank("dense", descending=True).over("wall").fill_null(1) - 1
+    return walls.select((pl.col("wall") + pl.duration(microseconds=later)).dt.replace_time_zone("UTC")).to_series()
 
-    A bare date is a day of the product's zone. A zone-less stamp is in the location's zone, if that has its own.
-    With `midnights_are_dates`, midnights in any zone are bare dates, so that no month slips into the one before.
-    """
-    cells = table.frame[column]
-    if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone:
-        if not (midnights_are_dates and _all_midnight(cells.unique().dt.replace_time_zone(None))):
-            return Times(cells.dt.convert_time_zone("UTC").cast(INSTANT), dates=False)
-        cells = cells.dt.date()
+
+def _typed(distinct: pl.Series) -> pl.DataFrame:
+    if not getattr(distinct.dtype, "time_zone", None):
+        return pl.select(wall=distinct.cast(_WALL), offset=pl.lit(None, pl.Int64), clock=distinct.dtype != pl.Date)
+    offset = (distinct.dt.base_utc_offset() + distinct.dt.dst_offset()).dt.total_minutes()
+    return pl.select(wall=distinct.dt.replace_time_zone(None).cast(_WALL), offset=offset, clock=True)
+
+
+def parse_times(table: RawTable, column: str, dating: Dating) -> Times:
+    """A column's instants. A zone-less stamp is in the location's zone, if that has its own."""
+    cells, timezone = table.frame[column], dating.calendar.timezone
     if cells.count() == 0:
         return Times(pl.Series(column, [None] * len(cells), INSTANT), dates=False)
     if cells.dtype == pl.Date and timezone == "UTC":
         return Times(cells.to_frame().lazy().cast(INSTANT).collect().to_series(), True, "day")
+    if getattr(cells.dtype, "time_zone", None) and not dating.by_day:
+        return Times(cells.dt.convert_time_zone("UTC").cast(INSTANT), dates=False)
     if not (cells.dtype.is_numeric() or cells.dtype in (pl.Date, pl.Datetime, pl.String, pl.Categorical, pl.Enum)):
         raise InputError(f"{table.at(column)}: holds {cells.dtype}, not dates. Choose another column.")
     grain: Grain | None = "day"
+    dated: Dated | None = None
     day_first = None
     if cells.dtype.is_temporal():
         distinct = cells.drop_nulls().unique()
-        walls = pl.select(wall=distinct.cast(_WALL), offset=pl.lit(None, pl.Int64), clock=cells.dtype != pl.Date)
+        walls = _typed(distinct)
     else:
         cells = id_text(cells)
-        distinct = cells.unique()
+        distinct = cells.unique(maintain_order=True)
         distinct = distinct.filter(~distinct.str.contains(NULL_TOKENS))
 
         def locate(texts: Iterable[str]) -> tuple[str, str]:
             index = cells.is_in(list(texts)).arg_true()[0]
             return table.at(column, index), cells[index]
 
-        weekly = frequency == "week" or "week" in column.lower()
-        walls, grain, day_first = _read_texts(distinct, table.location.day_first, locate, weekly=weekly)
+        if dated := read_years(distinct.to_list(), column, dating.calendar, table.location, locate):
+            walls, grain = _typed(distinct.replace_strict(dated.days, return_dtype=pl.Date)), dated.grain
+        else:
+            walls, grain, day_first = _read_texts(distinct, table.location.day_first, locate)
 
     def spread(values: pl.Series) -> pl.Series:
         return cells.replace_strict(distinct, values, default=None, return_dtype=values.dtype)
 
-    if not walls["clock"].any() or (midnights_are_dates and _all_midnight(walls["wall"])):
+    is_local = bool((walls["offset"] != 0).any())
+    may_be_dates = dating.any_midnights or (dating.by_day and is_local)
+    if not walls["clock"].any() or (may_be_dates and _all_midnight(walls["wall"])):
         midnights = walls.select(Calendar("day", timezone).midnight(pl.col("wall").dt.date())).to_series()
-        return Times(spread(midnights), True, grain, day_first)
+        times = Times(spread(midnights), True, grain, day_first, has_offsets=is_local)
+        if dated is None:
+            return times
+        covered = cells.replace_strict(dated.covered, default=None, return_dtype=pl.Int8) if dated.covered else None
+        return replace(times, note=dated.note, settings=dated.settings, covered=covered)
+    if dating.as_written and is_local:
+        return Times(spread(_as_written(walls)), False, None, day_first, has_offsets=True)
     placed = _placed(walls, table.location.timezone or timezone)
     if not placed["unclear"].any():
         return Times(spread(placed["instant"]), False, None, day_first)

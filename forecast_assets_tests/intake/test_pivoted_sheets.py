@@ -1,0 +1,154 @@
+"""One made-up panel, laid out as planners, pivot tables and statistics offices do. Each gives every value back."""
+
+from datetime import date
+from itertools import cycle
+
+import pytest
+
+from forecast_assets.core.errors import InputError
+from forecast_assets_tests.intake.tables import months, read, save
+
+MONTHS = months(24)
+TEA = [1990 + 7 * at % 31 for at in range(24)]  # sales that look like years
+COFFEE = [3000 + 11 * at % 37 for at in range(24)]
+BOTH = [tea + coffee for tea, coffee in zip(TEA, COFFEE, strict=True)]
+DOWN = list(zip(MONTHS, TEA, COFFEE, strict=True))
+ACROSS = [["Tea", *TEA], ["Coffee", *COFFEE]]
+NAMES = [f"{month:%b}" for month in MONTHS]
+MERGED_YEARS = [month.year if month.month == 1 else "" for month in MONTHS]
+
+
+def spelled(pattern):
+    return [month.strftime(pattern) for month in MONTHS]
+
+
+def panel(**series):
+    return {(name, month): value for name, own in series.items() for month, value in zip(MONTHS, own, strict=True)}
+
+
+SHEETS = {
+    "items across": [["date", "Tea", "Coffee"], *DOWN],
+    "with a total and a price": [
+        ["Month", "Tea", "Coffee", "Total", "Unit price"],
+        *([*row, sum(row[1:]), 2.5] for row in DOWN),
+    ],
+    "units under the header": [["Title"], [], ["date", "Tea", "Coffee"], ["", "kg", "kg"], *DOWN],
+    "metadata under the header": [
+        ["", "Tea", "Coffee"],
+        ["Unit", "$m", "$m"],
+        ["Collection month", 1, 1],
+        ["Series start", MONTHS[0], MONTHS[0]],
+        ["Notes"],
+        ["Series ID", "A3348591K", "A3348600A"],
+        *DOWN,
+        [],
+        ["Source: made up"],
+    ],
+    "unnamed years and months down": [["", "", "Tea", "Coffee"], *zip(MERGED_YEARS, NAMES, TEA, COFFEE, strict=True)],
+    "YY-Mon": [["item", *spelled("%y-%b")], *ACROSS],
+    "footnoted periods": [["item", *spelled("%b. %Y")[:-1], "Dec. 2023(p)"], *ACROSS],
+    "years merged over months": [["", *MERGED_YEARS], ["item", *NAMES], *ACROSS],
+    "the label in the years' row": [["item", *MERGED_YEARS], ["", *NAMES], *ACROSS],
+    "years repeated over numbers": [
+        ["year", *spelled("%Y")],
+        ["month", *(month.month for month in MONTHS)],
+        ["item"],
+        *ACROSS,
+    ],
+    "years under months": [["item", *NAMES], ["", *spelled("%Y")], *ACROSS],
+    "units under the periods": [["item", *spelled("%B %Y")], ["", *["Dollars"] * 24], *ACROSS],
+    "a pivot table": [
+        ["Sum of Qty", "Column Labels"],
+        ["", *MERGED_YEARS[:12], "2022 Total", *MERGED_YEARS[12:], "2023 Total", "Grand Total"],
+        ["Row Labels", *NAMES[:12], "", *NAMES[12:], "", ""],
+        *(
+            [name, *own[:12], sum(own[:12]), *own[12:], sum(own[12:]), sum(own)]
+            for name, *own in [*ACROSS, ["Grand Total", *BOTH]]
+        ),
+    ],
+    "two measures a period": [
+        ["", *(cell for month in spelled("%Y-%m") for cell in (month, ""))],
+        ["item", *["Revenue", "Units"] * 24],
+        *([name, *(cell for value in own for cell in (3 * value, value))] for name, *own in ACROSS),
+    ],
+    "years down for each item": [
+        ["Item", "Year", *NAMES[:12], "Annual"],
+        *([name, 2022 + at, *own[12 * at : 12 * at + 12], 9] for name, *own in ACROSS for at in (1, 0)),
+    ],
+}
+
+
+@pytest.mark.parametrize(("name", "suffix"), list(zip(SHEETS, cycle(["csv", "xlsx"]))))
+def test_a_sheet_needs_no_flags(tmp_path, name, suffix):
+    width = max(map(len, SHEETS[name]))
+    rows = [[*row, *[""] * (width - len(row))] for row in SHEETS[name]]
+    assert read(save(tmp_path / f"sales.{suffix}", rows)).values == panel(Tea=TEA, Coffee=COFFEE)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Year", *NAMES[:12]], [2022, *TEA[:12]], [2023, *TEA[12:]], [2024]],
+        [["", *range(1, 13)], [2022, *TEA[:12]], [2023, *TEA[12:]]],
+        [["Month", 2022, 2023], *zip(NAMES, TEA[:12], TEA[12:], strict=False), ["Average", 1, 2]],
+        [["", "sales"], *zip(MONTHS, TEA, strict=True)],
+    ],
+)
+def test_one_series_against_years_and_months(tmp_path, rows):
+    assert read(save(tmp_path / "a.csv", rows)).values == panel(total=TEA)
+
+
+@pytest.mark.parametrize("first", [TEA, COFFEE, [45_000 + 13 * value % 97 for value in TEA]])
+def test_sales_in_the_first_row_are_no_periods(tmp_path, first):
+    rows = [["", "", *spelled("%b %Y")], ["", "All lines", *first], [441, "Tools", *TEA], [442, "Paint", *COFFEE]]
+    wanted = {" | All lines": first, "441 | Tools": TEA, "442 | Paint": COFFEE}
+    assert read(save(tmp_path / "a.csv", rows)).values == panel(**wanted)
+    with pytest.raises(InputError):
+        read(save(tmp_path / "a.csv", rows[1:]))
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ([["date", "Store 1", "Store 2"]], ["Store 1", "Store 2"]),
+        ([["date", 1001, 1002]], ["1001", "1002"]),
+        ([["date", "Tea sales", "Coffee sales"]], ["Tea sales", "Coffee sales"]),
+        ([["date", "Chicken stock", "Value pack"]], ["Chicken stock", "Value pack"]),
+        ([["", "Food", "Food"], ["Unit", "$m", "$m"], ["Type", "Raw", "Adjusted"]], ["Food / Raw", "Food / Adjusted"]),
+        ([["", "Drinks", ""], ["date", "Tea", "Coffee"]], ["Tea", "Coffee"]),
+    ],
+)
+def test_columns_name_their_series(tmp_path, header, names):
+    wanted = dict(zip(names, (TEA, COFFEE), strict=True))
+    assert read(save(tmp_path / "a.csv", [*header, *DOWN])).values == panel(**wanted)
+
+
+def test_items_across_can_be_by_store(tmp_path):
+    rows = [["store", "date", "Tea", "Coffee"], *([store, *row] for store in (1, 2) for row in DOWN)]
+    wanted = {f"{store} | {name}": own for store in (1, 2) for name, *own in ACROSS}
+    assert read(save(tmp_path / "a.csv", rows)).values == panel(**wanted)
+
+
+def test_a_new_column_is_a_new_series_and_stated_values_stay_variables(tmp_path):
+    path = save(tmp_path / "a.csv", SHEETS["items across"])
+    found = read(path).config.observations
+    assert (found.layout, found.value) == ("columns", None)
+    truth = read(path, value=["Tea", "Coffee"]).observed.truth
+    assert set(truth["series", "variable"].rows()) == {("total", "Tea"), ("total", "Coffee")}
+
+
+def test_a_measure_beside_other_numbers_is_the_value(tmp_path):
+    rows = [["date", "CPI", "Weekly_Sales", "Unemployment"], *([month, 1, tea, 2] for month, tea, _ in DOWN)]
+    assert read(save(tmp_path / "a.csv", rows)).values == panel(total=TEA)
+
+
+@pytest.mark.parametrize("first", [["2022-13-01", "A", 5], ["2022-01-01", "A", "5 pcs"]])
+def test_a_mistyped_first_row_is_no_header(tmp_path, first):
+    with pytest.raises(InputError, match="row 2"):
+        read(save(tmp_path / "a.csv", [["date", "sku", "qty"], first, *([day, "A", tea] for day, tea, _ in DOWN[1:])]))
+
+
+def test_quarters_across_a_year(tmp_path):
+    rows = [["Year", "Q1", "Q2", "Q3", "Q4"], [2022, 1, 2, 3, 4], [2023, 5, 6, "", ""]]
+    found = read(save(tmp_path / "a.csv", rows))
+    assert (found.config.frequency, max(found.values.items())) == ("quarter", (("total", date(2023, 4, 1)), 6))
