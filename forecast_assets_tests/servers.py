@@ -2,10 +2,12 @@
 
 import base64
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -13,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import psutil
+import pytest
 from standardwebhooks import Webhook
 
 REPOSITORY = Path(__file__).parents[1]
@@ -64,6 +67,32 @@ def started(arguments, env=None, **options):
             for process in alive_in_session(leader):
                 with suppress(psutil.NoSuchProcess):
                     process.send_signal(signal.SIGKILL)
+
+
+@contextmanager
+def postgres(timezone="UTC"):
+    """The URL of a new, empty server."""
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if found is None:
+        assert "CI" not in os.environ, "PostgreSQL is not installed."
+        pytest.skip("PostgreSQL is not installed.")
+    programs, port = Path(found).resolve().parent, free_port()
+    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        options = {"user": user, "cwd": folder}
+        create = [programs / "initdb", "-D", "data", "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(create, check=True, capture_output=True, **options)
+        serve = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        with started([*serve, "-c", f"timezone={timezone}"], **options) as server:
+            try:
+                ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
+                wait_for(lambda: subprocess.run(ready).returncode == 0)
+                yield f"postgresql://tester@127.0.0.1:{port}/postgres"
+            finally:
+                server.send_signal(signal.SIGINT)
+                server.wait(60)
 
 
 class Receiver(HTTPServer):

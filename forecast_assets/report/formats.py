@@ -9,7 +9,7 @@ import polars as pl
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CASE, quantile_column
-from forecast_assets.intake.sources.hubverse import write_hubverse
+from forecast_assets.intake.sources.hub_export import write_hubverse
 from forecast_assets.intake.sources.nixtla import to_nixtla
 from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.published import Published
@@ -50,7 +50,7 @@ def export(published: Published, table: str, out: Path, layout: str = "table") -
         )
     if layout == "hubverse":
         with to_folder(published.product, out) as drafts:
-            write_hubverse(rows, published.config, drafts)
+            write_hubverse(rows, published.config, drafts, out)
         return rows.height
     rows = to_nixtla(rows, published.config) if layout == "nixtla" else rows
     with to_file(published.product, out) as draft:

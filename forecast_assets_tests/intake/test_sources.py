@@ -3,13 +3,15 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
+import yaml
 from polars.testing import assert_frame_equal
 
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import InputError, MixedProvenanceError
 from forecast_assets.core.tables import SOURCES, TRUTH
 from forecast_assets.intake.observations.reading import read_observations
-from forecast_assets.intake.sources.hubverse import read_target_data, write_hubverse
+from forecast_assets.intake.sources.hub_export import write_hubverse
+from forecast_assets.intake.sources.hubverse import read_target_data
 from forecast_assets.intake.sources.nixtla import to_nixtla
 from forecast_assets.intake.sources.reading import check_overlap, propose_forecasts, read_sources
 
@@ -227,6 +229,19 @@ def test_a_nixtla_forecast_is_issued_when_its_cutoff_period_ends(read):
     assert rows.select("quantile_level", "value").rows() == [(None, 5), (0.1, 4), (0.9, 6)]
 
 
+@pytest.mark.parametrize(
+    "names",
+    ["M-q-10,M-q-50,M-q-97.5", "M_ql0.1,M_ql0.5,M_ql0.975", "M-lo-80.0,M-median,M-hi-95", "M_p10,M_q50,M-q0.975"],
+)
+def test_a_nixtla_models_quantiles_are_no_rival_models(read, names):
+    header = f"unique_id,ds,cutoff,M,{names},M-scale,ARIMA_q1"
+    rows = read("a,2024-02-29,2024-01-31,5,4,5,6,1,7", header=header, frequency="month", variables=["x"]).rows
+    assert rows["source", "quantile_level"].rows() == [
+        *(("M", at) for at in (None, 0.1, 0.5, 0.975)),
+        ("ARIMA_q1", None),
+    ]
+
+
 def forecasts_and_rows(config, issue_of):
     """Forecasts as the product exports them, and the same as SOURCES."""
     calendar, first = config.calendar, config.calendar.index_at(at(2024, 3, 25))
@@ -256,6 +271,16 @@ def test_a_nixtla_export_reads_back_the_same(tmp_path, frequency):
     assert_frame_equal(read_sources(config, tmp_path).rows.drop("file"), rows, check_row_order=False)
 
 
+@pytest.mark.parametrize("stamp", ["start", "end"])
+@pytest.mark.parametrize("frequency", ["hour", "day", "week", "month", "4-4-5"])
+def test_a_nixtla_export_never_reads_back_as_issued_earlier(tmp_path, frequency, stamp):
+    config = product(frequency=frequency, variables=["x"], observations={"path": "o.csv", "stamp": stamp})
+    forecasts, rows = forecasts_and_rows(config, lambda start: start - timedelta(minutes=20))
+    to_nixtla(forecasts, config).write_csv(tmp_path / "f.csv")
+    later = rows.with_columns(pl.col("issue_time") + timedelta(minutes=20))
+    assert_frame_equal(read_sources(config, tmp_path).rows.drop("file"), later, check_row_order=False)
+
+
 def hub_product(**entry):
     observations = {"path": "hub", "layout": "hubverse", "stamp": "end"}
     settings = {"frequency": "week", "week_start": "sunday", "timezone": "America/New_York", "variables": ["x"]}
@@ -265,18 +290,39 @@ def hub_product(**entry):
 def test_a_hubverse_export_reads_back_the_same(tmp_path):
     config = hub_product(deadline_days=-3)
     forecasts, rows = forecasts_and_rows(config, lambda start: start + timedelta(days=4) - SECOND)
-    written = write_hubverse(forecasts, config, tmp_path / "hub")
-    assert written[0] == tmp_path / "hub/model-output/blend/2024-03-30-blend.csv"
-    assert written[0].read_text().splitlines()[:2] == [HUB_HEADER, "2024-03-30,x,0,2024-03-30,06,mean,NA,5.125"]
+    write_hubverse(forecasts, config, tmp_path / "hub")
+    written = (tmp_path / "hub/model-output/p-blend/2024-03-30-p-blend.csv").read_text()
+    assert written.splitlines()[:2] == [HUB_HEADER, "2024-03-30,x,0,2024-03-30,06,mean,NA,5.125"]
+    rows = rows.with_columns(pl.col("source").replace("blend", "p-blend"))
     assert_frame_equal(read_sources(config, tmp_path).rows.drop("file"), rows, check_row_order=False)
     assert read_observations(config, tmp_path).truth.height == 6
+    proposed, _ = propose_forecasts("hub", tmp_path, {"observations": {"path": "hub"}})
+    assert (proposed["forecasts"]["deadline_days"], proposed["week_start"]) == (-3, "sunday")
+
+
+def test_an_exported_hub_describes_every_file_that_it_holds(tmp_path):
+    config = product(frequency="week")
+    forecasts, _ = forecasts_and_rows(config, lambda start: start)
+    forecasts = forecasts.with_columns(forecast=pl.when(method="blend").then("forecast").otherwise("q0.5"))
+    for part in forecasts.partition_by("issue_time"):
+        write_hubverse(part, config, tmp_path)
+    (task,) = json.loads((tmp_path / "hub-config/tasks.json").read_text())["rounds"][0]["model_tasks"]
+    files = list((tmp_path / "model-output").glob("*/*"))
+    for file in files:
+        rows, model = pl.read_csv(file, infer_schema=False), file.parent.name
+        metadata = yaml.safe_load((tmp_path / "model-metadata" / f"{model}.yml").read_text())
+        assert file.name == "{}-{team_abbr}-{model_abbr}.csv".format(rows["reference_date"][0], **metadata)
+        assert all(set(rows[name]) <= set(map(str, ids["optional"])) for name, ids in task["task_ids"].items())
+        assert set(rows["output_type"]) == {"quantile", "mean" if model == "p-blend" else "median"}
+    assert (len(files), set(task["output_type"])) == (4, {"mean", "median", "quantile"})
+    assert pl.read_csv(tmp_path / "target-data/oracle-output.csv")["oracle_value"].to_list() == [1, 1, 2, 2]
 
 
 def test_a_methods_name_cannot_leave_the_export_folder(tmp_path):
     forecasts, _ = forecasts_and_rows(product(), lambda start: start)
     renamed = forecasts.with_columns(pl.col("method").replace({"blend": "../a", "team-model": "..?A"}))
     write_hubverse(renamed, product(), tmp_path)
-    assert sorted(path.name for path in (tmp_path / "model-output").iterdir()) == ["___A_", "___a"]
+    assert sorted(path.name for path in (tmp_path / "model-output").iterdir()) == ["p-___A_2", "p-___a"]
 
 
 @pytest.fixture

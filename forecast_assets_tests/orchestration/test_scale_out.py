@@ -2,15 +2,11 @@
 
 import os
 import re
-import shutil
 import signal
-import subprocess
 import sys
-import tempfile
 from contextlib import ExitStack
 from datetime import date
 from functools import partial
-from pathlib import Path
 
 import dask
 import pytest
@@ -105,28 +101,8 @@ def test_local_workers_are_other_processes_and_the_death_of_one_is_explained():
 
 @pytest.fixture
 def postgres():
-    """The URL of a new, empty server."""
-    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if found is None:
-        assert "CI" not in os.environ, "PostgreSQL is not installed."
-        pytest.skip("PostgreSQL is not installed.")
-    programs, port = Path(found).resolve().parent, servers.free_port()
-    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        options = {"user": user, "cwd": folder}
-        create = [programs / "initdb", "-D", "data", "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run(create, check=True, capture_output=True, **options)
-        serve = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        with servers.started(serve, **options) as server:
-            try:
-                ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
-                servers.wait_for(lambda: subprocess.run(ready).returncode == 0)
-                yield f"postgresql+psycopg2://tester@127.0.0.1:{port}/postgres"
-            finally:
-                server.send_signal(signal.SIGINT)
-                server.wait(60)
+    with servers.postgres() as url:
+        yield url.replace("postgresql:", "postgresql+psycopg2:")
 
 
 def test_postgresql_holds_the_instance_and_the_observations_as_the_manual_says(postgres, tmp_path, monkeypatch):

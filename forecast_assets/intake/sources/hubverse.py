@@ -1,23 +1,18 @@
-"""A hubverse hub, in and out.
+"""Reading a hubverse hub.
 
-A round's date is not an issue time: teams submit days before or after it. The config gives the deadline, and an export
-is laid out so that reading it back with the same config never makes a forecast look earlier than it was.
+A round's date is not an issue time: teams submit days before or after it. The config gives the deadline.
 """
 
 import re
 from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
 
-from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.sources import Forecasts
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.tables import quantile_column
 from forecast_assets.intake.formats.files import list_files, relative_name
-from forecast_assets.intake.formats.formulas import guarded
 from forecast_assets.intake.formats.raw import EXAMPLES, RawTable, listed
 from forecast_assets.intake.formats.reading import read_tables
 from forecast_assets.intake.sources.table import Columns, Intake, ValueColumn, column_for, id_columns, named
@@ -27,7 +22,7 @@ from forecast_assets.intake.spelling.times import Dating, parse_times
 
 _FILE_NAME = re.compile(r"(?P<round>\d{4}-\d\d-\d\d)-(?P<model>.+)")
 _ROUNDS = ("reference_date", "origin_date", "forecast_date")
-_DATES = ("target_end_date", "target_date", "date")
+_DATES = ("target_end_date", "target_date", "target_time", "date")
 _UNITS = {"day": "d", "week": "w", "month": "mo", "quarter": "q", "year": "y"}
 
 
@@ -166,80 +161,3 @@ def _only_target(table: RawTable, config: ProductConfig) -> str:
             "List that one target under `variables`, as the models' files spell it."
         )
     return min(feeds)
-
-
-def write_hubverse(forecasts: pl.DataFrame, config: ProductConfig, folder: Path) -> list[Path]:
-    """`model-output/<model_id>/<round>-<model_id>.csv` per method and round, and the truth if there is any.
-
-    A round's date is the local day of the issue, less the config's deadline. Of a method's issues on one day, the
-    last is given. Periods are stamped by their last day where the observations are.
-    """
-    calendar, days = config.calendar, Calendar("day", config.timezone)
-    deadline = next((entry.deadline_days for entry in config.forecasts if entry.deadline_days), 0)
-    round_date = days.local(pl.col("issue_time") - TICK).dt.date() - timedelta(days=deadline)
-    tasks = ["reference_date", "target", "horizon", "target_end_date", "location"]
-    rows = (
-        forecasts.sort("issue_time", maintain_order=True)
-        .with_columns(reference_date=round_date, target="variable", target_end_date=_stamp(config), location="series")
-        .with_columns(
-            horizon=calendar.index(pl.col("valid_time")) - calendar.index(days.midnight(pl.col("reference_date")))
-        )
-        .unique([*tasks, "method"], keep="last", maintain_order=True)
-    )
-    model_ids = _model_ids(rows["method"].unique().sort().to_list())
-    written = []
-    for (method, day), own in sorted(
-        _outputs(rows, tasks, config).partition_by("method", "reference_date", as_dict=True).items()
-    ):
-        model = model_ids[str(method)]
-        written.append(_write(own.drop("method"), folder / "model-output" / model / f"{day}-{model}.csv"))
-    if "truth" in rows.columns and rows["truth"].count():
-        keys = ["target_end_date", "location", "target"]
-        truth = rows.drop_nulls("truth").group_by(keys).agg(observation=pl.col("truth").last()).sort(keys)
-        written.append(_write(truth, folder / "target-data" / "time-series.csv"))
-    return written
-
-
-def _stamp(config: ProductConfig) -> pl.Expr:
-    calendar, start = config.calendar, pl.col("valid_time")
-    own = {name: (variable.stamp or config.observations.stamp) == "end" for name, variable in config.variables.items()}
-    ends = pl.col("variable").replace_strict(own, default=config.observations.stamp == "end", return_dtype=pl.Boolean)
-    if calendar.minutes:
-        return pl.when(ends).then(calendar.end(start)).otherwise(start).dt.to_string("%Y-%m-%dT%H:%M:%SZ")
-    return calendar.local(pl.when(ends).then(calendar.end(start) - TICK).otherwise(start)).dt.date()
-
-
-def _outputs(rows: pl.DataFrame, tasks: list[str], config: ProductConfig) -> pl.DataFrame:
-    levels = [level for level in config.quantiles if quantile_column(level) in rows.columns]
-    outputs = [("mean", "NA", "forecast"), *(("quantile", f"{level:g}", quantile_column(level)) for level in levels)]
-    return (
-        pl.concat(
-            rows.select(
-                "method",
-                *tasks,
-                output_type=pl.lit(kind),
-                output_type_id=pl.lit(name),
-                value=pl.col(column).cast(float),
-            )
-            for kind, name, column in outputs
-        )
-        .filter(pl.col("value").is_finite())
-        .sort(tasks, maintain_order=True)
-    )
-
-
-def _model_ids(methods: list[str]) -> dict[str, str]:
-    """Names that are safe as folders, and that stay distinct on a file system that ignores case."""
-    ids: dict[str, str] = {}
-    for method in methods:
-        model = re.sub(r"[^\w+-]", "_", method) or "_"
-        while model.casefold() in map(str.casefold, ids.values()):
-            model += "_"
-        ids[method] = model
-    return ids
-
-
-def _write(frame: pl.DataFrame, path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    guarded(frame).write_csv(path)
-    return path
