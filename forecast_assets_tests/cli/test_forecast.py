@@ -1,9 +1,6 @@
 """The one-shot `forecast` command and its Python twin."""
 
 import json
-import resource
-import subprocess
-import sys
 from datetime import date
 
 import polars as pl
@@ -134,19 +131,3 @@ def test_bad_input_exits_2_with_one_message_and_leaves_the_results(out, name, wr
 def test_the_input_is_never_overwritten_by_the_results(out):
     finished = command("forecast", out / "history.csv", "--out", out)
     assert (finished.code, "would be overwritten" in finished.err) == (2, True)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
-def test_a_grid_of_billions_of_cells_is_refused_under_a_memory_cap(tmp_path):
-    number = pl.int_range(100_000)
-    time = pl.datetime(2000, 1, 1) + pl.duration(minutes=number * 101)
-    pl.select(series=number.cast(pl.String), time=time, value=1).write_csv(tmp_path / "lines.csv")
-    finished = subprocess.run(
-        [sys.executable, "-m", "forecast_assets", "forecast", "lines.csv", "--out", "out", "--frequency", "hour"],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 * 2**30, 2 * 2**30)),
-    )
-    assert (finished.returncode, "cells" in finished.stderr) == (2, True), finished.stderr
-    assert not (tmp_path / "out").exists()

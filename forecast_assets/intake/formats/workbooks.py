@@ -1,9 +1,11 @@
 """A workbook's table: which sheet holds it, and its cells with the types that they have there."""
 
 import zipfile
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import polars as pl
 
@@ -13,6 +15,7 @@ from forecast_assets.intake.formats import limits
 from forecast_assets.intake.formats.grid import HEAD, table_from_grid
 from forecast_assets.intake.formats.headers import main_row
 from forecast_assets.intake.formats.raw import NUMBER_CELL, RawTable, damaged, folded, listed, setting
+from forecast_assets.intake.formats.spans import check_spans
 from forecast_assets.intake.layouts.sheets import evident_sheets
 
 
@@ -78,16 +81,16 @@ def read_workbook(path: Path, location: Location) -> RawTable:
     import fastexcel
 
     try:
-        size = path.stat().st_size
+        limits.WORKBOOK_BYTES.check(path.stat().st_size, str(path))
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                size = sum(member.file_size for member in archive.infolist())
-        limits.WORKBOOK_BYTES.check(size, str(path))
+                limits.WORKBOOK_BYTES.check(sum(member.file_size for member in archive.infolist()), str(path))
+                check_spans(archive, location.sheet)
         workbook = fastexcel.read_excel(path)
         grids = _sheets(workbook, path, location)
         sheet = _chosen(grids, path, location)
         table, places = table_from_grid(grids[sheet], str(path))
         table = replace(table, sheet=sheet if len(grids) > 1 else None)
         return _with_numbers(table, places, workbook, sheet) if table.frame.height else table
-    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, ParseError) as error:
         raise damaged(path, "workbook", error) from None

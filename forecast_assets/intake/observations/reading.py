@@ -168,6 +168,8 @@ def _check_size(rows: pl.DataFrame, calendar: Calendar, origin: str) -> None:
     last = calendar.index_at(rows.select(_TIME.max()).item())
     cells, longest = starts.select(n=last + 1 - calendar.index(_TIME)).select(pl.sum("n"), m=pl.max("n")).row(0)
     limits.CELLS.check(cells, origin, f" ({starts.height:,} series over up to {longest:,} periods)")
+    if longest > limits.EMPTY_PERIODS.most:
+        limits.EMPTY_PERIODS.check_span(longest, rows.select(calendar.index(_TIME.unique()).n_unique()).item(), origin)
 
 
 def _refuse_coarser(own: str | None, config: ProductConfig, origin: str) -> None:

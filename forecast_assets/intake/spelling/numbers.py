@@ -10,6 +10,7 @@ from typing import Literal
 import polars as pl
 
 from forecast_assets.core.errors import InputError
+from forecast_assets.intake.formats.limits import LARGEST_VALUE
 from forecast_assets.intake.formats.raw import NUMBER_CELL, AmbiguousError, RawTable, setting
 
 Mark = Literal[".", ","]
@@ -142,4 +143,10 @@ def parse_numbers(table: RawTable, *columns: str) -> Numbers:
     parts = (parsed.slice(at * table.frame.height, table.frame.height) for at in range(len(spelled)))
     values = pl.concat((next(parts) if one.dtype == pl.String else one).cast(float).alias(columns[0]) for one in cells)
     finite = values.is_finite()
+    if len(huge := (finite & (values.abs() > LARGEST_VALUE)).arg_true()):
+        place, index = divmod(huge[0], table.frame.height)
+        raise InputError(
+            f"{table.at(columns[place], index)}: {values[huge[0]]:g} is over the limit of {LARGEST_VALUE:g}. "
+            "Correct or empty the cell."
+        )
     return Numbers(values if finite.all() else values.set(~finite.fill_null(False), None), read.decimal, read.note)
