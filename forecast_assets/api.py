@@ -12,10 +12,12 @@ import polars as pl
 
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import frames
+from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
+from forecast_assets.pipeline.order import run_steps
+from forecast_assets.pipeline.partitions import last_complete
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
-from forecast_assets.pipeline.stages import run_stages
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.planner import forecasts_table
 
@@ -89,11 +91,12 @@ def forecast(
         proposal = propose_one_shot(file, folder, settings, **options, **spelling)
         for note in proposal.notes:
             _log.info("%s", _reworded(note, scratch))
-        with Run(start_over(proposal, folder), progress=True, observed=proposal.observed) as run:
-            for warning in run.ingested.manifest.warnings:
-                _log.warning("%s", _reworded(warning, scratch))
-            run_stages(run)
-            published = Published(run.product, run.ingested.archive)
-            if out is not None:
-                write_outputs(published)
-            return forecasts_table(published)
+        product = start_over(proposal, folder)
+        manifest = ingest(product, proposal.observed).manifest
+        for warning in manifest.warnings:
+            _log.warning("%s", _reworded(warning, scratch))
+        run_steps(Run(product, [last_complete(product.config, manifest)], progress=True, ingested=True))
+        published = Published(product)
+        if out is not None:
+            write_outputs(published)
+        return forecasts_table(published)

@@ -1,15 +1,16 @@
 """Demand backtests built straight from an array, for testing policies apart from the engine."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 
+from forecast_assets.backtest.designs.demand import DemandDesign
 from forecast_assets.backtest.records import Fold, ScoredFold
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Cases, History, Training
 from forecast_assets.methods.demand.profile import profile
-from forecast_assets.policies.policy import Backtest
 
 END = 2016 * 12  # January 2016, on a monthly calendar
 
@@ -27,7 +28,7 @@ def backtest_of(policy, config, values, extra=()):
     calendar, first = config.calendar, END - values.shape[1]
     methods = policy.methods(config)
     folds = []
-    for number, window in enumerate(policy.plan(config, first, END, ())):
+    for number, window in enumerate(policy.recipe.windows(config, first, END, ())):
         past, steps = values[:, : window.end - first], window.horizon
         live = np.flatnonzero(~np.isnan(past).all(axis=1))
         history = History(
@@ -49,9 +50,12 @@ def backtest_of(policy, config, values, extra=()):
         last_lead = calendar.index_at(time) - calendar.index_at(fold.fold.origin)
         return replace(fold, truth=np.where(fold.cases["lead"].to_numpy() <= last_lead, fold.truth, np.nan))
 
-    return Backtest(
-        config, {method.name: method for method in [*methods, *(method for method, _ in extra)]}, folds, as_known
-    )
+    methods = {method.name: method for method in [*methods, *(method for method, _ in extra)]}
+    return SimpleNamespace(config=config, methods=methods, folds=folds, as_known=as_known)
+
+
+def bands(policy, config, earlier, fold, method):
+    return DemandDesign.bands(SimpleNamespace(config=config, recipe=policy.recipe), earlier, fold, method)
 
 
 def _forecasts(methods, history, cases, steps, origin, config):
@@ -82,5 +86,5 @@ def served(policy, backtest, decision):
     point, quantiles = np.empty(len(methods)), np.empty((len(methods), len(backtest.config.quantiles)))
     for name in set(methods):
         point[methods == name] = last.points[name][methods == name]
-        quantiles[methods == name] = policy.quantiles(backtest.config, earlier, last, name)[methods == name]
+        quantiles[methods == name] = bands(policy, backtest.config, earlier, last, name)[methods == name]
     return point.reshape(-1, last.fold.horizon), quantiles.reshape(-1, last.fold.horizon, quantiles.shape[1])

@@ -1,5 +1,6 @@
 """Small simulated products for tests, and short ways to run and read them."""
 
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
@@ -7,10 +8,13 @@ import numpy as np
 import polars as pl
 import yaml
 
-from forecast_assets.pipeline.partitions import Partition, between
+from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.order import STEPS, run_steps
+from forecast_assets.pipeline.partitions import Partition, between, last_complete
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
-from forecast_assets.pipeline.stages import run_stages
+from forecast_assets.pipeline.steps.fold_plan import open_lineup, planned, stored_plan
+from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Project
 
 FIRST_DAY = date(2024, 1, 1)  # a Monday
@@ -89,13 +93,33 @@ def write_weather(root, truth, sources, name="weather", **settings):
     return write_product(root, name, truth, sources, **{**defaults, **settings})
 
 
-def run(product, first=None, last=None):
-    """Run the stages without Dagster, for the last complete partition, one date or a range."""
-    config = product.config
+@dataclass
+class Ran:
+    product: object
+    run: Run
+    ingested: object
+    committed: list  # the entries that it added to the real ledger
+
+    @property
+    def outcome(self):
+        return stored_plan(self.run.product, self.run.partitions[-1]).outcome
+
+    @property
+    def planned(self):
+        """The last partition, with its backtests."""
+        return next(planned(open_lineup(self.run), self.run.partitions[-1:]))
+
+
+def run(product, first=None, last=None, until=None):
+    """Run the steps without Dagster, or those `until` one, for the last complete partition, one date or a range."""
+    config, ingested, before = product.config, ingest(product), len(Ledger(product.store).entries())
     ends = [Partition.containing(config, each) for each in (first, last or first) if each]
-    with Run(product, between(config, *ends) if ends else ()) as active:
-        run_stages(active)
-        return active
+    active = Run(product, between(config, *ends) if ends else [last_complete(config, ingested.manifest)], ingested=True)
+    if until is None:
+        run_steps(active)
+    for step in STEPS[: [each.name for each in STEPS].index(until) + 1] if until else ():
+        step(active)
+    return Ran(product, active, ingested, Ledger(product.store).entries()[before:])
 
 
 def table(product, name):

@@ -1,10 +1,10 @@
-"""Stored forecasts, a file per fold and a column per method identity.
+"""Stored fits, a file per fold and a column per method identity.
 
 A file is only ever a saved result of a pure computation: losing or damaging it costs a refit and changes nothing.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -15,8 +15,8 @@ from forecast_assets.store.store import Store, table_key
 
 @dataclass(frozen=True)
 class ForecastCache:
-    store: Store | None  # None stores nothing
-    identities: Mapping[str, str]
+    store: Store | None = None  # None stores nothing
+    identities: Mapping[str, str] = field(default_factory=dict)
     prefix: str = "forecasts"
 
     def _column(self, method: str) -> str:

@@ -8,17 +8,24 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from forecast_assets.methods.base import Array, Cases, Forecast, History, Method, Training
+from forecast_assets.methods.base import Array, Cases, Forecast, History, Mask, Method, Training
 from forecast_assets.methods.demand.levels import Flat
-from forecast_assets.methods.demand.per_series import plausible
 
 ROLLING_SUFFIX = "_rolling"
 Bounds = tuple[float | None, float | None]
+_FAR = 100  # times the size of a history
+_SIZE_OF_NOTHING = 1000
 _log = logging.getLogger("forecast_assets")
 
 
 def bounded(values: Array, bounds: Bounds) -> Array:
     return values if bounds == (None, None) else np.clip(values, *bounds)
+
+
+def plausible(values: Array, point: Array) -> Mask:
+    """Whether each row of forecasts is finite and no blow-up. A promotion or a launch can lie far outside history."""
+    size = np.fmax.reduce(np.abs(values), axis=1, initial=0, keepdims=True)
+    return np.asarray((np.abs(point) <= _FAR * np.where(size > 0, size, _SIZE_OF_NOTHING)).all(axis=1))
 
 
 def _checked(forecast: Forecast, shape: tuple[int, ...], levels: int, bounds: Bounds) -> Forecast:
@@ -46,14 +53,19 @@ def run_model(method: Method, history: History, horizon: int, bounds: Bounds) ->
             model = method.create()
             if isinstance(model, Flat):  # it only reads its history, and stays between that and zero
                 return _checked(model.forecast(history, horizon), shape, len(history.levels), bounds)
-            own = replace(history, values=history.values.copy())
-            forecast = _checked(model.forecast(own, horizon), shape, len(history.levels), (None, None))
+            copy = replace(history, values=history.values.copy())
+            forecast = _checked(model.forecast(copy, horizon), shape, len(history.levels), (None, None))
     except Exception as error:
         if method.scope == "panel" or shape[0] == 1:
             return _abstention(method, error, shape)
         # Halving finds the series at fault, so that the others keep their forecasts.
         halves = [run_model(method, history.rows(half), horizon, bounds) for half in np.array_split(range(shape[0]), 2)]
-        return Forecast(np.concatenate([half.point for half in halves]))
+        point = np.concatenate([half.point for half in halves])
+        if all(half.quantiles is None for half in halves):
+            return Forecast(point)
+        none = np.full((*shape, len(history.levels)), np.nan)
+        own = [none[: len(half.point)] if half.quantiles is None else half.quantiles for half in halves]
+        return Forecast(point, np.concatenate(own))
     point = np.where(plausible(history.values, forecast.point)[:, None], forecast.point, np.nan)
     return _checked(Forecast(point, forecast.quantiles), shape, len(history.levels), bounds)
 

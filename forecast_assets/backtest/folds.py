@@ -1,114 +1,73 @@
-"""One variable's backtest at one cutoff, whatever the kind of product.
+"""Stored folds: every method's forecasts of a fold's cases, named by all that they depend on.
 
-Kinds differ in where their cases come from. Scoring, auditing and serving see only this interface.
+A fold is one table with a row per case. A demand fold has a second with a row per series, which holds its profile.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from datetime import datetime
-from typing import TypeVar
+from dataclasses import dataclass, field
 
-import numpy as np
 import polars as pl
+import polars.selectors as cs
 
-from forecast_assets.backtest.fitting import bounded
-from forecast_assets.backtest.records import Crossed, Fold, FoldForecasts, ScoredFold
-from forecast_assets.methods.base import Array, Forecast, Mask, Method
-from forecast_assets.panel.archive import VariableArchive
+from forecast_assets.backtest.records import Fold, FoldForecasts
+from forecast_assets.core.errors import MissingStepError, StoreError
+from forecast_assets.core.tables import CASE, LEAD
+from forecast_assets.panel.crossed import Crossed
+from forecast_assets.store.store import Store
 
-Result = TypeVar("Result")
-
-
-class Folds(ABC):
-    def __init__(self, archive: VariableArchive, methods: Mapping[str, Method], cutoff: datetime) -> None:
-        self.archive, self.config, self.methods, self.cutoff = archive, archive.config, methods, cutoff
-        self.bounds = self.config.bounds(archive.name)
-
-    @property
-    @abstractmethod
-    def plan(self) -> Sequence[Fold]:
-        """Oldest first."""
-
-    @abstractmethod
-    def fit(self, folds: Sequence[Fold] | None = None) -> int:
-        """Forecast what is not stored yet, of all folds or of some. Returns how many method fits that took."""
-
-    @abstractmethod
-    def forecasts(self, fold: Fold) -> FoldForecasts: ...
-
-    @abstractmethod
-    def seen(self, fold: Fold) -> object:
-        """Identifies all the data that the fold's scores depend on."""
-
-    @abstractmethod
-    def _quantiles(self, forecasts: FoldForecasts, method: str, sampled: bool) -> Array: ...
-
-    @abstractmethod
-    def violations(self, fold: Fold) -> list[str]:
-        """What the fold breaks of the invariants, judged from the archive's rows and not from its own arrays."""
-
-    @abstractmethod
-    def features(self, fold: Fold) -> pl.DataFrame:
-        """The frame that combiners are given for the fold's cases."""
-
-    @abstractmethod
-    def newest(self) -> list[FoldForecasts]:
-        """The issues that can hold the latest forecast of a period that is not over."""
-
-    def expect_fit(self) -> None:  # noqa: B027
-        """Let idle cores begin on what `fit` will do. It stores nothing, so it may precede the audit."""
-
-    def sample(self, forecasts: FoldForecasts) -> Mask | None:
-        """The cases whose quantiles are scored for every method, where that is too dear for all."""
-        return None
-
-    def whole(self, forecasts: FoldForecasts, which: Mask) -> Mask:
-        """These cases, and the others without which their quantiles cannot be made."""
-        return np.ones(len(which), bool)
-
-    def each(self, work: Callable[[Fold], Result], folds: Sequence[Fold]) -> list[Result]:
-        """Work that only reads the folds, on several at once where they are all in memory anyway."""
-        return [work(fold) for fold in folds]
-
-    def quantiles(self, forecasts: FoldForecasts, method: str, *, sampled: bool = False) -> Array:
-        """Ordered, within bounds, and from errors that were known at the fold's origin."""
-        return bounded(np.sort(self._quantiles(forecasts, method, sampled)), self.bounds)
-
-    def as_known(self, forecasts: FoldForecasts, as_of: datetime) -> ScoredFold:
-        truth = self.archive.truth
-        return with_truth(forecasts, truth.at(truth.locate(forecasts.layout), as_of))
-
-    def issued_between(self, after: datetime, until: datetime) -> list[FoldForecasts]:
-        """The forecasts that can be served with an issue time in (after, until]."""
-        found = []
-        for fold in self.plan:
-            if fold.until > after and fold.origin < until:
-                forecasts = self.forecasts(fold)
-                inside = forecasts.cases["issue_time"].is_between(after, until, closed="right").to_numpy()
-                if inside.any():
-                    found.append(forecasts if inside.all() else rows_of(forecasts, inside))
-        return found
+_PARTS = ("points", "quantiles", "bands")  # a column is named `part:method`
 
 
-def with_truth(forecasts: FoldForecasts, truth: Array) -> ScoredFold:
-    return ScoredFold(forecasts.fold, forecasts.layout, forecasts.points, forecasts.quantiles, truth=truth)
+def keys_of(name: str) -> tuple[str, str]:
+    return f"folds/{name}.parquet", f"folds/{name}-series.parquet"
 
 
-def rows_of(forecasts: FoldForecasts, which: Mask) -> FoldForecasts:
-    """Of a demand fold, whole series."""
-    layout = forecasts.layout
-    return replace(
-        forecasts,
-        layout=replace(layout, series=layout.series.filter(which[:: layout.steps.height]))
-        if isinstance(layout, Crossed)
-        else layout.filter(which),
-        points={name: values[which] for name, values in forecasts.points.items()},
-        quantiles={name: values[which] for name, values in forecasts.quantiles.items()},
-    )
+@dataclass
+class Folds:
+    """With `scratch`, or with no store, what is put stays in memory."""
 
+    store: Store | None
+    scratch: bool = False
+    _held: dict[Fold, FoldForecasts] = field(default_factory=dict)
 
-def split(forecasts: Mapping[str, Forecast]) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Points and own quantiles by method."""
-    points = {name: forecast.point for name, forecast in forecasts.items()}
-    return points, {name: each.quantiles for name, each in forecasts.items() if each.quantiles is not None}
+    def has(self, fold: Fold) -> bool:
+        if fold in self._held or self.store is None:
+            return fold in self._held
+        try:
+            for key in keys_of(fold.forecasts)[: 2 if fold.horizon else 1]:
+                self.store.labels(key)
+        except StoreError:  # a damaged fold is made again
+            return False
+        return True
+
+    def put(self, forecasts: FoldForecasts) -> None:
+        if self.store is None or self.scratch:
+            self._held[forecasts.fold] = forecasts
+            return
+        key, series_key = keys_of(forecasts.fold.forecasts)
+        if isinstance(forecasts.layout, Crossed):
+            self.store.put(series_key, forecasts.layout.series)
+        columns = (
+            pl.Series(f"{part}:{method}", values)
+            for part in _PARTS
+            for method, values in getattr(forecasts, part).items()
+        )
+        self.store.put(key, forecasts.columns(*CASE, *LEAD).select(*CASE, *LEAD).with_columns(columns))
+
+    def get(self, fold: Fold) -> FoldForecasts:
+        if fold in self._held:
+            return self._held[fold]
+        if self.store is None or not self.has(fold):
+            raise MissingStepError("forecasts")
+        key, series_key = keys_of(fold.forecasts)
+        layout: pl.DataFrame | Crossed
+        if fold.horizon:
+            steps = self.store.scan(key).select("valid_time", *LEAD).head(fold.horizon).collect()
+            layout = Crossed(self.store.read(series_key), steps)
+        else:
+            layout = self.store.read(key, [*CASE, *LEAD])
+        values = self.store.read(key, list(cs.expand_selector(self.store.scan(key), cs.contains(":"))))
+        parts = (
+            {each.name.partition(":")[2]: each.to_numpy() for each in values if each.name.startswith(f"{part}:")}
+            for part in _PARTS
+        )
+        return FoldForecasts(fold, layout, *parts)

@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forecast_assets.backtest.records import Crossed, Window
+from forecast_assets.backtest.records import Window
 from forecast_assets.core.calendar import INSTANT, TICK, Calendar
 from forecast_assets.core.identity import Hashes, mix
 from forecast_assets.core.leads import bucket_of
 from forecast_assets.methods.base import History
 from forecast_assets.methods.demand.profile import profile
+from forecast_assets.panel.crossed import Crossed
 from forecast_assets.panel.truth import Truth
 
 

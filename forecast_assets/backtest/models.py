@@ -6,7 +6,6 @@ A series' stored forecast is reused while its history is unchanged; a panel mode
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from importlib import import_module
 from itertools import groupby
 from threading import Lock
 from typing import Any
@@ -20,6 +19,7 @@ from forecast_assets.backtest.fitting import Bounds, run_models
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.identity import fingerprint
+from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Array, Forecast, History, Method
 from forecast_assets.methods.demand.rows import blocks
 
@@ -89,7 +89,8 @@ class _Task:
         for job in self.jobs:
             origin = job.results.origin
             if previous is None or previous.results is not job.results or not np.array_equal(previous.rows, job.rows):
-                history = replace(origin.history, values=origin.history.values.T.take(job.rows, axis=1).T)
+                history = origin.history.rows(job.rows)
+                history = replace(history, values=np.asfortranarray(history.values))
             yield replace(job.method, applies=None), history, origin.steps  # a worker need not import the rule
             previous = job
 
@@ -174,41 +175,22 @@ def _blocks(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
                 yield task
 
 
-class Fitting:
-    """The models at some origins. The vectorised ones begin at once, on threads. Nothing is stored before `save`."""
-
-    def __init__(
-        self,
-        origins: Sequence[Origin],
-        models: Sequence[Method],
-        bounds: Bounds,
-        cache: ForecastCache,
-        workers: Workers,
-    ) -> None:
-        self._bounds, self._cache, self._workers = bounds, cache, workers
-        self._results = [_Results(origin, _file_name(origin, bounds), len(models)) for origin in origins]
-        jobs = [job for each in self._results for job in _reuse(each, models, cache)]
-        self.fits = sum(len(job.rows) for job in jobs)  # each is one series and one model
-        self._slow = [job for job in jobs if not job.method.vectorised]
-        quick = list(_blocks([job for job in jobs if job.method.vectorised]))
-        if quick:  # not on the threads: Numba changes the filters of warnings as it loads, and all threads share those
-            import_module("forecast_assets.methods.demand.smoothing")
-        self._begun = [workers.begin(_Task(group, bounds).run_here) for group in quick]
-
-    def finish(self) -> list[dict[str, Forecast]]:
-        """Each origin's forecasts by method, a value per case."""
-        tasks = [_Task(group, self._bounds) for group in _tasks(self._slow, self._workers.count)] if self._slow else []
-        heavy = sum(len(job.rows) for job in self._slow) >= _WORTH_A_WORKER
-        for position, forecasts in self._workers.map(tasks, total=len(tasks), title="Fitting models", heavy=heavy):
-            tasks[position].keep(forecasts)
-        for wait in reversed(self._begun):  # the threads take them from the front
-            wait()
-        return [each.flat() for each in self._results]
-
-    def save(self) -> None:
-        for each in self._results:
-            if each.changed:
-                horizon = each.origin.window.horizon
-                row, step = np.divmod(np.arange(len(each.origin.series) * horizon), horizon)
-                keys = {"series": each.origin.series.gather(row), "lead": step + 1, "seen": each.origin.seen[row]}
-                self._cache.save(each.name, "by series", pl.DataFrame(keys), each.flat())
+def fit_models(
+    origins: Sequence[Origin], models: Sequence[Method], bounds: Bounds, cache: ForecastCache, workers: Workers
+) -> tuple[list[dict[str, Forecast]], int]:
+    """Each origin's forecasts by method, a value per case, and how many fits of one series by one model that took."""
+    results = [_Results(origin, _file_name(origin, bounds), len(models)) for origin in origins]
+    jobs = [job for each in results for job in _reuse(each, models, cache)]
+    quick, slow = ([job for job in jobs if job.method.vectorised == which] for which in (True, False))
+    in_threads(_Task.run_here, [_Task(group, bounds) for group in _blocks(quick)])
+    tasks = [_Task(group, bounds) for group in _tasks(slow, workers.count)] if slow else []
+    heavy = sum(len(job.rows) for job in slow) >= _WORTH_A_WORKER
+    for position, forecasts in workers.map(tasks, total=len(tasks), title="Fitting models", heavy=heavy):
+        tasks[position].keep(forecasts)
+    for each in results:
+        if each.changed:
+            horizon = each.origin.window.horizon
+            row, step = np.divmod(np.arange(len(each.origin.series) * horizon), horizon)
+            keys = {"series": each.origin.series.gather(row), "lead": step + 1, "seen": each.origin.seen[row]}
+            cache.save(each.name, "by series", pl.DataFrame(keys), each.flat())
+    return [each.flat() for each in results], sum(len(job.rows) for job in jobs)

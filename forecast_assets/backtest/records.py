@@ -1,14 +1,26 @@
-"""The records that the engine hands to scoring, selection and serving."""
+"""The records that a backtest hands to scoring, the policies and serving."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Self
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from forecast_assets.methods.base import Array
+from forecast_assets.methods.base import Array, Forecast, Mask
+from forecast_assets.panel.crossed import Crossed
+
+
+@dataclass(frozen=True, order=True)
+class Window:
+    """A demand fold in calendar indexes: history before `end`, then `horizon` periods."""
+
+    end: int
+    horizon: int
+    served: bool = False
+    layer: str = "backtest"
 
 
 @dataclass(frozen=True, order=True)
@@ -22,24 +34,21 @@ class Fold:
     origin: datetime
     until: datetime
     horizon: int = 0  # demand: periods forecast
-    served: bool = False  # demand: the origin is this partition's cutoff, or an earlier committed one
+    served: bool = False  # demand: whether its models get the full search of a served forecast
     fitted: bool = True  # False during the warm-up, when only methods that need no training run
-    layer: str = "backtest"  # a policy's name for the fold's part in its decision
+    layer: str = "backtest"  # the fold's part in a policy's decision
+    end: int = 0  # demand: the calendar index of the first period forecast
+    issued: bool = True  # False for an origin that is only backtested, and was never a cutoff
+    forecasts: str = ""  # the names of its stored tables
+    scores: str = field(default="", compare=False)
 
+    @classmethod
+    def of(cls, window: Window, origin: datetime, *, issued: bool) -> Self:
+        return cls(origin, origin, window.horizon, window.served, layer=window.layer, end=window.end, issued=issued)
 
-@dataclass(frozen=True)
-class Crossed:
-    """Every series at every step. A frame of these cases takes far more memory, so it is made only when asked for."""
-
-    series: pl.DataFrame
-    steps: pl.DataFrame
-
-    def frame(self, columns: Collection[str] | None = None) -> pl.DataFrame:
-        count, horizon = np.arange(self.series.height, dtype=np.uint32), np.arange(self.steps.height, dtype=np.uint32)
-        places = np.repeat(count, len(horizon)), np.tile(horizon, len(count))
-        wanted = cs.all() if columns is None else cs.by_name(columns, require_all=False)
-        parts = (part.select(wanted) for part in (self.series, self.steps))
-        return pl.concat([part[rows] for part, rows in zip(parts, places, strict=True) if part.width], how="horizontal")
+    @property
+    def window(self) -> Window:
+        return Window(self.end, self.horizon, self.served, self.layer)
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class FoldForecasts:
     layout: pl.DataFrame | Crossed
     points: Mapping[str, Array]
     quantiles: Mapping[str, Array] = field(default_factory=dict)  # (cases, levels), for methods that give their own
+    bands: Mapping[str, Array] = field(default_factory=dict)  # (cases, levels), as served: the default method's
 
     @property
     def cases(self) -> pl.DataFrame:
@@ -71,6 +81,25 @@ class FoldForecasts:
         """Demand: a row per series, with its profile."""
         return self.layout.series if isinstance(self.layout, Crossed) else self.layout.gather_every(self.fold.horizon)
 
+    def whole(self, which: Mask) -> Mask:
+        """These cases, and the others without which their quantiles cannot be made."""
+        if not isinstance(self.layout, Crossed):
+            return np.ones(len(which), bool)
+        return np.repeat(which.reshape(-1, self.fold.horizon).any(axis=1), self.fold.horizon)
+
+    def rows(self, which: Mask) -> "FoldForecasts":
+        """Of a demand fold, whole series."""
+        layout = self.layout
+        if isinstance(layout, Crossed):
+            layout = replace(layout, series=layout.series.filter(which[:: self.fold.horizon]))
+        else:
+            layout = layout.filter(which)
+        parts = (self.points, self.quantiles, self.bands)
+        return FoldForecasts(self.fold, layout, *({name: each[which] for name, each in part.items()} for part in parts))
+
+    def with_truth(self, truth: Array) -> "ScoredFold":
+        return ScoredFold(self.fold, self.layout, self.points, self.quantiles, self.bands, truth=truth)
+
 
 @dataclass(frozen=True)
 class ScoredFold(FoldForecasts):
@@ -79,11 +108,7 @@ class ScoredFold(FoldForecasts):
     truth: Array = field(kw_only=True)
 
 
-@dataclass(frozen=True, order=True)
-class Window:
-    """A demand fold in calendar indexes, as a policy plans it: history before `end`, then `horizon` periods."""
-
-    end: int
-    horizon: int
-    served: bool = False
-    layer: str = "backtest"
+def split(forecasts: Mapping[str, Forecast]) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Points and own quantiles by method."""
+    points = {name: forecast.point for name, forecast in forecasts.items()}
+    return points, {name: each.quantiles for name, each in forecasts.items() if each.quantiles is not None}

@@ -19,11 +19,8 @@ from rich.progress import track
 from forecast_assets.backtest.in_worker import Result, on_one_thread, watch_parent
 from forecast_assets.core.config.operations import Compute
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError
-from forecast_assets.core.threads import thread_pool
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
-# Otherwise glibc hands each task's arrays back to the system, and taking them again costs as much as the arithmetic.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 # loky takes growth after a worker's first task for a leak, and the libraries of later tasks come near its 300 MB.
 _LEAK_BYTES = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}
 _TASKS_IN_FLIGHT_PER_WORKER = 3
@@ -71,31 +68,14 @@ class Workers(ExitStack):
         from loky import ProcessPoolExecutor
 
         pool = ProcessPoolExecutor(
-            self.count, initializer=watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY | _LEAK_BYTES
+            self.count, initializer=watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _LEAK_BYTES
         )
         # Dagster ends a failed run without raising here, so unfinished tasks are the only sign of it.
         self.push(lambda failure, *_: pool.shutdown(kill_workers=failure is not None or self._is_busy()))
         return pool
 
-    @cached_property
-    def _threads(self) -> Executor:
-        pool = thread_pool(spare=-1)  # the caller has a core to itself
-        self.callback(pool.shutdown, cancel_futures=True)
-        return pool
-
     def _is_busy(self) -> bool:
         return not all(future.done() for future in self._submitted)
-
-    def close(self) -> None:
-        """They start again if they are needed again."""
-        super().close()
-        for name in ("_executor", "_cluster", "_threads"):
-            vars(self).pop(name, None)
-
-    def begin(self, task: Callable[[], Result]) -> Callable[[], Result]:
-        """Queue a task for a thread. What is returned waits for it, or does it if it has not begun."""
-        future = self._threads.submit(task)
-        return lambda: task() if future.cancel() else future.result()
 
     def map(
         self, tasks: Iterable[Callable[[], Result]], *, total: int, title: str, heavy: bool
@@ -138,3 +118,13 @@ class Workers(ExitStack):
             ) from None
         except CancelledError:
             raise ForecastAssetsError(f"compute.dask: the scheduler at {self._compute.dask} was lost.") from None
+
+
+def in_order(results: Iterator[tuple[int, Result]]) -> Iterator[Result]:
+    """The results of `Workers.map`, by position."""
+    arrived, following = {}, 0
+    for position, result in results:
+        arrived[position] = result
+        while following in arrived:
+            yield arrived.pop(following)
+            following += 1

@@ -10,7 +10,6 @@ import typer
 from forecast_assets.cli import operate, results, start
 from forecast_assets.cli.options import complain
 from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.core.process import tune
 
 app = typer.Typer(
     help="Decide which forecast to serve, on evidence. Start with `demo`, or with `forecast FILE --out DIR`.",
@@ -52,7 +51,6 @@ for _command in (
 
 
 def main() -> None:
-    tune()
     warnings = logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
     warnings.setLevel(logging.WARNING)

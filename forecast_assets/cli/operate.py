@@ -31,8 +31,8 @@ def pin(
     lead_bucket: o.LeadBucket = None,
 ) -> None:
     """Serve a method whatever the evidence says, in every slice or in some."""
+    from forecast_assets.policies.demotions import Scope
     from forecast_assets.serving import overrides
-    from forecast_assets.serving.state import Scope
 
     scope = Scope(series=series, variable=variable, lead_bucket=lead_bucket)
     _print_approval(overrides.pin(o.project_of(context).product(name).store, scope, method, reason))
@@ -47,8 +47,8 @@ def unpin(
     lead_bucket: o.LeadBucket = None,
 ) -> None:
     """Hand pinned slices back to the policy."""
+    from forecast_assets.policies.demotions import Scope
     from forecast_assets.serving import overrides
-    from forecast_assets.serving.state import Scope
 
     scope = Scope(series=series, variable=variable, lead_bucket=lead_bucket)
     _print_approval(overrides.unpin(o.project_of(context).product(name).store, scope, reason))

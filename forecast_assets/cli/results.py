@@ -77,8 +77,8 @@ def explain(
 ) -> None:
     """Say why each slice serves what it does, and what would change that."""
     from forecast_assets.pipeline.published import Published
+    from forecast_assets.policies.demotions import Scope
     from forecast_assets.report.explain import explain as explanation
-    from forecast_assets.serving.state import Scope
 
     project, scope = o.project_of(context), Scope(series=series, variable=variable, lead_bucket=lead_bucket)
     print("\n\n".join("\n".join(explanation(Published(project.product(each)), scope)) for each in project.chosen(name)))

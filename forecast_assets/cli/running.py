@@ -4,25 +4,30 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime
 
+from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError, StoreError
-from forecast_assets.core.threads import stop_importing
 from forecast_assets.intake.observations.reading import Observed
-from forecast_assets.panel.inputs import Inputs
+from forecast_assets.orchestration.execute import execute
+from forecast_assets.panel.inputs import Inputs, Manifest
+from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.partitions import Partition, between, first_partition, last_complete
 from forecast_assets.pipeline.pending import extent_of_files
 from forecast_assets.pipeline.published import Published
-from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.run import Ledgers, Run
 from forecast_assets.pipeline.run_record import RunRecord
+from forecast_assets.pipeline.steps.fold_plan import stored_plan
 from forecast_assets.report.summary import summary
+from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
 
 _EXIT_CODES = {"failed": 1, "pending": 3}
 
 
-def _partitions(run: Run, first: date | None, last: date | None) -> list[Partition]:
+def _partitions(config: ProductConfig, manifest: Manifest, first: date | None, last: date | None) -> list[Partition]:
     """A range is cut to where partitions exist: from the data's start to today, or to the data's end."""
-    config, manifest = run.config, run.ingested.manifest
     earliest, complete = first_partition(config, manifest), last_complete(config, manifest)
+    if not (first or last):
+        return [complete]
     latest = max(complete, Partition.at(config, datetime.now(UTC)))
     start, end = (
         Partition.containing(config, day) if day else usual for day, usual in ((first, earliest), (last, complete))
@@ -36,33 +41,40 @@ def _partitions(run: Run, first: date | None, last: date | None) -> list[Partiti
     return between(config, min(max(start, min(earliest, Partition.at(config, manifest.first))), end), min(end, latest))
 
 
-def _decisions(run: Run, record: RunRecord) -> Iterator[str]:
+def _evaluations(run: Run) -> dict[Partition, str]:
+    plans = ((partition, stored_plan(run.product, partition)) for partition in run.partitions)
+    return {partition: plan.evaluation for partition, plan in plans if plan and plan.evaluation}
+
+
+def _decisions(run: Run, record: RunRecord, entries_before: int) -> Iterator[str]:
+    config, ledgers, evaluations = run.product.config, Ledgers(run.product), _evaluations(run)
+    committed = ledgers.real.entries()[entries_before:]
     keys = " to ".join(dict.fromkeys((record.first_partition or "", record.last_partition or "")))
-    label = " (simulated data)" if run.config.simulated else ""
-    yield f"{run.config.name}{label} {keys}: {record.outcome}. {record.message}".rstrip()
-    evaluated = run.evaluated()
-    if len(evaluated) not in (0, len(run.partitions)):
-        yield f"{len(evaluated)} of {len(run.partitions)} partitions were evaluated."
-    if evaluated and run.ledger_for(evaluated[0]).replay:
+    label = " (simulated data)" if config.simulated else ""
+    yield f"{config.name}{label} {keys}: {record.outcome}. {record.message}".rstrip()
+    if len(evaluations) not in (0, len(run.partitions)):
+        yield f"{len(evaluations)} of {len(run.partitions)} partitions were evaluated."
+    if evaluations and ledgers.of(min(evaluations)).replay:
         yield "Dates before the first real decision went to the replay ledger: export replay_served or replay_releases."
-    elif evaluated and not run.committed:
+    elif evaluations and not committed:
         yield "This was decided before. Its tables are rebuilt, and its release and served forecasts stand."
-        if (entry := run.entry(evaluated[-1])) and entry.evaluation != run.look(evaluated[-1]).id:
+        entry = ledgers.real.decisions().get(max(evaluations).cutoff)
+        if entry and entry.evaluation != evaluations[max(evaluations)]:
             yield (
                 "The config, a method or the data has changed since. That counts from the next partition, "
-                f"or at once after `run {run.config.name} --start-over`."
+                f"or at once after `run {config.name} --start-over`."
             )
-    elif approvals := [entry for entry in run.committed if entry.approval]:
+    elif approvals := [entry for entry in committed if entry.approval]:
         earlier = f", after {len(approvals) - 1} more in this run" if len(approvals) > 1 else ""
         yield f"Approved release {approvals[-1].release_id}{earlier}. {approvals[-1].reason}"
 
 
 def _results(run: Run, record: RunRecord) -> Iterator[str]:
-    published = Published(run.product, run.ingested.archive)
+    published = Published(run.product)
     warnings = (*published.manifest.warnings, *(published.evaluation.warnings if published.evaluation else ()))
     yield from (f"Note: {warning}" for warning in warnings)
     yield from (f"Check {check} is failing: {message}" for check, message in record.failing_checks.items())
-    if run.evaluated():
+    if _evaluations(run):
         yield from summary(published)
         if (published.table("forecasts")["status"] == "degraded").any():
             yield "Some forecasts were issued before a release covered them. `predict` forecasts under the release."
@@ -89,15 +101,10 @@ def run_product(
     say: Callable[[str], object] = print,
 ) -> int:
     """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them."""
-    with Run(product, progress=True, observed=observed) as run:
-        # Bad input is refused here, before a run starts.
-        run.partitions = _partitions(run, first, last) if first or last else run.partitions
-        if run.outcome(run.partitions[-1]).name == "evaluated" and one_shot:
-            run.look(run.partitions[-1]).expect_fit()
-        stop_importing()
-        from forecast_assets.orchestration.execute import execute
-
-        record = execute(run)
-        decisions = () if one_shot and record.outcome == "evaluated" else _decisions(run, record)
-        say("\n".join([*decisions, *_results(run, record)]))
+    manifest = ingest(product, observed).manifest  # bad input is refused here, before a run starts
+    run = Run(product, _partitions(product.config, manifest, first, last), progress=True, ingested=True)
+    entries_before = len(Ledger(product.store).entries())
+    record = execute(run)
+    decisions = () if one_shot and record.outcome == "evaluated" else _decisions(run, record, entries_before)
+    say("\n".join([*decisions, *_results(run, record)]))
     return _EXIT_CODES.get(record.outcome, 0)

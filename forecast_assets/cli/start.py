@@ -10,7 +10,6 @@ from typer import Argument, Option
 
 from forecast_assets.cli import options as o
 from forecast_assets.core.errors import ForecastAssetsError, InputError
-from forecast_assets.core.process import exit_without_collecting
 
 _INFERRED = (
     *("id", "time", "value", "horizon", "frequency", "policy", "preset", "day_first", "decimal"),
@@ -26,16 +25,6 @@ _INFERRED = (
         "gaps",
         "returns",
     ),
-)
-_DAGSTER = ("forecast_assets.orchestration.execute", "dagster._core.storage.sqlite_storage")
-_NEEDED_AFTER_READING = (  # in order of need
-    "forecast_assets.cli.running",
-    "forecast_assets.methods.demand.smoothing",
-    "forecast_assets.methods.demand.moments",
-    *_DAGSTER,
-    "forecast_assets.scoring.demand_sums",
-    "jinja2",
-    "xlsxwriter",
 )
 
 
@@ -86,17 +75,12 @@ def forecast(
     returns: o.Returns = None,
 ) -> None:
     """Forecast a file with no config. Whatever is not given is inferred, and printed."""
-    from forecast_assets.core.threads import importing
+    from forecast_assets.cli.running import run_product
     from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
-    exit_without_collecting()
-    with importing(*_NEEDED_AFTER_READING):
-        proposal = propose_one_shot(file, out, **_stated(context))
-        _print_inferred(proposal.notes)
-        from forecast_assets.cli.running import run_product
-
-        product = start_over(proposal, out)
-        raise typer.Exit(run_product(product, one_shot=True, observed=proposal.observed))
+    proposal = propose_one_shot(file, out, **_stated(context))
+    _print_inferred(proposal.notes)
+    raise typer.Exit(run_product(start_over(proposal, out), one_shot=True, observed=proposal.observed))
 
 
 def init(
@@ -168,15 +152,13 @@ def run(
     project = o.project_of(context)
     names, codes = project.chosen(name), []
     from forecast_assets.cli.running import run_product, set_aside
-    from forecast_assets.core.threads import importing
 
     if start_over:
         set_aside(project.product(name))
     for each in names:
         try:
             days = [day and day.date() for day in (date or first, date or last)]
-            with importing(*_DAGSTER):
-                codes.append(run_product(project.product(each), *days))
+            codes.append(run_product(project.product(each), *days))
         except ForecastAssetsError as error:  # one product never blocks another
             codes.append(o.complain(error))
         sys.stdout.flush()

@@ -29,6 +29,13 @@ class StoreError(ForecastAssetsError):
     """A stored file is missing, damaged or from a newer format. The message names its path."""
 
 
+class MissingStepError(ForecastAssetsError):
+    """A step needs the result of an earlier one, which is not stored for its partition."""
+
+    def __init__(self, step: str, where: str = "this partition") -> None:
+        super().__init__(f"`{step}` is missing or out of date for {where}. Materialize it first, or run the whole job.")
+
+
 class BusyError(ForecastAssetsError):
     """Another process held the product's lock for the whole wait."""
 

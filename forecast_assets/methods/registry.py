@@ -15,7 +15,6 @@ from typing import Any
 from forecast_assets.core.config.methods import MethodEntry
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.identity import fingerprint
-from forecast_assets.core.threads import stop_importing
 from forecast_assets.methods.adapters import as_method
 from forecast_assets.methods.base import Method
 
@@ -46,7 +45,6 @@ def import_plugins(modules: Iterable[str], root: Path) -> None:
 
 def resolve(entry: MethodEntry, built_in: Mapping[str, Method], root: Path) -> Method:
     """The method that a config's entry names. Dotted paths are also looked for in the project folder."""
-    stop_importing()
     known = {**built_in, **_registered}
     if entry.use in known:
         method = known[entry.use]
@@ -77,7 +75,6 @@ def _check_params(entry: MethodEntry, method: Method) -> None:
 
 
 def _imported(path: str, root: Path, key: str) -> Any:
-    stop_importing()
     if str(root) not in sys.path:
         sys.path.append(str(root))
     try:

@@ -1,7 +1,7 @@
-"""The asset factory: one asset per stage, with its checks, under the product's own key prefix and group.
+"""The asset factory: one asset per step, with its checks, under the product's own key prefix and group.
 
-A blocking check holds back downstream assets only within one run, and a backfill splits a product over several. So a
-check that guards runs inside the producing asset, which then fails before it has stored anything.
+A blocking check holds back downstream assets only within one run, and a backfill splits a product over several. So the
+leakage audit is part of the `forecasts` step, which fails before it has stored a forecast, and its checks report it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ from dagster import (
     AssetDep,
     AssetExecutionContext,
     AssetKey,
+    AssetMaterialization,
     AssetOut,
     AssetsDefinition,
     BackfillPolicy,
@@ -32,29 +33,35 @@ from dagster import (
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ForecastAssetsError, LeakageError
 from forecast_assets.orchestration.metadata import column_schema, plottable, preview
-from forecast_assets.orchestration.resources import CURRENT, RUNS, Recorded, Runs, prefix_of
+from forecast_assets.orchestration.records import RUNS, Recorded, Runs, prefix_of
+from forecast_assets.orchestration.tables import CURRENT
 from forecast_assets.pipeline.checks import CHECKS, Check, retention
-from forecast_assets.pipeline.published import Published
-from forecast_assets.pipeline.run_record import save_record
-from forecast_assets.pipeline.stages import STAGES, Stage
-from forecast_assets.report.stage import REPORT, begin_report
+from forecast_assets.pipeline.order import STEPS, Step
+from forecast_assets.pipeline.partitions import Partition
+from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.steps.fold_plan import stored_plan
+from forecast_assets.report.step import REPORT
+from forecast_assets.serving.ledger import Ledger
 
 RETENTION_CHECK = "retention"
+ALL_STEPS = (*STEPS, REPORT)
+_PLANNED = ALL_STEPS[[step.name for step in ALL_STEPS].index("fold_plan") :]  # these know a partition's outcome
 
 
-def asset_key(name: str, stage: str) -> AssetKey:
-    return AssetKey([prefix_of(name), stage])
+def asset_key(name: str, step: str) -> AssetKey:
+    return AssetKey([prefix_of(name), step])
 
 
-def _evaluations(recorded: Recorded, stage: Stage, checks: Sequence[Check]) -> Iterator[AssetCheckEvaluation]:
+def _evaluations(run: Run, step: Step, checks: Sequence[Check], recorded: Recorded | None) -> Iterator[Any]:
     """A range run has to report every partition itself, or its checks stay planned."""
-    run = recorded.run
-    for partition in run.partitions if checks else ():
-        results = [(check, check(run, partition)) for check in checks]
-        for check, result in results:
-            recorded.note(f"{stage.name}/{check.name}", partition, result)
+    key = asset_key(run.product.name, step.name)
+    for check in checks:
+        for partition in run.partitions:
+            result = check.evaluate(run.product, partition)
+            if recorded:
+                recorded.note(f"{step.name}/{check.name}", partition, result)
             yield AssetCheckEvaluation(
-                asset_key=asset_key(run.config.name, stage.name),
+                asset_key=key,
                 check_name=check.name,
                 passed=result.passed,
                 description=result.message,
@@ -62,57 +69,71 @@ def _evaluations(recorded: Recorded, stage: Stage, checks: Sequence[Check]) -> I
                 severity=AssetCheckSeverity.WARN if check.warns else AssetCheckSeverity.ERROR,
                 partition=partition.key,
             )
-        if faults := [result.message for check, result in results if check.guards and not result.passed]:
-            raise LeakageError(f"{run.config.name} {partition.key}: {' '.join(faults)} Nothing was published.")
+        # Each check is also an output of the step, and Dagster logs those that are not given.
+        yield Output(None, AssetCheckSpec(check.name, asset=key).get_python_identifier())
 
 
-def _materialize(context: AssetExecutionContext, recorded: Recorded, stage: Stage) -> Output[Any]:
-    run, selection = recorded.run, context.run.asset_selection
-    if stage.name == "release" and (not selection or asset_key(run.config.name, REPORT.name) in selection):
-        begin_report(run)
-    elif stage is REPORT:
-        save_record(run.store, recorded.record)  # the report shows its failing checks
-    stage.prepare(run)
+def _described(run: Run, step: Step) -> dict[Partition, dict[str, Any]]:
+    """Do the step, and give each partition's metadata."""
+    figures, described = step(run), {}
     for partition in run.partitions:
-        context.add_asset_metadata(
-            plottable(stage(run, partition)), asset_key(run.config.name, stage.name), partition.key
-        )
-    rows = stage.rows(run, Published(run.product, run.ingested.archive))
-    context.add_asset_metadata(
-        {"preview": preview(rows)}, asset_key(run.config.name, stage.name), run.partitions[-1].key
-    )
-    return Output(rows if stage.current else None, stage.name)
+        plan = stored_plan(run.product, partition) if step in _PLANNED else None
+        outcome = {"outcome": plan.outcome, "reason": plan.reason or None} if plan else {}
+        described[partition] = plottable({**outcome, **figures.get(partition, {})})
+    shown = max(figures, default=run.partitions[-1])
+    described[shown]["preview"] = preview(step.result(run.product, shown))
+    return described
 
 
-def _described(check: Check) -> str:
-    """The UI calls every check here non-blocking, since a guard stops its own asset and not the next."""
-    return check.description + (" If this fails, the asset fails and nothing is published." if check.guards else "")
+def _materialize(context: AssetExecutionContext, recorded: Recorded, step: Step) -> Iterator[Any]:
+    """If some partitions have failed, the others are still decided, and then the run's last step fails."""
+    name, selection = recorded.run.product.name, context.run.asset_selection
+    if step is REPORT:
+        recorded.save()  # the report shows its failing checks
+    described, key = _described(recorded.run, step), asset_key(name, step.name)
+    failed = {partition: each["reason"] for partition, each in described.items() if each.get("outcome") == "failed"}
+    if failed and step is [each for each in ALL_STEPS if not selection or asset_key(name, each.name) in selection][-1]:
+        for partition in sorted(described.keys() - failed):
+            yield AssetMaterialization(key, metadata=described[partition], partition=partition.key)
+        raise ForecastAssetsError(f"{name} {min(failed).key}: {failed[min(failed)]}")
+    for partition, metadata in described.items():
+        context.add_asset_metadata(metadata, key, partition.key)
+    yield Output(None, step.name)
+
+
+def _checked_alone(context: AssetExecutionContext, runs: Runs, name: str) -> Run:
+    """Checks that are started with no partition take the latest decided one."""
+    if context.has_partition_key or context.has_partition_key_range:
+        return runs.run_of(name, context.partition_keys)
+    if (last := next(reversed(Ledger(runs.project.product(name).store).decisions().values()), None)) is None:
+        raise ForecastAssetsError(f"{name} has no decided partition to check yet.")
+    return runs.run_of(name, [str(last.partition)])
 
 
 def _asset(
-    config: ProductConfig, stage: Stage, names: set[str], partitions: TimeWindowPartitionsDefinition
+    config: ProductConfig, step: Step, names: set[str], partitions: TimeWindowPartitionsDefinition
 ) -> AssetsDefinition:
-    key = asset_key(config.name, stage.name)
-    checks = [check for check in CHECKS.get(stage.name, ()) if check.applies(config)]
-    deps = [AssetDep(asset_key(config.name, name)) for name in stage.after if name in names]
-    if stage.in_order:
+    key = asset_key(config.name, step.name)
+    checks = [check for check in CHECKS.get(step.name, ()) if check.applies(config)]
+    deps = [AssetDep(asset_key(config.name, name)) for name in step.after if name in names]
+    if step.in_order:
         deps.append(AssetDep(key, partition_mapping=TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)))
     out = AssetOut(
         key=key,
-        description=stage.description + (" Made from simulated data." if config.simulated else ""),
-        metadata={"dagster/column_schema": column_schema(stage.table), "product": config.name},
+        description=step.description + (" Made from simulated data." if config.simulated else ""),
+        metadata={"dagster/column_schema": column_schema(step.table), "product": config.name},
         is_required=False,
         io_manager_key=CURRENT,
         kinds={"polars"},
-        dagster_type=Any if stage.current else Nothing,
+        dagster_type=Any if step.current else Nothing,
     )
 
     @multi_asset(
-        name=f"{prefix_of(config.name)}__{stage.name}",
-        outs={stage.name: out},
+        name=f"{prefix_of(config.name)}__{step.name}",
+        outs={step.name: out},
         deps=deps,
         check_specs=[
-            AssetCheckSpec(check.name, asset=key, description=_described(check), partitions_def=partitions)
+            AssetCheckSpec(check.name, asset=key, description=check.description, partitions_def=partitions)
             for check in checks
         ],
         group_name=prefix_of(config.name),
@@ -123,16 +144,20 @@ def _asset(
     )
     def compute(context: AssetExecutionContext) -> Iterator[Any]:
         runs: Runs = getattr(context.resources, RUNS)
-        selected = [
-            check for check in checks if check.name in {each.name for each in context.selected_asset_check_keys}
-        ]
+        wanted = {each.name for each in context.selected_asset_check_keys}
+        selected = [check for check in checks if check.name in wanted]
         try:
+            if key not in context.selected_asset_keys:
+                yield from _evaluations(_checked_alone(context, runs, config.name), step, selected, None)
+                return
             recorded = runs.of(config.name, context.partition_keys)
-            with runs.watching(config.name):
-                yield from _evaluations(recorded, stage, [check for check in selected if check.guards])
-                if key in context.selected_asset_keys:
-                    yield _materialize(context, recorded, stage)
-                yield from _evaluations(recorded, stage, [check for check in selected if not check.guards])
+            with recorded.watching():
+                try:
+                    yield from _materialize(context, recorded, step)
+                except LeakageError:
+                    yield from _evaluations(recorded.run, step, selected, recorded)
+                    raise
+                yield from _evaluations(recorded.run, step, selected, recorded)
         except ForecastAssetsError as error:
             raise Failure(str(error), allow_retries=False) from None
 
@@ -140,8 +165,8 @@ def _asset(
 
 
 def product_assets(config: ProductConfig, partitions: TimeWindowPartitionsDefinition) -> list[AssetsDefinition]:
-    stages = [stage for stage in (*STAGES, REPORT) if stage.name != "sources" or config.forecasts]
-    return [_asset(config, stage, {each.name for each in stages}, partitions) for stage in stages]
+    steps = [step for step in ALL_STEPS if step.applies(config)]
+    return [_asset(config, step, {each.name for each in steps}, partitions) for step in steps]
 
 
 def retention_check(config: ProductConfig, verifying_job: str) -> AssetChecksDefinition:
@@ -154,9 +179,7 @@ def retention_check(config: ProductConfig, verifying_job: str) -> AssetChecksDef
     def check(context: AssetCheckExecutionContext) -> AssetCheckResult:
         runs: Runs = getattr(context.resources, RUNS)
         try:
-            started = runs.started.get(config.name)
-            product = started.run.product if started else runs.project.product(config.name)
-            result = retention(product, fresh=context.run.job_name == verifying_job)
+            result = retention(runs.run_of(config.name, []).product, fresh=context.run.job_name == verifying_job)
         except ForecastAssetsError as error:
             raise Failure(str(error), allow_retries=False) from None
         return AssetCheckResult(passed=result.passed, description=result.message, metadata=plottable(result.figures))

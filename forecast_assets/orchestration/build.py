@@ -19,7 +19,8 @@ from forecast_assets.orchestration.assets import asset_key, product_assets, rete
 from forecast_assets.orchestration.instance import PRODUCT_TAG
 from forecast_assets.orchestration.operator_jobs import operator_jobs
 from forecast_assets.orchestration.partitions import partitions_of
-from forecast_assets.orchestration.resources import CURRENT, RUNS, CurrentTables, prefix_of, runs_resource
+from forecast_assets.orchestration.records import RUNS, prefix_of, runs_resource
+from forecast_assets.orchestration.tables import CURRENT, ProductTables
 from forecast_assets.orchestration.triggers import daily_schedule, file_sensor
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.store.project import Project
@@ -65,8 +66,8 @@ def build_definitions(
 ) -> Definitions:
     """Of every product, or of some. `including` stretches their partitions to hold these."""
     shared = Definitions(
-        resources={RUNS: runs_resource(project), CURRENT: CurrentTables(base_dir=str(project.root / "store"))},
-        # Steps share the loaded data, and models are fitted in worker processes of their own.
+        resources={RUNS: runs_resource(project), CURRENT: ProductTables(project=str(project.root))},
+        # Starting a process costs more than most steps do, and models are fitted in processes of their own.
         executor=in_process_executor,
     )
     with warnings.catch_warnings(action="ignore", category=PreviewWarning):  # checks per partition

@@ -11,8 +11,7 @@ from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.orchestration.build import build_definitions, job_name
 from forecast_assets.orchestration.instance import fail_orphans, open_instance, process_tag
 from forecast_assets.orchestration.partitions import range_tags
-from forecast_assets.orchestration.resources import RUNS, Runs
-from forecast_assets.orchestration.sqlite import held_open
+from forecast_assets.orchestration.records import RUNS, Runs
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.run_record import RunRecord
 from forecast_assets.store.project import Project
@@ -30,12 +29,12 @@ def _storage_errors(project: Project) -> Iterator[None]:
 
 def execute(run: Run) -> RunRecord:
     """Raises what failed, if a step did."""
-    name, project = run.config.name, Project(run.product.root)
+    name, project = run.product.name, Project(run.product.root)
     with warnings.catch_warnings(action="ignore", category=PreviewWarning), open_instance(project) as instance:
         job = build_definitions(project, [name], run.partitions).resolve_job_def(job_name(name))
         with Runs(project, run) as runs:
             recorded = runs.of(name, [])
-            with runs.watching(name), _storage_errors(project), held_open(project.dagster_home):
+            with recorded.watching(), _storage_errors(project):
                 fail_orphans(instance)
                 result = job.execute_in_process(
                     _QUIET,

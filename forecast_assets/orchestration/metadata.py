@@ -8,7 +8,8 @@ import polars as pl
 from dagster import MetadataValue, TableColumn, TableRecord, TableSchema
 
 from forecast_assets.core.tables import Table
-from forecast_assets.pipeline.stages import PREVIEW_ROWS
+
+_PREVIEW_ROWS = 8
 
 
 def column_schema(table: Table) -> TableSchema:
@@ -23,8 +24,8 @@ def _cell(value: Any) -> str | int | float | bool | None:
     return value if value is None or isinstance(value, str | int) else str(value)
 
 
-def preview(rows: pl.DataFrame) -> MetadataValue[Any]:
-    rows = rows.head(PREVIEW_ROWS)
+def preview(table: pl.DataFrame | pl.LazyFrame) -> MetadataValue[Any]:
+    rows = table.lazy().tail(_PREVIEW_ROWS).collect()
     rows = rows.drop(column.name for column in rows if column.null_count() == len(column) > 0)
     records = [TableRecord({name: _cell(value) for name, value in row.items()}) for row in rows.to_dicts()]
     return MetadataValue.table(

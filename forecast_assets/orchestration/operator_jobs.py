@@ -8,10 +8,10 @@ from pydantic import Field
 
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.orchestration.instance import process_tag
-from forecast_assets.orchestration.resources import prefix_of
+from forecast_assets.orchestration.records import prefix_of
+from forecast_assets.policies.demotions import Scope
 from forecast_assets.serving import overrides, retention
 from forecast_assets.serving.ledger import Entry
-from forecast_assets.serving.state import Scope
 from forecast_assets.store.project import Product, Project
 
 

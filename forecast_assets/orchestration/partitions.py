@@ -5,11 +5,6 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 
 from dagster import TimeWindowPartitionsDefinition
-from dagster._core.storage.tags import (
-    ASSET_PARTITION_RANGE_END_TAG,
-    ASSET_PARTITION_RANGE_START_TAG,
-    PARTITION_NAME_TAG,
-)
 
 from forecast_assets.core.calendar import WEEKDAYS
 from forecast_assets.core.errors import ForecastAssetsError
@@ -40,5 +35,8 @@ def partitions_of(product: Product, including: Sequence[Partition] = ()) -> Time
 
 def range_tags(partitions: Sequence[Partition]) -> dict[str, str]:
     if len(partitions) == 1:
-        return {PARTITION_NAME_TAG: partitions[0].key}
-    return {ASSET_PARTITION_RANGE_START_TAG: partitions[0].key, ASSET_PARTITION_RANGE_END_TAG: partitions[-1].key}
+        return {"dagster/partition": partitions[0].key}
+    return {
+        "dagster/asset_partition_range_start": partitions[0].key,
+        "dagster/asset_partition_range_end": partitions[-1].key,
+    }

@@ -20,14 +20,14 @@ from dagster import (
     schedule,
     sensor,
 )
-from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus  # these have no public name
 from pydantic import BaseModel
 
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.orchestration.instance import PRODUCT_TAG, UNFINISHED, fail_orphans
 from forecast_assets.orchestration.partitions import range_tags
-from forecast_assets.orchestration.resources import prefix_of
+from forecast_assets.orchestration.records import prefix_of
 from forecast_assets.panel.inputs import MANIFEST, input_files
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.pending import last_ended, pending_partitions

@@ -10,7 +10,7 @@ from pydantic import BaseModel, RootModel
 
 from forecast_assets.core.tables import SOURCES
 from forecast_assets.intake.formats.files import list_files, relative_name
-from forecast_assets.panel.archive import Stored
+from forecast_assets.panel.panel import Stored
 from forecast_assets.store.project import Product
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forecast_assets.backtest.records import Crossed
 from forecast_assets.core.calendar import EPOCH, TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import Hashes, mix, row_hashes
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.methods.base import Array
+from forecast_assets.panel.crossed import Crossed
 
 Cells = NDArray[np.int64]
 _PART = 131_072
@@ -218,7 +218,7 @@ class Truth:
         return column, known, hashes
 
     def _running_digests(self, as_of: datetime) -> tuple[Hashes, int | None]:
-        """Of the first 0, 1, 2 … periods. The last answer is kept, since every fold of a look asks for it."""
+        """Of the first 0, 1, 2 … periods. The last answer is kept, since every fold of a partition asks for it."""
         last = self._last_digests
         if last is None or last[0] != as_of:
             column, known, hashes = self._hashes

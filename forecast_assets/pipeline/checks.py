@@ -1,4 +1,4 @@
-"""What is checked on each partition, as plain functions. Orchestration turns each into an asset check."""
+"""What is checked on each partition, from what is stored. Orchestration turns each into an asset check."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,13 +9,20 @@ from typing import Any
 
 import polars as pl
 
+from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.base import format_duration
 from forecast_assets.core.tables import CASE, KEY, SLICE, Table, may_repeat
 from forecast_assets.panel.arrivals import STORED_TRUTH
+from forecast_assets.panel.inputs import TRUTH_KEY
 from forecast_assets.pipeline.partitions import Partition, overdue
-from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.results import evaluation_of, of_evaluation
+from forecast_assets.pipeline.run import Ledgers
+from forecast_assets.pipeline.steps.forecasts import stored_audit
+from forecast_assets.pipeline.steps.inputs import current_panel, manifest_of
 from forecast_assets.scoring.leaderboard import LEADERBOARD
+from forecast_assets.serving.evaluations import Evaluations
+from forecast_assets.serving.ledger import Entry
 from forecast_assets.serving.releases import RELEASE, load_release
 from forecast_assets.serving.retention import last_verification, prune
 from forecast_assets.serving.served import SERVED, served_by
@@ -36,24 +43,20 @@ class Result:
 class Check:
     name: str
     description: str
-    evaluate: Callable[[Run, Partition], Result]
-    guards: bool = False  # it runs before the stage, and if it fails nothing is published
+    evaluate: Callable[[Product, Partition], Result]
     warns: bool = False
-    needs_evaluation: bool = True
     applies: Callable[[ProductConfig], bool] = lambda config: True
 
-    def __call__(self, run: Run, partition: Partition) -> Result:
-        if self.needs_evaluation and (outcome := run.outcome(partition)).name != "evaluated":
-            return Result(True, f"Nothing to check: the partition is {outcome.name}.")
-        return self.evaluate(run, partition)
+
+_NOTHING = Result(True, "Nothing to check: the partition was not evaluated.")
 
 
 def _unless(faults: list[str] | tuple[str, ...], otherwise: str, **figures: Any) -> Result:
     return Result(not faults, "; ".join(faults) + "." if faults else otherwise, figures)
 
 
-def _data_quality(run: Run, _: Partition) -> Result:
-    manifest = run.ingested.manifest
+def _data_quality(product: Product, _: Partition) -> Result:
+    manifest = manifest_of(product)
     report = manifest.observations
     lost = sum(
         each["count"] for each in report["set_aside"] if any(each["reason"] in text for text in report["warnings"])
@@ -70,19 +73,21 @@ def _data_quality(run: Run, _: Partition) -> Result:
     return _unless(faults, "Totals reconcile with the files.", rows=report["rows"], warnings=len(manifest.warnings))
 
 
-def _fresh_truth(run: Run, partition: Partition) -> Result:
-    if late := overdue(run.config, run.ingested.manifest, partition.cutoff):
+def _fresh_truth(product: Product, partition: Partition) -> Result:
+    if late := overdue(product.config, manifest_of(product), partition.cutoff):
         return Result(False, late.reason)
-    calendar, faults = run.config.calendar, []
-    for name, variable in run.ingested.archive.variables.items():
-        span, due = variable.truth.span(partition.cutoff), partition.start - run.config.known_after(name)
+    calendar, faults = product.config.calendar, []
+    for name, variable in current_panel(product).variables.items():
+        span, due = variable.truth.span(partition.cutoff), partition.start - product.config.known_after(name)
         if span and calendar.start_at(span[1] + 1) <= due:
             faults.append(f"{name} has no truth since {calendar.date_at(calendar.start_at(span[1]))}")
     return _unless(faults, "The truth that is due has arrived.")
 
 
-def _sensor_quality(run: Run, partition: Partition) -> Result:
-    flags = run.ingested.archive.flags.filter(pl.col("known_at").is_between(partition.start, partition.cutoff, "right"))
+def _sensor_quality(product: Product, partition: Partition) -> Result:
+    flags = current_panel(product).flags.filter(
+        pl.col("known_at").is_between(partition.start, partition.cutoff, "right")
+    )
     counts = flags.group_by("variable", "rule").agg(pl.len(), pl.col("series").n_unique()).sort("variable", "rule")
     faults = [
         f"{name}: {count:,} samples of {series} series flagged as {rule}"
@@ -105,28 +110,34 @@ def table_faults(table: Table, frame: pl.DataFrame, key: list[str], required: li
     return faults
 
 
-def _schema(table: Table, key: list[str], required: list[str], read: Callable[[Run, Partition], pl.DataFrame]) -> Check:
-    def evaluate(run: Run, partition: Partition) -> Result:
+def _schema(
+    table: Table, key: list[str], required: list[str], read: Callable[[Product, Partition], pl.DataFrame]
+) -> Check:
+    def evaluate(product: Product, partition: Partition) -> Result:
         return _unless(
-            table_faults(table, read(run, partition), key, required), f"As the {table.name} table is declared."
+            table_faults(table, read(product, partition), key, required), f"As the {table.name} table is declared."
         )
 
     description = "The stored table has its declared columns and types, its required values, and no repeated key."
-    return Check("schema", description, evaluate, needs_evaluation=table is not STORED_TRUTH)
+    return Check("schema", description, evaluate)
 
 
-def _defence(name: str, run: Run, partition: Partition) -> Result:
-    audit = run.look(partition).audit
+def _defence(name: str, product: Product, partition: Partition) -> Result:
+    evaluation = evaluation_of(product, partition)
+    if evaluation is None or (audit := stored_audit(Evaluations(product.store), evaluation)) is None:
+        return _NOTHING
     if name != "poisoning_sentinel":
         return _unless(getattr(audit, name), "Holds on the sampled folds.")
     covered = f"No forecast changed. Sample: {'; '.join(audit.samples)}. Methods: {', '.join(audit.covered)}."
     return _unless(audit.poisoning_sentinel, covered, methods=len(audit.covered), seconds=audit.seconds)
 
 
-def _beats_naive(run: Run, partition: Partition) -> Result:
+def _beats_naive(product: Product, partition: Partition) -> Result:
+    if (evaluation := evaluation_of(product, partition)) is None:
+        return _NOTHING
     faults: list[str] = []
     figures: dict[str, float] = {}
-    for variable, groups in run.look(partition).evaluation.accuracy.items():
+    for variable, groups in Evaluations(product.store).record(evaluation).accuracy.items():
         for group, score, label in (("dense", "median_mase", "median MASE"), ("sparse", "rmsse", "RMSSE")):
             ours, naive = (getattr(groups.get(group), prefix + score, None) for prefix in ("", "naive_"))
             if ours is not None and naive is not None:
@@ -140,14 +151,18 @@ def _beats_naive(run: Run, partition: Partition) -> Result:
     )
 
 
-def served_in(run: Run, partition: Partition) -> pl.DataFrame:
-    entry = run.entry(partition)
-    return SERVED.empty() if entry is None else served_by(run.store, entry)
+def _entry(product: Product, partition: Partition) -> Entry | None:
+    return Ledgers(product).of(partition).decisions().get(partition.cutoff)
 
 
-def release_of(run: Run, partition: Partition) -> pl.DataFrame:
-    entry = run.entry(partition)
-    return load_release(run.store, entry.release_id if entry else None)
+def served_in(product: Product, partition: Partition) -> pl.DataFrame:
+    entry = _entry(product, partition)
+    return SERVED.empty() if entry is None else served_by(product.store, entry)
+
+
+def release_of(product: Product, partition: Partition) -> pl.DataFrame:
+    entry = _entry(product, partition)
+    return load_release(product.store, entry.release_id if entry else None)
 
 
 def forecast_faults(served: pl.DataFrame) -> list[str]:
@@ -186,16 +201,14 @@ CHECKS: dict[str, tuple[Check, ...]] = {
             "Totals reconcile, and at most 1% of the rows are set aside or empty.",
             _data_quality,
             warns=True,
-            needs_evaluation=False,
         ),
         Check(
             "fresh_truth",
             "The truth that is due by the cutoff has arrived, for every variable.",
             _fresh_truth,
             warns=True,
-            needs_evaluation=False,
         ),
-        _schema(STORED_TRUTH, [], [*KEY, "time"], lambda run, _: run.ingested.archive.stored.truth),
+        _schema(STORED_TRUTH, [], [*KEY, "time"], lambda product, _: product.store.read(TRUTH_KEY)),
     ),
     "panel": (
         Check(
@@ -203,7 +216,6 @@ CHECKS: dict[str, tuple[Check, ...]] = {
             "No sample in the partition was out of bounds, a spike or part of a flatline.",
             _sensor_quality,
             warns=True,
-            needs_evaluation=False,
             applies=lambda config: (
                 config.quality_control
                 and any(each.bounds or each.spike or each.flatline for each in config.variables.values())
@@ -211,7 +223,7 @@ CHECKS: dict[str, tuple[Check, ...]] = {
         ),
     ),
     "forecasts": tuple(
-        Check(name, description, partial(_defence, name), guards=True)
+        Check(name, f"{description} If this fails, the asset fails and nothing is published.", partial(_defence, name))
         for name, description in {
             "fold_invariants": "All training truth was known at the origin, and no test truth was.",
             "poisoning_sentinel": "Forecasts stay bit-identical when all that was not yet known is poisoned.",
@@ -223,7 +235,7 @@ CHECKS: dict[str, tuple[Check, ...]] = {
             LEADERBOARD,
             [*SLICE, "method"],
             ["variable", "method", "n"],
-            lambda run, partition: run.look(partition).leaderboard,
+            of_evaluation(LEADERBOARD),
         ),
     ),
     "evidence": (
@@ -232,7 +244,7 @@ CHECKS: dict[str, tuple[Check, ...]] = {
             "In the backtest the policy beats seasonal naive: by median MASE, and by RMSSE for sparse series.",
             _beats_naive,
             warns=True,
-            applies=lambda config: config.kind == "demand",
+            applies=lambda config: DESIGNS[config.kind].issues_at_cutoffs,
         ),
     ),
     "release": (_schema(RELEASE, list(SLICE), ["variable", "method", "reason", "evaluation"], release_of),),
@@ -241,7 +253,9 @@ CHECKS: dict[str, tuple[Check, ...]] = {
         Check(
             "finite_and_ordered",
             "Every served forecast is finite and inside its band, and its quantiles do not cross.",
-            lambda run, partition: _unless(forecast_faults(served_in(run, partition)), "All are finite and ordered."),
+            lambda product, partition: _unless(
+                forecast_faults(served_in(product, partition)), "All are finite and ordered."
+            ),
         ),
     ),
 }

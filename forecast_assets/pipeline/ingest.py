@@ -9,49 +9,35 @@ from datetime import UTC, datetime
 import polars as pl
 
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.fingerprints import reading_fingerprint
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import ConfigError
-from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import SOURCES
-from forecast_assets.core.threads import meanwhile
 from forecast_assets.intake.formats.files import list_files, relative_name
 from forecast_assets.intake.observations.reading import Observed, read_observations
 from forecast_assets.intake.sources.reading import check_overlap, read_sources
 from forecast_assets.intake.spelling.ids import split_keys
-from forecast_assets.panel.archive import Archive, Stored
 from forecast_assets.panel.arrivals import as_given, merge_sources, merge_truth, without_cut_periods
 from forecast_assets.panel.inputs import IDS_KEY, MANIFEST, TRUTH_KEY, Inputs, Manifest, file_digests
+from forecast_assets.panel.panel import Panel, Stored
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
 from forecast_assets.store.store import FORMAT
 
-_DECIDED_LATER = {
-    "policy",
-    "preset",
-    "methods",
-    "plugins",
-    "exclude",
-    "references",
-    "backtest",
-    "gate",
-    "live_gate",
-    "chain",
-}
-
 
 @dataclass(frozen=True)
 class Ingested:
     manifest: Manifest
-    archive: Archive
+    panel: Panel
 
 
-def prepare(product: Product, stored: Stored) -> Archive:
+def prepare(product: Product, stored: Stored) -> Panel:
     """A source that has a built-in method's name is told apart by a suffix."""
     taken = reserved_names(product.config) & set(stored.sources["source"].unique())
     sources = stored.sources.with_columns(pl.col("source").replace({name: f"{name}_source" for name in taken}))
-    return Archive.prepare(product.config, replace(stored, sources=sources))
+    return Panel.prepare(product.config, replace(stored, sources=sources))
 
 
 def _to_delete(product: Product, *places: Location) -> set[str]:
@@ -91,12 +77,6 @@ def _keep_rows(what: str, rows: pl.DataFrame, product: Product, doomed: set[str]
         product.store.put(_kept_key(what), pl.concat([*others, rows.filter(going)], how="diagonal_relaxed"))
 
 
-def _settings(product: Product) -> str:
-    return fingerprint(
-        product.config.model_dump(mode="json", exclude=_DECIDED_LATER | {"compute", "webhook", "output"})
-    )
-
-
 def _meaning(config: ProductConfig, id_columns: list[str]) -> dict[str, str]:
     meaning = {name: str(getattr(config, name)) for name in ("kind", "frequency", "timezone", "week_start")}
     return meaning | {"number of id columns": str(len(id_columns))}
@@ -117,7 +97,7 @@ def ingest(product: Product, observed: Observed | None = None) -> Ingested:
     config, inputs = product.config, Inputs(product)
     digests, known = file_digests(product), inputs.manifest()
     queries = any(place.sql for place in (config.observations, *config.forecasts))
-    if known and not queries and (known.settings, known.files) == (_settings(product), digests):
+    if known and not queries and (known.settings, known.files) == (reading_fingerprint(config), digests):
         return Ingested(known, prepare(product, inputs.stored(known)))
     if product.store.exists(FORMAT):
         with product.store.locked():
@@ -153,10 +133,10 @@ def _read_and_store(product: Product, digests: dict[str, str], observed: Observe
         if issued is not None and store.exists(inputs.sources_key):
             sources = merge_sources(store.read(inputs.sources_key), sources, head, warnings)
 
-    archive = prepare(product, Stored(truth, sources, through if zeros else None))
+    panel = prepare(product, Stored(truth, sources, through if zeros else None))
     if issued is not None:
-        warnings += check_overlap(archive.sources, archive.truth, config)
-        if nulled := archive.sources["value"].null_count():
+        warnings += check_overlap(panel.sources, panel.truth, config)
+        if nulled := panel.sources["value"].null_count():
             warnings.append(f"{nulled:,} source values are null or were nulled. The table `source_flags` lists why.")
     # A file that was written to while it was being read stays, for the next run.
     doomed = [
@@ -164,7 +144,7 @@ def _read_and_store(product: Product, digests: dict[str, str], observed: Observe
         for places in ([config.observations], config.forecasts)
     ]
     manifest = Manifest(
-        settings=_settings(product),
+        settings=reading_fingerprint(config),
         files={name: digest for name, digest in digests.items() if name not in doomed[0] | doomed[1]},
         deleted=inputs.deleted() | {name: digests[name] for name in doomed[0] | doomed[1]},
         ingested_at=now,
@@ -179,8 +159,7 @@ def _read_and_store(product: Product, digests: dict[str, str], observed: Observe
         warnings=(*observed.report.warnings, *warnings),
     )
     store.prepare()
-    # Every run goes on to index and hash the truth.
-    with meanwhile(lambda: [each.digest(now) for each in archive.variables.values()]), store.locked():
+    with store.locked():
         _keep_rows(kept[0], observed.rows, product, doomed[0])
         store.put(TRUTH_KEY, truth)
         store.put(IDS_KEY, ids)
@@ -189,4 +168,4 @@ def _read_and_store(product: Product, digests: dict[str, str], observed: Observe
             store.put(inputs.sources_key, sources)
         store.put_record(MANIFEST, manifest)
         _delete_taken_over(product, manifest.deleted)
-    return Ingested(manifest, archive)
+    return Ingested(manifest, panel)

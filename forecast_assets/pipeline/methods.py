@@ -3,42 +3,26 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import cache
 
+from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.backtest.fitting import ROLLING_SUFFIX
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.methods.base import Method
-from forecast_assets.methods.combiners.catalog import combiner_methods
 from forecast_assets.methods.demand.catalog import MODELS
 from forecast_assets.methods.from_origin import from_origin
 from forecast_assets.methods.registry import import_plugins, resolve
-from forecast_assets.panel.archive import VariableArchive
-from forecast_assets.policies.blend import BlendPolicy
-from forecast_assets.policies.chain import ChainPolicy
-from forecast_assets.policies.champion import ChampionPolicy
-from forecast_assets.policies.policy import DemandPolicy
+from forecast_assets.panel.panel import VariablePanel
+from forecast_assets.policies.catalog import policy_of
 from forecast_assets.store.project import Product
 
-# Policy gate decides from the evidence, so for demand it needs only the blend's methods, folds and bands.
-_POLICIES = {"blend": BlendPolicy, "gate": BlendPolicy, "champion": ChampionPolicy, "chain": ChainPolicy}
 _SOURCE_COST = 5
-
-
-@cache
-def demand_policy(name: str) -> DemandPolicy:
-    return _POLICIES[name]()  # type: ignore[return-value]
-
-
-def _built_in(config: ProductConfig, variable: str, quantile_sources: bool) -> list[Method]:
-    if config.kind == "demand":
-        return demand_policy(config.policy).methods(config)
-    return combiner_methods(config, variable, quantile_sources=quantile_sources)
 
 
 def reserved_names(config: ProductConfig) -> set[str]:
     """Names that a source cannot have, because a built-in method has them."""
-    return {method.name for variable in config.variables or [""] for method in _built_in(config, variable, False)}
+    variables = config.variables or [""]
+    return {method.name for variable in variables for method in policy_of(config).methods(config, variable)}
 
 
 def check_exclusions(config: ProductConfig, sources: Iterable[str]) -> None:
@@ -54,7 +38,7 @@ def check_exclusions(config: ProductConfig, sources: Iterable[str]) -> None:
 def _windowed(methods: list[Method], config: ProductConfig) -> list[Method]:
     """Combiners that train on the rolling window, in place of or beside those that train on all history."""
     learners = {method.name for method in methods if method.scope == "combiner" and (method.trains or method.needs)}
-    if config.backtest.training == "expanding" or config.kind == "demand":
+    if config.backtest.training == "expanding":
         return methods
     if config.backtest.training == "rolling":
         return [replace(method, rolling=method.name in learners) for method in methods]
@@ -70,25 +54,25 @@ def _windowed(methods: list[Method], config: ProductConfig) -> list[Method]:
     return [*methods, *twins]
 
 
-def product_methods(product: Product, archive: VariableArchive) -> dict[str, Method]:
+def product_methods(product: Product, panel: VariablePanel) -> dict[str, Method]:
     """By name, members before the combiners that need them."""
     config = product.config
     import_plugins(config.plugins, product.root)
-    built_in = {method.name: method for method in _built_in(config, archive.name, archive.gives_quantiles)}
+    own = policy_of(config).methods(config, panel.name, quantile_sources=panel.gives_quantiles)
+    built_in = {method.name: method for method in own}
     added = [resolve(entry, MODELS | built_in, product.root) for entry in config.methods]
-    if config.kind != "demand":
+    if all_the_time := not DESIGNS[config.kind].issues_at_cutoffs:
         added = [method if method.scope == "combiner" else from_origin(method) for method in added]
-    names = [*archive.first_issues, *(method.name for method in added)]
+    names = [*panel.first_issues, *(method.name for method in added)]
     if twice := sorted({name for name in names if names.count(name) > 1}):
         raise ConfigError(f"{config.name}: methods: two are called '{twice[0]}'. Give one of them another `name`.")
-    sources = {name: Method(name, "source", family="source", cost=_SOURCE_COST) for name in archive.first_issues}
+    sources = {name: Method(name, "source", family="source", cost=_SOURCE_COST) for name in panel.first_issues}
     methods = sources | built_in | {method.name: method for method in added}
     kept = [method for method in methods.values() if method.name not in config.exclude]
     if config.default_method in config.exclude:
         raise ConfigError(f"{config.name}: exclude: {config.default_method} is the default, and has to run.")
-    named = config.variable(archive.name).references or config.references or ()
+    named = config.variable(panel.name).references or config.references or ()
     if unknown := [name for name in named if name not in methods]:
         raise ConfigError(f"{config.name}: references: '{unknown[0]}' is not a method. There are {', '.join(methods)}.")
-    return {
-        method.name: method for method in _windowed(sorted(kept, key=lambda each: each.scope == "combiner"), config)
-    }
+    kept.sort(key=lambda method: method.scope == "combiner")
+    return {method.name: method for method in (_windowed(kept, config) if all_the_time else kept)}

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from typing import Literal, Self
+from typing import Self
 
+from forecast_assets.backtest.designs import DESIGNS
+from forecast_assets.backtest.designs.base import Outcome
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.panel.inputs import Extent
-
-OutcomeName = Literal["evaluated", "pending", "not_applicable", "failed"]
 
 
 @dataclass(frozen=True, order=True)
@@ -31,12 +31,6 @@ class Partition:
     @classmethod
     def containing(cls, config: ProductConfig, day: date) -> Self:
         return cls.at(config, config.partitions.midnight_at(day))
-
-
-@dataclass(frozen=True)
-class Outcome:
-    name: OutcomeName
-    reason: str = ""
 
 
 def between(config: ProductConfig, first: Partition, last: Partition) -> list[Partition]:
@@ -69,7 +63,7 @@ def overdue(config: ProductConfig, extent: Extent, cutoff: datetime) -> Outcome 
 
 def last_complete(config: ProductConfig, extent: Extent) -> Partition:
     """The partition that a run takes when it is given no date."""
-    known = extent.through + (_delay(config) if config.kind == "demand" else timedelta())
+    known = extent.through + (_delay(config) if DESIGNS[config.kind].issues_at_cutoffs else timedelta())
     last = Partition.at(config, known - TICK)
     if extent.delivered is not None:
         published = Partition.at(config, extent.delivered - TICK)

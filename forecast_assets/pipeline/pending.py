@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.intake.observations.reading import read_observations
 from forecast_assets.panel.inputs import Extent, Inputs
 from forecast_assets.pipeline.ingest import deleted_rows
@@ -29,6 +30,6 @@ def pending_partitions(product: Product) -> list[Partition]:
     last = max(
         last_complete(config, extent) for extent in (extent_of_files(product), Inputs(product).manifest()) if extent
     )
-    if config.kind != "demand":  # forecasts can still be issued until the cutoff
+    if not DESIGNS[config.kind].issues_at_cutoffs:  # forecasts can still be issued until the cutoff
         last = min(last, last_ended(product))
     return [last] if head is None else between(config, Partition.at(config, head), last)

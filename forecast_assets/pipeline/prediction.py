@@ -5,16 +5,20 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from forecast_assets.backtest.backtest import Backtest
+from forecast_assets.backtest.designs import DESIGNS
+from forecast_assets.backtest.designs.base import Fitter
+from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.pipeline.backtests import Backtests
 from forecast_assets.pipeline.ingest import Ingested, ingest
+from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import load_release
-from forecast_assets.serving.served import InForce, current, record_prediction, serve, together
+from forecast_assets.serving.served import InForce, record_prediction, serve, together
 from forecast_assets.store.project import Product
 
 
@@ -32,26 +36,37 @@ class Prediction:
 
 def _latest_time(config: ProductConfig, ingested: Ingested) -> datetime:
     """A cutoff that sees all the data. For demand it is a partition's, so that stored forecasts serve again."""
-    archive = ingested.archive
-    known = archive.truth.select(pl.col("known_at").max()).item()
-    if config.kind != "demand":
-        return max(filter(None, (known, archive.sources.select(pl.col("issue_time").max()).item()))) + TICK
+    panel = ingested.panel
+    known = panel.truth.select(pl.col("known_at").max()).item()
+    if not DESIGNS[config.kind].issues_at_cutoffs:
+        return max(filter(None, (known, panel.sources.select(pl.col("issue_time").max()).item()))) + TICK
     return max(last_complete(config, ingested.manifest).cutoff, known)
 
 
 def stale_inputs(config: ProductConfig, ingested: Ingested, now: datetime) -> list[str]:
     """Truth that is more than a partition overdue, and sources that have missed a partition's worth of issues."""
     allowed, stale = config.partitions.length + config.calendar.length, []
-    if now - ingested.manifest.through > allowed + max(config.known_after(name) for name in ingested.archive.variables):
+    if now - ingested.manifest.through > allowed + max(config.known_after(name) for name in ingested.panel.variables):
         stale.append(
             f"observations: the last complete period ended {config.calendar.date_at(ingested.manifest.through)}"
         )
-    latest = ingested.archive.sources.group_by("source").agg(pl.col("issue_time").max()).sort("source")
+    latest = ingested.panel.sources.group_by("source").agg(pl.col("issue_time").max()).sort("source")
     return stale + [
         f"{name}: last issued {config.calendar.date_at(time)}"
         for name, time in latest.iter_rows()
         if now - time > allowed
     ]
+
+
+def _newest(backtest: Backtest, fitter: Fitter) -> list[FoldForecasts]:
+    """The issues that can hold the latest forecast of a period that is not over."""
+    last = backtest.forecasts(backtest.plan[-1])
+    if backtest.design.issues_at_cutoffs:
+        return [last]
+    if now := backtest.design.forecast_now(last.fold, fitter):
+        return [now]
+    issue, lead = last.cases.select(pl.col("issue_time", "lead").max()).row(0)
+    return backtest.issued_between(issue - (lead + 1) * backtest.config.calendar.length, issue)
 
 
 def predict(product: Product, *, progress: bool = False) -> Prediction:
@@ -62,12 +77,13 @@ def predict(product: Product, *, progress: bool = False) -> Prediction:
     served_before = [each for each in ledger.decisions() if each < cutoff]
     # Folds end on partitions' cutoffs, so what is fitted here is what the next run would fit.
     until = Partition.at(config, cutoff - TICK).cutoff
+    lineup, tables = Lineup(product, ingested.panel, until), []
+    fingerprints = lineup.fingerprints(variables := lineup.variables(cutoff), cutoff)
     with Workers(config.compute, progress=progress) as workers:
-        backtests = Backtests(product, ingested.archive, until, workers)
-        everyone = [backtests.folds(name, cutoff, served_before) for name in backtests.variables(cutoff)]
-        fingerprints = backtests.fingerprints(cutoff)
-        tables = [serve(folds, each, release, fingerprints, now) for folds in everyone for each in folds.newest()]
-    forecasts = current(together(tables), config)
+        for backtest in (lineup.forecast_at(name, cutoff, served_before, workers) for name in variables):
+            newest = _newest(backtest, lineup.fitter(backtest, workers))
+            tables += [serve(backtest, each, release, fingerprints, now) for each in newest]
+    forecasts = DESIGNS[config.kind].current(together(tables), config)
     if forecasts.is_empty():
         raise ForecastAssetsError(f"{config.name}: the data holds nothing to forecast from.")
     record_prediction(product.store, forecasts)

@@ -9,19 +9,20 @@ from typing import TypeVar, cast
 
 import polars as pl
 
+from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table
 from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
-from forecast_assets.panel.archive import Archive
 from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.panel.inputs import Inputs, Manifest
-from forecast_assets.pipeline.decision import EVIDENCE_HISTORY
-from forecast_assets.pipeline.ingest import prepare
+from forecast_assets.panel.panel import Panel
+from forecast_assets.pipeline.steps.inputs import current_panel
 from forecast_assets.policies.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
 from forecast_assets.policies.gate.choice import PRICE, PROOFS
 from forecast_assets.policies.gate.evidence import EVIDENCE
+from forecast_assets.policies.gate.policy import EVIDENCE_HISTORY
 from forecast_assets.scoring.fold_scores import join_folds
 from forecast_assets.scoring.leaderboard import COMPARISONS, DIAGNOSTICS, LEADERBOARD
 from forecast_assets.serving import served
@@ -45,11 +46,9 @@ Result = TypeVar("Result")
 
 
 class Published:
-    def __init__(self, product: Product, archive: Archive | None = None) -> None:
-        """A run passes its archive, to save preparing it again."""
-        self.product, self.store = product, product.store
-        self.ledger, self.evaluations, self.inputs = Ledger(self.store), Evaluations(self.store), Inputs(product)
-        self._archive = archive
+    def __init__(self, product: Product, ledger: Ledger | None = None) -> None:
+        self.product, self.store, self.ledger = product, product.store, ledger or Ledger(product.store)
+        self.evaluations, self.inputs = Evaluations(self.store), Inputs(product)
         self._derived: dict[object, object] = {}
         self._locks: dict[object, threading.Lock] = {}
 
@@ -60,8 +59,8 @@ class Published:
         return manifest
 
     @cached_property
-    def archive(self) -> Archive:
-        return self._archive or prepare(self.product, self.inputs.stored(self.manifest))
+    def panel(self) -> Panel:
+        return current_panel(self.product, self.manifest)
 
     @cached_property
     def latest(self) -> Evaluation | None:
@@ -124,7 +123,7 @@ def once(derive: Callable[[Published], Result]) -> Callable[[Published], Result]
 def _panel(published: Published) -> pl.DataFrame:
     return PANEL.concat(
         each.truth.panel(published.known_by).with_columns(variable=pl.lit(name))
-        for name, each in published.archive.variables.items()
+        for name, each in published.panel.variables.items()
     )
 
 
@@ -134,7 +133,7 @@ def histories(published: Published) -> pl.DataFrame:
     schema = pl.Schema({"series": pl.String(), "start": pl.Int64(), "values": pl.List(float), "variable": pl.String()})
     parts = [
         each.truth.histories(published.known_by).with_columns(variable=pl.lit(name))
-        for name, each in published.archive.variables.items()
+        for name, each in published.panel.variables.items()
     ]
     return pl.concat(parts or [pl.DataFrame(schema=schema)])
 
@@ -153,20 +152,20 @@ def _current(published: Published) -> pl.DataFrame:
     entries = [entry for entry in published.ledger.decisions().values() if entry.served_until and entry.cutoff]
     if not entries:
         return SERVED.empty()
-    start = published.config.partitions.length * 2
+    start = published.product.config.partitions.length * 2
     reaching = [entry for entry in entries if entry.served_until >= entries[-1].cutoff - start]  # type: ignore[operator]
-    entries = entries[-1:] if published.config.kind == "demand" else reaching or entries[-1:]
-    return served.current(
-        served.together([served.served_by(published.store, entry) for entry in entries]), published.config
-    )
+    design = DESIGNS[published.product.config.kind]
+    entries = entries[-1:] if design.issues_at_cutoffs else reaching or entries[-1:]
+    rows = served.together([served.served_by(published.store, entry) for entry in entries])
+    return design.current(rows, published.product.config)
 
 
 def _verification(published: Published) -> pl.DataFrame:
     if published.head is None or published.head.cutoff is None:
         return VERIFICATION.empty()
-    cutoff, archive = published.head.cutoff, published.archive
-    rows = served.history_before(published.ledger, cutoff, columns_to_verify(archive))
-    return verify(with_truth(rows, archive, cutoff))
+    cutoff, panel = published.head.cutoff, published.panel
+    rows = served.history_before(published.ledger, cutoff, columns_to_verify(panel))
+    return verify(with_truth(rows, panel, cutoff))
 
 
 def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame:
@@ -196,9 +195,9 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "replay_served": (SERVED, lambda published: served.history(Ledger(published.store, replay=True))),
     "replay_releases": (RELEASES, lambda published: approved_selections(Ledger(published.store, replay=True))),
     "panel": (PANEL, _panel),
-    "truth": (STORED_TRUTH, lambda published: published.archive.stored.truth),
-    "sources": (SOURCES, lambda published: published.archive.stored.sources),
-    "flags": (FLAGS, lambda published: published.archive.flags),
-    "source_flags": (SOURCE_FLAGS, lambda published: source_flags(published.archive.stored.sources, published.config)),
+    "truth": (STORED_TRUTH, lambda published: published.panel.stored.truth),
+    "sources": (SOURCES, lambda published: published.panel.stored.sources),
+    "flags": (FLAGS, lambda published: published.panel.flags),
+    "source_flags": (SOURCE_FLAGS, lambda published: source_flags(published.panel.stored.sources, published.config)),
     "scores": (SCORES, _scores),
 }

@@ -4,14 +4,15 @@ Choosing the best of many methods on a few folds mostly chooses luck. So a serie
 that wins every fold by a wide margin, and the accuracy reported is that of choices made before their truth was known.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.records import FoldForecasts, ScoredFold, Window
+from forecast_assets.backtest.backtest import Backtest
+from forecast_assets.backtest.grid import Grid, Names, is_sparse_class
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Array, History, Mask, Method
@@ -19,11 +20,9 @@ from forecast_assets.methods.demand.blend import GLOBAL, LEVELS, SPARSE_BATTERY,
 from forecast_assets.methods.demand.catalog import BLEND, MODELS
 from forecast_assets.methods.demand.profile import is_dense, is_sparse
 from forecast_assets.methods.demand.rows import lengths, ratio
-from forecast_assets.policies.demand_bands import calibrated
-from forecast_assets.policies.demand_folds import on_the_grid
-from forecast_assets.policies.policy import Backtest, Decision
+from forecast_assets.policies.policy import Decision
+from forecast_assets.policies.series import SeriesPolicy, decide, fallback, nested
 from forecast_assets.scoring import demand_scores as scoring
-from forecast_assets.scoring.demand_scores import Grid, Names
 
 FEWEST_FOLDS = 4
 LEAST_GAIN = 0.2
@@ -49,8 +48,8 @@ def _dense_and_mature(history: History) -> Mask:
     return is_dense(history) & (lengths(history.values) >= mature_length(history.seasons[0]))
 
 
-class BlendPolicy:
-    def methods(self, config: ProductConfig) -> list[Method]:
+class BlendPolicy(SeriesPolicy):
+    def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         structural = (STRUCTURAL,) if config.frequency in _STRUCTURAL_FREQUENCIES else ()
         models = [
             MODELS[scoring.NAIVE],
@@ -61,26 +60,25 @@ class BlendPolicy:
         models = [model for model in models if model.name not in config.exclude]
         return [*models, replace(BLEND, needs=tuple(model.name for model in models))]
 
-    def plan(self, config: ProductConfig, first: int, end: int, served: Collection[int]) -> list[Window]:
-        return on_the_grid(config, first, end, served)
-
     def choose(self, backtest: Backtest) -> Decision:
-        series = scoring.series_of(backtest.folds[-1])
-        grids = [Grid(fold, series) for fold in backtest.folds[:-1]]
-        each = in_threads(lambda name: scoring.method_scores(grids, name, series.height), backtest.methods)
-        scores = dict(zip(backtest.methods, each, strict=True))
-        methods, gains = _departures(backtest.methods, grids, Grid(backtest.folds[-1], series))
-        tested = np.sum([one.n for one in scores.values()], axis=0) > 0
-        if not grids:
-            methods = scoring.fallback(Grid(backtest.folds[-1], series), BLEND.name)
-        picks = _explained(series.with_columns(method=methods, gain=gains, tested=tested))
-        served_then = scoring.nested(backtest, series, partial(_pick, backtest.methods), FEWEST_FOLDS)
-        return scoring.decide(picks, "blend", grids, scores, served_then)
+        return _decision(backtest, backtest.methods)
 
-    def quantiles(
-        self, config: ProductConfig, earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str
-    ) -> Array:
-        return calibrated(earlier, fold, method, config.quantiles)
+
+def blend_everywhere(backtest: Backtest) -> Decision:
+    return _decision(backtest, {BLEND.name: backtest.methods[BLEND.name]})
+
+
+def _decision(backtest: Backtest, rivals: Mapping[str, Method]) -> Decision:
+    series = backtest.folds[-1].series
+    *grids, target = (Grid(fold, series) for fold in backtest.folds)
+    each = in_threads(lambda name: scoring.method_scores(grids, name, series.height), backtest.methods)
+    scores = dict(zip(backtest.methods, each, strict=True))
+    methods, gains = _departures(rivals, grids, target)
+    tested = np.sum([one.n for one in scores.values()], axis=0) > 0
+    if not grids:
+        methods = fallback(target, BLEND.name)
+    picks = _explained(series.with_columns(method=methods, gain=gains, tested=tested))
+    return decide(picks, "blend", grids, scores, nested(backtest, series, partial(_pick, rivals), FEWEST_FOLDS))
 
 
 def _pick(methods: Mapping[str, Method], earlier: Sequence[Grid], target: Grid) -> Names:
@@ -126,7 +124,7 @@ def _steady_gain(grids: Sequence[Grid], method: str, blend_losses: Array) -> Arr
 
 
 def _explained(picks: pl.DataFrame) -> pl.DataFrame:
-    sparse, tested = pl.lit(pl.Series(scoring.is_sparse(picks))), pl.col("tested")
+    sparse, tested = pl.lit(pl.Series(is_sparse_class(picks))), pl.col("tested")
     percent = (100 * pl.col("gain")).round().cast(pl.Int64)
     return picks.with_columns(
         reason=pl.when(pl.col("gain") > 0)

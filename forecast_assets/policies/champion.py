@@ -4,25 +4,28 @@ The rule is kept as it is commonly used, faults included. Only the reported accu
 choices made before their truth was known, since the winner's own score flatters it.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.records import FoldForecasts, ScoredFold, Window
+from forecast_assets.backtest.backtest import Backtest
+from forecast_assets.backtest.bands.classic import own_errors
+from forecast_assets.backtest.designs.base import Recipe
+from forecast_assets.backtest.designs.windows import from_the_end
+from forecast_assets.backtest.grid import Grid, Names
+from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Array, History, Mask, Method
 from forecast_assets.methods.demand.blend import SPARSE_BATTERY
 from forecast_assets.methods.demand.catalog import MODELS
 from forecast_assets.methods.demand.profile import is_dense, is_sparse
-from forecast_assets.methods.demand.rows import known, lengths
-from forecast_assets.policies.demand_bands import around, in_sample
-from forecast_assets.policies.demand_folds import from_the_end
-from forecast_assets.policies.policy import Backtest, Decision
+from forecast_assets.methods.demand.rows import lengths
+from forecast_assets.policies.policy import Decision
+from forecast_assets.policies.series import SeriesPolicy, decide, fallback, nested
 from forecast_assets.scoring import demand_scores as scoring
-from forecast_assets.scoring.demand_scores import Grid, Names
 
 _WITH_OWN_BAND = ("AutoTheta", "AutoETS", "AutoARIMA")
 _IN_BOTH_BATTERIES = ("CrostonSBA", "HistoricAverage")
@@ -32,8 +35,10 @@ def _dense_with_a_season(history: History) -> Mask:
     return is_dense(history) & (lengths(history.values) >= history.seasons[0])
 
 
-class ChampionPolicy:
-    def methods(self, config: ProductConfig) -> list[Method]:
+class ChampionPolicy(SeriesPolicy):
+    recipe = Recipe(from_the_end, own_errors)
+
+    def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         models = [
             MODELS[scoring.NAIVE],
             *(
@@ -44,11 +49,8 @@ class ChampionPolicy:
         ]
         return [model for model in models if model.name not in config.exclude]
 
-    def plan(self, config: ProductConfig, first: int, end: int, served: Collection[int]) -> list[Window]:
-        return from_the_end(config, first, end)
-
     def choose(self, backtest: Backtest) -> Decision:
-        series = scoring.series_of(backtest.folds[-1])
+        series = backtest.folds[-1].series
         grids, target = [Grid(fold, series) for fold in backtest.folds[:-1]], Grid(backtest.folds[-1], series)
         scores = {name: scoring.method_scores(grids, name, series.height) for name in backtest.methods}
         methods, mase = _champions(backtest.methods, grids, target)
@@ -58,37 +60,14 @@ class ChampionPolicy:
         for name in target.fold.quantiles:
             own_band |= (methods == name) & _has_own_band(target.fold, name).reshape(target.shape).all(axis=1)
         picks = series.with_columns(method=methods, best=mase, tested=tested, scaled=scaled, own_band=own_band)
-        served_then = scoring.nested(backtest, series, partial(_pick, backtest.methods), 1)
+        served_then = nested(backtest, series, partial(_pick, backtest.methods), 1)
         if served_then:
             served_then[0][:] = np.nan  # nothing precedes the first fold, so it has no champion to judge
-        return scoring.decide(_explained(picks), "champion", grids, scores, served_then)
-
-    def quantiles(
-        self, config: ProductConfig, earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str
-    ) -> Array:
-        series, levels = scoring.series_of(fold), np.asarray(config.quantiles)
-        point = fold.points[method].reshape(-1, fold.fold.horizon)
-        grids = [Grid(one, series) for one in earlier]
-        errors = np.hstack([np.full((len(point), 1), np.nan), *(np.abs(g.point(method) - g.truth) for g in grids)])
-        offsets = np.sign(levels - 0.5) * _row_quantiles(errors, np.abs(2 * levels - 1))
-        quantiles = point[:, :, None] + offsets[:, None, :]
-        untested = known(errors) == 0
-        quantiles[untested] = in_sample(series.filter(untested), point[untested], levels)
-        quantiles = quantiles.reshape(-1, len(levels))
-        if method in fold.quantiles:
-            quantiles = np.where(_has_own_band(fold, method)[:, None], fold.quantiles[method], quantiles)
-        return around(quantiles, point.ravel(), levels)
+        return decide(_explained(picks), "champion", grids, scores, served_then)
 
 
 def _has_own_band(fold: FoldForecasts, method: str) -> Mask:
     return np.asarray(np.isfinite(fold.quantiles[method]).all(axis=1))
-
-
-def _row_quantiles(values: Array, levels: Array) -> Array:
-    """As `np.nanquantile` along rows, which loops over them in Python."""
-    ordered, position = np.sort(values, axis=1), np.maximum(known(values) - 1, 0)[:, None] * levels
-    below, above = (np.take_along_axis(ordered, edge(position).astype(int), axis=1) for edge in (np.floor, np.ceil))
-    return np.asarray(below + (above - below) * (position % 1))
 
 
 def _pick(methods: Mapping[str, Method], earlier: Sequence[Grid], target: Grid) -> Names:
@@ -112,7 +91,7 @@ def _champions(methods: Mapping[str, Method], earlier: Sequence[Grid], target: G
         eligible = servable[row] & (ran[row] | ~judged).all(axis=0) & ~np.isnan(error)
         mase[row, eligible] = error[eligible].round(12)
     best = mase.min(axis=0)
-    return np.where(np.isfinite(best), np.array(names)[mase.argmin(axis=0)], scoring.fallback(target)), best
+    return np.where(np.isfinite(best), np.array(names)[mase.argmin(axis=0)], fallback(target)), best
 
 
 def _explained(picks: pl.DataFrame) -> pl.DataFrame:

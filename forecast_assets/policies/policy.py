@@ -1,50 +1,30 @@
-"""What a demand policy supplies. The pipeline does the rest in the same way for all of them."""
+"""What a policy supplies. The pipeline does the rest in the same way for all of them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Protocol
+from typing import ClassVar
 
 import polars as pl
 
-from forecast_assets.backtest.records import FoldForecasts, ScoredFold, Window
+from forecast_assets.backtest.backtest import Backtest
+from forecast_assets.backtest.designs.base import Recipe
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.methods.base import Array, Method
+from forecast_assets.core.config.variables import Loss
+from forecast_assets.core.tables import SLICE
+from forecast_assets.methods.base import Method
+from forecast_assets.policies.demotions import Demotion
+from forecast_assets.scoring.demand_scores import Accuracy
+from forecast_assets.scoring.slice_losses import Slices
 
-
-@dataclass(frozen=True)
-class Backtest:
-    """A partition's folds, oldest first, with the truth known at its cutoff. The last is the one to be served.
-
-    Folds can differ in their series and in the methods that they hold.
-    """
-
-    config: ProductConfig
-    methods: Mapping[str, Method]
-    folds: Sequence[ScoredFold]
-    as_known: Callable[[FoldForecasts, datetime], ScoredFold]  # a fold with the truth known at an earlier time
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """The out-of-sample error of a policy as a whole, beside seasonal naive's on the same cases. None is undefined."""
-
-    series: int = 0
-    folds: int = 0
-    steps: int = 0  # how many of the served steps were backtested
-    mase: float | None = None  # the mean over series
-    median_mase: float | None = None
-    rmsse: float | None = None
-    wape: float | None = None
-    bias: float | None = None  # total forecast over total truth, minus 1
-    naive_mase: float | None = None
-    naive_median_mase: float | None = None
-    naive_rmsse: float | None = None
-    naive_wape: float | None = None
+Tables = Callable[[str], pl.DataFrame]  # an evaluation's stored tables, by name
+FIGURES = [*SLICE, "method", "n", "backtest_error"]
 
 
 @dataclass(frozen=True)
 class Decision:
+    """What a policy makes of one variable's demand backtest."""
+
     choices: pl.DataFrame  # CHOICES: a row per series of the served fold, with a null lead bucket
     series: pl.DataFrame  # SERIES: what a planner wants to know of each series
     candidates: pl.DataFrame  # CANDIDATES: each method's scores per series
@@ -53,19 +33,51 @@ class Decision:
     warnings: tuple[str, ...] = ()
 
 
-class DemandPolicy(Protocol):
-    def methods(self, config: ProductConfig) -> list[Method]:
+@dataclass(frozen=True)
+class Ballot:
+    """An evaluation, beside what the decisions before it have handed on."""
+
+    config: ProductConfig
+    tables: Tables
+    slices: Callable[[], Slices]
+    losses: Mapping[str, Loss]
+    identities: Mapping[str, str]
+    incumbents: pl.DataFrame
+    proofs: pl.DataFrame
+    demoted_before: Sequence[Demotion]  # before this cutoff's hearing
+    demotions: Sequence[Demotion]
+
+
+@dataclass(frozen=True)
+class Election:
+    choices: pl.DataFrame  # CHOICES
+    tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # committed with the decision, by name
+
+
+class Policy(ABC):
+    recipe: ClassVar[Recipe] = Recipe()
+    follows_evidence: ClassVar[bool] = False  # whether the sequential tests decide, or are only shown
+
+    @abstractmethod
+    def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         """The built-in methods that it needs, members before the combiners that need them."""
 
-    def plan(self, config: ProductConfig, first: int, end: int, served: Collection[int]) -> list[Window]:
-        """Windows for a panel of periods first…end − 1, oldest first, closing with the served one at `end`.
+    @abstractmethod
+    def choose(self, backtest: Backtest) -> Decision | None:
+        """What follows from the backtest alone."""
 
-        `served` holds the ends of the windows that earlier committed partitions served.
-        """
+    @abstractmethod
+    def elect(self, ballot: Ballot) -> Election:
+        """What is served, given also the proofs that stand and the methods that the live gate has demoted."""
 
-    def choose(self, backtest: Backtest) -> Decision: ...
+    @abstractmethod
+    def figures(self, tables: Tables) -> pl.DataFrame:
+        """FIGURES: every method's backtest error in each slice. A squared loss is given by its root."""
 
-    def quantiles(
-        self, config: ProductConfig, earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str
-    ) -> Array:
-        """A method's quantiles for a fold, (cases, levels), from earlier folds with the truth known at its origin."""
+    @abstractmethod
+    def watched_groups(self, config: ProductConfig) -> list[str]:
+        """The columns by which the live gate pools what was served."""
+
+    @abstractmethod
+    def replacements(self, config: ProductConfig, tables: Tables, references: pl.DataFrame) -> pl.DataFrame:
+        """Of the references' FIGURES, those that could replace a failing method, in each watched group."""

@@ -8,9 +8,10 @@ import polars as pl
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
+from forecast_assets.policies.demotions import Scope
 from forecast_assets.policies.gate.choice import what_would_change
 from forecast_assets.serving.releases import KEYS
-from forecast_assets.serving.state import Scope, State
+from forecast_assets.serving.state import State
 
 _DEMAND_RULES = {
     "blend": "A series leaves the blend only for a method that wins every one of at least four backtests, typically by "

@@ -11,7 +11,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CASE, quantile_column
 from forecast_assets.intake.sources.hub_export import write_hubverse
 from forecast_assets.intake.sources.nixtla import to_nixtla
-from forecast_assets.pipeline.backtests import Backtests
+from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.destinations import to_file, to_folder
 from forecast_assets.report.export import write_frame
@@ -25,15 +25,14 @@ def _backtest_parts(published: Published) -> Iterator[pl.DataFrame]:
     cutoff, names = published.evaluation.cutoff, [quantile_column(level) for level in published.config.quantiles]
     served = [each for each in published.ledger.decisions() if each < cutoff]
     with Workers(published.config.compute, progress=True) as workers:
-        backtests = Backtests(published.product, published.archive, cutoff, workers)
-        for folds in (backtests.folds(name, cutoff, served) for name in backtests.variables(cutoff)):
-            folds.fit()
-            for scored in (folds.as_known(folds.forecasts(fold), cutoff) for fold in folds.plan):
+        lineup = Lineup(published.product, published.panel, cutoff)
+        for backtest in (lineup.forecast_at(name, cutoff, served, workers) for name in lineup.variables(cutoff)):
+            for scored in (backtest.as_known(backtest.forecasts(fold), cutoff) for fold in backtest.plan):
                 for method, point in scored.points.items():
                     rows = scored.cases.select(
                         *CASE, "lead", "lead_bucket", method=pl.lit(method), forecast=point, truth=scored.truth
                     )
-                    quantiles = pl.DataFrame(folds.quantiles(scored, method), schema=names, orient="row")
+                    quantiles = pl.DataFrame(backtest.quantiles(scored, method), schema=names, orient="row")
                     yield rows.hstack(quantiles).filter(~np.isnan(point)).fill_nan(None)
 
 

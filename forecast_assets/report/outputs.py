@@ -1,7 +1,7 @@
 """The files that a run leaves for people and scripts. Adding one is a function and a line in `WRITERS`."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -93,13 +93,12 @@ WRITERS: dict[str, Writer] = {
 _DEMAND_ONLY = {"history.csv", "series.json"}
 
 
-def write_outputs(published: Published, instead: Mapping[str, Writer] | None = None) -> list[Path]:
-    writers = {**WRITERS, **(instead or {})}
+def write_outputs(published: Published) -> list[Path]:
     names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
     output = published.product.output
     read = {path.resolve() for path in input_files(published.product)}
     if both := next((output / name for name in names if output / name in read), None):
         raise InputError(f"{both} is input of {published.config.name}, and would be overwritten. Set another `output`.")
     with delivering(output, results=True) as drafts:
-        in_threads(lambda name: writers[name](published, drafts / name), names, spare=1)
+        in_threads(lambda name: WRITERS[name](published, drafts / name), names)
     return [output / name for name in names]

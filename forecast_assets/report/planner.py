@@ -50,7 +50,7 @@ def with_ids(published: Published, table: pl.DataFrame) -> pl.DataFrame:
 
     An id column that has the name of another column gets `_id` after it.
     """
-    several = len(published.archive.variables) > 1
+    several = len(published.panel.variables) > 1
     rest = [name for name in table.columns if name != "series" and (name != "variable" or several)]
     names, ids = published.manifest.id_columns, table.select("series")  # a lone id is the key itself
     if len(names) > 1:

@@ -9,8 +9,8 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.pipeline.published import Published
-from forecast_assets.policies.policy import Accuracy
 from forecast_assets.report.explain import in_lead_order
+from forecast_assets.scoring.demand_scores import Accuracy
 from forecast_assets.serving.releases import KEYS
 
 _BASELINES = {"demand": "SeasonalNaive", "sources": "best_provider", "nowcast": "persistence"}

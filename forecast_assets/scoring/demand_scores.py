@@ -4,74 +4,20 @@ An undefined score is NaN here and null in a table, never 0. Each step ahead cou
 reached its truth, so the short leads of the latest folds do not flatter a score.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from forecast_assets.backtest.records import FoldForecasts, ScoredFold
-from forecast_assets.core.tables import CANDIDATES, CHOICES, SERIES
+from forecast_assets.backtest.grid import KEYS, Grid, is_sparse_class
+from forecast_assets.core.tables import CANDIDATES
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.methods.demand.profile import SPARSE_CLASSES
 from forecast_assets.methods.demand.rows import Counts, blocks, ratio
-from forecast_assets.policies.policy import Accuracy, Backtest, Decision
 
-KEYS = ["series", "variable"]
 NAIVE = "SeasonalNaive"
 _SUMS = 7  # of `add_errors`
-Names = NDArray[np.str_]
-
-
-def series_of(fold: FoldForecasts) -> pl.DataFrame:
-    """A row per series, with its profile."""
-    return fold.series
-
-
-def is_sparse(series: pl.DataFrame) -> Mask:
-    return series["demand_class"].is_in(SPARSE_CLASSES).to_numpy()
-
-
-class Grid:
-    """A fold as (series, steps) arrays that follow the rows of `series`. Those that it lacks are NaN."""
-
-    def __init__(self, fold: FoldForecasts, series: pl.DataFrame) -> None:
-        self.fold = fold
-        own, wanted = series_of(fold), series.select(KEYS)
-        self._rows: Counts | None = None
-        if not own.select(KEYS).equals(wanted):
-            found = wanted.join(own.select(KEYS).with_row_index(), on=KEYS, how="left", maintain_order="left")
-            self._rows = found["index"].cast(pl.Int64).fill_null(-1).to_numpy()
-        self.shape = (series.height, fold.fold.horizon)
-        self.scale, self.squared_scale = (
-            self._align(own[name].to_numpy()[:, None]) for name in ("scale", "squared_scale")
-        )
-        self.sparse = self._align(is_sparse(own)[:, None].astype(float))[:, 0] == 1
-        self.truth = self._steps(fold.truth if isinstance(fold, ScoredFold) else None)
-
-    def point(self, method: str) -> Array:
-        return self._steps(self.fold.points.get(method))
-
-    def complete(self, method: str) -> Mask:
-        return np.asarray(np.isfinite(self.point(method)).all(axis=1))
-
-    def chosen(self, methods: Names) -> Array:
-        """Each series' forecast by the method named for it."""
-        point = np.full(self.shape, np.nan)
-        for name in self.fold.points:
-            if (rows := methods == name).any():
-                point[rows] = self.point(name)[rows]
-        return point
-
-    def _steps(self, values: Array | None) -> Array:
-        return np.full(self.shape, np.nan) if values is None else self._align(values.reshape(-1, self.shape[1]))
-
-    def _align(self, values: Array) -> Array:
-        if self._rows is None:
-            return values
-        return np.vstack([values, np.full((1, values.shape[1]), np.nan)])[self._rows]
 
 
 @dataclass(frozen=True)
@@ -88,6 +34,24 @@ class Scores:
     @property
     def wape(self) -> Array:
         return ratio(self.absolute, self.truth)
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The out-of-sample error of a policy as a whole, beside seasonal naive's on the same cases. None is undefined."""
+
+    series: int = 0
+    folds: int = 0
+    steps: int = 0  # how many of the served steps were backtested
+    mase: float | None = None  # the mean over series
+    median_mase: float | None = None
+    rmsse: float | None = None
+    wape: float | None = None
+    bias: float | None = None  # total forecast over total truth, minus 1
+    naive_mase: float | None = None
+    naive_median_mase: float | None = None
+    naive_rmsse: float | None = None
+    naive_wape: float | None = None
 
 
 def score(grids: Sequence[Grid], points: Sequence[Array], series: int) -> Scores:
@@ -128,7 +92,7 @@ def accuracy(series: pl.DataFrame, grids: Sequence[Grid], points: Sequence[Array
     naive_points = [grid.point(NAIVE) + 0 * point for grid, point in zip(grids, points, strict=True)]
     common_points = [point + 0 * naive for point, naive in zip(points, naive_points, strict=True)]
     naive, common = (score(grids, forecasts, series.height) for forecasts in (naive_points, common_points))
-    sparse = is_sparse(series)
+    sparse = is_sparse_class(series)
     result = {}
     for group, rows in {"all": np.ones_like(sparse), "dense": ~sparse, "sparse": sparse}.items():
         paired = naive.n[rows].any() or not rows.any()
@@ -157,67 +121,3 @@ def _summary(scores: Scores, rows: Mask) -> dict[str, Any]:
 
 def _share(part: Array, whole: Array) -> float | None:
     return float(part.sum() / whole.sum()) if whole.sum() > 0 else None
-
-
-def fallback(target: Grid, *preferred: str) -> Names:
-    """What is served with no evidence: the mean, or SBA for a sparse series; failing that, any method that ran."""
-    usual = np.where(target.sparse, "CrostonSBA", "HistoricAverage")
-    methods = usual
-    for name in reversed([*preferred, *target.fold.points]):
-        methods = np.where(target.complete(name), name, methods)
-    return np.where(np.isfinite(target.chosen(usual)).all(axis=1), usual, methods)
-
-
-def nested(
-    backtest: Backtest, series: pl.DataFrame, pick: Callable[[Sequence[Grid], Grid], Names], needs: int
-) -> list[Array]:
-    """What a policy would have forecast at each backtest fold, choosing from the truth known at that fold's origin.
-
-    `pick` gets the earlier folds and the one to forecast. With fewer than `needs` earlier folds, it gets none.
-    """
-    points = []
-    for position, fold in enumerate(backtest.folds[:-1]):
-        earlier = backtest.folds[:position] if position >= needs else ()
-        grid = Grid(fold, series)
-        points.append(
-            grid.chosen(pick([Grid(backtest.as_known(one, fold.fold.origin), series) for one in earlier], grid))
-        )
-    return points
-
-
-def decide(
-    picks: pl.DataFrame, rule: str, grids: Sequence[Grid], scores: Mapping[str, Scores], policy_points: Sequence[Array]
-) -> Decision:
-    """The decision for `picks`: the served fold's series with their method, reason, fallback_reason and band."""
-    methods = picks["method"].to_numpy().astype(str)
-    chosen = score(grids, [grid.chosen(methods) for grid in grids], picks.height)
-    policy = score(grids, policy_points, picks.height)
-    validated = np.sum([one.n for one in scores.values()], axis=0) > 0
-    picks = picks.with_columns(
-        rule=pl.lit(rule),
-        n=chosen.n,
-        backtest_error=chosen.rmsse,
-        retained=False,
-        validated=validated,
-        mase=policy.mase,
-        wape=policy.wape,
-    ).fill_nan(None)
-    note = (
-        pl.when(pl.Series(policy.n == 0))
-        .then(pl.lit("The history is too short to score the policy."))
-        .when(pl.col("mase").is_null())
-        .then(pl.lit("MASE has no scale, because the history did not vary."))
-        .when(pl.col("wape").is_null())
-        .then(pl.lit("WAPE is undefined, because there was no demand in the backtest."))
-    )
-    unvalidated = int((~validated).sum())
-    warning = (
-        f"{unvalidated:,} of {picks.height:,} series have too little history for a backtest and are not validated."
-    )
-    return Decision(
-        choices=CHOICES.conform(picks.drop("lead_bucket", strict=False)),
-        series=SERIES.conform(picks.with_columns(score_note=note)),
-        candidates=candidates(picks, scores),
-        accuracy=accuracy(picks, grids, policy_points),
-        warnings=(warning,) if unvalidated else (),
-    )

@@ -1,7 +1,7 @@
 """Scores of one fold, as sums per slice, round and cell.
 
 The sums are all that the leaderboard and the tests need, so a fold is scored once its truth is in and never read again:
-memory follows a fold and not the archive.
+memory follows a fold and not the panel.
 """
 
 from collections.abc import Iterable
@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forecast_assets.backtest.folds import Folds, rows_of
-from forecast_assets.backtest.records import Crossed, Fold, FoldForecasts
+from forecast_assets.backtest.backtest import Backtest
+from forecast_assets.backtest.records import Fold, FoldForecasts
 from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.leads import round_of
@@ -20,6 +20,7 @@ from forecast_assets.core.tables import PIT_BINS, SCORES
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import zero_filled
+from forecast_assets.panel.crossed import Crossed
 from forecast_assets.stats.scores import crps_ensemble, crps_weighted, pinball, pit_histogram
 
 _ROUND = ["series", "lead_bucket", "round"]
@@ -153,28 +154,29 @@ def _reliability_sums(total: _Sums, outcome: Array, probability: Array) -> dict[
     }
 
 
-def score_fold(folds: Folds, fold: Fold) -> pl.DataFrame:
-    config, loss, levels = folds.config, folds.archive.loss, folds.config.quantiles
-    forecasts = folds.forecasts(fold)
-    truth = folds.as_known(forecasts, folds.cutoff).truth
+def score_fold(backtest: Backtest, fold: Fold) -> pl.DataFrame:
+    config, loss, levels = backtest.config, backtest.panel.loss, backtest.config.quantiles
+    forecasts = backtest.forecasts(fold)
+    truth = backtest.as_known(forecasts, backtest.cutoff).truth
     scored = ~np.isnan(truth)
     if not scored.any() or not forecasts.points:
         return SCORES.empty()
-    cells, rows = _cells(config, folds.archive.name, forecasts, scored)
+    cells, rows = _cells(config, backtest.panel.name, forecasts, scored)
     cases = forecasts.columns("lead", "scale", "squared_scale")[rows].rechunk()
     total, truth = _Sums(cells["n"].to_numpy()), truth[rows]
     cells = cells.with_columns(truth=total(np.abs(truth)))
-    sample = None if loss == "pinball" else folds.sample(forecasts)
-    sampled = forecasts if sample is None else rows_of(forecasts, sample)
+    sample = None if loss == "pinball" else backtest.sample(forecasts)
+    sampled = forecasts if sample is None else forecasts.rows(sample)
     in_sample = np.ones(len(truth), bool) if sample is None else sample[rows]
     sample_rows = rows if sample is None else (sample.cumsum() - 1)[rows[in_sample]]
     sample_total, sample_truth, tables = total.rows(in_sample), truth[in_sample], []
+    calibration = [] if loss == "brier" else backtest.calibration(fold, sampled=sample is not None)
     for method, points in forecasts.points.items():
         point, quantiles = points.take(rows), None
         if loss == "brier":
             spread = _reliability_sums(total, truth, point)
         else:
-            quantiles = folds.quantiles(sampled, method, sampled=sample is not None)[sample_rows]
+            quantiles = backtest.quantiles(sampled, method, calibration)[sample_rows]
             spread = _quantile_sums(sample_total, sample_truth, quantiles, levels)
         sums = _point_sums(total, cases, truth, point, promotion_loss(loss, cases, truth, point, quantiles, levels))
         given = ~np.isnan(total.firsts(point))  # a method has all of a cell or none

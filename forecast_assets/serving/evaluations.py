@@ -14,29 +14,15 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from forecast_assets.backtest.audit import Audit
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.errors import StoreError
 from forecast_assets.policies.gate.evidence_state import EvidenceState
-from forecast_assets.policies.policy import Accuracy
+from forecast_assets.scoring.demand_scores import Accuracy
 from forecast_assets.store.store import Store, table_key
 
 _log = logging.getLogger("forecast_assets")
 _RECORD, _STATE, _LABEL = "evaluation.json", "evidence_state.json", "made_for"
-
-
-class Audit(BaseModel):
-    """What the three leakage defences found. Each list holds one sentence per fault."""
-
-    fold_invariants: tuple[str, ...] = ()
-    feature_audit: tuple[str, ...] = ()
-    poisoning_sentinel: tuple[str, ...] = ()
-    samples: tuple[str, ...] = ()
-    covered: tuple[str, ...] = ()  # the methods that forecast some of the sentinel's sample
-    seconds: float = 0
-
-    @property
-    def faults(self) -> tuple[str, ...]:
-        return self.fold_invariants + self.feature_audit + self.poisoning_sentinel
 
 
 class Evaluation(BaseModel):

@@ -5,6 +5,7 @@ entry names it. Writing that entry is the commit, so a kill leaves a decision ei
 """
 
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -41,10 +42,14 @@ class Entry(BaseModel):
 class Ledger:
     """With `replay`, the separate ledger of what would have been served before the first real decision."""
 
-    def __init__(self, store: Store, *, replay: bool = False) -> None:
-        self.store, self.replay = store, replay
+    def __init__(self, store: Store, *, replay: bool = False, cutoff: datetime | None = None) -> None:
+        self.store, self.replay, self._cutoff = store, replay, cutoff
         self.prefix = "replay/" if replay else "ledger/"
         self._read: list[Entry] = []
+
+    def until(self, cutoff: datetime) -> "Ledger":
+        """The log as it stood before any later partition was decided, to read."""
+        return Ledger(self.store, replay=self.replay, cutoff=cutoff)
 
     def key(self, sequence: int) -> str:
         return f"{self.prefix}{sequence:06d}.json"
@@ -53,7 +58,8 @@ class Ledger:
         """As they are stored now. A partition asks dozens of times, so the keys are listed only if the end moved."""
         known = len(self._read)
         same_end = known and self.store.exists(self.key(known)) and not self.store.exists(self.key(known + 1))
-        return self._first(known if same_end else self.highest())
+        entries, last = self._first(known if same_end else self.highest()), self._cutoff
+        return entries if last is None else list(takewhile(lambda entry: (entry.cutoff or last) <= last, entries))
 
     def highest(self) -> int:
         names = (key.removeprefix(self.prefix).removesuffix(".json") for key in self.store.keys(self.prefix))

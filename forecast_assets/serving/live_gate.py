@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.tables import CASE, KEY, METHOD, SLICE, Table
+from forecast_assets.core.tables import METHOD, SLICE, Table
 from forecast_assets.methods.base import Array
+from forecast_assets.policies.catalog import policy_of
+from forecast_assets.policies.demotions import Demotion, Scope
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import method_key, slice_keys
-from forecast_assets.serving.state import Demotion, Scope
 from forecast_assets.serving.verification import BACKTEST_ERROR, LIVE_ERROR
 from forecast_assets.store.store import table_keys
 
@@ -44,12 +46,6 @@ _WINDOW_DAYS, _WINDOW_PERIODS = 14, 6
 Shadow = Callable[[pl.DataFrame, str], Array]  # the loss that a method had, unserved, on some served rows' cases
 
 
-def group_keys(config: ProductConfig) -> list[str]:
-    if config.policy != "gate":
-        return ["variable", "demand_class"]
-    return ["series", "variable", "lead_bucket"] if config.slices == "series" else ["variable", "lead_bucket"]
-
-
 def one_window_from(config: ProductConfig, time: datetime, direction: int) -> datetime:
     calendar = config.calendar
     if config.live_gate.window is not None:
@@ -61,8 +57,12 @@ def one_window_from(config: ProductConfig, time: datetime, direction: int) -> da
 
 def window_of(scored: pl.DataFrame, config: ProductConfig, cutoff: datetime) -> pl.DataFrame:
     """Each group's latest window, stretched until it has enough cases: live rows if they suffice, else replayed."""
-    keys, enough, is_live = group_keys(config), config.live_gate.min_cases, pl.col("mode") == "live"
-    case = [*KEY, "valid_time", "lead"] if config.kind == "demand" else list(CASE)
+    keys, enough, is_live = (
+        policy_of(config).watched_groups(config),
+        config.live_gate.min_cases,
+        pl.col("mode") == "live",
+    )
+    case = DESIGNS[config.kind].outcome_key
     rows = scored.drop_nulls("loss").sort("mode", maintain_order=True).unique(case, keep="first", maintain_order=True)
     rows = rows.filter(is_live == ((is_live.sum() >= enough) | is_live.all()).over(keys))
     recent = pl.col("valid_time") >= one_window_from(config, cutoff, -1)
@@ -84,7 +84,7 @@ class Hearing:
 
     def run(self, release: pl.DataFrame) -> pl.DataFrame:
         """Hear the demoted again, then judge what the release serves. Pinned methods are not judged."""
-        keys = group_keys(self.config)
+        keys = policy_of(self.config).watched_groups(self.config)
         # A demotion ends with an edit of its method, or of what the product is judged by.
         grouped = [each for each in self.demotions if each.fields.keys() == set(keys)]
         unedited = [each for each in grouped if each.identity == self._identity(each, each.method)]

@@ -6,12 +6,13 @@ The policy goes on electing underneath them, so lifting one serves what the evid
 import polars as pl
 
 from forecast_assets.core.errors import InputError, StoreError
+from forecast_assets.policies.demotions import Scope
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.figures import slice_figures
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Action, Entry, Ledger
 from forecast_assets.serving.releases import load_release, method_key, pinned, save_release
-from forecast_assets.serving.state import Hold, Pin, Scope, State
+from forecast_assets.serving.state import Hold, Pin, State
 from forecast_assets.store.store import Store
 
 

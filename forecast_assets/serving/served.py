@@ -10,12 +10,12 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.folds import Folds, rows_of
+from forecast_assets.backtest.backtest import Backtest
 from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.fingerprints import config_fingerprint
 from forecast_assets.core.identity import frame_fingerprint
-from forecast_assets.core.tables import CASE, KEY, LEAD, Table, quantile_column
+from forecast_assets.core.tables import CASE, LEAD, Table, quantile_column
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.releases import code_fingerprint, slice_keys
@@ -83,19 +83,19 @@ def _selected(
     )[opens.cum_sum() - 1]
 
 
-def _fallbacks(folds: Folds) -> list[str]:
-    by_cost = sorted(folds.methods, key=lambda name: (folds.methods[name].cost, name))
+def _fallbacks(backtest: Backtest) -> list[str]:
+    by_cost = sorted(backtest.methods, key=lambda name: (backtest.methods[name].cost, name))
     return list(
-        dict.fromkeys([folds.config.default_method, *folds.config.references_for(folds.archive.name), *by_cost])
+        dict.fromkeys([backtest.config.default_method, *backtest.config.references_for(backtest.panel.name), *by_cost])
     )
 
 
 def serve(
-    folds: Folds, forecasts: FoldForecasts, release: InForce, fingerprints: Mapping[str, str], now: datetime
+    backtest: Backtest, forecasts: FoldForecasts, release: InForce, fingerprints: Mapping[str, str], now: datetime
 ) -> pl.DataFrame:
-    config, cases, levels = folds.config, forecasts.cases, folds.config.quantiles
+    config, cases, levels = backtest.config, forecasts.cases, backtest.config.quantiles
     selected = _selected(cases, release, config, fingerprints)
-    names = [name for name in _fallbacks(folds) if name in forecasts.points]
+    names = [name for name in _fallbacks(backtest) if name in forecasts.points]
     used = np.full(cases.height, -1)
     wanted = selected["wanted"].cast(pl.Enum(names), strict=False).to_physical().to_numpy()
     for wanted_only in (True, False):
@@ -107,10 +107,10 @@ def serve(
     for position in np.flatnonzero(np.bincount(used[used >= 0])).tolist():
         rows = used == position
         point[rows] = forecasts.points[names[position]][rows]
-        if folds.archive.loss != "brier":
-            needed = folds.whole(forecasts, rows)
-            part = forecasts if needed.all() else rows_of(forecasts, needed)
-            quantiles[rows] = folds.quantiles(part, names[position])[rows[needed]]
+        if backtest.panel.loss != "brier":
+            needed = forecasts.whole(rows)
+            part = forecasts if needed.all() else forecasts.rows(needed)
+            quantiles[rows] = backtest.quantiles(part, names[position])[rows[needed]]
 
     degraded, fell_back = pl.col("note").is_not_null(), pl.col("method") != pl.col("wanted")
     table = cases.hstack(selected).with_columns(
@@ -137,15 +137,6 @@ def serve(
 def together(tables: list[pl.DataFrame]) -> pl.DataFrame:
     """Tables from different releases can have different quantile levels."""
     return pl.concat([SERVED.empty(), *tables], how="diagonal")
-
-
-def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
-    """Each series' newest forecast of every period that was not over at its variable's last issue."""
-    if config.kind == "demand":
-        latest = served["issue_time"] == served["issue_time"].max()
-        return served if latest.all() else served.filter(latest)
-    ahead = served.filter(config.calendar.end(pl.col("valid_time")) > pl.col("issue_time").max().over("variable"))
-    return ahead.sort(*KEY, "valid_time", "issue_time").unique([*KEY, "valid_time"], keep="last", maintain_order=True)
 
 
 def record_prediction(store: Store, served: pl.DataFrame) -> None:

@@ -5,8 +5,9 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
+from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.tables import LEAD, METHOD, SLICE, Table, quantile_column
-from forecast_assets.panel.archive import Archive, VariableArchive
+from forecast_assets.panel.panel import Panel, VariablePanel
 from forecast_assets.scoring.fold_scores import promotion_loss
 from forecast_assets.serving.served import SERVED
 
@@ -32,33 +33,33 @@ VERIFICATION = Table(
 )
 
 
-def columns_to_verify(archive: Archive) -> pl.Schema:
+def columns_to_verify(panel: Panel) -> pl.Schema:
     """The quantiles are most of a served file, and only the pinball loss needs them."""
-    levels = {level for each in archive.variables.values() if each.loss == "pinball" for level in each.config.quantiles}
+    levels = {level for each in panel.variables.values() if each.loss == "pinball" for level in each.config.quantiles}
     columns = {name: dtype for name, dtype in SERVED.schema.items() if name not in ("status", "note", "demand_class")}
     return pl.Schema(columns | dict.fromkeys(map(quantile_column, sorted(levels)), pl.Float64()))
 
 
-def _scored(served: pl.DataFrame, archive: VariableArchive, as_of: datetime) -> pl.DataFrame:
-    config = archive.config
-    if config.kind == "demand":  # a quarterly forecast is served again each month, but has one outcome
-        served = served.unique(["series", "valid_time", "lead", "method", "mode"], keep="first", maintain_order=True)
-    truth = archive.truth.at(archive.truth.locate(served), as_of)
+def _scored(served: pl.DataFrame, panel: VariablePanel, as_of: datetime) -> pl.DataFrame:
+    config = panel.config
+    if (design := DESIGNS[config.kind]).issues_at_cutoffs:
+        served = served.unique([*design.outcome_key, "method", "mode"], keep="first", maintain_order=True)
+    truth = panel.truth.at(panel.truth.locate(served), as_of)
     served, truth = served.filter(~np.isnan(truth)), truth[~np.isnan(truth)]
     columns = [quantile_column(level) for level in config.quantiles]
     quantiles = (
-        served.select(columns).to_numpy() if archive.loss == "pinball" and set(columns) <= set(served.columns) else None
+        served.select(columns).to_numpy() if panel.loss == "pinball" and set(columns) <= set(served.columns) else None
     )
-    cases = served if config.kind == "demand" else served.drop("scale", "squared_scale")
-    loss = promotion_loss(archive.loss, cases, truth, served["forecast"].to_numpy(), quantiles, config.quantiles)
-    power = 2.0 if archive.loss == "squared" else 1.0
+    cases = served if design.issues_at_cutoffs else served.drop("scale", "squared_scale")
+    loss = promotion_loss(panel.loss, cases, truth, served["forecast"].to_numpy(), quantiles, config.quantiles)
+    power = 2.0 if panel.loss == "squared" else 1.0
     return served.with_columns(truth=truth, loss=pl.Series(loss, nan_to_null=True), power=pl.lit(power))
 
 
-def with_truth(served: pl.DataFrame, archive: Archive, as_of: datetime) -> pl.DataFrame:
+def with_truth(served: pl.DataFrame, panel: Panel, as_of: datetime) -> pl.DataFrame:
     """The rows whose truth is known, with `truth`, `loss`, and the `power` whose root makes a mean loss an error."""
     none = served.clear().with_columns(pl.lit(None, pl.Float64).alias(name) for name in ("truth", "loss", "power"))
-    parts = ((served.filter(variable=name), variable) for name, variable in archive.variables.items())
+    parts = ((served.filter(variable=name), variable) for name, variable in panel.variables.items())
     return pl.concat([none, *(_scored(rows, variable, as_of) for rows, variable in parts if rows.height)])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.testing import assert_allclose, assert_array_equal
 
-from forecast_assets.backtest.bands import error_quantiles
+from forecast_assets.backtest.bands.errors import error_quantiles
 from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold
 from forecast_assets.core.config import parse_config
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from polars.testing import assert_frame_equal
 from scipy.stats import norm
 
-from forecast_assets.backtest.cases import issue_cases, source_forecasts
+from forecast_assets.backtest.designs.cases import nowcast_cases, source_cases, source_forecasts
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.tables import SOURCES, TRUTH
@@ -40,7 +40,9 @@ def observation(time, value, known, series="a"):
 
 
 def build(product, forecasts, observations=(), span=EVER):
-    return issue_cases(product, "t", SOURCES.of(forecasts), TRUTH.of(observations), *span)
+    return (nowcast_cases if product.kind == "nowcast" else source_cases)(
+        product, "t", SOURCES.of(forecasts), TRUTH.of(observations), *span
+    )
 
 
 def ragged(seed):
@@ -170,7 +172,7 @@ def test_quantiles_move_to_the_grid_exactly_for_a_gaussian():
 
 def test_amounts_come_with_an_events_zero_or_one():
     rows = SOURCES.of([forecast("x", 0, 1, 1.0), forecast("y", 0, 1, 0.3)]).with_columns(amount=pl.Series([2.5, None]))
-    cases = issue_cases(config(), "t", rows, TRUTH.empty(), *EVER).cases
+    cases = source_cases(config(), "t", rows, TRUTH.empty(), *EVER).cases
     assert {name: list(values) for name, values in cases.source_amounts.items()} == {"x": [2.5]}
 
 

@@ -8,19 +8,25 @@ import polars as pl
 import pytest
 
 from forecast_assets import Cases, Forecast, LeakageError, register_method
-from forecast_assets.backtest import cases as case_building
+from forecast_assets.backtest.audit import audit as audit_of
+from forecast_assets.backtest.designs import cases as case_building
+from forecast_assets.backtest.designs.issues import SourcesDesign
 from forecast_assets.backtest.invariants import feature_faults
-from forecast_assets.backtest.issue_folds import Issues
+from forecast_assets.core.errors import MissingStepError
 from forecast_assets.intake import simulated
 from forecast_assets.panel.truth import Truth
-from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.order import STEPS
 from forecast_assets.serving.ledger import Ledger
-from forecast_assets_tests.products import run, sparse_sales, stored, weather, write_product, write_weather
+from forecast_assets_tests.products import run, sparse_sales, weather, write_product, write_weather
 
 
-def last_look(product):
-    active = Run(product)
-    return active.look(active.partitions[-1])
+def backtest_of(product, until="fold_plan"):
+    return run(product, until=until).planned.backtests["value"]
+
+
+def audited(product):
+    planned = run(product, until="fold_plan").planned
+    return audit_of(list(planned.backtests.values()), planned.lineup.panel.stored)
 
 
 @pytest.mark.parametrize("leak", ["CentredFeature", "ScaledOnEverything", "KeepsState"])
@@ -31,7 +37,7 @@ def test_a_planted_leak_is_named_and_nothing_is_published(leak, tmp_path, monkey
         run(product)
     assert str(raised.value).count(" leaks") == 1
     assert not Ledger(product.store).entries()
-    assert {path.name for path in stored(product.store).iterdir()} <= {"format.json", "inputs", "lock", "receipts"}
+    assert not product.store.keys("forecasts/") + product.store.keys("folds/")
 
 
 def test_a_backfill_from_the_datas_start_does_not_let_kept_state_through(tmp_path, monkeypatch):
@@ -42,25 +48,30 @@ def test_a_backfill_from_the_datas_start_does_not_let_kept_state_through(tmp_pat
     assert not Ledger(product.store).entries()
 
 
-def test_a_release_made_on_its_own_is_audited_too(tmp_path):
+def test_no_later_step_gets_past_a_failed_audit(tmp_path):
     product = write_product(
         tmp_path, "sales", sparse_sales(), methods=["forecast_assets_tests.leaks:ScaledOnEverything"]
     )
-    with Run(product) as active, pytest.raises(LeakageError):
-        active.decide(active.partitions[-1])
+    planned = run(product, until="fold_plan").run
+    steps = {step.name: step for step in STEPS}
+    with pytest.raises(LeakageError):
+        steps["forecasts"](planned)
+    for name in ("scores", "evidence", "release"):
+        with pytest.raises(MissingStepError):
+            steps[name](planned)
 
 
 def test_training_on_what_was_issued_but_not_yet_known_is_caught(tmp_path, monkeypatch):
-    honest = Issues.training
+    honest = SourcesDesign.training
 
     def by_issue_time(self, fold, **options):
         training = honest(self, fold, **options)
-        earlier = np.arange(self.rows(fold).start)
-        truth = self.archive.truth.at(self.cells[earlier], fold.origin + timedelta(days=30))
-        return replace(training, cases=self.issued.cases.rows(earlier), truth=truth)
+        earlier = np.arange(self._timeline.rows(fold).start)
+        truth = self.truth.at(self._timeline.cells[earlier], fold.origin + timedelta(days=30))
+        return replace(training, cases=self._timeline.issued.cases.rows(earlier), truth=truth)
 
-    monkeypatch.setattr(Issues, "training", by_issue_time)
-    audit = last_look(write_weather(tmp_path, *weather(70))).audit
+    monkeypatch.setattr(SourcesDesign, "training", by_issue_time)
+    audit = audited(write_weather(tmp_path, *weather(70)))
     assert "training values were not known" in audit.fold_invariants[0]
     assert any(fault.startswith("ewma_grounded leaks") for fault in audit.poisoning_sentinel)
     assert not any(fault.startswith(("equal_weight", "blend")) for fault in audit.poisoning_sentinel)
@@ -73,9 +84,8 @@ def test_a_history_that_reaches_past_its_origin_is_caught(tmp_path, monkeypatch)
     )
     sales = sparse_sales().with_columns(pl.col("value") * (1 + pl.int_range(pl.len()) / 1000))
     product = write_product(tmp_path, "sales", sales)
-    with Run(product) as active:
-        folds = active.backtests.folds("value", active.partitions[-1].cutoff, [])
-        assert "training values were not known" in folds.violations(folds.plan[-2])[0]
+    backtest = backtest_of(product)
+    assert "training values were not known" in backtest.design.violations(backtest.plan[-2])[0]
 
 
 def test_a_feature_from_after_the_issue_time_is_caught(tmp_path, monkeypatch):
@@ -84,7 +94,7 @@ def test_a_feature_from_after_the_issue_time_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(
         case_building, "with_latest_observation", lambda cases, truth: honest(cases, truth.with_columns(early))
     )
-    audit = last_look(write_weather(tmp_path, *weather(70), exclude=["gbm_stack"])).audit
+    audit = audited(write_weather(tmp_path, *weather(70), exclude=["gbm_stack"]))
     assert "not known at their issue time" in audit.feature_audit[0]
     assert any(fault.startswith("persistence leaks") for fault in audit.poisoning_sentinel)
 
@@ -108,11 +118,10 @@ def test_every_fold_gets_a_fresh_instance(tmp_path):
             return Forecast(cases.sources["north"])
 
     register_method("once", Once)
-    look = last_look(write_weather(tmp_path, *weather(70), methods=["once"]))
-    folds = look.folds["value"]
-    fitted = [fold for fold in folds.plan if fold.fitted]
+    made = backtest_of(write_weather(tmp_path, *weather(70), methods=["once"]), "forecasts")
+    fitted = [fold for fold in made.plan if fold.fitted]
     assert len(fitted) > 5
-    assert all("once" in folds.forecasts(fold).points for fold in fitted)
+    assert all("once" in made.forecasts(fold).points for fold in fitted)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -128,12 +137,12 @@ def test_fold_invariants_hold_with_random_delays_and_revisions(seed, tmp_path):
     vintages = pl.concat([published(truth, 200), revisions]).unique(["series", "time", "known_at"])
     window = int(random.integers(10, 40))
     backtest = {"warm_up": "14d", "training": "rolling", "rolling": f"{window}d", "refit": ["day", "week"][seed % 2]}
-    folds = last_look(write_weather(tmp_path, vintages, sources, backtest=backtest)).folds["value"]
+    made = backtest_of(write_weather(tmp_path, vintages, sources, backtest=backtest))
 
-    tested = pl.concat(folds.features(fold) for fold in folds.plan)
+    tested = pl.concat(made.design.cases(fold) for fold in made.plan)
     assert tested.height == tested.n_unique(["series", "valid_time"]) == 160
-    for fold in folds.plan[:: 5 if seed % 2 == 0 else 1]:
-        assert folds.violations(fold) == []
+    for fold in made.plan[:: 5 if seed % 2 == 0 else 1]:
+        assert made.design.violations(fold) == []
         if fold.fitted:
             standing = (
                 vintages.filter(pl.col("known_at") <= fold.origin)
@@ -142,7 +151,7 @@ def test_fold_invariants_hold_with_random_delays_and_revisions(seed, tmp_path):
             )
             issued = pl.col("time").cast(pl.Datetime("us", "UTC")) - timedelta(hours=12)
             expected = standing.filter(issued > fold.origin - timedelta(days=window))["value"]
-            assert sorted(folds.issues.training(fold, rolling=True).truth) == sorted(expected)
+            assert sorted(made.design.training(fold, rolling=True).truth) == sorted(expected)
 
 
 @pytest.mark.parametrize("name", list(simulated.WEATHER_PRODUCTS))
@@ -155,7 +164,7 @@ def test_the_sentinel_passes_for_hourly_daily_and_minutely_products_of_one_feed(
         feed.observations.filter(pl.col("time") < end),
         feed.forecasts.filter(pl.col("issue_time") < end),
     )
-    look = last_look(write_product(tmp_path, name, observations, sources, **settings))
-    assert look.audit.faults == ()
-    assert {look.config.default_method, "persistence"} <= set(look.audit.covered)
-    assert len(look.audit.covered) > 6
+    audit = audited(product := write_product(tmp_path, name, observations, sources, **settings))
+    assert audit.faults == ()
+    assert {product.config.default_method, "persistence"} <= set(audit.covered)
+    assert len(audit.covered) > 6

@@ -4,31 +4,13 @@ from functools import partial
 
 import pytest
 
-from forecast_assets.backtest.workers import Workers
+from forecast_assets.backtest.workers import Workers, in_order
 from forecast_assets.core.config.operations import Compute
 from forecast_assets.core.errors import ForecastAssetsError
 
 
-def test_closing_drops_the_tasks_that_nobody_waits_for_until_somebody_does(tmp_path):
-    def task(number):
-        time.sleep(0.5)
-        (tmp_path / str(number)).touch()
-
-    with Workers(Compute(workers=2)) as workers:
-        waits = [workers.begin(partial(task, number)) for number in range(40)]
-    assert not (tmp_path / "39").exists()
-    waits[39]()
-    assert (tmp_path / "39").exists()
-
-
-def test_whoever_waits_for_a_task_that_has_not_begun_does_it():
-    busy = threading.Event()
-    with Workers(Compute(workers=2)) as workers:
-        for _ in range(8):
-            workers.begin(partial(busy.wait, 30))
-        done_by = workers.begin(threading.current_thread)()
-        busy.set()
-    assert done_by is threading.current_thread()
+def test_results_can_be_taken_in_the_order_of_their_tasks():
+    assert list(in_order(iter([(1, "b"), (2, "c"), (0, "a"), (3, "d")]))) == list("abcd")
 
 
 def test_a_task_that_cannot_be_pickled_gets_a_message():

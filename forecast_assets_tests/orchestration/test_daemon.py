@@ -20,7 +20,7 @@ from polars.testing import assert_frame_equal
 
 from forecast_assets.orchestration.instance import PRODUCT_TAG, open_instance
 from forecast_assets.pipeline.checks import CHECKS
-from forecast_assets.pipeline.stages import STAGES
+from forecast_assets.pipeline.order import STAGES
 from forecast_assets.report.status import status_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Project

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
@@ -10,7 +11,6 @@ from importlib.resources import files
 import dagster as dg
 import polars as pl
 import pytest
-from dagster_polars import PolarsParquetIOManager
 from polars.testing import assert_frame_equal
 
 from forecast_assets.cli.running import run_product
@@ -129,6 +129,7 @@ def test_a_partition_without_its_truth_is_pending_and_still_materializes(product
 
 
 def test_a_step_that_fails_in_writing_its_output_is_recorded_as_a_failed_run(product, instance):
+    shutil.rmtree(stored(product.store) / "current")
     (stored(product.store) / "current").write_text("a file where a folder belongs")
     job = project_definitions(product.root).resolve_job_def("weather_run")
     assert not job.execute_in_process(instance=instance, partition_key=str(day(28)), raise_on_error=False).success
@@ -221,20 +222,6 @@ def test_the_manuals_downstream_asset_receives_the_current_forecasts(tmp_path, i
     expected = table(product, "forecasts").group_by("series").agg(pl.col("forecast").sum())
     assert expected.height == 3
     assert_frame_equal(result.output_for_node("totals"), expected, check_row_order=False)
-
-
-def test_dagster_polars_alone_still_cannot_read_on_this_polars(tmp_path):
-    """Once it can, `CurrentTables` need not read for it."""
-
-    @dg.asset
-    def written() -> pl.DataFrame:
-        return pl.DataFrame({"value": [1]})
-
-    @dg.asset
-    def read(written: pl.DataFrame) -> None: ...
-
-    with pytest.raises(Exception, match="rechunk"):
-        dg.materialize([written, read], resources={"io_manager": PolarsParquetIOManager(base_dir=str(tmp_path))})
 
 
 @pytest.mark.parametrize("text", ["storage: [", "no_such_key: 1"])

@@ -1,4 +1,4 @@
-"""The report of a run on Dagster, part of which is drafted while the release is decided."""
+"""The report of a run on Dagster."""
 
 from datetime import date
 
@@ -6,9 +6,6 @@ import pytest
 
 from forecast_assets.cli.running import run_product
 from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.pipeline.published import Published
-from forecast_assets.report import outputs
-from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests import products
 from forecast_assets_tests.products import day, sparse_sales, stored, write_product
 from forecast_assets_tests.store.test_store import ended_pid
@@ -27,26 +24,13 @@ def product(tmp_path):
     return product
 
 
-@pytest.mark.parametrize(("month", "drafts", "rows"), [(DECEMBER, [True], 36), (date(2023, 10, 1), [True, False], 35)])
-def test_a_draft_is_used_only_if_it_shows_what_is_served(product, monkeypatch, month, drafts, rows):
-    write, written = outputs.WRITERS["history.csv"], []
-
-    def noting(published, path):
-        assert path.is_relative_to(product.output)  # so it gets that folder's group
-        written.append(path.name != "history.csv")
-        write(published, path)
-
-    monkeypatch.setitem(outputs.WRITERS, "history.csv", noting)
+@pytest.mark.parametrize(("month", "rows"), [(DECEMBER, 36), (date(2023, 10, 1), 35)])
+def test_the_outputs_show_what_is_served_also_after_a_run_of_the_past(product, month, rows):
     assert run_product(product, month, month, say=len) == 0
-    assert sorted(written, reverse=True) == drafts
-    from_run = files(product)
-    assert from_run["history.csv"].count(b"\npart0,") == rows
-    write_outputs(Published(product))
-    assert from_run == files(product)
-    assert not list(product.root.rglob("*.tmp"))
+    assert files(product)["history.csv"].count(b"\npart0,") == rows
 
 
-def test_a_run_that_fails_after_its_draft_leaves_the_earlier_outputs(product):
+def test_a_run_that_fails_leaves_the_earlier_outputs(product):
     before = files(product)
     (stored(product.store) / "current" / "live_ledger.parquet").unlink()
     (stored(product.store) / "current" / "live_ledger.parquet").mkdir()
@@ -56,7 +40,7 @@ def test_a_run_that_fails_after_its_draft_leaves_the_earlier_outputs(product):
     assert not list(product.root.rglob("*.tmp"))
 
 
-def test_a_killed_runs_draft_is_cleared_and_the_users_files_stay(product):
+def test_a_killed_runs_temporary_file_is_cleared_and_the_users_files_stay(product):
     draft, theirs = (product.output / f".{name}.{ended_pid()}.tmp" for name in ("0123456789ab", "notes"))
     draft.touch()
     theirs.touch()

@@ -7,15 +7,13 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from forecast_assets.backtest import origin_folds
+from forecast_assets.backtest.designs import demand
 from forecast_assets.core.errors import StoreError
 from forecast_assets.methods.demand import rows
 from forecast_assets.panel import truth
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 from forecast_assets.pipeline.published import Published
-from forecast_assets.pipeline.run import Run
-from forecast_assets.pipeline.stages import run_stages
 from forecast_assets.report import export, planner
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests import products
@@ -40,7 +38,7 @@ def outputs(root):
 def test_working_in_small_parts_gives_the_same_files(tmp_path, monkeypatch):
     whole = outputs(tmp_path / "whole")
     monkeypatch.setattr(rows, "_BLOCK_CELLS", 400)
-    monkeypatch.setattr(origin_folds, "_HISTORY_CELLS", 3000)
+    monkeypatch.setattr(demand, "_HISTORY_CELLS", 3000)
     monkeypatch.setattr(truth, "_PART", 100)
     monkeypatch.setattr(planner, "_HISTORY_ROWS", 250)
     monkeypatch.setattr(export, "_JSON_BYTES", 2000)
@@ -51,20 +49,6 @@ def test_working_in_small_parts_gives_the_same_files(tmp_path, monkeypatch):
     history = pl.read_csv(parts.output / "history.csv", try_parse_dates=True)
     assert history["value"].null_count() == 1
     assert_frame_equal(history.drop_nulls(), RAGGED.sort("series", "time"))
-
-
-def test_fits_that_begin_before_the_audit_are_the_same_and_stored_only_after_it(tmp_path, monkeypatch):
-    whole = outputs(tmp_path / "whole")
-    monkeypatch.setattr(origin_folds, "_HISTORY_CELLS", 3000)
-    settings = {"observations": {"gaps": "unknown"}, "compute": {"workers": 2}}
-    product = products.write_product(tmp_path / "early", "sales", RAGGED, **settings)
-    with Run(product) as run:
-        look = run.look(run.partitions[0])
-        assert not look.audit.faults
-        assert look.folds["value"]._begun
-        assert not (stored(product.store) / "forecasts").exists()
-        run_stages(run)
-    assert_frame_equal(products.table(product, "served"), products.table(whole, "served"), check_exact=True)
 
 
 def test_a_failure_to_store_the_fits_fails_the_run(tmp_path):
@@ -99,4 +83,4 @@ def test_a_proposals_reading_is_used_only_where_it_equals_a_fresh_one(tmp_path, 
     assert (proposal.observed is not None) == is_kept
     kept, fresh = (ingest(start_over(proposal, tmp_path / "out"), each) for each in (proposal.observed, None))
     assert kept.manifest.model_dump(exclude={"ingested_at"}) == fresh.manifest.model_dump(exclude={"ingested_at"})
-    assert_frame_equal(kept.archive.truth, fresh.archive.truth, check_exact=True)
+    assert_frame_equal(kept.panel.truth, fresh.panel.truth, check_exact=True)

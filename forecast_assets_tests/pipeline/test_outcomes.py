@@ -8,7 +8,7 @@ import pytest
 
 from forecast_assets import register_method
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError, InputError, MixedProvenanceError
-from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.steps.forecasts import forecast
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets_tests.products import (
     day,
@@ -23,13 +23,9 @@ from forecast_assets_tests.products import (
 )
 
 
-def outcome(active):
-    return active.outcome(active.partitions[-1]).name
-
-
 def test_with_no_date_a_run_takes_the_last_complete_period(tmp_path):
     product = write_product(tmp_path, "sales", sparse_sales())
-    assert [partition.key for partition in run(product).partitions] == ["2023-12-01"]
+    assert [partition.key for partition in run(product).run.partitions] == ["2023-12-01"]
     assert table(product, "forecasts")["valid_time"].unique().sort().to_list() == [
         utc(2024, month, 1) for month in range(1, 7)
     ]
@@ -39,10 +35,10 @@ def test_a_partition_waits_for_its_truth_and_then_uses_it(tmp_path):
     sales = sparse_sales()
     product = write_product(tmp_path, "sales", sales.filter(pl.col("time") < date(2023, 12, 1)))
     run(product)
-    assert outcome(run(product, date(2023, 12, 1))) == "pending"
+    assert run(product, date(2023, 12, 1)).outcome == "pending"
     assert len(Ledger(product.store).entries()) == 1
     write_product(tmp_path, "sales", sales)
-    assert outcome(run(product, date(2023, 12, 1))) == "evaluated"
+    assert run(product, date(2023, 12, 1)).outcome == "evaluated"
     assert table(product, "panel")["time"].max() == utc(2023, 12, 1)
 
 
@@ -54,19 +50,19 @@ def test_truth_that_is_long_overdue_fails_the_run(tmp_path):
 
 
 def test_a_date_before_the_data_is_not_applicable(tmp_path):
-    assert outcome(run(write_product(tmp_path, "sales", sparse_sales()), date(2020, 6, 1))) == "not_applicable"
+    assert run(write_product(tmp_path, "sales", sparse_sales()), date(2020, 6, 1)).outcome == "not_applicable"
 
 
 def test_sources_with_nothing_to_score_yet_are_pending(tmp_path):
     truth, sources = weather(30)
     product = write_weather(tmp_path, truth, sources.filter(pl.col("valid_time") >= day(14)))
-    assert outcome(run(product, day(13))) == "pending"
-    assert outcome(run(product, day(20))) == "evaluated"
+    assert run(product, day(13)).outcome == "pending"
+    assert run(product, day(20)).outcome == "evaluated"
 
 
 def test_a_short_history_gets_its_fallback(tmp_path):
     product = write_product(tmp_path, "sales", sparse_sales(months=5))
-    assert outcome(run(product)) == "evaluated"
+    assert run(product).outcome == "evaluated"
     assert not table(product, "series")["validated"].any()
     forecasts = table(product, "forecasts")
     assert forecasts.height == 36
@@ -115,8 +111,9 @@ def test_a_method_that_fails_on_one_series_abstains_there_only(tmp_path):
 def test_stored_forecasts_are_not_fitted_again(tmp_path):
     def fits(sales, months):
         product = write_product(tmp_path, "sales", sales.filter(pl.col("time") < date(2023, months + 1, 1)))
-        with Run(product) as active:
-            return active.look(active.partitions[-1]).fit(), len(active.look(active.partitions[-1]).folds["value"].plan)
+        ran = run(product, until="fold_plan")
+        [(_, figures)] = forecast(ran.run)
+        return figures["fits"], len(ran.planned.backtests["value"].plan)
 
     sales = sparse_sales()
     first, folds = fits(sales, 10)

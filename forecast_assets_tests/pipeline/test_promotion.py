@@ -10,10 +10,10 @@ from polars.testing import assert_frame_equal
 from forecast_assets import Forecast, InputError, register_method
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.published import Published
+from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.explain import explain
 from forecast_assets.serving import overrides
 from forecast_assets.serving.ledger import Ledger
-from forecast_assets.serving.state import Scope
 from forecast_assets_tests.products import day, run, sparse_sales, table, utc, weather, write_product, write_weather
 
 REFERENCES = {"blend", "equal_weight", "best_provider"}

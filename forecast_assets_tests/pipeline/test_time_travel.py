@@ -63,7 +63,7 @@ def test_a_range_run_equals_its_partitions_run_one_by_one(make, tmp_path):
 @pytest.mark.parametrize("how", ["changed", "cut off"])
 def test_data_after_a_cutoff_changes_nothing_at_or_before_it(make, how, tmp_path):
     original, dates = make(tmp_path / "original")
-    cutoff = run(original, dates[0], dates[-2]).partitions[-1].cutoff
+    cutoff = run(original, dates[0], dates[-2]).run.partitions[-1].cutoff
 
     def change(frame, time):
         later = pl.col(time).cast(pl.Date) >= cutoff.date()

@@ -48,7 +48,7 @@ def closer(shares):
     ],
 )
 def test_champion_counts_the_fold_table_back_from_the_end(length, expected):
-    windows = CHAMPION.plan(QUICK, END - length, END, ())
+    windows = CHAMPION.recipe.windows(QUICK, END - length, END, ())
     assert [(END - window.end, window.horizon) for window in windows] == [*expected, (0, 6)]
     assert all(window.served for window in windows)
 
@@ -57,7 +57,7 @@ def test_champion_counts_the_fold_table_back_from_the_end(length, expected):
 def test_each_later_blend_run_adds_only_its_own_origin(horizon):
     config, ends, fitted = config_for(horizon=horizon), set(), set()
     for end in range(END, END + 30):
-        windows = BLEND.plan(config, END - 80, end, ends)
+        windows = BLEND.recipe.windows(config, END - 80, end, ends)
         assert not ends or set(windows) - fitted == {windows[-1]}
         assert horizon <= end - windows[0].end <= 24
         ends.add(end)
@@ -66,8 +66,8 @@ def test_each_later_blend_run_adds_only_its_own_origin(horizon):
 
 def test_windows_and_step_can_be_set():
     config = config_for(backtest={"windows": 2, "step": 4})
-    assert [END - window.end for window in BLEND.plan(config, END - 60, END, ())] == [8, 4, 0]
-    assert [END - window.end for window in CHAMPION.plan(config, END - 60, END, ())] == [10, 6, 0]
+    assert [END - window.end for window in BLEND.recipe.windows(config, END - 60, END, ())] == [8, 4, 0]
+    assert [END - window.end for window in CHAMPION.recipe.windows(config, END - 60, END, ())] == [10, 6, 0]
 
 
 def test_each_preset_adds_statistical_members():

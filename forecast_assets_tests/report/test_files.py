@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.published import Published
-from forecast_assets.pipeline.run import Run
 from forecast_assets.report import workbook
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.summary import error_ratios
@@ -96,8 +96,8 @@ def test_a_pending_product_writes_every_file_and_lists_what_was_set_aside(tmp_pa
     truth = sparse_sales()
     stray = truth.head(1).with_columns(time=date(1900, 1, 1))
     product = write_product(tmp_path, "parts", pl.concat([truth, stray]))
-    with Run(product) as pending:
-        paths = write_outputs(Published(product, pending.ingested.archive))
+    ingest(product)
+    paths = write_outputs(Published(product))
     assert all(path.stat().st_size for path in paths)
     book = sheets(product.output / "forecasts.xlsx")
     assert list(book) == ["Summary", "Data issues"]

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import polars as pl
 import pytest
 
+from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.published import Published
-from forecast_assets.pipeline.run import Run
 from forecast_assets.report.page import series, write_report
 from forecast_assets_tests.products import run, sparse_sales, write_product
 
@@ -128,8 +128,8 @@ def test_the_chain_lists_every_decision(browser, tmp_path):
 
 def test_a_product_with_no_release_says_so_and_still_shows_its_history(browser, tmp_path):
     product = write_product(tmp_path, "parts", sparse_sales().filter(pl.col("series") == "part0"), simulated=False)
-    with Run(product) as pending:
-        write_report(Published(product, pending.ingested.archive), path := tmp_path / "report.html")
+    ingest(product)
+    write_report(Published(product), path := tmp_path / "report.html")
     with opened(browser, path) as page:
         assert page.locator("h1").text_content().startswith("Nothing is served yet.")
         page.locator("#chosen polyline").wait_for()

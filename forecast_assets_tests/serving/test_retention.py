@@ -9,13 +9,13 @@ from polars.testing import assert_frame_equal
 from forecast_assets.core.errors import BusyError
 from forecast_assets.pipeline.checks import retention as retention_check
 from forecast_assets.pipeline.prediction import predict
+from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.status import status_lines, status_of
 from forecast_assets.serving import overrides
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.repairs import repair
 from forecast_assets.serving.retention import last_verification, prune, verifications
-from forecast_assets.serving.state import Scope
 from forecast_assets.store.project import Project
 from forecast_assets.store.store import table_key
 from forecast_assets_tests import products, servers

@@ -24,7 +24,7 @@ def orders(root, **observations):
 
 
 def total(product):
-    return ingest(product).archive.truth["value"].sum()
+    return ingest(product).panel.truth["value"].sum()
 
 
 @pytest.mark.parametrize("overlap", ["auto", "add"])
@@ -87,4 +87,4 @@ def test_source_forecasts_of_deleted_files_are_kept(tmp_path):
         part.write_parquet(tmp_path / "inbox/issued.parquet")
         ingest(product)
     assert not list((tmp_path / "inbox").iterdir())
-    assert ingest(product).archive.sources.height == sources.height
+    assert ingest(product).panel.sources.height == sources.height

@@ -3,6 +3,7 @@
 import re
 from datetime import timedelta
 from difflib import get_close_matches
+from enum import Flag, auto
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
@@ -44,6 +45,16 @@ Count = Annotated[int, BeforeValidator(_not_boolean)]
 ONE_OR_MANY = BeforeValidator(_one_or_many)
 KEYWORD = BeforeValidator(_keyword)  # for Literal fields: any letter case, stray spaces
 Names = Annotated[tuple[str, ...], ONE_OR_MANY]
+
+
+class Invalidates(Flag):
+    """What a change of a key makes stale, as a mark on its type. A key with no mark invalidates everything."""
+
+    NOTHING = 0
+    INPUTS = auto()
+    DECISIONS = auto()
+    FORECASTS = auto()
+    RESULTS = FORECASTS | DECISIONS
 
 
 class Section(BaseModel):

@@ -1,4 +1,4 @@
-"""Fingerprints of the config keys that change results.
+"""Fingerprints of the config keys that change results. Each key declares what it invalidates.
 
 Keys at their default are left out, so a release that adds a key changes no fingerprint. Methods have fingerprints of
 their own, and where a file lies or how it is spelled shows in the data's.
@@ -6,38 +6,41 @@ their own, and where a file lies or how it is spelled shows in the data's.
 
 from typing import Any
 
-from forecast_assets.core.config.inputs import Location
+from pydantic import BaseModel
+
+from forecast_assets.core.config.base import Invalidates
 from forecast_assets.core.config.product import ProductConfig
 from forecast_assets.core.identity import fingerprint
 
-_OPERATIONAL = {
-    "name",
-    "description",
-    "simulated",
-    "start",
-    "output",
-    "compute",
-    "webhook",
-    "methods",
-    "plugins",
-    "exclude",
-}
-_DECIDING = {"cadence", "policy", "references", "slices", "gate", "live_gate", "chain"}
-_PLACE = set(Location.model_fields)
+
+def _unaffecting(value: Any, what: Invalidates) -> dict[Any, Any]:
+    """The keys in and below a section that do not invalidate `what`, as pydantic's `exclude` takes them."""
+    if isinstance(value, tuple):
+        return {place: _unaffecting(each, what) for place, each in enumerate(value)}
+    if not isinstance(value, BaseModel):
+        return {}
+    return {
+        name: any(isinstance(mark, Invalidates) and what not in mark for mark in field.metadata)
+        or _unaffecting(getattr(value, name), what)
+        for name, field in type(value).model_fields.items()
+    }
 
 
-def _settings(config: ProductConfig, without: set[str]) -> dict[str, Any]:
-    settings = config.model_dump(mode="json", exclude_defaults=True, exclude=without | {"observations", "forecasts"})
-    truth = config.observations.model_dump(mode="json", exclude_defaults=True, exclude=_PLACE | {"wait", "grace"})
-    sources = [entry.model_dump(mode="json", exclude_defaults=True, exclude=_PLACE) for entry in config.forecasts]
-    return {**settings, "observations": truth, "forecasts": sources}
+def _fingerprint(config: ProductConfig, what: Invalidates) -> str:
+    keys = config.model_dump(mode="json", exclude_defaults=True, exclude=_unaffecting(config, what))
+    return fingerprint({"forecasts": [], **keys})
 
 
-def config_fingerprint(config: ProductConfig) -> str:
-    """Everything that changes a forecast or a decision."""
-    return fingerprint(_settings(config, _OPERATIONAL))
+def reading_fingerprint(config: ProductConfig) -> str:
+    """What changes the rows that are stored from the files."""
+    return _fingerprint(config, Invalidates.INPUTS)
 
 
 def fitting_fingerprint(config: ProductConfig) -> str:
     """Only what changes a forecast, so a new threshold refits nothing."""
-    return fingerprint(_settings(config, _OPERATIONAL | _DECIDING))
+    return _fingerprint(config, Invalidates.FORECASTS)
+
+
+def config_fingerprint(config: ProductConfig) -> str:
+    """Everything that changes a forecast or a decision."""
+    return _fingerprint(config, Invalidates.DECISIONS)

@@ -6,7 +6,7 @@ from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
-from forecast_assets.core.config.base import KEYWORD, Duration, Names, Section
+from forecast_assets.core.config.base import KEYWORD, Duration, Invalidates, Names, Section
 
 
 class Sql(Section):
@@ -17,21 +17,29 @@ class Sql(Section):
 class Location(Section):
     """A table's place and spelling. Whatever is left out is inferred."""
 
-    path: str | None = Field(None, description="A file, folder or glob, relative to the project folder.")
-    sql: Sql | None = Field(None, description="A query to read instead of files.")
-    sheet: str | None = Field(None, description="The worksheet of an xlsx file.")
-    separator: str | None = Field(None, description="The column separator of a text file.")
-    encoding: str | None = Field(None, description="The encoding of a text file.")
-    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
-    day_first: bool | None = Field(None, description="Whether 03/04/2024 is 3 April.")
-    year_named: Annotated[Literal["start", "end"] | None, KEYWORD] = Field(
+    path: Annotated[str | None, Invalidates.INPUTS] = Field(
+        None, description="A file, folder or glob, relative to the project folder."
+    )
+    sql: Annotated[Sql | None, Invalidates.INPUTS] = Field(None, description="A query to read instead of files.")
+    sheet: Annotated[str | None, Invalidates.INPUTS] = Field(None, description="The worksheet of an xlsx file.")
+    separator: Annotated[str | None, Invalidates.INPUTS] = Field(
+        None, description="The column separator of a text file."
+    )
+    encoding: Annotated[str | None, Invalidates.INPUTS] = Field(None, description="The encoding of a text file.")
+    decimal: Annotated[Literal[".", ","] | None, Invalidates.INPUTS] = Field(None, description="The decimal mark.")
+    day_first: Annotated[bool | None, Invalidates.INPUTS] = Field(None, description="Whether 03/04/2024 is 3 April.")
+    year_named: Annotated[Literal["start", "end"] | None, KEYWORD, Invalidates.INPUTS] = Field(
         None, description="Says that years are fiscal, and whether they are named after their start or their end."
     )
-    week_numbers: Annotated[Literal["iso", "spreadsheet"] | None, KEYWORD] = Field(
+    week_numbers: Annotated[Literal["iso", "spreadsheet"] | None, KEYWORD, Invalidates.INPUTS] = Field(
         None, description="How weeks are numbered. A spreadsheet's week 1 holds 1 January."
     )
-    timezone: str | None = Field(None, description="The zone of stamps that have none. Default: the product's.")
-    delete_ingested: bool = Field(False, description="Delete files under `inbox/` once the store holds their rows.")
+    timezone: Annotated[str | None, Invalidates.INPUTS] = Field(
+        None, description="The zone of stamps that have none. Default: the product's."
+    )
+    delete_ingested: Annotated[bool, Invalidates.INPUTS] = Field(
+        False, description="Delete files under `inbox/` once the store holds their rows."
+    )
 
     @field_validator("separator")
     @classmethod
@@ -93,7 +101,9 @@ class Observations(Location):
     vintage: Annotated[Literal["latest", "first"], KEYWORD] = Field(
         "latest", description="Which vintage of revised truth scores a forecast."
     )
-    wait: bool = Field(
+    wait: Annotated[bool, Invalidates.INPUTS] = Field(
         True, description="Keep a partition pending until its truth has arrived. Off for files that will not grow."
     )
-    grace: Duration = Field("14d", validate_default=True, description="How overdue truth may be before a run fails.")
+    grace: Annotated[Duration, Invalidates.INPUTS] = Field(
+        "14d", validate_default=True, description="How overdue truth may be before a run fails."
+    )

@@ -7,7 +7,7 @@ from zoneinfo import available_timezones
 from pydantic import Field, field_validator, model_validator
 
 from forecast_assets.core.calendar import WEEKDAYS, Calendar, Weekday, minutes_of
-from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Names, Number, Section
+from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Invalidates, Names, Number, Section
 from forecast_assets.core.config.chain import Chain
 from forecast_assets.core.config.gate import Gate, LiveGate
 from forecast_assets.core.config.inputs import Observations
@@ -33,9 +33,13 @@ _PROBABILITY_REFERENCES = ("blend", "equal_weight", "best_provider")
 
 
 class ProductConfig(Section):
-    name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", description="Default: the config file's name.")
-    description: str = Field("", description="Shown in the UI and the report.")
-    simulated: bool = Field(False, description="Labels every output as made from simulated data.")
+    name: Annotated[str, Invalidates.NOTHING] = Field(
+        pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", description="Default: the config file's name."
+    )
+    description: Annotated[str, Invalidates.NOTHING] = Field("", description="Shown in the UI and the report.")
+    simulated: Annotated[bool, Invalidates.NOTHING] = Field(
+        False, description="Labels every output as made from simulated data."
+    )
     kind: Annotated[Kind, KEYWORD] = Field(
         "demand",
         description="Where cases come from: each origin (demand), the sources' issues, or every few minutes (nowcast). "
@@ -52,8 +56,12 @@ class ProductConfig(Section):
     year_start: str | None = Field(
         None, description="When a fiscal year starts: april, september 28, or 2021-01-03 for years of exactly 52 weeks."
     )
-    cadence: Annotated[Cadence, KEYWORD] = Field("day", description="How often a decision is made.")
-    start: date | None = Field(None, description="The first partition. Default: where the data starts.")
+    cadence: Annotated[Cadence, KEYWORD, Invalidates.INPUTS | Invalidates.DECISIONS] = Field(
+        "day", description="How often a decision is made."
+    )
+    start: Annotated[date | None, Invalidates.NOTHING] = Field(
+        None, description="The first partition. Default: where the data starts."
+    )
     horizon: Count = Field(1, ge=1, le=10_000, description="Periods ahead, for demand and nowcasts.")
     observations: Observations = Field(description="The truth.")
     forecasts: Annotated[tuple[Forecasts, ...], ONE_OR_MANY] = Field((), description="One or more source tables.")
@@ -65,22 +73,36 @@ class ProductConfig(Section):
     lead_buckets: Literal["default", "steps"] | tuple[Count, ...] = Field(
         "default", description="The usual buckets, one per step, or each bucket's first step."
     )
-    slices: Annotated[Literal["pooled", "series"], KEYWORD] = Field(
+    slices: Annotated[Literal["pooled", "series"], KEYWORD, Invalidates.DECISIONS] = Field(
         "pooled", description="Whether the gate selects for all series together or for each."
     )
-    policy: Annotated[PolicyName, KEYWORD] = Field("blend", description="Default: `gate`, or `blend` for demand.")
-    preset: Annotated[Preset, KEYWORD] = Field("standard", description="Trades time for accuracy.")
-    methods: Annotated[tuple[MethodEntry, ...], ONE_OR_MANY] = Field((), description="Methods to add.")
-    plugins: Names = Field((), description="Modules to import first, which call `register_method`.")
-    exclude: Names = Field((), description="Built-in methods to leave out.")
-    references: Names | None = Field(None, description="The methods to beat, named in advance.")
-    backtest: Backtest = Field(Backtest(), description="The folds.")
-    gate: Gate = Field(Gate(), description="What policy `gate` takes as proof.")
-    live_gate: LiveGate = Field(LiveGate(), description="When a served method is taken back.")
-    chain: Chain = Field(Chain(), description="What policy `chain` accepts.")
-    output: str | None = Field(None, description="The folder for the report and its files. Default: `output/NAME`.")
-    compute: Compute = Field(Compute(), description="Where models are fitted.")
-    webhook: Webhook | None = Field(None, description="Who is told of promotions, demotions and failures.")
+    policy: Annotated[PolicyName, KEYWORD, Invalidates.DECISIONS] = Field(
+        "blend", description="Default: `gate`, or `blend` for demand."
+    )
+    preset: Annotated[Preset, KEYWORD, Invalidates.RESULTS] = Field("standard", description="Trades time for accuracy.")
+    methods: Annotated[tuple[MethodEntry, ...], ONE_OR_MANY, Invalidates.NOTHING] = Field(
+        (), description="Methods to add."
+    )
+    plugins: Annotated[Names, Invalidates.NOTHING] = Field(
+        (), description="Modules to import first, which call `register_method`."
+    )
+    exclude: Annotated[Names, Invalidates.NOTHING] = Field((), description="Built-in methods to leave out.")
+    references: Annotated[Names | None, Invalidates.DECISIONS] = Field(
+        None, description="The methods to beat, named in advance."
+    )
+    backtest: Annotated[Backtest, Invalidates.RESULTS] = Field(Backtest(), description="The folds.")
+    gate: Annotated[Gate, Invalidates.DECISIONS] = Field(Gate(), description="What policy `gate` takes as proof.")
+    live_gate: Annotated[LiveGate, Invalidates.DECISIONS] = Field(
+        LiveGate(), description="When a served method is taken back."
+    )
+    chain: Annotated[Chain, Invalidates.DECISIONS] = Field(Chain(), description="What policy `chain` accepts.")
+    output: Annotated[str | None, Invalidates.NOTHING] = Field(
+        None, description="The folder for the report and its files. Default: `output/NAME`."
+    )
+    compute: Annotated[Compute, Invalidates.NOTHING] = Field(Compute(), description="Where models are fitted.")
+    webhook: Annotated[Webhook | None, Invalidates.NOTHING] = Field(
+        None, description="Who is told of promotions, demotions and failures."
+    )
 
     @model_validator(mode="before")
     @classmethod

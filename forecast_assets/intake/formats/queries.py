@@ -6,7 +6,6 @@ import polars as pl
 
 from forecast_assets.core.config.inputs import Sql
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.threads import stop_importing
 from forecast_assets.intake.formats import limits
 from forecast_assets.intake.formats.objects import column_of, stacked
 from forecast_assets.intake.formats.raw import RawTable
@@ -17,7 +16,6 @@ _SQL_BATCH = 100_000
 def read_query(sql: Sql) -> RawTable:
     name = f"the query on ${sql.url_env}"
     try:
-        stop_importing()
         import sqlalchemy
     except ImportError:
         raise InputError(f"{name}: needs SQLAlchemy. In the project's checkout, run: pip install '.[sql]'") from None

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from forecast_assets.backtest.designs.layers import SEARCH, SELECT, plan_windows
 from forecast_assets.backtest.records import Window
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.chain import PROFILES, Profile, Thresholds
@@ -20,7 +21,6 @@ from forecast_assets.methods.chain.residual import BASES, Hybrid, extend
 from forecast_assets.policies.chain.acceptance import judge
 from forecast_assets.policies.chain.contest import judged_layer, run_contest
 from forecast_assets.policies.chain.layers import Layer, score_layer
-from forecast_assets.policies.chain.plan import SEARCH, SELECT, plan_windows
 
 CHAIN_CALIBRATION = Table(
     "chain_calibration",

@@ -4,13 +4,17 @@ The contests are handed the search and select layers alone. The sealed test is s
 that is reported is that of a choice which never saw it.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.records import FoldForecasts, ScoredFold, Window
+from forecast_assets.backtest.backtest import Backtest
+from forecast_assets.backtest.designs.base import Recipe
+from forecast_assets.backtest.designs.layers import SEARCH, SELECT, TEST, plan_windows, shortest_history
+from forecast_assets.backtest.grid import KEYS, Grid, is_sparse_class
+from forecast_assets.backtest.records import FoldForecasts, ScoredFold
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.chain import CALIBRATED_FOLDS
 from forecast_assets.core.tables import CHOICES
@@ -23,11 +27,9 @@ from forecast_assets.policies.blend import BlendPolicy
 from forecast_assets.policies.chain import log
 from forecast_assets.policies.chain.contest import Contest, run_contest
 from forecast_assets.policies.chain.layers import Layer, score_layer
-from forecast_assets.policies.chain.plan import SEARCH, SELECT, TEST, plan_windows, shortest_history
-from forecast_assets.policies.demand_bands import calibrated
-from forecast_assets.policies.policy import Backtest, Decision
+from forecast_assets.policies.policy import Decision
+from forecast_assets.policies.series import SeriesPolicy, decide, fallback
 from forecast_assets.scoring import demand_scores as scoring
-from forecast_assets.scoring.demand_scores import KEYS, Grid
 
 _APPLIES = {"Naive": None} | dict.fromkeys((*STATISTICAL, STRUCTURAL), is_dense)  # wider than in the blend
 
@@ -46,23 +48,22 @@ class _Group:
         return {"variable": self.variable, "group": "sparse" if self.sparse else "dense"}
 
 
-class ChainPolicy:
-    def methods(self, config: ProductConfig) -> list[Method]:
+class ChainPolicy(SeriesPolicy):
+    recipe = Recipe(plan_windows)
+
+    def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         *shared, blend = BlendPolicy().methods(config)
         models = [replace(model, applies=_APPLIES.get(model.name, model.applies)) for model in shared]
         models += [model for model in chain_models(config.preset) if model.params.get("base") not in config.exclude]
         running = {model.name for model in models} - set(config.exclude)
         return [*(each for each in (*models, *chain_combiners(running)) if each.name not in config.exclude), blend]
 
-    def plan(self, config: ProductConfig, first: int, end: int, served: Collection[int]) -> list[Window]:
-        return plan_windows(config, first, end, served)
-
     def choose(self, backtest: Backtest) -> Decision:
         config, served = backtest.config, backtest.folds[-1]
         search, select, test = (
             [fold for fold in backtest.folds[:-1] if fold.fold.layer == layer] for layer in (SEARCH, SELECT, TEST)
         )
-        series = scoring.series_of(served)
+        series = served.series
         shortest = shortest_history(config, int(series["length"].to_numpy().max(initial=0)))
         groups = list(_contests(config, backtest.methods, search, select, shortest))
         picks = _picks(config, groups, served, series, shortest)
@@ -70,18 +71,13 @@ class ChainPolicy:
         open_grids, sealed = ([Grid(fold, series) for fold in folds] for folds in (search + select, test))
         scores = {name: scoring.method_scores(open_grids + sealed, name, series.height) for name in backtest.methods}
         served_then = [_forecast_at(config, groups, fold, series, shortest) for fold in test]
-        decision = scoring.decide(picks, "chain", sealed, scores, served_then)
+        decision = decide(picks, "chain", sealed, scores, served_then)
         return replace(
             decision,
             choices=_with_backtest_error(decision.choices, open_grids),
             tables=_tables(config, groups, search + select),
             warnings=(*_warnings(config, select), *decision.warnings),
         )
-
-    def quantiles(
-        self, config: ProductConfig, earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str
-    ) -> Array:
-        return calibrated(earlier, fold, method, config.quantiles)
 
 
 def _contests(
@@ -104,8 +100,8 @@ def _contests(
 
 
 def _entrants(fold: FoldForecasts, sparse: bool, shortest: int) -> pl.DataFrame:
-    series = scoring.series_of(fold)
-    return series.filter(scoring.is_sparse(series) == sparse, pl.col("length") >= shortest).select(KEYS)
+    series = fold.series
+    return series.filter(is_sparse_class(series) == sparse, pl.col("length") >= shortest).select(KEYS)
 
 
 def _layer(
@@ -130,12 +126,12 @@ def _picks(
 ) -> pl.DataFrame:
     """Each series' method at a fold, and why: its group's champion, or else a fallback under its own name."""
     grid = Grid(fold, series)
-    methods = scoring.fallback(grid, BLEND.name).astype(object)
+    methods = fallback(grid, BLEND.name).astype(object)
     if groups:
         methods[grid.complete(BLEND.name)] = BLEND.name
     reasons = np.full(series.height, None, dtype=object)
     obstacles = np.full(series.height, "The history is too short for the chain's layers.", dtype=object)
-    mature = _among(series, scoring.series_of(fold).filter(pl.col("length") >= shortest).select(KEYS))
+    mature = _among(series, fold.series.filter(pl.col("length") >= shortest).select(KEYS))
     if groups:
         obstacles[mature] = "No series of its kind could be scored on both layers."
     for group in groups:

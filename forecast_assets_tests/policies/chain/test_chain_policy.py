@@ -1,5 +1,6 @@
 from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -8,9 +9,8 @@ import pytest
 from forecast_assets.backtest.records import Fold, ScoredFold
 from forecast_assets.methods.base import History, Method
 from forecast_assets.methods.demand.profile import profile
-from forecast_assets.policies.chain import ChainPolicy
 from forecast_assets.policies.chain.contest import COMPOSITE_FAMILIES, SINGLE_FAMILIES
-from forecast_assets.policies.policy import Backtest
+from forecast_assets.policies.chain.policy import ChainPolicy
 from forecast_assets_tests.demand_backtests import END, backtest_of, config_for, served
 
 FAMILIES = {"HistoricAverage": "statistical", "CrostonSBA": "intermittent", "ridge": "linear", "own": "mine"}
@@ -18,7 +18,7 @@ METHODS = {name: Method(name, "series", family=family) for name, family in FAMIL
 
 
 def plan(length, end=END, served=(), **keys):
-    return ChainPolicy().plan(config_for(**keys), end - length, end, served)
+    return ChainPolicy().recipe.windows(config_for(**keys), end - length, end, served)
 
 
 def panel(length=130, series=3):
@@ -44,7 +44,7 @@ def backtest(values, miss, **keys):
         folds.append(
             ScoredFold(fold, series[np.repeat(np.arange(live.sum()), steps)], points, truth=truth[live].ravel())
         )
-    return Backtest(config, METHODS, folds, lambda fold, _: fold)
+    return SimpleNamespace(config=config, methods=METHODS, folds=folds, as_known=lambda fold, _: fold)
 
 
 def own_wins_on_select(name, layer):
@@ -119,7 +119,9 @@ def test_a_users_family_challenges_and_every_step_is_logged_with_its_units():
 def test_the_sealed_truth_changes_no_choice_and_gives_the_accuracy():
     clean = backtest(panel(), own_wins_on_select)
     *open_folds, test, last = clean.folds
-    changed = replace(clean, folds=[*open_folds, replace(test, truth=test.points["ridge"] + 100), last])
+    changed = SimpleNamespace(
+        **vars(clean) | {"folds": [*open_folds, replace(test, truth=test.points["ridge"] + 100), last]}
+    )
     before, after = ChainPolicy().choose(clean), ChainPolicy().choose(changed)
     assert before.choices.equals(after.choices)
     assert all(before.tables[name].equals(after.tables[name]) for name in before.tables)

@@ -4,7 +4,7 @@ A case holds only what was known at its own issue time, whatever the span that i
 once and sliced per fold, and a partition's cases equal those of a longer run bit for bit.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
@@ -12,7 +12,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.standing import NEVER, Questions, SourceIssues, microseconds, with_latest_observation
+from forecast_assets.backtest.designs.standing import (
+    NEVER,
+    Questions,
+    SourceIssues,
+    microseconds,
+    with_latest_observation,
+)
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError
@@ -40,24 +46,38 @@ class Issued:
         return type(self)(self.cases.rows(which), forecasts)
 
 
-def issue_cases(
+def source_cases(
     config: ProductConfig, variable: str, sources: pl.DataFrame, truth: pl.DataFrame, after: datetime, until: datetime
 ) -> Issued:
-    """One variable's cases issued in (after, until], in order of issue time, series and valid time."""
+    """What the sources issued in (after, until], in order of issue time, series and valid time."""
     sources = sources.filter(pl.col("value").is_finite(), pl.col("issue_time") <= until)
-    truth = truth.filter(pl.col("known_at") <= until)
-    if config.kind == "nowcast":
-        frame = _nowcast_cases(config, truth, after, until)
-    else:
-        frame = _source_cases(config, sources, truth, after)
+    frame = _source_frame(config, sources, truth.filter(pl.col("known_at") <= until), after)
+    return _with_sources(config, variable, frame, sources, SourceIssues.standing)
+
+
+def nowcast_cases(
+    config: ProductConfig, variable: str, sources: pl.DataFrame, truth: pl.DataFrame, after: datetime, until: datetime
+) -> Issued:
+    """The same for a nowcast, which is issued on a grid and interpolates its sources."""
+    sources = sources.filter(pl.col("value").is_finite(), pl.col("issue_time") <= until)
+    frame = _nowcast_frame(config, truth.filter(pl.col("known_at") <= until), after, until)
+    return _with_sources(config, variable, frame, sources, SourceIssues.interpolated)
+
+
+def _with_sources(
+    config: ProductConfig,
+    variable: str,
+    frame: pl.DataFrame,
+    sources: pl.DataFrame,
+    look_up: Callable[[SourceIssues, Questions, int], Array],
+) -> Issued:
     frame = with_lead_bucket(frame.with_columns(pl.col("lead").cast(pl.Int32), variable=pl.lit(variable)), config)
     frame = frame.select(*CASE, "lead", "lead_bucket", "latest_time", "latest_value")
 
     asked, latest = _questions(frame, "valid_time"), _questions(frame, "latest_time")
-    look_up = SourceIssues.interpolated if config.kind == "nowcast" else SourceIssues.standing
     forecasts, points, quantiles, at_latest, amounts = {}, {}, {}, {}, {}
     for name, issues in _by_source(config, sources, frame):
-        values = look_up(issues, asked, staleness(config, name) // TICK)
+        values = look_up(issues, asked, _staleness(config, name, _until_next_issue(config)))
         forecasts[name] = forecast = _forecast(values)
         if not feeds_combiners(config, name):
             continue
@@ -71,22 +91,24 @@ def issue_cases(
 
 
 def source_forecasts(config: ProductConfig, sources: pl.DataFrame, cases: pl.DataFrame) -> dict[str, Forecast]:
-    """Each source's standing forecast for given cases of one variable."""
-    asked = _questions(cases, "valid_time")
+    """Each source's standing forecast for a demand fold's cases. It stands for two periods, or a day."""
+    asked, usual = _questions(cases, "valid_time"), max(2 * config.calendar.length, timedelta(days=1))
     return {
-        name: _forecast(issues.standing(asked, staleness(config, name) // TICK))
+        name: _forecast(issues.standing(asked, _staleness(config, name, usual)))
         for name, issues in _by_source(config, sources.filter(pl.col("value").is_finite()), cases)
     }
 
 
-def staleness(config: ProductConfig, source: str) -> timedelta:
-    """The age at which a source's forecast stops standing for a case."""
+def _staleness(config: ProductConfig, source: str, usual: timedelta) -> int:
+    """The age, in microseconds, at which a source's forecast stops standing for a case."""
     named = [entry for entry in config.forecasts if entry.name == source]
     for entry in named or [entry for entry in config.forecasts if entry.name is None]:
         if entry.staleness is not None:
-            return max(entry.staleness, TICK)
-    if config.kind == "demand":
-        return max(2 * config.calendar.length, timedelta(days=1))
+            return max(entry.staleness // TICK, 1)
+    return usual // TICK
+
+
+def _until_next_issue(config: ProductConfig) -> timedelta:
     if config.calendar.minutes is not None:
         return _HOURLY_STALENESS
     # The shortest that a period can be, so that last period's issue never stands in, even across a clock change.
@@ -107,7 +129,7 @@ def feeds_combiners(config: ProductConfig, source: str) -> bool:
     return True
 
 
-def _source_cases(config: ProductConfig, sources: pl.DataFrame, truth: pl.DataFrame, after: datetime) -> pl.DataFrame:
+def _source_frame(config: ProductConfig, sources: pl.DataFrame, truth: pl.DataFrame, after: datetime) -> pl.DataFrame:
     index = config.calendar.index
     cases = (
         sources.filter(pl.col("issue_time") > after)
@@ -120,7 +142,7 @@ def _source_cases(config: ProductConfig, sources: pl.DataFrame, truth: pl.DataFr
     return with_latest_observation(cases, truth)
 
 
-def _nowcast_cases(config: ProductConfig, truth: pl.DataFrame, after: datetime, until: datetime) -> pl.DataFrame:
+def _nowcast_frame(config: ProductConfig, truth: pl.DataFrame, after: datetime, until: datetime) -> pl.DataFrame:
     calendar = config.calendar
     step = max(1, (config.backtest.issue_every or _ISSUE_EVERY) // calendar.length)
     recent = _RECENT + max(config.observations.delay or timedelta(), timedelta())

@@ -26,7 +26,7 @@ def _folds(config: ProductConfig, length: int) -> _Folds | None:
     return row and _Folds(row.horizon * unit, config.backtest.windows or row.windows, row.step * unit)
 
 
-def from_the_end(config: ProductConfig, first: int, end: int) -> list[Window]:
+def from_the_end(config: ProductConfig, first: int, end: int, served: Collection[int]) -> list[Window]:
     """The classic plan: whole windows counted back from the last period, each with a full search."""
     windows = []
     if folds := _folds(config, end - first):

@@ -5,7 +5,6 @@ The errors are out of sample and were known at the fold's origin, so a band is a
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -19,13 +18,6 @@ from forecast_assets.methods.combiners.rows import Labels
 
 _MIN_ERRORS = 20
 _PRIOR_ERRORS = 10
-
-
-def calibration_span(config: ProductConfig) -> timedelta:
-    """How far back errors are taken: long enough for many of them, and short enough to follow the seasons."""
-    if config.kind == "nowcast":
-        return timedelta(days=7)
-    return timedelta(days=60) if config.calendar.minutes else 120 * config.calendar.length
 
 
 def error_quantiles(config: ProductConfig, earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str) -> Array:
@@ -77,7 +69,7 @@ class _Groups:
         return list(zip(rows_by_group(past, count), rows_by_group(new, count), strict=True))
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=4)
 def _shared(groups: _Groups) -> _Groups:
     """Grouping costs more than all the rest, and is the same for every method of a fold."""
     return groups

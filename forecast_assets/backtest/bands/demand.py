@@ -16,7 +16,6 @@ from forecast_assets.backtest.records import FoldForecasts, ScoredFold
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.profile import CLASSES, SPARSE_CLASSES
 from forecast_assets.methods.demand.rows import Counts, known, ratio, zero_filled
-from forecast_assets.scoring.demand_scores import series_of
 from forecast_assets.stats.counts import negative_binomial_quantiles
 
 _SHAPING = ["demand_class", "noise", "dispersion", "count_unit"]
@@ -62,7 +61,7 @@ def _by_class(series: pl.DataFrame) -> dict[str, Mask]:
 
 def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, levels: Sequence[float]) -> Array:
     """A method's quantiles, (cases, levels). They are NaN where it abstains."""
-    series, grid = series_of(fold), np.asarray(levels)
+    series, grid = fold.series, np.asarray(levels)
     point = fold.points[method].reshape(-1, fold.fold.horizon)
     errors = _earlier_errors(earlier, method, series, fold.fold.horizon)
     quantiles = np.full((*point.shape, len(grid)), np.nan)
@@ -71,7 +70,7 @@ def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, 
         if (rows := of_class & given).any():
             band = _counts if name in SPARSE_CLASSES else _pooled
             quantiles[rows] = band(series[_SHAPING].filter(rows), point[rows], errors.like(name), grid)
-    return around(quantiles.reshape(-1, len(grid)), point.ravel(), grid)
+    return quantiles.reshape(-1, len(grid))
 
 
 def around(quantiles: Array, point: Array, levels: Array) -> Array:

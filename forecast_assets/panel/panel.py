@@ -1,7 +1,7 @@
 """What the store holds for a product, prepared for backtests: per variable, its truth and its sources.
 
 Preparing is causal: each prepared row depends only on stored rows that were known by its own `known_at` or issue time.
-So one archive serves every cutoff. The poisoning sentinel checks this by preparing it again from poisoned rows.
+So one panel serves every cutoff. The poisoning sentinel checks this by preparing it again from poisoned rows.
 """
 
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class VariableArchive:
+class VariablePanel:
     config: ProductConfig
     name: str
     vintages: pl.DataFrame
@@ -75,21 +75,28 @@ class VariableArchive:
 
 
 @dataclass(frozen=True)
-class Archive:
+class Panel:
     stored: Stored
     truth: pl.DataFrame  # at the product's periods and under its variable names, as `sources` is
     sources: pl.DataFrame
-    variables: dict[str, VariableArchive]  # those that have truth
+    variables: dict[str, VariablePanel]  # those that have truth
     flags: pl.DataFrame  # what quality control nulled
 
     @classmethod
-    def prepare(cls, config: ProductConfig, stored: Stored) -> "Archive":
+    def prepare(cls, config: ProductConfig, stored: Stored) -> "Panel":
         periods = truth_periods(TRUTH.conform(stored.truth), config)
         sources = source_periods(SOURCES.conform(stored.sources), config).sort("issue_time").rechunk()
-        variables, names = {}, distinct(periods.truth, "variable").sort()
+        return cls.of(config, stored, periods.truth, sources, periods.flags)
+
+    @classmethod
+    def of(
+        cls, config: ProductConfig, stored: Stored, truth: pl.DataFrame, sources: pl.DataFrame, flags: pl.DataFrame
+    ) -> "Panel":
+        """From tables that are prepared already."""
+        variables, names = {}, distinct(truth, "variable").sort()
         for name in names:
             own = pl.col("variable") == name
-            truth = periods.truth if len(names) == 1 else periods.truth.filter(own)
+            vintages = truth if len(names) == 1 else truth.filter(own)
             zeros_until = stored.zeros_until if config.semantics(name) == "sum" else None
-            variables[name] = VariableArchive(config, name, truth, sources.filter(own), zeros_until)
-        return cls(stored, periods.truth, sources, variables, periods.flags)
+            variables[name] = VariablePanel(config, name, vintages, sources.filter(own).rechunk(), zeros_until)
+        return cls(stored, truth, sources, variables, flags)

@@ -1,0 +1,95 @@
+"""One variable's backtest at one cutoff. Scoring, policies and serving read it; only `forecast_folds` adds to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property, lru_cache
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.backtest.designs.base import Design, Fitter
+from forecast_assets.backtest.fitting import bounded
+from forecast_assets.backtest.folds import Folds
+from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold
+from forecast_assets.core.identity import hash_order
+from forecast_assets.methods.base import Array, Mask, Method
+from forecast_assets.panel.crossed import Crossed
+
+_FOLDS_IN_MEMORY = 40
+_SAMPLED_SERIES = 2000
+
+
+class Backtest:
+    def __init__(
+        self, design: Design, methods: Mapping[str, Method], cutoff: datetime, plan: Sequence[Fold], stored: Folds
+    ) -> None:
+        """`plan` is oldest first, and its last fold is the one to be served."""
+        self.design, self.methods, self.cutoff, self.plan, self.stored = design, methods, cutoff, plan, stored
+        self.panel, self.config = design.panel, design.config
+        self.forecasts = lru_cache(_FOLDS_IN_MEMORY)(stored.get)
+
+    @cached_property
+    def folds(self) -> list[ScoredFold]:
+        """With the truth known at the cutoff. They can differ in their series and in the methods that they hold."""
+        return [self.as_known(self.forecasts(fold), self.cutoff) for fold in self.plan]
+
+    def as_known(self, forecasts: FoldForecasts, as_of: datetime) -> ScoredFold:
+        truth = self.panel.truth
+        return forecasts.with_truth(truth.at(truth.locate(forecasts.layout), as_of))
+
+    def earlier(self, fold: Fold) -> list[Fold]:
+        return [each for each in self.plan if each.origin < fold.origin]
+
+    def calibration(self, fold: Fold, *, sampled: bool = False) -> list[ScoredFold]:
+        """The folds whose errors set a fold's bands, with the truth known at its origin."""
+        earlier = [self.forecasts(each) for each in self.design.calibrating(self.earlier(fold), fold)]
+        if sampled:
+            earlier = [each if (some := self.sample(each)) is None else each.rows(some) for each in earlier]
+        return [self.as_known(each, fold.origin) for each in earlier]
+
+    def quantiles(
+        self, forecasts: FoldForecasts, method: str, calibration: Sequence[ScoredFold] | None = None
+    ) -> Array:
+        """Ordered, within bounds, and from errors that were known at the fold's origin."""
+        if method in forecasts.bands:
+            return forecasts.bands[method]
+        calibration = self.calibration(forecasts.fold) if calibration is None else calibration
+        return bounded(np.sort(self.design.bands(calibration, forecasts, method)), self.design.bounds)
+
+    @cached_property
+    def _sampled(self) -> pl.Series:
+        series = self.forecasts(self.plan[-1]).series["series"]
+        return series.gather(hash_order(series)[: _SAMPLED_SERIES + 1])
+
+    def sample(self, forecasts: FoldForecasts) -> Mask | None:
+        """The cases whose quantiles are scored for every method, where a panel has too many series to score all."""
+        if not isinstance(forecasts.layout, Crossed) or len(self._sampled) <= _SAMPLED_SERIES:
+            return None
+        sampled = forecasts.series["series"].is_in(self._sampled[:_SAMPLED_SERIES].implode())
+        return np.repeat(sampled.to_numpy(), forecasts.fold.horizon)
+
+    def issued_between(self, after: datetime, until: datetime) -> list[FoldForecasts]:
+        """The forecasts that can be served with an issue time in (after, until]."""
+        found = []
+        for fold in self.plan:
+            if fold.issued and fold.until > after and fold.origin <= until:
+                forecasts = self.forecasts(fold)
+                inside = forecasts.columns("issue_time").to_series().is_between(after, until, "right").to_numpy()
+                if inside.any():
+                    found.append(forecasts if inside.all() else forecasts.rows(inside))
+        return found
+
+
+def forecast_folds(backtest: Backtest, fitter: Fitter) -> None:
+    """Forecast and store the folds that are not stored yet. Those that are issued get the default method's bands."""
+
+    def before(fold: Fold) -> list[ScoredFold]:
+        return [backtest.as_known(backtest.forecasts(each), fold.origin) for each in backtest.earlier(fold)]
+
+    default = backtest.config.default_method
+    missing = [fold for fold in backtest.plan if not backtest.stored.has(fold)]
+    for forecasts in backtest.design.forecast(missing, fitter, before):
+        if forecasts.fold.issued and default in forecasts.points and backtest.panel.loss != "brier":
+            forecasts = replace(forecasts, bands={default: backtest.quantiles(forecasts, default)})
+        backtest.stored.put(forecasts)

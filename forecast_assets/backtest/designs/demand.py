@@ -1,0 +1,148 @@
+"""Kind `demand`: at each origin, every live series is forecast for the whole horizon."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.backtest.bands.demand import around
+from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Sample
+from forecast_assets.backtest.designs.cases import source_forecasts
+from forecast_assets.backtest.fitting import bounded, run_combiners
+from forecast_assets.backtest.history import Origin
+from forecast_assets.backtest.invariants import early_truth, unknown_values
+from forecast_assets.backtest.models import fit_models
+from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, split
+from forecast_assets.core.calendar import TICK
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.identity import hash_order
+from forecast_assets.core.tables import KEY
+from forecast_assets.core.threads import in_threads
+from forecast_assets.methods.base import Array, Cases, Forecast, Method, Training
+
+_CHECKED_SERIES = 20
+_AUDITED_SERIES = 40  # of each class: enough for a panel model to fit
+_AUDITED_FOLDS = 3  # where a combiner learns from earlier ones
+_CALIBRATING_FOLDS = 24
+_HISTORY_CELLS = 32_000_000  # of the origins that are fitted together
+
+
+class DemandDesign(Design):
+    issues_at_cutoffs = True
+    outcome_key = (*KEY, "valid_time", "lead")  # a quarterly forecast is served again each month
+
+    def outcome(self, cutoff: datetime) -> Outcome:
+        return Outcome("evaluated" if self.truth.span(cutoff) else "not_applicable")
+
+    def plan(self, cutoff: datetime, served: Sequence[datetime]) -> list[Fold]:
+        if (span := self.truth.span(cutoff)) is None:
+            return []
+        spans = ((self.truth.span(each), each) for each in reversed(served))
+        origins = {known[1]: each for known, each in spans if known and known[1] < span[1]}
+        windows, folds = self.recipe.windows(self.config, *span, origins.keys()), []
+        for window in windows:
+            issued = cutoff if window is windows[-1] else origins.get(window.end)
+            origin = issued or self._origin_of(window.end, cutoff)
+            if self.truth.span(origin):
+                folds.append(Fold.of(window, origin, issued=origin == cutoff or origin in served))
+        return folds
+
+    def _origin_of(self, end: int, cutoff: datetime) -> datetime:
+        """When the period before `end` falls due, unless something later was known by then."""
+        due = self.config.calendar.start_at(end) + max(self.config.known_after(self.panel.name), timedelta())
+        return min(due, (self.truth.opened_at(end) or cutoff) - TICK)
+
+    def forecast_inputs(self, fold: Fold, earlier: Sequence[Fold]) -> object:
+        return self.panel.digest(fold.origin), [each.forecasts for each in earlier if each.origin < fold.origin]
+
+    def score_inputs(self, fold: Fold, cutoff: datetime) -> object:
+        return self.panel.digest(cutoff)
+
+    def _origin(self, fold: Fold) -> Origin:
+        return Origin.at(self.truth, fold.origin, fold.window)
+
+    def cases(self, fold: Fold) -> pl.DataFrame:
+        return self._origin(fold).cases().frame()
+
+    def forecast(self, folds: Sequence[Fold], fitter: Fitter, before: Before) -> Iterator[FoldForecasts]:
+        """Models are fitted at several origins together, as far as their histories fit in memory."""
+        first, end = self.truth.span(self.until) or (0, 1)
+        together = max(1, _HISTORY_CELLS // (len(self.truth.series) * (end - first)))
+        for start in range(0, len(folds), together):
+            group = folds[start : start + together]
+            origins = in_threads(self._origin, group)
+            models = fitter.of_scope("series", "panel")
+            fitted, fits = fit_models(origins, models, self.bounds, fitter.cache, fitter.workers)
+            fitter.fits += fits
+            for fold, layout, forecasts in zip(group, in_threads(Origin.cases, origins), fitted, strict=True):
+                cases = layout.frame()
+                forecasts |= self._from_sources(cases, fitter.methods)
+                combiners = fitter.of_scope("combiner")
+                training = self._training(fold, cases, [each for each in combiners if each.trains], before)
+                forecasts |= run_combiners(combiners, training, Cases(cases), split(forecasts)[0], self.bounds)
+                in_order = {name: forecasts[name] for name in fitter.methods if name in forecasts}
+                yield FoldForecasts(fold, layout, *split(in_order))
+
+    def _from_sources(self, cases: pl.DataFrame, methods: Mapping[str, Method]) -> dict[str, Forecast]:
+        if self.panel.sources.is_empty():
+            return {}
+        return {
+            name: Forecast(bounded(each.point, self.bounds), each.quantiles)
+            for name, each in source_forecasts(self.config, self.panel.sources, cases).items()
+            if name in methods and not np.isnan(each.point).all()
+        }
+
+    def _training(self, fold: Fold, cases: pl.DataFrame, learners: Sequence[Method], before: Before) -> Training:
+        earlier = before(fold) if learners else []
+        truth = np.concatenate([np.empty(0), *(each.truth for each in earlier)])
+        points = {
+            name: np.concatenate([np.empty(0), *(each.points.get(name, each.truth * np.nan) for each in earlier)])
+            for name in sorted({name for method in learners for name in method.needs})
+        }
+        past = Cases(pl.concat([cases.clear(), *(each.cases for each in earlier)]), members=points)
+        known = ~np.isnan(truth)
+        observed = self.truth.panel(fold.origin) if learners else self.panel.vintages.clear()
+        calendar, levels = self.config.calendar, self.config.quantiles
+        return Training(fold.origin, past.rows(known), truth[known], observed, calendar, levels, self.panel.loss)
+
+    def calibrating(self, earlier: Sequence[Fold], fold: Fold) -> Sequence[Fold]:
+        return earlier[-_CALIBRATING_FOLDS:]
+
+    def bands(self, earlier: Sequence[ScoredFold], forecasts: FoldForecasts, method: str) -> Array:
+        levels = self.config.quantiles
+        quantiles = self.recipe.bands(earlier, forecasts, method, levels)
+        if (own := forecasts.quantiles.get(method)) is not None:
+            quantiles = np.where(np.isfinite(own).all(axis=1, keepdims=True), own, quantiles)
+        return around(quantiles, forecasts.points[method], np.asarray(levels))
+
+    def violations(self, fold: Fold) -> list[str]:
+        origin, calendar = self._origin(fold), self.config.calendar
+        some = slice(None, None, max(1, len(origin.series) // _CHECKED_SERIES))
+        series, values = origin.series[some], origin.history.values[some]
+        row, column = np.nonzero(~np.isnan(values))
+        given = pl.DataFrame({"series": series.gather(row), "value": values[row, column]})
+        if calendar.minutes is None or self.config.timezone == "UTC":  # else columns follow the wall clock
+            given = given.with_columns(time=calendar.start(pl.lit(pl.Series(column + fold.end - values.shape[1]))))
+        vintages = self.panel.vintages.filter(pl.col("series").is_in(series.implode()))
+        tested = vintages.filter(pl.col("time") >= calendar.start_at(fold.end)).select("series", "time")
+        return [
+            *unknown_values(given, vintages, fold.origin, self.panel.zeros_until is not None),
+            *early_truth(tested, vintages, fold.origin),
+        ]
+
+    def sample(self, plan: Sequence[Fold], methods: Mapping[str, Method]) -> Sample | None:
+        cutoff = plan[-1].origin
+        first, end = self.truth.span(cutoff) or (0, 0)
+        opened = self.truth.opened_at(end - min(self.config.horizon, max(1, (end - first) // 4)))
+        if opened is None or self.truth.span(origin := opened - TICK) is None:
+            return None
+        # Classes differ in their methods, so each gets its share of the sample.
+        live = self._origin(plan[-1]).cases().series.select("series", "demand_class")
+        series = live[hash_order(live["series"])].group_by("demand_class").head(_AUDITED_SERIES)["series"]
+        learns = any(method.scope == "combiner" and method.trains for method in methods.values())
+        return Sample(origin, origin, origin, cutoff, series, _AUDITED_FOLDS if learns else 1) if len(series) else None
+
+    @staticmethod
+    def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
+        return served.filter(pl.col("issue_time") == pl.col("issue_time").max())

@@ -1,0 +1,171 @@
+"""Step `release`: committing a partition's verdicts, release and served forecasts, all in one ledger entry."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import partial
+from itertools import pairwise
+
+import polars as pl
+
+from forecast_assets.core.calendar import TICK
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.errors import BusyError, MissingStepError
+from forecast_assets.pipeline.run import Figures, Ledgers, Run
+from forecast_assets.pipeline.steps.evaluation import BOARDS, ScoreReader
+from forecast_assets.pipeline.steps.fold_plan import Planned, followed, open_lineup, planned
+from forecast_assets.pipeline.watch import hearing_at
+from forecast_assets.policies.gate.choice import PRICE, PROOFS
+from forecast_assets.policies.gate.policy import EVIDENCE_HISTORY
+from forecast_assets.policies.policy import Ballot
+from forecast_assets.serving.evaluations import Evaluation, Evaluations
+from forecast_assets.serving.ledger import Entry, Ledger
+from forecast_assets.serving.overrides import release_for
+from forecast_assets.serving.releases import KEYS, carried, load_release, save_release, switches, with_evidence
+from forecast_assets.serving.served import InForce, serve, together
+from forecast_assets.serving.webhooks import notify
+from forecast_assets.store.store import Store
+
+_LISTED = 50  # switches in a notification
+
+
+def release(run: Run) -> Figures:
+    reader, ledgers = ScoreReader(evaluations := Evaluations(run.product.store)), Ledgers(run.product)
+    for each in planned(open_lineup(run), run.partitions):
+        if evaluations.faults(name := each.plan.evaluation):
+            ranked = all(evaluations.has_table(name, board) for board in BOARDS)
+            raise MissingStepError("evidence" if ranked else "leaderboard")
+        evaluations.confirm(evaluation := evaluations.record(name))
+        with run.product.store.locked():
+            ledger = ledgers.of(each.partition)
+            entry = ledger.decisions().get(evaluation.cutoff)
+            if is_new := _is_open(each, ledger, entry):
+                entry = _commit(each, evaluation, ledger, reader)
+        if entry is None:
+            yield each.partition, {"decision": "None: the ledger had passed this partition."}
+            continue
+        if is_new and not ledger.replay:
+            announce(run.product.config, ledger, entry)
+        figures = {
+            "release_id": entry.release_id,
+            "approvals": int(entry.approval is not None),
+            "ledger": "replay" if ledger.replay else "real",
+            "change": entry.reason or None,
+        }
+        yield each.partition, figures
+
+
+def _is_open(each: Planned, ledger: Ledger, entry: Entry | None) -> bool:
+    """Whether the partition is still to be decided. A replay that has changed is rewound to it."""
+    cutoff = each.plan.cutoff
+    if ledger.replay and (entry is None or entry.evaluation != each.plan.evaluation):
+        ledger.rewind(cutoff)
+    elif entry is not None or cutoff < (ledger.head() or cutoff):
+        return False
+    last = followed(ledger, each.partition.start)
+    if each.plan.previous != (last.evaluation if last else None):
+        raise BusyError(
+            f"{each.lineup.config.name} {each.partition.key}: its `fold_plan` follows another decision than the "
+            "ledger's last, as when two runs overlap. Nothing was committed. Run it again, from `fold_plan` on."
+        )
+    return True
+
+
+def _commit(each: Planned, evaluation: Evaluation, ledger: Ledger, reader: ScoreReader) -> Entry:
+    """The caller holds the product's lock."""
+    store, evaluations, state, last = ledger.store, Evaluations(ledger.store), ledger.state(), ledger.last()
+    in_force, incumbents = load_release(store, ledger.release_id()), load_release(store, state.elected)
+    before_cutoff = _serve_before_cutoff(each, ledger)
+    hearing = hearing_at(each, evaluation, ledger, before_cutoff, state.demotions)
+    verdicts = hearing.run(in_force)
+
+    ballot = Ballot(
+        config=each.lineup.config,
+        tables=partial(evaluations.table, evaluation.id),
+        slices=partial(reader.slices, each),
+        losses=each.losses,
+        identities=each.identities,
+        incumbents=incumbents,
+        proofs=PROOFS.empty() if state.proofs is None else store.get(PROOFS.name, state.proofs),
+        demoted_before=state.demotions,
+        demotions=hearing.demotions,
+    )
+    election = each.lineup.policy.elect(ballot)
+    kept = {name: _kept(store, name, table) for name, table in election.tables.items()}
+    state = state.model_copy(
+        update={
+            "elected": save_release(store, carried(with_evidence(election.choices, evaluation), incumbents)),
+            "demotions": tuple(hearing.demotions),
+            "proofs": kept.get(PROOFS.name),
+            "audited": tuple(sorted(set(each.fingerprints.values()))),
+            "evidence": evaluations.evidence_state(evaluation.id),
+        }
+    )
+    cutoff, release_id = evaluation.cutoff, release_for(state, ledger, evaluation)
+    served = together([before_cutoff, *_serve_between(each, store, cutoff - TICK, cutoff, release_id)])
+    changed = last is None or last.release_id != release_id
+    return ledger.append(
+        "partition",
+        release_id,
+        state,
+        reason=_what_changed(switches(load_release(store, release_id), in_force), last is None) if changed else "",
+        partition=each.partition.key,
+        cutoff=cutoff,
+        evaluation=evaluation.id,
+        served=_kept(store, "served", served),
+        served_until=served["valid_time"].max(),
+        verdicts=_kept(store, "verdicts", verdicts),
+        price=kept.get(PRICE.name),
+        evidence=kept.get(EVIDENCE_HISTORY.name),
+    )
+
+
+def _kept(store: Store, kind: str, table: pl.DataFrame) -> str | None:
+    return store.keep(kind, table) if table.height else None
+
+
+def _serve_between(
+    each: Planned, store: Store, after: datetime, until: datetime, release_id: str | None
+) -> Iterator[pl.DataFrame]:
+    issued = [(one, forecasts) for one in each.backtests.values() for forecasts in one.issued_between(after, until)]
+    in_force = InForce(release_id, load_release(store, release_id if issued else None))
+    for backtest, forecasts in issued:
+        yield serve(backtest, forecasts, in_force, each.fingerprints, datetime.now(UTC))
+
+
+def _serve_before_cutoff(each: Planned, ledger: Ledger) -> pl.DataFrame:
+    """Each issue time under the release that was in force at it."""
+    start, cutoff = each.partition.start, each.partition.cutoff
+    first = max(start, ledger.head() or start) + TICK
+    changes = sorted({entry.visible_at for entry in ledger.approvals() if first < entry.visible_at < cutoff})
+    tables: list[pl.DataFrame] = []
+    for since, until in pairwise([first, *changes, cutoff]):
+        release_id = approval.release_id if (approval := ledger.in_force(since)) else None
+        tables += _serve_between(each, ledger.store, since - TICK, until - TICK, release_id)
+    return together(tables)
+
+
+def _what_changed(changes: pl.DataFrame, is_first: bool) -> str:
+    if is_first:
+        return "The first release."
+    moves = changes.group_by("previous", "method").len().sort(pl.col("len") * -1, "method", "previous").head(3)
+    words = (f"{previous or 'new'} → {method} in {count:,}" for previous, method, count in moves.iter_rows())
+    return (
+        f"Slices changed: {'; '.join(words)}."
+        if changes.height
+        else "The same methods, with new fingerprints or figures."
+    )
+
+
+def announce(config: ProductConfig, ledger: Ledger, entry: Entry) -> None:
+    """Tell the product's webhook what a new entry changed."""
+    if config.webhook is None:
+        return
+    store, about = ledger.store, {"partition": entry.partition, "release_id": entry.release_id}
+    if entry.verdicts and (demoted := store.get("verdicts", entry.verdicts).filter(verdict="demoted")).height:
+        notify(config, "release.demoted", {**about, "verdicts": demoted.head(_LISTED).to_dicts()})
+    if entry.approval is not None:
+        before = ledger.entries()[entry.sequence - 2].release_id if entry.sequence > 1 else None
+        changes = switches(load_release(store, entry.release_id), load_release(store, before))
+        if (promoted := changes.filter(pl.col("rule") != "live_gate")).height:
+            listed = promoted.select(*KEYS, "previous", "method", "reason").head(_LISTED).to_dicts()
+            notify(config, "release.promoted", {**about, "slices": promoted.height, "selections": listed})
