@@ -55,6 +55,10 @@ def test_a_shops_export_is_dated_by_its_orders(tmp_path):
     found = read(save(tmp_path / "a.csv", [header.split(","), *rows]))
     assert found.values["MUG", DAYS[10]] == 55
     assert "dated by 'Created at', not by 'Paid at', 'Fulfilled at'" in found.said
+    assert (
+        read(save(tmp_path / "a.csv", [header.split(","), *([*row[:-1], ""] for row in rows)])).values["Mug", DAYS[10]]
+        == 55
+    )
 
 
 def test_the_sheet_with_dates_and_quantities_is_taken(tmp_path):

@@ -89,6 +89,7 @@ def test_a_sheet_needs_no_flags(tmp_path, name, suffix):
     "rows",
     [
         [["Year", *NAMES[:12]], [2022, *TEA[:12]], [2023, *TEA[12:]], [2024]],
+        [[*NAMES[11::-1], "Year"], [*TEA[11::-1], 2022], [*TEA[:11:-1], 2023]],
         [["", *range(1, 13)], [2022, *TEA[:12]], [2023, *TEA[12:]]],
         [["Month", 2022, 2023], *zip(NAMES, TEA[:12], TEA[12:], strict=False), ["Average", 1, 2]],
         [["", "sales"], *zip(MONTHS, TEA, strict=True)],

@@ -58,7 +58,7 @@ def _reasons(body: pl.DataFrame, header: dict[str, str | None]) -> pl.Series:
     is_last = (filled > 1).cum_sum(reverse=True) == 0
     is_note = (filled == 1) & ((is_last & first.str.contains(r"\p{L}{3}")) | first.str.starts_with("# "))
     return rows.select(
-        pl.when(filled == 0)
+        pl.when((filled == 0) | ((filled == 1) & ~first.str.contains(r"[\p{L}\p{N}]")))
         .then(pl.lit("empty row"))
         .when("repeats")
         .then(pl.lit("repeated header"))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from forecast_assets.intake.spelling.dates import grain_of, parts_in, periods_in, read_part
 from forecast_assets.intake.spelling.numbers import is_null, is_number
@@ -45,8 +45,11 @@ def _first_full_row(head: Sequence[Row]) -> int | None:
     needed = in_use - {min(in_use)} if len(in_use) > 2 else in_use
     candidates = [at for at, places in filled.items() if needed <= places]
     for at, following in pairwise(candidates):
-        stands_apart = any(not any(row) for row in head[at:following]) and not _has_digits(head[following])
-        if not stands_apart or head[at] == head[following]:
+        stands_apart = any(not any(row) for row in head[at:following])
+        only_groups = (
+            filled[at] < filled[following] and min(filled[at]) == min(filled[following]) and not _has_digits(head[at])
+        )
+        if not (stands_apart or only_groups) or _has_digits(head[following]) or head[at] == head[following]:
             return at
     return candidates[-1] if candidates else None
 
@@ -101,8 +104,10 @@ def _end(head: Sequence[Row], main: int, numbers: list[int], dates: list[int]) -
 
 def _spread(row: Row) -> list[str]:
     """A merged cell has its text in its first column only."""
-    cells = [cell or "" for cell in row]
-    return list(accumulate(cells, lambda before, cell: cell or before))
+    cells = [""]
+    for cell in row:
+        cells.append(cell or cells[-1])
+    return cells[1:]
 
 
 def _periods(levels: Sequence[Row]) -> dict[int, str]:

@@ -69,6 +69,7 @@ _OTHER_EVENTS = _vocabulary(
 
 @lru_cache(maxsize=65_536)
 def _words(name: str) -> tuple[str, ...]:
+    name = re.sub(r"(?i)^lineitem name$", "item name", name)  # a shop's item, where it has no SKU
     return tuple(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", normalize("NFC", name)).lower()))
 
 

@@ -75,7 +75,7 @@ def _cells(table: RawTable, columns: list[str]) -> tuple[pl.DataFrame, Numbers]:
     for name in columns:
         table.find(name)  # refuses a name that heads two columns
     limits.ROWS.check(table.frame.height * len(columns), table.name, " (one per series and period)")
-    numbers = parse_numbers(replace(table, frame=table.frame[:, table.columns.index(columns[0]) :]), *columns)
+    numbers = parse_numbers(replace(table, frame=table.frame[:, _places(table, columns)[0] - 1 :]), *columns)
     blank = pl.concat(table.frame[name].is_null().alias("blank") for name in columns)
     return blank.to_frame().with_columns(value=numbers.values), numbers
 

@@ -31,11 +31,12 @@ def period_columns(table: RawTable) -> list[str]:
 def crossing_of(table: RawTable) -> Crossing | None:
     columns = table.columns
     if places := parts_in(columns):
-        sides = [name for name in columns[: places[0]] if holds_years(table.frame[name])]
+        sides = [name for at, name in enumerate(columns) if at < places[0] or part_named(name) == "year"]
+        sides = [name for name in sides if holds_years(table.frame[name])]
         sides = [name for name in sides if part_named(name) == "year"] or sides
         return Crossing(sides[0], [columns[place] for place in places], True) if sides else None
     if (years := period_columns(table)) and grain_of(years[0]) == "year":
-        for cells in (table.frame[name] for name in columns[: columns.index(years[0])]):
+        for cells in (table.frame[name] for name in columns if name not in years):
             is_named = part_named(cells.name) in ("quarter", "month", "period", "week")
             if holds(cells, lambda text: read_part(text) in ("month", "quarter")) or (
                 is_named and holds(cells, lambda text: read_part(text) or (text.isdigit() and len(text) <= 2))

@@ -93,7 +93,7 @@ def _values(table: RawTable, column: str, kind: Kind, config: ProductConfig) -> 
     if kind == "any" and not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
         texts = parse_ids(table, column).unique()
         texts = texts.filter(~texts.str.contains(NULL_TOKENS))
-        is_mistyped = len(texts) > _FEW_LABELS and holds_numbers(cells)
+        is_mistyped = (len(texts) > _FEW_LABELS or texts.str.contains(r"\d[.,]\d").any()) and holds_numbers(cells)
         kind = "number" if is_mistyped or all(map(is_number, texts)) else "text"
     if kind == "text":
         return parse_ids(table, column).replace("", None), None

@@ -67,8 +67,7 @@ def roles_of(table: RawTable, declared: Observations, *, has_calendar: bool, has
         return Roles(shape, {"id": ids, "variable": variable, "value": value})
     if shape == "calendar":
         if not ids and (crossing := crossing_of(table)):
-            beyond = table.columns[table.columns.index(crossing.across[0]) :]
-            ids = columns.id_columns(table, beyond, [crossing.side], variable)
+            ids = columns.id_columns(table, crossing.across, [crossing.side], variable)
         return Roles(shape, {"id": ids, "variable": variable})
     time, value = stated("time"), stated("value")
     known_at = stated("known_at") or usual("known_at", "as_of", taken=time)
