@@ -112,7 +112,8 @@ def _until_next_issue(config: ProductConfig) -> timedelta:
     if config.calendar.minutes is not None:
         return _HOURLY_STALENESS
     # The shortest that a period can be, so that last period's issue never stands in, even across a clock change.
-    return timedelta(days=_FEWEST_DAYS[config.frequency], hours=-1)
+    weeks = config.calendar.weeks
+    return timedelta(days=7 * min(weeks) if weeks else _FEWEST_DAYS[config.frequency], hours=-1)
 
 
 def feeds_combiners(config: ProductConfig, source: str) -> bool:
