@@ -4,6 +4,8 @@ Every task that `map` spreads is a pure function that runs on one thread, so the
 """
 
 import os
+import signal
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
@@ -14,17 +16,29 @@ from typing import Any
 from weakref import WeakSet
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import track
 
 from forecast_assets.backtest.in_worker import Result, on_one_thread, watch_parent
 from forecast_assets.core.config.operations import Compute
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError
+from forecast_assets.core.printing import printable
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 # loky takes growth after a worker's first task for a leak, and the libraries of later tasks come near its 300 MB.
 _LEAK_BYTES = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}
 _TASKS_IN_FLIGHT_PER_WORKER = 3
 _FIRST_WORKER_WITHIN = 300  # seconds
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Ctrl-C goes to a terminal's every process. Those started here never get it, and are ended by this one."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class Workers(ExitStack):
@@ -89,10 +103,13 @@ class Workers(ExitStack):
             results = enumerate(map(on_one_thread, tasks))
         if not (self._progress and heavy):
             return results
-        return iter(track(results, description=title, total=total, console=Console(stderr=True), update_period=0.5))
+        bar = Console(file=sys.__stderr__)  # the command line's own stream would spell out the bar's escapes
+        return iter(track(results, description=escape(printable(title)), total=total, console=bar, update_period=0.5))
 
     def _submit(self, tasks: Iterator[tuple[int, Callable[[], Result]]], count: int) -> dict[Future[Result], int]:
-        places = {self._executor.submit(on_one_thread, task): place for place, task in islice(tasks, count)}
+        executor, batch = self._executor, list(islice(tasks, count))
+        with _deaf_children():
+            places = {executor.submit(on_one_thread, task): place for place, task in batch}
         self._submitted.update(places)
         return places
 

@@ -9,11 +9,12 @@ import typer
 
 from forecast_assets.cli import operate, results, start
 from forecast_assets.cli.options import complain
+from forecast_assets.cli.terminal import printing_safely, stopping_in_a_line
 from forecast_assets.core.errors import ForecastAssetsError
 
 app = typer.Typer(
     help="Decide which forecast to serve, on evidence. Start with `demo`, or with `forecast FILE --out DIR`.",
-    epilog="Exit codes: 0 done, 1 failed, 2 bad input or config, 3 pending, 75 busy.",
+    epilog="Exit codes: 0 done, 1 failed, 2 bad input or config, 3 pending, 75 busy, 130 or 143 stopped by a signal.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -50,6 +51,8 @@ for _command in (
     app.command()(_command)
 
 
+@stopping_in_a_line()
+@printing_safely()
 def main() -> None:
     warnings = logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("Warning: %(message)s"))

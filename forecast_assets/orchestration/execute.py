@@ -11,7 +11,7 @@ from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.orchestration.build import build_definitions, job_name
 from forecast_assets.orchestration.instance import fail_orphans, open_instance, process_tag
 from forecast_assets.orchestration.partitions import range_tags
-from forecast_assets.orchestration.records import RUNS, Runs
+from forecast_assets.orchestration.records import RUNS, STOPPED, Runs
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.run_record import RunRecord
 from forecast_assets.store.project import Project
@@ -45,5 +45,5 @@ def execute(run: Run) -> RunRecord:
                 )
                 if not result.success:
                     runs.note_failed_steps(instance, result.run_id)
-                    raise recorded.error or ForecastAssetsError("The run was interrupted.")
+                    raise recorded.error or KeyboardInterrupt(STOPPED)
     return recorded.record

@@ -4,7 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, date, datetime
 
-from dagster import DagsterEventType, DagsterInstance, InitResourceContext, ResourceDefinition
+from dagster import (
+    DagsterEventType,
+    DagsterExecutionInterruptedError,
+    DagsterInstance,
+    InitResourceContext,
+    ResourceDefinition,
+)
 
 from forecast_assets.core.errors import ForecastAssetsError, StoreError
 from forecast_assets.orchestration.instance import process_tag
@@ -17,7 +23,8 @@ from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.webhooks import notify
 from forecast_assets.store.project import Project
 
-RUNS = "forecast_runs"
+RUNS, STOPPED = "forecast_runs", "It was stopped."
+_STOPS = (KeyboardInterrupt, DagsterExecutionInterruptedError)
 
 
 def prefix_of(name: str) -> str:
@@ -58,7 +65,7 @@ class Recorded:
         except GeneratorExit:
             raise
         except BaseException as error:
-            self.error = self.error or error
+            self.error = self.error or (KeyboardInterrupt(STOPPED) if isinstance(error, _STOPS) else error)
             raise
 
     def finish(self) -> None:
@@ -110,7 +117,9 @@ class Runs(ExitStack):
             for name, recorded in self.started.items():
                 if error and recorded.error is None and str(entry.step_key).startswith(f"{prefix_of(name)}__"):
                     message = (error.cause or error).message
-                    recorded.error = ForecastAssetsError(" ".join(message.split(": ", 1)[-1].split()))
+                    failure = ForecastAssetsError(" ".join(message.split(": ", 1)[-1].split()))
+                    stopped = error.cls_name in {kind.__name__ for kind in _STOPS}
+                    recorded.error = KeyboardInterrupt(STOPPED) if stopped else failure
 
 
 def runs_resource(project: Project) -> ResourceDefinition:

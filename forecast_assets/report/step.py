@@ -9,7 +9,6 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.pipeline.steps.served import decided
 from forecast_assets.report.outputs import WRITERS, write_outputs
-from forecast_assets.store.files import clear_leftovers
 from forecast_assets.store.project import Product
 
 FILES = Table("files", "The files for people.", {"file": (pl.String, "Its path."), "bytes": (pl.Int64, "Its size.")})
@@ -22,7 +21,6 @@ def _files(product: Product, partition: Partition) -> pl.DataFrame:
 
 def _write(run: Run) -> Figures:
     list(decided(run))
-    clear_leftovers(run.product.output, deep=False)
     write_outputs(Published(run.product))
     size = _files(run.product, run.partitions[-1])["bytes"].sum()
     for partition in run.partitions:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel
 
+from forecast_assets.backtest.folds import keys_of
 from forecast_assets.core.errors import StoreError
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.integrity import in_words, verify
@@ -22,6 +23,10 @@ from forecast_assets.store.store import Store, table_key
 _NEWEST_EVALUATIONS = 3
 _RECENT_APPROVAL, _RECENTLY_SERVED, _AUDITS_KEPT = timedelta(days=7), timedelta(hours=6), timedelta(days=90)
 _STAMP = "%Y%m%dT%H%M%S%f"
+
+
+class _Plan(BaseModel):
+    evaluation: str
 
 
 class Verification(BaseModel):
@@ -94,7 +99,11 @@ def _prunable(store: Store, now: datetime) -> list[str]:
     states = {entry.state for entry in continued}
     named = {*(table_key("scores", name) for name in scores), *(f"states/{name}.json" for name in states)}
     folders = {key.split("/")[1] for key in store.keys("evaluations/")} - kept
-    keys = {*store.keys("scores/"), *store.keys("states/")} - named
+    for name in kept:
+        if store.exists(plan := evaluations.table_key(name, "fold_plan")):
+            named.update(key for fold in store.read(plan)["forecasts"].drop_nulls() for key in keys_of(fold))
+    keys = {key for prefix in ("scores/", "states/", "folds/") for key in store.keys(prefix)} - named
+    keys |= {key for key in store.keys("plans/") if store.record(key, _Plan).evaluation in folders}
     return sorted([*(f"evaluations/{name}" for name in folders), *keys])
 
 

@@ -62,18 +62,13 @@ def replacing(path: Path, place: Callable[[Path, Path], object] = put_in_place) 
         raise StoreError(f"Could not write {path}: {error}") from error
 
 
-def clear_leftovers(folder: Path, *, deep: bool = True) -> None:
+def clear_leftovers(folder: Path) -> None:
     """Delete the temporary files and folders of writers that no longer run."""
-    for path in list((folder.rglob if deep else folder.glob)(f".{'[0-9a-f]' * 12}.*.tmp")):
+    for path in list(folder.rglob(f".{'[0-9a-f]' * 12}.*.tmp")):
         writer = path.name.split(".")[2]
         if writer.isdigit() and not psutil.pid_exists(int(writer)):
             shutil.rmtree(path, ignore_errors=True)
             path.unlink(missing_ok=True)
-
-
-def rename(source: Path, path: Path) -> None:
-    with replacing(path) as temporary:
-        source.replace(temporary)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,6 +1,6 @@
 import json
 import shutil
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
 import pytest
@@ -8,7 +8,9 @@ from polars.testing import assert_frame_equal
 
 from forecast_assets.core.errors import BusyError
 from forecast_assets.pipeline.checks import retention as retention_check
+from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.prediction import predict
+from forecast_assets.pipeline.results import fold_forecasts
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.status import status_lines, status_of
 from forecast_assets.serving import overrides
@@ -60,7 +62,12 @@ def test_the_newest_three_evaluations_and_those_behind_the_release_are_kept(prod
     kept = {*evaluations[:3], *table(product, "release")["evaluation"]}
     assert set(Evaluations(product.store).finished()) == kept != set(evaluations)
     gone = before.keys() - contents(product).keys()
-    assert {path.relative_to(stored(product.store)).parts[0] for path in gone} <= {"evaluations", "scores", "states"}
+    assert {path.relative_to(stored(product.store)).parts[0] for path in gone} == {
+        "evaluations",
+        "scores",
+        "states",
+        "plans",
+    }
     assert planned.bytes == sum(len(before[path]) for path in gone)
     assert last_verification(product.store).prunable == planned.prunable
     again = prune_later(product)
@@ -205,3 +212,14 @@ def test_running_the_latest_partition_again_brings_back_its_score_file(product):
     removed(score_file(product.store))
     products.run(product, day(77))
     assert not prune(product, dry_run=True).suspended
+
+
+def test_the_folds_that_no_kept_evaluation_plans_go(tmp_path):
+    product = products.write_product(tmp_path, "sales", products.sparse_sales(2, 30), horizon=1)
+    products.run(product, date(2023, 1, 1), date(2023, 6, 1))
+    newest = Partition.containing(product.config, date(2023, 6, 1))
+    before = fold_forecasts(product, newest)
+    assert any(key.startswith("folds/") for key in prune_later(product).prunable)
+    assert_frame_equal(fold_forecasts(product, newest), before)
+    assert products.run(product, date(2023, 2, 1)).outcome == "evaluated"
+    assert not prune_later(product).suspended

@@ -18,6 +18,7 @@ from forecast_assets.policies.gate.choice import PRICE, PROOFS
 from forecast_assets.policies.gate.policy import EVIDENCE_HISTORY
 from forecast_assets.policies.policy import Ballot
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
+from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.overrides import release_for
 from forecast_assets.serving.releases import KEYS, carried, load_release, save_release, switches, with_evidence
@@ -29,6 +30,7 @@ _LISTED = 50  # switches in a notification
 
 
 def release(run: Run) -> Figures:
+    require_whole(run.product.store)
     reader, ledgers = ScoreReader(evaluations := Evaluations(run.product.store)), Ledgers(run.product)
     for each in planned(open_lineup(run), run.partitions):
         if evaluations.faults(name := each.plan.evaluation):

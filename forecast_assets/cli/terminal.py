@@ -1,0 +1,57 @@
+"""What every command shares with its terminal: no control characters are printed, and a stop takes one line."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO
+
+from forecast_assets.core.printing import printable
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+
+
+class _Printable:
+    """A text stream that spells out control characters."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(printable(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def printing_safely() -> Iterator[None]:
+    """Ids, names and reasons are users' text, and reach the terminal in results, warnings and errors alike."""
+    out: Any = _Printable(sys.stdout)
+    err: Any = _Printable(sys.stderr)
+    with redirect_stdout(out), redirect_stderr(err):
+        yield
+
+
+@contextmanager
+def stopping_in_a_line() -> Iterator[None]:
+    """Dagster puts in handlers of its own, and libraries rename the exception, so the signal itself is noted."""
+    noted, note = os.pipe()
+    with ExitStack() as stack:
+        for end in (noted, note):
+            os.set_blocking(end, False)
+            stack.callback(os.close, end)
+        stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(note))
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        try:
+            yield
+        except BaseException as error:
+            stops = []
+            with suppress(BlockingIOError):
+                stops = [signal.Signals(number) for number in os.read(noted, 4096) if number in _STOPS]
+            if not stops or (isinstance(error, SystemExit) and not error.code):
+                raise
+            print(f"Stopped by {stops[0].name}. Nothing is half written: run it again to go on.", file=sys.stderr)
+            sys.exit(128 + stops[0])
