@@ -15,6 +15,7 @@ BOTH = [tea + coffee for tea, coffee in zip(TEA, COFFEE, strict=True)]
 DOWN = list(zip(MONTHS, TEA, COFFEE, strict=True))
 ACROSS = [["Tea", *TEA], ["Coffee", *COFFEE]]
 NAMES = [f"{month:%b}" for month in MONTHS]
+NAMED = list(zip(NAMES, TEA, COFFEE, strict=True))
 MERGED_YEARS = [month.year if month.month == 1 else "" for month in MONTHS]
 
 
@@ -45,6 +46,24 @@ SHEETS = {
         ["Source: made up"],
     ],
     "unnamed years and months down": [["", "", "Tea", "Coffee"], *zip(MERGED_YEARS, NAMES, TEA, COFFEE, strict=True)],
+    "years among months": [
+        ["Title", "Tea", "Coffee"],
+        ["CDID", "J5EK", "J5EL"],
+        [2022, 9, 9],
+        [2023, 9, 9],
+        ["2022 Q1", 9, 9],
+        *zip(spelled("%Y %b"), TEA, COFFEE, strict=True),
+    ],
+    "yearly totals": [["Month", "Tea", "Coffee"], *DOWN[:12], ["2022 Total", 9, 9], *DOWN[12:], ["Total 2023", 9, 9]],
+    "a pivot table's outline": [
+        ["Row Labels", "Tea", "Coffee"],
+        [2022, 9, 9],
+        *NAMED[:12],
+        [2023, 9, 9],
+        ["Qtr1", 9, 9],
+        *NAMED[12:],
+        ["Grand Total", 9, 9],
+    ],
     "YY-Mon": [["item", *spelled("%y-%b")], *ACROSS],
     "footnoted periods": [["item", *spelled("%b. %Y")[:-1], "Dec. 2023(p)"], *ACROSS],
     "years merged over months": [["", *MERGED_YEARS], ["item", *NAMES], *ACROSS],

@@ -33,7 +33,11 @@ def _fingerprint(config: ProductConfig, what: Invalidates) -> str:
 
 def reading_fingerprint(config: ProductConfig) -> str:
     """What changes the rows that are stored from the files."""
-    return _fingerprint(config, Invalidates.INPUTS)
+    keys = _fingerprint(config, Invalidates.INPUTS)
+    is_zoned = (
+        config.timezone == "UTC" and "timezone" in config.model_fields_set
+    )  # UTC overrules offsets if it is stated
+    return fingerprint({"keys": keys, "timezone": "UTC"}) if is_zoned else keys
 
 
 def fitting_fingerprint(config: ProductConfig) -> str:

@@ -18,6 +18,8 @@ TOTAL_WORDS = (
 )
 TOTAL_LABEL = rf"(?i)\b{TOTAL_WORDS}\b|^all\b"  # a series' name that may stand for the sum of others
 _TOTAL = rf"(?i)^{TOTAL_WORDS}(?: general| général)?\s*:?$"
+_PERIOD = r"(?:(?:fy ?)?(?:19|20)\d\d|q(?:tr)? ?[1-4])"
+_PERIOD_TOTAL = rf"(?i)^(?:{_PERIOD} {TOTAL_WORDS}|{TOTAL_WORDS} {_PERIOD})$"
 _AMOUNT = r"^[-+−(]?\p{Sc}?\s?[\d.,'’\s]*\p{Sc}?[)%-]?$"
 HEAD = 200  # the rows in which a header is looked for
 _ROW = "row"
@@ -62,7 +64,7 @@ def _reasons(body: pl.DataFrame, header: dict[str, str | None]) -> pl.Series:
         .then(pl.lit("empty row"))
         .when("repeats")
         .then(pl.lit("repeated header"))
-        .when(is_total)
+        .when(is_total | first.str.contains(_PERIOD_TOTAL))
         .then(pl.lit("totals row"))
         .when(is_note)
         .then(pl.lit("note"))

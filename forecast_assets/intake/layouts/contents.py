@@ -7,7 +7,7 @@ from itertools import filterfalse
 import polars as pl
 
 from forecast_assets.intake.layouts.names import ID, TIME, words_of
-from forecast_assets.intake.spelling.dates import grain_of
+from forecast_assets.intake.spelling.dates import grain_of, read_part
 from forecast_assets.intake.spelling.numbers import is_null, is_number
 
 _CLOCK = re.compile(r"(?i)\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([ap]m)?")
@@ -43,6 +43,12 @@ def holds_years(column: pl.Series) -> bool:
     return not column.dtype.is_temporal() and holds(column, lambda text: grain_of(text) == "year")
 
 
+def holds_outline(column: pl.Series) -> bool:
+    """Whether each year has a row of its own above those of its months or quarters, as in a pivot table."""
+    texts = sample_of(column)
+    return bool(texts) and grain_of(texts[0]) == "year" and _most(texts, read_part)
+
+
 def holds_clocks(column: pl.Series) -> bool:
     return column.dtype == pl.Time or (column.dtype == pl.String and holds(column, _CLOCK.fullmatch))
 
@@ -52,6 +58,8 @@ def holds_dates(column: pl.Series) -> bool:
         return column.dtype in (pl.Date, pl.Datetime)
     words = words_of(column.name)
     is_named = bool(words & (TIME | {"ds"}))
+    if holds_outline(column):
+        return True
     texts = sample_of(column)
     # Quantities and ids can look like years or like Excel's day counts, so a number needs a name that says time.
     if not is_named and _most(texts, is_number):

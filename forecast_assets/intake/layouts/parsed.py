@@ -11,9 +11,9 @@ from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.inputs import Observations
 from forecast_assets.intake.formats.raw import RawTable
-from forecast_assets.intake.layouts.contents import holds_years
+from forecast_assets.intake.layouts.contents import holds_outline, holds_years
 from forecast_assets.intake.layouts.names import part_named
-from forecast_assets.intake.spelling.dates import is_fiscal
+from forecast_assets.intake.spelling.dates import grain_of, is_fiscal, read_part
 from forecast_assets.intake.spelling.ids import id_cells, id_text, parse_ids, series_key
 from forecast_assets.intake.spelling.numbers import Numbers
 from forecast_assets.intake.spelling.times import Dating, Times, parse_times
@@ -80,8 +80,18 @@ def part_text(cells: pl.Series) -> pl.Series:
     return text.str.replace(r"^(\d{1,2})$", _PART_MARKS.get(part or "", "{}").format("${1}"))
 
 
+def _from_outline(cells: pl.Series) -> pl.Series:
+    """Each month under its year. The rows of years, and of quarters above months, are sums and get no time."""
+    texts = id_text(cells)
+    units = {text: grain_of(text) or read_part(text) or "" for text in texts.unique()}
+    unit, sums = texts.replace_strict(units), ["year", *(["quarter"] if "month" in units.values() else [])]
+    return (texts.set(unit != "year", None).forward_fill() + " " + texts).set(unit.is_in(sums), None)
+
+
 def joined_time(table: RawTable, columns: Sequence[str]) -> tuple[RawTable, str]:
     """One column from several that spell a time together, such as a date and a clock, or a year and a month."""
+    if len(columns) == 1 and holds_outline(table.frame[columns[0]]):
+        return replace(table, frame=_from_outline(table.frame[columns[0]]).to_frame()), columns[0]
     if len(columns) == 1:
         return table, columns[0]
     first, *others = (part_text(table.frame[name]) for name in columns)

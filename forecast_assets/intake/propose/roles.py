@@ -10,6 +10,7 @@ from forecast_assets.intake.formats.raw import RawTable, listed, setting
 from forecast_assets.intake.layouts import columns
 from forecast_assets.intake.layouts.contents import holds_numbers, holds_years, sample_of
 from forecast_assets.intake.layouts.names import part_named
+from forecast_assets.intake.layouts.parsed import joined_time
 from forecast_assets.intake.layouts.shapes import Shape, chosen_measures, crossing_of, period_columns, shape_of
 
 
@@ -38,7 +39,9 @@ def _is_log(table: RawTable, time: Sequence[str], taken: Sequence[str]) -> bool:
 
 def _is_pivoted(table: RawTable, ids: list[str], time: list[str], series: list[str]) -> bool:
     """Beside id columns, a price or a flag shows that the columns are the measures of a long table."""
-    if len(time) == 1 and table.frame.drop_nulls(time).n_unique([*ids, *time]) < 0.9 * table.frame[time[0]].count():
+    joined, name = joined_time(table, time)
+    keys = table.frame.select(*ids, joined.frame[name]).drop_nulls(name)
+    if keys.n_unique() < 0.9 * keys.height:
         return False
     has_flags = (set(sample_of(table.frame[name])) <= {"0", "1"} for name in series)
     return not ids or not (any(has_flags) or any(map(holds_numbers, table.without(*ids, *time, *series).frame)))

@@ -115,6 +115,16 @@ def _refuse_days_without_year(spelled: dict[str, Spelled], locate: Locate) -> No
         raise InputError(f"{where}: '{text}' can be a month or a day with no year. Write the year with four digits.")
 
 
+def _without_summaries(spelled: dict[str, Spelled]) -> dict[str, Spelled]:
+    """Statistics offices list years and quarters in one column with their months. Those rows get no time."""
+    finest = "month" if any(one.grain == "month" for one in spelled.values()) else "quarter"
+    parts = {text: one for text, one in spelled.items() if one.grain == finest}
+    firsts = {one.meanings["ymd"] for one in parts.values()}
+    others = [one for one in spelled.values() if one.grain != finest]
+    covered = [one.grain in ("quarter", "year") and one.meanings["ymd"] in firsts for one in others]
+    return parts if sum(covered) > 1 and all(one.grain in ("quarter", "year") for one in others) else spelled
+
+
 def _counted(texts: pl.Series) -> pl.DataFrame | None:
     """Times that are counts: Excel's days, or Unix seconds or milliseconds."""
     if texts.str.contains(r"^[1-7]\d{4}([.,]\d+)?$").all():
@@ -165,6 +175,7 @@ def _read_texts(
     if len(spelled) < len(read):
         where, text = locate_day(read.keys() - spelled.keys())
         raise InputError(f"{where}: '{text}' is not a date. Write it like 2024-03-31, 2024-03 or 2024-03-31 14:00.")
+    spelled = _without_summaries(spelled)
     grains = {one.grain: text for text, one in sorted(spelled.items())}
     if len(grains) > 1:
         rarest = min(grains, key=lambda grain: sum(one.grain == grain for one in spelled.values()))
@@ -176,7 +187,7 @@ def _read_texts(
     _refuse_days_without_year(spelled, locate_day)
     order = _order(spelled, day_first, locate_day)
     days = parts["day"].replace_strict(
-        {text: one.meanings[order] for text, one in spelled.items()}, return_dtype=pl.Date
+        {text: one.meanings[order] for text, one in spelled.items()}, default=None, return_dtype=pl.Date
     )
     needs_order = order != "ymd" and any(one.meanings.get("dmy") != one.meanings.get("mdy") for one in spelled.values())
     walls = parts.select(wall=pl.lit(days).cast(_WALL) + pl.col("since"), offset="offset", clock="clock")

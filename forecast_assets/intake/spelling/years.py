@@ -137,13 +137,13 @@ def read_years(texts: Sequence[str], column: str, calendar: Calendar, file: Loca
     labels = list(by_text.values())
     if len(labels) < len(texts) or len({label.unit for label in labels}) != 1:
         return None
-    unit, years = _unit(labels, column, calendar), {label.year for label in labels}
+    unit = _unit(labels, column, calendar)
     if unit == "year" and len(labels) == 1 and read_date(texts[0]):
         return None
     by_name = is_fiscal(column) and unit != "month"
     is_marked = by_name or file.year_named is not None or any(label.is_fiscal or label.spans for label in labels)
     is_month = unit in ("month", "number") and max(label.number for label in labels) <= 12
-    shown = _first_month(labels) if is_month and (is_marked or len(years) > 1) else None
+    shown = _first_month(labels) if is_month and (is_marked or len(labels) > 12) else None
     if shown and shown > 1:
         calendar, unit = replace(calendar, year_start=calendar.year_start or str(YearStart(shown))), "month"
     elif not is_marked and unit == "month":  # a retailer's February is its period around that month
