@@ -65,6 +65,8 @@ SHEETS = {
         ["Grand Total", 9, 9],
     ],
     "YY-Mon": [["item", *spelled("%y-%b")], *ACROSS],
+    "Mon-YY taken for days": [["item", *(date(2024, month.month, month.year % 100) for month in MONTHS)], *ACROSS],
+    "a legend": [["TIME", *spelled("%Y-%m")], ["GEO (Labels)"], *ACROSS, [], ["Special value"], [":", "not available"]],
     "footnoted periods": [["item", *spelled("%b. %Y")[:-1], "Dec. 2023(p)"], *ACROSS],
     "years merged over months": [["", *MERGED_YEARS], ["item", *NAMES], *ACROSS],
     "the label in the years' row": [["item", *MERGED_YEARS], ["", *NAMES], *ACROSS],

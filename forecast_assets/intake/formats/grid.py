@@ -50,6 +50,7 @@ def _reasons(body: pl.DataFrame, header: dict[str, str | None]) -> pl.Series:
     rows = body.select(
         filled=pl.sum_horizontal(cell.is_not_null() for cell in cells),
         first=pl.coalesce(cells),
+        last=pl.coalesce(cells[::-1]),
         repeats=pl.all_horizontal(pl.col(column).eq_missing(text) for column, text in header.items()),
     ).with_columns(labelled=pl.col("first").str.contains(_TOTAL).fill_null(False))
     words = body.filter(rows["labelled"]).select(pl.sum_horizontal(~cell.str.contains(_AMOUNT) for cell in cells))
@@ -57,8 +58,11 @@ def _reasons(body: pl.DataFrame, header: dict[str, str | None]) -> pl.Series:
     filled, first = pl.col("filled"), pl.col("first")
     # A series that is called Total fills its rows, and has many of them.
     is_total = pl.lit(amounts_only) & ((filled < filled.max()) | (pl.col("labelled").sum() == 1))
-    is_last = (filled > 1).cum_sum(reverse=True) == 0
-    is_note = (filled == 1) & ((is_last & first.str.contains(r"\p{L}{3}")) | first.str.starts_with("# "))
+    # Under a broad table, a legend has two cells: a sign and its meaning.
+    is_legend = (filled == 2) & (len(cells) > 5) & pl.col("last").str.contains(r"^\p{L}{3}\D*$")
+    is_last = ((filled > 1) & ~is_legend).cum_sum(reverse=True) == 0
+    is_remark = (filled == 1) & ((is_last & first.str.contains(r"\p{L}{3}")) | first.str.starts_with("# "))
+    is_note = is_remark | (is_legend & is_last)
     return rows.select(
         pl.when((filled == 0) | ((filled == 1) & ~first.str.contains(r"[\p{L}\p{N}]")))
         .then(pl.lit("empty row"))

@@ -12,6 +12,7 @@ Row = Sequence[str | None]
 
 _SAMPLE = 12  # rows
 _JOINT = " / "
+_CORNERS = ("time", "date", "period", "year", "month")
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ def _end(head: Sequence[Row], main: int, numbers: list[int], dates: list[int]) -
             describes = True
         elif parts_in(head[main]) and cells and not labels and all(map(_is_year, cells)):
             describes = 3 * len(set(cells)) <= len(cells)
+        elif is_across and labels and not cells:  # the labels' own name, where the corner names the periods
+            describes = (head[main][labels[0]] or "").lower() in _CORNERS
         else:
             is_text = bool(cells) and not any(map(is_number, cells))
             describes = is_text and (not labels or (is_across and not _has_digits(cells)))
@@ -153,7 +156,9 @@ def read_header(head: Sequence[Row]) -> Header | None:
     measures: dict[int, tuple[str, str]] = {}
     is_down = bool(dates) and not any(any(row[: dates[0]]) for row in sample)
     if not is_down and (periods := _periods(levels)):
-        beside = head[max(top - 1, 0) if any(head[top - 1][min(periods) :]) else top : end]
+        above = head[top - 1] if top else ()
+        has_labels = min(periods) > 1 and all(above[: min(periods)]) and not _is_label(above)
+        beside = head[top - bool(above and has_labels) : end]
         for place in range(len(names)):  # a label's name is in any of the rows, and nearest to its values
             cells = [row[place] for row in beside if row[place]]
             names[place] = (cells[-1] or "") if cells and place < min(periods) else names[place]

@@ -3,6 +3,7 @@
 A fiscal year's first month is stated, or shown by the order of the rows. It is never assumed.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
@@ -128,8 +129,24 @@ def _fiscal(labels: dict[str, Label], unit: str, calendar: Calendar, stated: str
     return Dated(days, "week" if unit == "week" else periods.frequency, None if stated else note, settings)
 
 
+def _months_typed_as_days(texts: Sequence[str]) -> Dated | None:
+    """A spreadsheet takes a typed Jan-22 for 22 January of the current year. The order of the dates gives it away."""
+    if not 12 < len(texts) < 366 or not all(
+        re.fullmatch(rf"{re.escape(texts[0][:4])}-\d\d-\d\d", text) for text in texts
+    ):
+        return None
+    months = [12 * int(text[8:]) + int(text[5:7]) - 1 for text in texts]
+    if {after - before for before, after in pairwise(months)} not in ({1}, {-1}):
+        return None
+    days = {text: date(2000 + month // 12, month % 12 + 1, 1) for text, month in zip(texts, months, strict=True)}
+    note = f"The dates run like months that a spreadsheet took for days, so '{texts[0]}' is {days[texts[0]]:%B %Y}."
+    return Dated(days, "month", note)
+
+
 def read_years(texts: Sequence[str], column: str, calendar: Calendar, file: Location, locate: Locate) -> Dated | None:
     """The periods that a column's distinct texts name, in the file's order. None if they are ordinary dates."""
+    if months := _months_typed_as_days(texts):
+        return months
     found = {text: read_label(text) for text in texts} if texts and read_label(texts[0]) else {}
     if any(label and label.unit != "year" for label in found.values()):  # so 2011-12 is December
         found |= {text: read_label(text, spans=False) for text, one in found.items() if one and one.unit == "year"}
