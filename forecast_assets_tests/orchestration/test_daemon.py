@@ -20,7 +20,7 @@ from polars.testing import assert_frame_equal
 
 from forecast_assets.orchestration.instance import PRODUCT_TAG, open_instance
 from forecast_assets.pipeline.checks import CHECKS
-from forecast_assets.pipeline.order import STAGES
+from forecast_assets.pipeline.order import STEPS
 from forecast_assets.report.status import status_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Project
@@ -74,7 +74,7 @@ class Site:
 
     def backfill(self, name, days, *more):
         stages = [
-            stage.name for stage in STAGES if stage.name != "sources" or self.project.product(name).config.forecasts
+            stage.name for stage in STEPS if stage.name != "sources" or self.project.product(name).config.forecasts
         ]
         keys = [{"path": key} for key in (*([name, stage] for stage in (*stages, "report")), *more)]
         answer = self.ask(

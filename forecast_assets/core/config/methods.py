@@ -26,7 +26,7 @@ class MethodEntry(Section):
         return {"use": data} if isinstance(data, str) else data
 
 
-class Backtest(Section):
+class BacktestSettings(Section):
     windows: Count | None = Field(None, ge=1, description="Demand: how many origins are backtested.")
     step: Count | None = Field(None, ge=1, description="Demand: the periods between origins.")
     warm_up: Duration | None = Field(None, description="Sources: the time before the first fit. 90d; a nowcast 3d.")

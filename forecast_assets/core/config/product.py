@@ -11,7 +11,7 @@ from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Invali
 from forecast_assets.core.config.chain import Chain
 from forecast_assets.core.config.gate import Gate, LiveGate
 from forecast_assets.core.config.inputs import Observations
-from forecast_assets.core.config.methods import Backtest, MethodEntry
+from forecast_assets.core.config.methods import BacktestSettings, MethodEntry
 from forecast_assets.core.config.operations import Compute, Webhook
 from forecast_assets.core.config.sources import Forecasts, Provenance
 from forecast_assets.core.config.variables import Semantics, Variable
@@ -90,7 +90,7 @@ class ProductConfig(Section):
     references: Annotated[Names | None, Invalidates.DECISIONS] = Field(
         None, description="The methods to beat, named in advance."
     )
-    backtest: Annotated[Backtest, Invalidates.RESULTS] = Field(Backtest(), description="The folds.")
+    backtest: Annotated[BacktestSettings, Invalidates.RESULTS] = Field(BacktestSettings(), description="The folds.")
     gate: Annotated[Gate, Invalidates.DECISIONS] = Field(Gate(), description="What policy `gate` takes as proof.")
     live_gate: Annotated[LiveGate, Invalidates.DECISIONS] = Field(
         LiveGate(), description="When a served method is taken back."

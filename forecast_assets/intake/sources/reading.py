@@ -27,7 +27,7 @@ from forecast_assets.intake.propose.sources import Settings
 from forecast_assets.intake.sources import hubverse, nixtla
 from forecast_assets.intake.sources.overlap import check_overlap
 from forecast_assets.intake.sources.periods import is_probability
-from forecast_assets.intake.sources.report import Ledger, SourceReport, place
+from forecast_assets.intake.sources.report import SourceAccount, SourceReport, place
 from forecast_assets.intake.sources.stamps import align_stamps
 from forecast_assets.intake.sources.table import Columns, Intake, long_columns, parse_table
 
@@ -69,7 +69,7 @@ def read_sources(config: ProductConfig, root: Path, kept: pl.DataFrame | None = 
         )
     truth = cache(lambda: read_observations(config, root).truth)
     observed = cache(lambda column: truth()[column].unique().sort().to_list())
-    ledger = Ledger()
+    ledger = SourceAccount()
     parts = [
         _read_entry(Intake(config, entry, root, observed, ledger), may_be_empty=kept is not None)
         for entry in config.forecasts
@@ -194,7 +194,7 @@ def _repeats(rows: pl.DataFrame, suspects: pl.DataFrame) -> pl.Series:
     return pl.int_range(rows.height, eager=True).is_in(suspects.filter(continues(*_KEY))["index"].implode())
 
 
-def _in_order(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+def _in_order(rows: pl.DataFrame, ledger: SourceAccount) -> pl.DataFrame:
     """One value per key, with each forecast's quantiles rising with their level."""
     suspects = _suspects(rows)
     for index in suspects.select((continues(*_KEY) & (_VALUE.diff() != 0)).arg_true()).to_series().head(1):
@@ -214,7 +214,7 @@ def _in_order(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     return rows.with_columns(rows["value"].scatter(crossed["index"], crossed["ordered"]))
 
 
-def _without_repeats(rows: pl.DataFrame, kept: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+def _without_repeats(rows: pl.DataFrame, kept: pl.DataFrame, ledger: SourceAccount) -> pl.DataFrame:
     """A forecast stands as it was first stored: sending it again, even changed, cannot rewrite it."""
     if kept.is_empty():
         return rows

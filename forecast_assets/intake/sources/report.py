@@ -31,7 +31,7 @@ class SourceReport(BaseModel):
     notes: tuple[str, ...] = Field(description="What was assumed.")
 
 
-class Ledger:
+class SourceAccount:
     """Collects a report while the files are read. Frames that pass through it have `file` and `row`."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from forecast_assets.intake.layouts.names import is_level, words_of
 from forecast_assets.intake.layouts.shapes import period_columns
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.intake.sources.periods import LAST_SECOND
-from forecast_assets.intake.sources.report import Ledger
+from forecast_assets.intake.sources.report import SourceAccount
 from forecast_assets.intake.spelling.ids import parse_ids, series_key
 from forecast_assets.intake.spelling.numbers import parse_numbers
 from forecast_assets.intake.spelling.times import Dating, Times, parse_times
@@ -42,7 +42,7 @@ class Intake:
     entry: Forecasts
     root: Path
     observed: Callable[[str], list[str]]  # the observations' distinct `series` or `variable`; slow, so seldom called
-    ledger: Ledger
+    ledger: SourceAccount
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def _unpivoted(table: RawTable, periods: Sequence[str]) -> RawTable:
     return replace(table, frame=frame, rows=pl.concat([table.rows] * len(periods)))
 
 
-def _confirm_values(columns: Columns, others: Sequence[str], ledger: Ledger) -> None:
+def _confirm_values(columns: Columns, others: Sequence[str], ledger: SourceAccount) -> None:
     """A column that is named like the observations may hold a copy of them, with the forecasts beside it."""
     table, names = columns.table, [value.column for value in columns.values]
     measures = measure_columns(table, [name for name in table.columns if name not in others])
