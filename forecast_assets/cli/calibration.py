@@ -28,6 +28,7 @@ def print_calibration(what: str, runs: int, looks: int, seed: int, out: Path | N
         if what not in ("all", name):
             continue
         table = measure()
+        shown = table.rename({"sequential": "sequential: on trial", "proved": "sequential: proved"}, strict=False)
         with pl.Config(
             tbl_formatting="MARKDOWN",
             tbl_rows=-1,
@@ -38,7 +39,7 @@ def print_calibration(what: str, runs: int, looks: int, seed: int, out: Path | N
             tbl_hide_column_data_types=True,
             tbl_hide_dataframe_shape=True,
         ):
-            print(f"{title} (simulated):\n\n{table}\n", flush=True)
+            print(f"{title} (simulated):\n\n{shown}\n", flush=True)
         if out:
             with delivering(out) as drafts:
                 write_frame(table, drafts / f"{name}.csv")

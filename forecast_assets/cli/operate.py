@@ -123,7 +123,7 @@ def calibrate(
     seed: Annotated[int, Option(min=0, help="The first random seed.")] = 0,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write each table there as CSV.")] = None,
 ) -> None:
-    """Measure each rule's false promotions and power by simulation."""
+    """Measure each rule's false trials, false proofs and power by simulation."""
     from forecast_assets.cli.calibration import print_calibration
 
     print_calibration(what, runs, looks, seed, out)

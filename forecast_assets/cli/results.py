@@ -25,6 +25,7 @@ def predict(
 ) -> None:
     """Forecast from current data under the approved release. Decides nothing."""
     from forecast_assets.pipeline import prediction
+    from forecast_assets.policies.gate.stages import ON_TRIAL
     from forecast_assets.report.destinations import to_file
     from forecast_assets.report.export import csv_text, json_text, write_frame
 
@@ -51,6 +52,8 @@ def predict(
         f"release: {result.release_id or 'none'}"
     ]
     lines += [f"Degraded to {product.config.default_method}: {reason}." for reason in result.reasons]
+    trials = forecasts.filter(stage=ON_TRIAL)["method"].unique().sort()
+    lines += [f"{method} is served on trial." for method in trials]
     lines += [f"Stale input: {text}." for text in result.stale]
     print("\n".join(lines), file=sys.stdout if out else sys.stderr)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ _LAST_LONG = [(pl.Series(dtype=pl.String), np.zeros(0, np.uint64))]
 def fingerprint(*parts: Any) -> str:
     """Sixteen hex digits for any JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def unedited(stored: str, now: str) -> bool:
+    """Whether two code fingerprints of a method differ by nothing but upgrades of the product or its libraries.
+
+    What a user configured has the fingerprint `edition:build`, and anything else a build alone. Format 1 stored only
+    builds. Several variables' fingerprints may be joined by `+`.
+    """
+    before, after = (set(re.findall(r"(\w+):", each)) for each in (stored, now))
+    return before == after or (not before and set(stored.split("+")) <= set(re.split("[:+]", now)))
 
 
 def mix(bits: Hashes) -> Hashes:

@@ -137,6 +137,9 @@ SCORES = Table(
         "bin_outcome": (pl.List(pl.Float32), "Probabilities only: the events in each bin."),
     },
 )
+STAGE: dict[str, Column] = {
+    "stage": (pl.String, "on trial or proved, for a candidate that policy gate has promoted; otherwise null."),
+}
 CHOICES = Table(
     "choices",
     "What a policy would serve in each slice, and why.",
@@ -148,6 +151,7 @@ CHOICES = Table(
         "n": (pl.Int64, "The backtest cases behind the decision."),
         "backtest_error": (pl.Float64, "The method's mean promotion loss on them; the root of a squared loss."),
         "retained": (pl.Boolean, "Whether it stays as the incumbent although another method leads."),
+        **STAGE,
     },
 )
 SERIES = Table(

@@ -150,6 +150,8 @@ class Method:
     cost: int = 50  # the rank of its complexity; ties in a selection go to the lowest
     audit_params: Mapping[str, Any] = field(default_factory=dict)  # smaller sizes, for the sentinel's three fits
     rolling: bool = False  # a combiner trained on the rolling window only
+    # The parameters and the version that a user gave. With none, only an upgrade can change the method.
+    configured: tuple[Mapping[str, Any], str] | None = None
 
     def create(self) -> Any:
         if self.factory is None:

@@ -1,6 +1,7 @@
 """Users' methods by name, and every method's code fingerprint.
 
 A fingerprint covers one method and the members that it combines, so editing a method retires no other's evidence.
+Its edition covers only what a user gave, so an upgrade is not taken for an edit.
 """
 
 import sys
@@ -19,7 +20,8 @@ from forecast_assets.methods.adapters import as_method
 from forecast_assets.methods.base import Method
 
 ENTRY_POINTS = "forecast_assets.methods"
-_LIBRARIES = ("numpy", "scipy", "scikit-learn", "statsforecast")
+# Editions are always made with these versions, format 1's pins, so that they equal the fingerprints that it stored.
+_LIBRARIES = {"numpy": "2.4.6", "scipy": "1.17.1", "scikit-learn": "1.9.1", "statsforecast": "2.1.1"}
 _registered: dict[str, Method] = {}
 
 
@@ -49,12 +51,16 @@ def resolve(entry: MethodEntry, built_in: Mapping[str, Method], root: Path) -> M
     if entry.use in known:
         method = known[entry.use]
         _check_params(entry, method)
+        params, version = (method.params, method.version) if entry.use in _registered else ({}, "1")
+        as_shipped = not (entry.use in _registered or entry.params or entry.version or entry.label != entry.use)
+        edition = {**params, **entry.params}, version if entry.version is None else f"{version}+{entry.version}"
         return replace(
             method,
             name=entry.name or method.name,
             params={**method.params, **entry.params},
             version=method.version if entry.version is None else f"{method.version}+{entry.version}",
             family=entry.family or method.family,
+            configured=None if as_shipped else edition,
         )
     if published := metadata.entry_points(group=ENTRY_POINTS, name=entry.use):
         target = next(iter(published)).load()
@@ -64,7 +70,8 @@ def resolve(entry: MethodEntry, built_in: Mapping[str, Method], root: Path) -> M
         raise ConfigError(
             f"methods: '{entry.use}' is not registered, an entry point or a dotted path. Known: {', '.join(known)}."
         )
-    return as_method(target, name=entry.label, params=entry.params, version=entry.version, family=entry.family)
+    method = as_method(target, name=entry.label, params=entry.params, version=entry.version, family=entry.family)
+    return replace(method, configured=(method.params, method.version))
 
 
 def _check_params(entry: MethodEntry, method: Method) -> None:
@@ -89,12 +96,17 @@ def _library_versions() -> dict[str, str]:
 
 
 def identities(methods: Mapping[str, Method]) -> dict[str, str]:
-    """Each method's code fingerprint. Members come before the combiners that need them."""
-    found: dict[str, str] = {}
+    """Each method's code fingerprint, as `unedited` reads it. Members come before the combiners that need them."""
+    builds: dict[str, str] = {}
+    found = {}
     for name, method in methods.items():
         libraries = None if method.scope == "source" else _library_versions()
-        members = [found[member] for member in method.needs if member in found]
-        found[name] = fingerprint(
+        members = [builds[member] for member in method.needs if member in builds]
+        found[name] = builds[name] = fingerprint(
             name, method.scope, dict(method.params), method.version, method.rolling, members, libraries
         )
+        if method.configured:
+            params, version = method.configured
+            edition = fingerprint(name, method.scope, dict(params), version, method.rolling, [], _LIBRARIES)
+            found[name] = f"{edition}:{builds[name]}"
     return found

@@ -23,6 +23,7 @@ from forecast_assets.policies.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
 from forecast_assets.policies.gate.choice import PRICE, PROOFS
 from forecast_assets.policies.gate.evidence import EVIDENCE
 from forecast_assets.policies.gate.policy import EVIDENCE_HISTORY
+from forecast_assets.policies.gate.promotions import as_stored
 from forecast_assets.scoring.fold_scores import join_folds
 from forecast_assets.scoring.leaderboard import COMPARISONS, DIAGNOSTICS, LEADERBOARD
 from forecast_assets.serving import served
@@ -187,7 +188,7 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
         table.name: _evaluated(table)
         for table in (LEADERBOARD, COMPARISONS, DIAGNOSTICS, EVIDENCE, SERIES, CANDIDATES, CHAIN_DECISIONS, CHAIN_UNITS)
     },
-    "proofs": (PROOFS, lambda published: _named(published, PROOFS, published.ledger.state().proofs)),
+    "proofs": (PROOFS, lambda published: as_stored(_named(published, PROOFS, published.ledger.state().proofs))),
     "price": (PRICE, lambda published: _named(published, PRICE, published.head.price if published.head else None)),
     "evidence_history": (EVIDENCE_HISTORY, _evidence_history),
     "verification": (VERIFICATION, _verification),

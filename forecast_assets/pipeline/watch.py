@@ -18,14 +18,15 @@ from forecast_assets.scoring.fold_scores import promotion_loss
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.figures import eligible_figures
 from forecast_assets.serving.ledger import Ledger
-from forecast_assets.serving.live_gate import Hearing, one_window_from, window_of
+from forecast_assets.serving.live_gate import Hearing, is_short, one_window_from, window_of
 from forecast_assets.serving.served import predictions, served_by, together
 from forecast_assets.serving.verification import with_truth
+from forecast_assets.stats.breakdown import FEWEST_ROUNDS
 
 
 def _recently_served(each: Planned, ledger: Ledger, latest: pl.DataFrame) -> pl.DataFrame:
     """The window's rows with their losses. It reaches further back, a partition at a time, while any group is short."""
-    config, enough = each.lineup.config, each.lineup.config.live_gate.min_cases
+    config, enough = each.lineup.config, max(each.lineup.config.live_gate.min_cases, FEWEST_ROUNDS)
     since = one_window_from(config, each.plan.cutoff, -1)
     entries = [entry for entry in ledger.decisions().values() if entry.served_until is not None]
     older = [entry for entry in entries if entry.served_until and entry.served_until < since][-2 * enough :]
@@ -39,9 +40,7 @@ def _recently_served(each: Planned, ledger: Ledger, latest: pl.DataFrame) -> pl.
     tables = [served_by(ledger.store, entry) for entry in entries if entry.served_until and entry.served_until >= since]
     predicted = [] if ledger.replay else list(predictions(ledger.store, older[0].served_until if older else since))
     rows = scored([*tables, latest, *predicted])
-    while older and (
-        rows.is_empty() or (rows.group_by(each.lineup.policy.watched_groups(config)).len()["len"] < enough).any()
-    ):
+    while older and is_short(rows, config):
         rows = pl.concat([scored([served_by(ledger.store, older.pop())]), rows], how="diagonal")
     return window_of(rows, config, each.plan.cutoff)
 

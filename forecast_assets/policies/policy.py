@@ -78,6 +78,6 @@ class Policy(ABC):
     def watched_groups(self, config: ProductConfig) -> list[str]:
         """The columns by which the live gate pools what was served."""
 
-    @abstractmethod
     def replacements(self, config: ProductConfig, tables: Tables, references: pl.DataFrame) -> pl.DataFrame:
-        """Of the references' FIGURES, those that could replace a failing method, in each watched group."""
+        """Of the references' FIGURES, those that could replace a failing method."""
+        return references

@@ -11,7 +11,6 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import CHOICES, KEY, SERIES
 from forecast_assets.methods.base import Array
 from forecast_assets.policies.demotions import replaced
-from forecast_assets.policies.gate.eligibility import MIN_CASES
 from forecast_assets.policies.policy import FIGURES, Ballot, Decision, Election, Policy, Tables
 from forecast_assets.scoring.demand_scores import Scores, accuracy, candidates, score
 
@@ -31,11 +30,6 @@ class SeriesPolicy(Policy):
 
     def watched_groups(self, config: ProductConfig) -> list[str]:
         return ["variable", "demand_class"]
-
-    def replacements(self, config: ProductConfig, tables: Tables, references: pl.DataFrame) -> pl.DataFrame:
-        pooled = ((pl.col("n") * pl.col("backtest_error") ** 2).sum() / pl.col("n").sum()).sqrt()
-        groups = _with_class(references, tables).group_by(*self.watched_groups(config), "method")
-        return groups.agg(pl.col("n").sum(), backtest_error=pooled).filter(pl.col("n") >= MIN_CASES)
 
 
 def _with_class(rows: pl.DataFrame, tables: Tables) -> pl.DataFrame:

@@ -9,6 +9,7 @@ import polars as pl
 
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.published import Published, once
+from forecast_assets.policies.gate.stages import ON_TRIAL, PROVED, with_stage
 from forecast_assets.report.planner import AVERAGE, demand_baseline, period_label, series_scores
 from forecast_assets.report.summary import (
     against,
@@ -145,13 +146,10 @@ def _demand(published: Published) -> Answer:
 def _certainty(published: Published, slices: pl.DataFrame) -> Point:
     config = published.config
     clear = slices.filter(pl.col("ratio") < 1, pl.col("dm_q") < config.gate.alpha).height
-    proofs = published.table("proofs")
-    proved = slices.join(proofs, on=["series", "variable", "lead_bucket", "method"], how="semi", nulls_equal=True)
-    standing = (
-        f"A challenger has passed the gate's proof in {proved.height:,}."
-        if proved.height
-        else "No challenger is served on proof."
-    )
+    trials, proved = ((slices["stage"] == stage).sum() for stage in (ON_TRIAL, PROVED))
+    standing = f"A challenger is proved in {proved:,}." if proved else "No challenger is served on proof."
+    if trials:
+        standing += f" A challenger is on trial in {trials:,}, and goes back if it falls behind."
     return Point(
         SURE,
         f"Clear in {clear:,} of {counted(slices.height, 'slice')}" if clear else "No clear gain yet",
@@ -161,7 +159,7 @@ def _certainty(published: Published, slices: pl.DataFrame) -> Point:
 
 def _gated(published: Published) -> Answer:
     slices = served_ratios(published)
-    counts = commonest(slices["method"])
+    counts = commonest(pl.Series([with_stage(*row) for row in slices.select("method", "stage").iter_rows()]))
     alone, method = len(counts) == 1, counts[0][0]
     which = "It serves every slice" if alone else f"Slices: {method_counts(counts)}"
     served = Point(
@@ -180,7 +178,7 @@ def _gated(published: Published) -> Answer:
     if (scored["method"] == scored["reference"]).all():
         detail = "No other method has earned its place, so the baseline itself is served."
         return Answer(
-            f"{opening}: nothing has proved better yet.", (served, Point(BETTER, "It is the baseline", detail))
+            f"{opening}: nothing has been promoted yet.", (served, Point(BETTER, "It is the baseline", detail))
         )
     baseline = _BASELINES.get(names[0], names[0]) if len(names) == 1 else "each variable's baseline"
     ratio, best, worst = scored.select(mean=pl.mean("ratio"), best=pl.min("ratio"), worst=pl.max("ratio")).row(0)

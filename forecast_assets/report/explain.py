@@ -10,6 +10,7 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.policies.gate.choice import what_would_change
+from forecast_assets.policies.gate.stages import with_stage
 from forecast_assets.serving.releases import KEYS
 from forecast_assets.serving.state import State
 
@@ -42,7 +43,7 @@ def what_changes(published: Published, state: State, selection: dict[str, Any]) 
     key = {name: selection[name] for name in KEYS}
     scope = Scope(**key)
     barred = [each.method for each in state.demotions if each.fields == scope.fields]
-    proved = published.table("proofs").filter(scope.matches)["method"].to_list()
+    stages = dict(published.table("proofs").filter(scope.matches).select("method", "stage").iter_rows())
     return what_would_change(
         published.table("evidence"),
         config,
@@ -50,7 +51,7 @@ def what_changes(published: Published, state: State, selection: dict[str, Any]) 
         key["variable"],
         key["lead_bucket"],
         selection["method"],
-        proved=proved,
+        stages=stages,
         barred=barred,
     )
 
@@ -63,7 +64,7 @@ def in_lead_order(published: Published, selections: pl.DataFrame) -> pl.DataFram
 def _slice(published: Published, state: State, selection: dict[str, Any], *, detailed: bool) -> Iterator[str]:
     scope, config = Scope(**{name: selection[name] for name in KEYS}), published.config
     since = config.calendar.date_at(selection["training_cutoff"])
-    yield f"{scope.describe()}: {selection['method']}"
+    yield f"{scope.describe()}: {with_stage(selection['method'], selection['stage'])}"
     yield f"  Why, as of {since}: {selection['reason']}"
     if selection["backtest_error"] is not None:
         yield f"  Its backtest error then: {selection['backtest_error']:.4g} on {selection['n']:,} cases."

@@ -72,7 +72,8 @@ def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None)
     """The current forecasts, or the given served rows."""
     served = published.table("forecasts") if forecasts is None else forecasts
     time = per_distinct(served["valid_time"], partial(local_time, published.config)).alias("time")
-    return with_ids(published, served.select("series", "variable", time, "forecast", "lo_80", "hi_80", "method"))
+    method = ["method", "stage"] if published.config.policy == "gate" else ["method"]
+    return with_ids(published, served.select("series", "variable", time, "forecast", "lo_80", "hi_80", *method))
 
 
 def history_tables(published: Published) -> Iterator[pl.DataFrame]:

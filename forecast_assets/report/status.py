@@ -6,10 +6,12 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from forecast_assets.core.errors import ForecastAssetsError, StoreError
+from forecast_assets.intake.observations.quality import counted
 from forecast_assets.panel.inputs import Inputs
 from forecast_assets.pipeline.run_record import last_run
 from forecast_assets.serving.integrity import lasting_damage
 from forecast_assets.serving.ledger import Ledger
+from forecast_assets.serving.releases import load_release
 from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.project import Product, Project
 
@@ -25,6 +27,7 @@ class Status(BaseModel):
     release_id: str | None = None
     released_at: datetime | None = None
     overrides: list[str] = []
+    promotions: list[str] = []  # the served candidates, on trial or proved
     truth_through: datetime | None = None
     truth_age_days: float | None = None
     failing_checks: dict[str, str] = {}
@@ -54,6 +57,10 @@ def _fill(status: Status, product: Product) -> None:
         status.overrides = [f"{pin.method} pinned on {pin.describe()}: {pin.reason}" for pin in state.pins]
         status.overrides += [f"rolled back: {state.hold.reason}"] if state.hold else []
         status.overrides += [f"{each.method} demoted on {each.describe()}" for each in state.demotions]
+        promoted = load_release(store, status.release_id).drop_nulls("stage").group_by("method", "stage").len()
+        status.promotions = sorted(
+            f"{method} ({stage}) in {counted(n, 'slice')}" for method, stage, n in promoted.rows()
+        )
 
 
 def status_of(project: Project, name: str) -> Status:
@@ -76,5 +83,6 @@ def status_lines(status: Status) -> Iterator[str]:
         yield f"  decided    up to partition {status.last_committed}"
     if status.truth_through:
         yield f"  truth      until {status.truth_through:%Y-%m-%d %H:%M} UTC, {status.truth_age_days:,.0f} days ago"
+    yield from (f"  promoted   {text}" for text in status.promotions)
     yield from (f"  override   {text}" for text in status.overrides)
     yield from (f"  failing    {name}: {text}" for name, text in status.failing_checks.items())

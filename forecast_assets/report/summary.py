@@ -9,6 +9,7 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.pipeline.published import Published
+from forecast_assets.policies.gate.stages import with_stage
 from forecast_assets.report.explain import in_lead_order
 from forecast_assets.scoring.demand_scores import Accuracy
 from forecast_assets.serving.releases import KEYS
@@ -123,12 +124,12 @@ def _demand(published: Published) -> Iterator[str]:
 
 
 def _gated(published: Published) -> Iterator[str]:
-    groups = served_ratios(published).group_by("variable", "method", "reference", maintain_order=True)
-    for (variable, method, baseline), rows in groups:
+    groups = served_ratios(published).group_by("variable", "method", "stage", "reference", maintain_order=True)
+    for (variable, method, stage, baseline), rows in groups:
         buckets = ", ".join(rows["lead_bucket"].unique(maintain_order=True))
         ratio = rows.select(pl.col("ratio").mean()).item()
         gain = "" if ratio is None or method == baseline else f", with {against(ratio, baseline)} in the backtest"
-        yield f"Served for {variable} at {buckets}: {method}{gain}."
+        yield f"Served for {variable} at {buckets}: {with_stage(method, stage)}{gain}."
 
 
 def summary(published: Published) -> Iterator[str]:

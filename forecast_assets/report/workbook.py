@@ -90,6 +90,7 @@ def _accuracy(published: Published) -> pl.DataFrame:
         slices = served_ratios(published)
         titles = {"variable": "Variable", "series": "Series", "lead_bucket": "Leads", "method": "Method"}
         titles |= {"n": "Cases", "backtest_error": "Backtest error", "reference": "Baseline"}
+        titles |= {"stage": "Stage"} if slices["stage"].count() else {}
         table = slices.select(*titles, (1 - pl.col("ratio")).alias("Error saved")).rename(titles)
         return table if table["Series"].count() else table.drop("Series")
     titles = {"series": "Series tested", "folds": "Past dates", **_SCORES, "naive_wape": "Baseline WAPE"}

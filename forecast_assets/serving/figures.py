@@ -14,7 +14,7 @@ def slice_figures(evaluations: Evaluations, evaluation: Evaluation) -> pl.DataFr
 
 
 def eligible_figures(evaluations: Evaluations, evaluation: Evaluation, config: ProductConfig) -> pl.DataFrame:
-    """The references that could replace a failing method, in each group that the live gate watches."""
+    """The references that could replace a failing method, with their figures in each slice."""
     named = (
         (pl.col("variable") == name) & pl.col("method").is_in(config.references_for(name)) for name in evaluation.losses
     )

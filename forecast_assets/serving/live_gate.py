@@ -1,11 +1,11 @@
 """The live gate: take back a method that is much worse in service than in its backtest.
 
-A method is replaced only by a reference that did better on the very same cases, so a period that is hard for every
-method demotes none.
+A method is replaced only by a reference that did better on the very same cases, over several rounds and by more than
+chance allows. So neither one hard period nor a stretch that is hard for every method demotes any.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,15 +13,17 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.designs import DESIGNS
-from forecast_assets.core.calendar import INSTANT
+from forecast_assets.core.calendar import INSTANT, TICK, Calendar
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.gate import LiveGate
+from forecast_assets.core.identity import unedited
 from forecast_assets.core.tables import METHOD, SLICE, Table
-from forecast_assets.methods.base import Array
+from forecast_assets.methods.base import Array, Mask
 from forecast_assets.policies.catalog import policy_of
 from forecast_assets.policies.demotions import Demotion, Scope
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import method_key, slice_keys
-from forecast_assets.serving.verification import BACKTEST_ERROR, LIVE_ERROR
+from forecast_assets.stats.breakdown import FEWEST_ROUNDS, Record, tempered
 from forecast_assets.store.store import table_keys
 
 VERDICTS = Table(
@@ -32,16 +34,23 @@ VERDICTS = Table(
         **SLICE,
         "demand_class": (pl.String, "Demand policies pool a class's series."),
         **METHOD,
-        "verdict": (pl.String, "passed, too few cases, demoted, replacement blocked, returned or still demoted."),
-        "n": (pl.Int64, "Cases in the window."),
+        "verdict": (
+            pl.String,
+            "passed, too few cases, too few rounds, demoted, replacement blocked, returned or still demoted.",
+        ),
+        "n": (pl.Int64, "Cases in the window; for a demotion, in the stretch that failed."),
         "mode": (pl.String, "Whether they were live or replayed."),
         "live_error": (pl.Float64, "The error on them."),
         "backtest_error": (pl.Float64, "The error that the backtest promised."),
         "replacement": (pl.String, "The reference that takes over."),
+        "rounds": (pl.Int32, "The rounds or the periods among the cases, whichever are fewer."),
+        "replacement_error": (pl.Float64, "The replacement's error on the same cases."),
+        "p_value": (pl.Float64, "Of the one-sided t test of the replacement's lead."),
     },
 )
 _KEPT_SPAN, _KEPT_ROWS = timedelta(days=730), 100_000
 _WINDOW_DAYS, _WINDOW_PERIODS = 14, 6
+_CHANCE = 0.05
 
 Shadow = Callable[[pl.DataFrame, str], Array]  # the loss that a method had, unserved, on some served rows' cases
 
@@ -55,18 +64,52 @@ def one_window_from(config: ProductConfig, time: datetime, direction: int) -> da
     return calendar.start_at(calendar.index_at(time) + direction * _WINDOW_PERIODS)
 
 
-def window_of(scored: pl.DataFrame, config: ProductConfig, cutoff: datetime) -> pl.DataFrame:
-    """Each group's latest window, stretched until it has enough cases: live rows if they suffice, else replayed."""
-    keys, enough, is_live = (
-        policy_of(config).watched_groups(config),
-        config.live_gate.min_cases,
-        pl.col("mode") == "live",
+def _with_rounds(scored: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
+    """The rows that have a loss, numbered by round and period. Neither is under a day, whose hours share their luck."""
+    calendar = config.calendar if config.calendar.length > timedelta(days=1) else Calendar("day", config.timezone)
+    return scored.drop_nulls("loss").with_columns(
+        round=calendar.index(pl.col("issue_time") - TICK), period=calendar.index(pl.col("valid_time"))
     )
+
+
+def _suffice(config: ProductConfig, which: pl.Expr) -> pl.Expr:
+    rounds = (pl.col(name).filter(which).n_unique() >= FEWEST_ROUNDS for name in ("round", "period"))
+    return pl.all_horizontal(which.sum() >= config.live_gate.min_cases, *rounds)
+
+
+def is_short(scored: pl.DataFrame, config: ProductConfig) -> bool:
+    """Whether any group lacks the cases or the rounds for a verdict."""
+    enough = _suffice(config, pl.col("loss").is_not_null())
+    groups = _with_rounds(scored, config).group_by(policy_of(config).watched_groups(config)).agg(enough=enough)
+    return groups.is_empty() or not groups["enough"].all()
+
+
+def window_of(scored: pl.DataFrame, config: ProductConfig, cutoff: datetime) -> pl.DataFrame:
+    """Each group's latest window, stretched until it suffices for a verdict: live rows if they do, else replayed."""
+    keys, is_live = policy_of(config).watched_groups(config), pl.col("mode") == "live"
     case = DESIGNS[config.kind].outcome_key
-    rows = scored.drop_nulls("loss").sort("mode", maintain_order=True).unique(case, keep="first", maintain_order=True)
-    rows = rows.filter(is_live == ((is_live.sum() >= enough) | is_live.all()).over(keys))
-    recent = pl.col("valid_time") >= one_window_from(config, cutoff, -1)
-    return rows.filter(recent | (pl.col("valid_time").rank("min", descending=True).over(keys) <= enough))
+    rows = (
+        _with_rounds(scored, config).sort("mode", maintain_order=True).unique(case, keep="first", maintain_order=True)
+    )
+    rows = rows.filter(is_live == (_suffice(config, is_live) | is_live.all()).over(keys))
+    return rows.filter(
+        pl.any_horizontal(
+            pl.col("valid_time") >= one_window_from(config, cutoff, -1),
+            pl.col("valid_time").rank("min", descending=True).over(keys) <= config.live_gate.min_cases,
+            pl.col("round", "period").rank("dense", descending=True).over(keys) <= FEWEST_ROUNDS,
+        )
+    )
+
+
+def _record(rows: pl.DataFrame) -> Record:
+    power = rows["power"].item(0) if rows.height else 1
+    rounds, periods, loss, promised = (rows[name].to_numpy() for name in ("round", "period", "loss", "backtest_error"))
+    return Record(rounds, periods, loss, promised**power, tempered(promised**power), power)
+
+
+def _figures(record: Record) -> dict[str, Any]:
+    errors = {"live_error": record.error(record.loss), "backtest_error": record.error(record.promised)}
+    return {"n": record.loss.size, "rounds": record.rounds, **errors}
 
 
 @dataclass
@@ -76,7 +119,7 @@ class Hearing:
     config: ProductConfig
     cutoff: datetime
     window: pl.DataFrame
-    references: Callable[[], pl.DataFrame]  # the eligible ones' backtest errors, by group
+    references: Callable[[], pl.DataFrame]  # the eligible ones' backtest errors, by slice
     fingerprints: Mapping[str, str]
     shadow: Shadow
     demotions: list[Demotion]
@@ -86,39 +129,45 @@ class Hearing:
         """Hear the demoted again, then judge what the release serves. Pinned methods are not judged."""
         keys = policy_of(self.config).watched_groups(self.config)
         # A demotion ends with an edit of its method, or of what the product is judged by.
-        grouped = [each for each in self.demotions if each.fields.keys() == set(keys)]
-        unedited = [each for each in grouped if each.identity == self._identity(each, each.method)]
-        self.demotions = [kept for each in unedited if (kept := self._rehear(each))]
+        standing = [
+            each.model_copy(update={"identity": now})
+            for each in self.demotions
+            if each.fields.keys() == set(keys) and unedited(each.identity, now := self._identity(each, each.method))
+        ]
+        self.demotions = [kept for each in standing if (kept := self._rehear(each))]
         watched = self.window.drop_nulls("backtest_error").join(
-            release.filter(~pl.col("pinned")), on=[*slice_keys(release), "method"], how="semi"
+            release.filter(~pl.col("pinned")), on=[*slice_keys(release), "method"], how="semi", maintain_order="left"
         )
-        figures = watched.group_by(*keys, "method").agg(
-            pl.col("mode").first(), n=pl.len(), live_error=LIVE_ERROR, backtest_error=BACKTEST_ERROR
-        )
-        for row in figures.sort(*keys, "method").iter_rows(named=True):
-            self.verdicts.append({**row, **self._judge(Scope(**{key: row[key] for key in keys}), row, watched)})
+        groups = watched.select(*keys, "method").with_row_index("row").group_by(*keys, "method").agg("row")
+        for *group, method, rows in zip(*groups.sort(*keys, "method"), strict=True):
+            scope, own = Scope(**dict(zip(keys, group, strict=True))), watched[rows]
+            verdict = self._judge(scope, method, own)
+            self.verdicts.append({**scope.fields, "method": method, "mode": own["mode"][0], **verdict})
         return VERDICTS.of({**verdict, "cutoff": self.cutoff} for verdict in self.verdicts).with_columns(
-            pl.col("live_error", "backtest_error").round_sig_figs(12)  # sums in parallel differ in their last bits
+            pl.col(pl.Float64).round_sig_figs(12)  # sums in another order differ in their last bits
         )
 
     def _identity(self, scope: Scope, method: str) -> str:
         return self.fingerprints.get(method_key(str(scope.variable), method), "")
 
     def _rehear(self, demotion: Demotion) -> Demotion | None:
+        """It returns if it is within its limit again, or no worse than what was served in its place."""
         if self.cutoff < demotion.rehearing_at:
             return demotion
         rows = self.window.filter(demotion.matches)
         losses = self.shadow(rows, demotion.method) if rows.height else np.empty(0)
-        losses = losses[~np.isnan(losses)]
-        error = _error(losses, rows) if len(losses) else None
-        gate = self.config.live_gate
-        returns = error is not None and len(losses) >= gate.min_cases and error <= gate.ratio * demotion.backtest_error
+        served, losses = _record(rows).rows(~np.isnan(losses)), losses[~np.isnan(losses)]
+        error, gate = served.error(losses) if losses.size else None, self.config.live_gate
+        in_its_place = error is not None and (rows["method"] != demotion.method).any()
+        limit = max(gate.ratio * demotion.backtest_error, served.error(served.loss) if in_its_place else 0)
+        returns = error is not None and served.suffices(gate.min_cases) and error <= limit
         self.verdicts.append(
             {
                 **demotion.fields,
                 "method": demotion.method,
                 "verdict": "returned" if returns else "still demoted",
-                "n": len(losses),
+                "n": losses.size,
+                "rounds": served.rounds,
                 "mode": rows["mode"].first(),
                 "live_error": error,
                 "backtest_error": demotion.backtest_error,
@@ -126,55 +175,67 @@ class Hearing:
         )
         return None if returns else demotion.model_copy(update={"heard": True})
 
-    def _judge(self, scope: Scope, row: dict[str, Any], watched: pl.DataFrame) -> dict[str, Any]:
-        gate, method = self.config.live_gate, row["method"]
-        if row["n"] < gate.min_cases:
-            return {"verdict": "too few cases"}
-        if row["live_error"] <= gate.ratio * row["backtest_error"]:
-            return {"verdict": "passed"}
+    def _judge(self, scope: Scope, method: str, rows: pl.DataFrame) -> dict[str, Any]:
+        gate, record = self.config.live_gate, _record(rows)
+        whole = _figures(record)
+        if not record.suffices(gate.min_cases):
+            return {**whole, "verdict": "too few cases" if whole["n"] < gate.min_cases else "too few rounds"}
+        within = whole["live_error"] <= gate.ratio * whole["backtest_error"]
         out = {each.method for each in self.demotions if each.fields == scope.fields}
         if method in out:  # a rollback still serves it
-            return {"verdict": "still demoted"}
-        replacement = self._replacement(
-            scope, watched.filter(scope.matches, method=method), out | {method}, row["live_error"]
-        )
-        if replacement is None:
-            return {"verdict": "replacement blocked"}
+            return {**whole, "verdict": "passed" if within else "still demoted"}
+        failing = [which for which in record.stretches() if record.rows(which).fails(gate.ratio, gate.min_cases)]
+        found = self._replacement(scope, rows, failing, out | {method}) if failing else None
+        if found is None:
+            return {**whole, "verdict": "passed" if within else "replacement blocked"}
         self.demotions.append(
             Demotion(
                 **scope.fields,
                 method=method,
                 identity=self._identity(scope, method),
-                backtest_error=row["backtest_error"],
-                live_error=row["live_error"],
+                backtest_error=found["backtest_error"],
+                live_error=found["live_error"],
                 at=self.cutoff,
                 rehearing_at=one_window_from(self.config, self.cutoff, +1),
-                replacement=replacement,
+                replacement=found["replacement"],
             )
         )
-        return {"verdict": "demoted", "replacement": replacement}
+        return {**found, "verdict": "demoted"}
 
-    def _replacement(self, scope: Scope, rows: pl.DataFrame, out: set[str], failing: float) -> str | None:
-        gate, order = self.config.live_gate, self.config.references_for(str(scope.variable))
-        worse_figure = {}
-        for name, backtest in self.references().filter(scope.matches).select("method", "backtest_error").iter_rows():
-            if name in out or backtest >= failing:
-                continue
-            losses = self.shadow(rows, name)
-            common = ~np.isnan(losses)
-            if common.sum() < gate.min_cases:
-                worse_figure[name] = backtest
-                continue
-            live = _error(losses[common], rows)
-            if live < _error(rows["loss"].to_numpy()[common], rows) and live <= gate.ratio * backtest:
-                worse_figure[name] = max(backtest, live)
-        return min(
-            worse_figure, key=lambda name: (worse_figure[name], name != "equal_weight", order.index(name)), default=None
-        )
+    def _replacement(
+        self, scope: Scope, rows: pl.DataFrame, failing: list[Mask], out: set[str]
+    ) -> dict[str, Any] | None:
+        """The verdict's figures for the best reference that beat the method in a failing stretch."""
+        gate, order, record = self.config.live_gate, self.config.references_for(str(scope.variable)), _record(rows)
+        references = self.references().filter(~pl.col("method").is_in(out), variable=scope.variable)
+        keys, rivals = slice_keys(references), {}
+        for (name,), figures in references.group_by("method"):
+            backtest = rows.select(keys).join(figures, on=keys, how="left", maintain_order="left")["backtest_error"]
+            if backtest.count():
+                promised = backtest.to_numpy() ** record.power
+                weight = np.minimum(record.weight, tempered(promised))
+                rivals[name] = replace(record, loss=self.shadow(rows, name), promised=promised, weight=weight)
+        for stretch in failing:
+            ranked = {}
+            for name, rival in rivals.items():
+                common = stretch & ~np.isnan(rival.loss + rival.promised)
+                own, theirs = replace(record, weight=rival.weight).rows(common), rival.rows(common)
+                if own.rounds >= FEWEST_ROUNDS and (p_value := _lead(own, theirs, gate)) <= _CHANCE:
+                    live = theirs.error(theirs.loss)
+                    rank = max(live, theirs.error(theirs.promised)), name != "equal_weight", order.index(name)
+                    ranked[rank] = {**_figures(own), "replacement": name, "replacement_error": live, "p_value": p_value}
+            if ranked:
+                return ranked[min(ranked)]
+        return None
 
 
-def _error(losses: Array, rows: pl.DataFrame) -> float:
-    return float(losses.mean() ** (1 / rows["power"][0]))
+def _lead(own: Record, reference: Record, gate: LiveGate) -> float:
+    """The p-value of a reference's lead over a failing method on the same cases; 1 if it is no remedy."""
+    backtest = reference.error(reference.promised)
+    excused = max(0, reference.error(reference.loss) - backtest)  # what the times added to the reference's error
+    expected = (own.promised ** (1 / own.power) + excused) ** own.power
+    fails = backtest < own.error(own.loss) and replace(own, promised=expected).fails(gate.ratio, gate.min_cases)
+    return own.p_value(reference.loss) if fails else 1
 
 
 def live_ledger(ledger: Ledger) -> pl.DataFrame:

@@ -45,7 +45,7 @@ APPROVALS = Table(
 RELEASES = Table("releases", "Every approval's selections.", {**APPROVALS.columns, **RELEASE.columns})
 
 KEYS = list(SLICE)
-_IDENTITY = ["method", "pinned", "semantics", "config_fingerprint", "code_fingerprint"]
+_IDENTITY = ["method", "stage", "pinned", "semantics", "config_fingerprint", "code_fingerprint"]
 
 
 def save_release(store: Store, selections: pl.DataFrame) -> str:
@@ -101,9 +101,12 @@ def carried(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
 
 
 def switches(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
-    """The selections whose method differs, with the old one as `previous`."""
-    both = new.join(old.select(*KEYS, previous="method"), on=KEYS, how="left", nulls_equal=True)
-    return both.filter(pl.col("method").ne_missing(pl.col("previous"))).sort(KEYS)
+    """The selections whose method or stage differs, with the old ones as `previous` and `previous_stage`."""
+    before = old.select(*KEYS, previous="method", previous_stage="stage")
+    both = new.join(before, on=KEYS, how="left", nulls_equal=True)
+    return both.filter(
+        pl.col("method").ne_missing(pl.col("previous")) | pl.col("stage").ne_missing(pl.col("previous_stage"))
+    ).sort(KEYS)
 
 
 def pinned(

@@ -14,11 +14,11 @@ from forecast_assets.backtest.backtest import Backtest
 from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.fingerprints import config_fingerprint
-from forecast_assets.core.identity import frame_fingerprint
-from forecast_assets.core.tables import CASE, LEAD, Table, quantile_column
+from forecast_assets.core.identity import frame_fingerprint, unedited
+from forecast_assets.core.tables import CASE, LEAD, STAGE, Table, quantile_column
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.serving.ledger import Entry, Ledger
-from forecast_assets.serving.releases import code_fingerprint, slice_keys
+from forecast_assets.serving.releases import method_key, slice_keys
 from forecast_assets.store.store import Store, table_key, table_keys
 
 SERVED = Table(
@@ -39,8 +39,10 @@ SERVED = Table(
         "demand_class": (pl.String, "Demand: the series' class at the issue time."),
         "scale": (pl.Float64, "Demand: the series' MASE scale."),
         "squared_scale": (pl.Float64, "Demand: its squared RMSSE scale."),
+        **STAGE,
     },
 )
+_SELECTED = ("method", "stage", "backtest_error", "note")
 _STAMP = "%Y%m%dT%H%M"
 
 
@@ -55,12 +57,18 @@ def _selected(
 ) -> pl.DataFrame:
     """For each case, the selected method or the reason why there is none."""
     variable = cases["variable"][0]
-    selections = release.selections.filter(variable=variable).with_columns(
+    selections = release.selections.filter(variable=variable)
+    intact = [
+        stored
+        for method, stored in selections.select("method", "code_fingerprint").drop_nulls().unique().iter_rows()
+        if (now := fingerprints.get(method_key(variable, method))) and unedited(stored, now)
+    ]
+    selections = selections.with_columns(
         note=pl.when(pl.col("semantics") != config.semantics(variable))
         .then(pl.lit("the truth's semantics have changed since the release"))
         .when(pl.col("config_fingerprint") != config_fingerprint(config))
         .then(pl.lit("the config has changed since the release"))
-        .when(pl.col("code_fingerprint").ne_missing(code_fingerprint(dict(fingerprints))))
+        .when(~pl.col("code_fingerprint").is_in(intact).fill_null(False))
         .then(pl.format("{} has changed or gone since the release", "method"))
     )
     keys = slice_keys(selections)
@@ -68,7 +76,7 @@ def _selected(
     found = (
         cases.select(keys)
         .filter(opens)
-        .join(selections.select(*keys, "method", "backtest_error", "note"), on=keys, how="left", maintain_order="left")
+        .join(selections.select(*keys, *_SELECTED), on=keys, how="left", maintain_order="left")
     )
     missing = (
         "there is no approved release yet"
@@ -77,6 +85,7 @@ def _selected(
     )
     note = pl.when(pl.col("method").is_null()).then(pl.lit(missing)).otherwise("note")
     return found.select(
+        "stage",
         "backtest_error",
         note=note,
         wanted=pl.when(note.is_null()).then("method").otherwise(pl.lit(config.default_method)),
@@ -129,6 +138,7 @@ def serve(
         note=pl.when(degraded).then("note").when(fell_back).then(pl.format("{} gave no forecast", "wanted")),
         mode=pl.when(config.calendar.end(pl.col("valid_time")) > now).then(pl.lit("live")).otherwise(pl.lit("replay")),
         backtest_error=pl.when(~degraded & ~fell_back).then("backtest_error"),
+        stage=pl.when(~degraded & ~fell_back).then("stage"),
     )
     spread = pl.DataFrame(quantiles, schema=[quantile_column(level) for level in levels], orient="row")
     return SERVED.conform(table).hstack(spread).fill_nan(None).drop_nulls("forecast")

@@ -1,4 +1,4 @@
-"""Scores of forecasts against truth; lower is better. An undefined score is NaN or None, never 0.
+"""Scores of quantile forecasts, case by case; lower is better. An undefined score is NaN, never 0.
 
 Truth comes first throughout. Quantiles are shaped (cases, levels), with the levels ascending.
 """
@@ -13,49 +13,12 @@ from forecast_assets.stats.arrays import Array
 Levels = Sequence[float] | Array
 
 
-def _ratio(numerator: float, denominator: float) -> float | None:
-    return float(numerator / denominator) if denominator > 0 and np.isfinite(numerator) else None
-
-
-def mae(truth: Array, forecast: Array) -> float | None:
-    return _ratio(np.abs(forecast - truth).sum(), truth.size)
-
-
-def rmse(truth: Array, forecast: Array) -> float | None:
-    return _ratio(float(np.linalg.norm(forecast - truth)), np.sqrt(truth.size))
-
-
-def bias(truth: Array, forecast: Array) -> float | None:
-    """The mean of forecast − truth."""
-    return _ratio((forecast - truth).sum(), truth.size)
-
-
-def wape(truth: Array, forecast: Array) -> float | None:
-    return _ratio(np.abs(forecast - truth).sum(), np.abs(truth).sum())
-
-
-def mase(truth: Array, forecast: Array, history: Array, *, season: int = 1) -> float | None:
-    """MAE over that of the seasonal naive forecast in the history (Hyndman and Koehler, 2006)."""
-    error, scale = mae(truth, forecast), mae(history[season:], history[:-season])
-    return None if error is None or scale is None else _ratio(error, scale)
-
-
-def rmsse(truth: Array, forecast: Array, history: Array, *, season: int = 1) -> float | None:
-    error, scale = rmse(truth, forecast), rmse(history[season:], history[:-season])
-    return None if error is None or scale is None else _ratio(error, scale)
-
-
 def pinball(truth: Array, quantiles: Array, levels: Levels) -> Array:
     """The loss of each quantile, (cases, levels).
 
     It equals scoringrules' quantile score. No run imports that library, which takes seconds where Numba is installed.
     """
     return ((truth[:, None] < quantiles) - np.asarray(levels)) * (quantiles - truth[:, None])
-
-
-def crps(truth: Array, quantiles: Array, levels: Levels) -> Array:
-    """Twice the mean pinball loss. On a symmetric grid with the median, this is the weighted interval score."""
-    return 2 * pinball(truth, quantiles, levels).mean(axis=1)
 
 
 def crps_weighted(truth: Array, quantiles: Array, levels: Levels) -> Array:
@@ -67,22 +30,7 @@ def crps_ensemble(truth: Array, quantiles: Array) -> Array:
     """The CRPS with the quantiles as equally likely members. It rewards too narrow a spread: never rank on it."""
     # The quantile decomposition equals the energy form, without its (cases, members, members) array.
     members = quantiles.shape[1]
-    return crps(truth, np.sort(quantiles), (np.arange(members) + 0.5) / members)
-
-
-def interval_score(truth: Array, lower: Array, upper: Array, alpha: float) -> Array:
-    """The width of a central 1 − alpha interval, plus 2/alpha times the distance by which it misses."""
-    import scoringrules
-
-    return scoringrules.interval_score(truth, lower, upper, alpha, backend="numpy").reshape(truth.shape)
-
-
-def brier(truth: Array, probability: Array) -> Array:
-    """The squared error of a probability.
-
-    scoringrules refuses a whole array for one value outside [0, 1], which would let one source stop all scoring.
-    """
-    return np.square(probability - truth)
+    return 2 * pinball(truth, np.sort(quantiles), (np.arange(members) + 0.5) / members).mean(axis=1)
 
 
 def _midpoints(levels: Levels) -> Array:

@@ -137,7 +137,7 @@ def test_editing_one_method_keeps_the_others_evidence(tmp_path):
     kept, edited = map(cursors, products)
     assert kept["good", "blend"] == edited["good", "blend"]
     assert kept["Offset", "blend"].identities != edited["Offset", "blend"].identities
-    assert table(products[1], "proofs").select("method", "proved_at").rows() == [("good", utc(2024, 5, 6))]
+    assert table(products[1], "proofs").select("method", "promoted_at").rows() == [("good", utc(2024, 5, 6))]
     assert table(products[1], "evidence").filter(method="good")["retired_versions"].item() == 1
     assert len(Ledger(products[1].store).approvals()) == 1
 
@@ -147,7 +147,7 @@ def test_a_demand_method_that_goes_wrong_in_service_is_demoted(tmp_path):
     noise = np.random.default_rng(0).random((6, 60))
     sales = sparse_sales(months=60).with_columns(value=((season > 0) * (season + 2 * noise)).ravel())
     # The planner knows each month's sales, until 2025.
-    said = pl.when(pl.col("time").dt.year() < 2025).then(pl.col("value") + 0.05).otherwise(pl.col("value") + 8)
+    said = pl.when(pl.col("time").dt.year() < 2025).then(pl.col("value") + 0.05).otherwise(pl.col("value") + 0.9)
     plan = pl.concat(
         sales.select(
             "series",
@@ -156,14 +156,14 @@ def test_a_demand_method_that_goes_wrong_in_service_is_demoted(tmp_path):
             valid_time="time",
             issue_time=pl.col("time").dt.offset_by(f"-{ahead}mo1d"),
         )
-        for ahead in (0, 1, 2)
+        for ahead in range(6)
     )
-    product = write_product(tmp_path, "sales", sales, plan, policy="blend", horizon=3, live_gate={"min_cases": 6})
-    run(product, date(2024, 10, 1), date(2025, 1, 1))
+    product = write_product(tmp_path, "sales", sales, plan, policy="champion", horizon=3)
+    run(product, date(2024, 12, 1), date(2025, 3, 1))
     assert set(table(product, "releases").filter(approval=1)["method"]) == {"planner"}
     demoted = table(product, "live_ledger").filter(verdict="demoted")
-    assert demoted.select("demand_class", "method", "replacement").rows() == [
-        ("intermittent", "planner", "SeasonalNaive")
+    assert demoted.select("cutoff", "demand_class", "method", "replacement").rows() == [
+        (utc(2025, 4, 1), "intermittent", "planner", "SeasonalNaive")
     ]
     assert "planner" not in table(product, "forecasts")["method"]
 

@@ -28,9 +28,21 @@ class Outcome:
         return self.evidence.table.filter(method=method).row(0, named=True)
 
 
-def look(scores, config=None, *, after=None, cutoff=LATER, edited=(), incumbent=(), barred=(), terms="", losses=LOSSES):
+def look(
+    scores,
+    config=None,
+    *,
+    after=None,
+    cutoff=LATER,
+    edited=(),
+    incumbent=(),
+    barred=(),
+    terms="",
+    losses=LOSSES,
+    build="a",
+):
     config = config or product()
-    identities = {method: "2" if method in edited else "1" for method in scores["method"].unique()}
+    identities = {method: f"{2 if method in edited else 1}:{build}" for method in scores["method"].unique()}
     state = EvidenceState.model_validate_json(after.evidence.state.model_dump_json()) if after else EvidenceState()
     slices = Slices(scores, config, cutoff)
     evidence = examine(slices, losses, identities, terms, state)
@@ -57,7 +69,10 @@ def first(scores):
 @pytest.mark.parametrize("rule", RULES)
 def test_every_rule_promotes_the_better_candidate_only(scores, errors, rule):
     outcome = look(scores, product(rule=rule))
-    assert outcome.decision.proofs["method"].to_list() == ["better"]
+    stage = "on trial" if rule == "sequential" else "proved"
+    assert outcome.decision.proofs.select("method", "stage").rows() == [("better", stage)]
+    assert outcome.choice["stage"] == stage
+    assert stage in outcome.choice["reason"]
     assert (outcome.choice["method"], outcome.choice["rule"], outcome.choice["n"]) == ("better", rule, 800)
     assert outcome.choice["backtest_error"] == pytest.approx(np.abs(errors["better"]).mean())
     assert bool(outcome.evidence.summary["warnings"]) == (rule != "sequential")
@@ -98,7 +113,7 @@ def test_with_nothing_proved_the_best_reference_is_served_and_the_price_shown(sc
 def test_a_served_minimum_has_no_price_and_explain_names_the_next_candidate(first):
     assert first.decision.price.is_empty()
     words = what_would_change(first.evidence.table, product(), None, "temp", "D1", "better")
-    assert "nearest to proof is same: its evidence against blend is 0." in words
+    assert "nearest to promotion is same: its evidence against blend is 0." in words
 
 
 def test_min_rounds_delays_every_rule(scores):
@@ -196,7 +211,7 @@ def test_a_retired_version_raises_the_threshold_once_and_spares_other_proofs(sco
     assert_frame_equal(edited.decision.proofs, first.decision.proofs)
 
 
-def test_proof_is_sticky_until_the_method_or_the_terms_change_or_it_is_demoted(errors, first):
+def test_a_promotion_is_sticky_until_the_method_or_the_terms_change_or_it_is_demoted(errors, first):
     faded = scores_of(errors | {"better": errors["better"] * 1.6})
     kept = look(faded, after=first)
     assert (kept.of("better")["sequential"], kept.choice["method"]) == (False, "better")
@@ -206,6 +221,53 @@ def test_proof_is_sticky_until_the_method_or_the_terms_change_or_it_is_demoted(e
         look(faded, product(alpha=0.01), after=first),
     ):
         assert (outcome.choice["method"], outcome.decision.proofs.height) == ("blend", 0)
+
+
+def test_an_upgrade_is_no_new_try_and_keeps_promotions_and_bets(errors, first):
+    upgraded = first
+    for build in "bc":
+        upgraded = look(scores_of(errors), after=upgraded, build=build, cutoff=LATER + DAY)
+    assert_frame_equal(upgraded.evidence.table, first.evidence.table)
+    assert_frame_equal(upgraded.decision.proofs.drop("identity"), first.decision.proofs.drop("identity"))
+    assert upgraded.evidence.state.slices[0].cursors == first.evidence.state.slices[0].cursors
+
+
+def looks(errors, days):
+    scores, outcome = scores_of(errors), None
+    for count in days:
+        incumbent = [outcome.choice["method"]] if outcome else []
+        outcome = look(scores, after=outcome, cutoff=START + (count + 1) * DAY, incumbent=incumbent)
+        yield outcome
+
+
+def test_a_trial_is_proved_once_its_evidence_spans_a_year_and_then_stays():
+    errors = noisy(400, blend=1, better=0.6)
+    errors["better"][365:] *= 8
+    outcomes = list(looks(errors, (100, 364, 365, 385)))
+    assert [each.choice["stage"] for each in outcomes[:3]] == ["on trial", "on trial", "proved"]
+    assert "proved" not in outcomes[1].choice["reason"]
+    proof = outcomes[3].decision.proofs.select("stage", "promoted_at", "proved_at", "rounds").row(0)
+    assert proof == ("proved", START + 101 * DAY, START + 366 * DAY, 365)
+
+
+def test_a_trial_goes_back_while_it_is_behind_although_its_old_evidence_stands():
+    errors = noisy(230, blend=1, better=0.5)
+    errors["better"][200:204] = errors["blend"][200:204] * 1.2
+    outcomes = list(looks(errors, (200, 201, 204, 230)))
+    assert all(each.of("better")["sequential"] for each in outcomes)
+    assert [each.choice["method"] for each in outcomes] == ["better", "blend", "blend", "better"]
+    assert "The trial of better has ended" in outcomes[1].choice["reason"]
+    assert "behind the best reference" in outcomes[2].decision.price["lacks"][0]
+
+
+def test_a_candidate_with_one_good_season_costs_little_and_is_never_proved():
+    errors = noisy(372, blend=1, seasonal=1)
+    errors["seasonal"] *= np.where(np.arange(372) % 365 < 122, 0.5, 1.4)[:, None]
+    days, loss = range(15, 366, 7), {name: np.abs(each).sum(axis=1) for name, each in errors.items()}
+    choices = [outcome.choice for outcome in looks(errors, days)]
+    assert {each["stage"] for each in choices} == {None, "on trial"}
+    served = sum(loss[choice["method"]][day : day + 7].sum() for day, choice in zip(days, choices, strict=True))
+    assert served <= 1.015 * loss["blend"][15:].sum()
 
 
 def test_a_demoted_method_is_not_served_however_strong_its_evidence(scores):

@@ -4,53 +4,18 @@ from numpy.testing import assert_allclose
 from scipy.special import ndtri
 
 from forecast_assets.stats import scores
-from forecast_assets_tests.stats.reference_values import names, reference
+from forecast_assets_tests.stats.reference_values import reference
 
 GRID = np.array([0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95])
-
-
-@pytest.mark.parametrize("name", names("point_scores"))
-def test_point_scores_equal_r(name):
-    given, expected = reference(name)
-    pair = given["test"], given["forecast"]
-    assert scores.mae(*pair) == pytest.approx(expected["MAE"])
-    assert scores.rmse(*pair) == pytest.approx(expected["RMSE"])
-    assert scores.bias(*pair) == pytest.approx(-expected["ME"])
-    assert scores.mase(*pair, given["train"], season=given["season"]) == pytest.approx(expected["MASE"])
-
-
-def test_wape_and_rmsse_follow_their_definitions():
-    truth, forecast = np.array([4.0, -6.0]), np.array([7.0, -2.0])
-    assert scores.wape(truth, forecast) == pytest.approx(0.7)
-    assert scores.rmsse(truth, forecast, np.array([0.0, 2.0, 0.0])) == pytest.approx(np.sqrt(12.5 / 4))
-
-
-def test_an_undefined_score_is_none():
-    zeros, ones = np.zeros(3), np.ones(3)
-    assert scores.wape(zeros, ones) is None
-    assert scores.mase(zeros, ones, ones) is None
-    assert scores.rmsse(zeros, ones, ones, season=7) is None
-    assert scores.mae(zeros[:0], ones[:0]) is None
 
 
 def test_probabilistic_scores_equal_their_references():
     for name, score, arguments in (
         ("pinball", scores.pinball, ("y", "quantiles", "levels")),
-        ("crps_quantile", scores.crps, ("y", "quantiles", "levels")),
         ("crps_ensemble_nrg", scores.crps_ensemble, ("y", "members")),
-        ("interval_score", scores.interval_score, ("y", "lower", "upper", "alpha")),
-        ("brier", scores.brier, ("outcome", "p")),
     ):
         given, expected = reference(name)
         assert_allclose(score(*(given[key] for key in arguments)), expected["score"], atol=1e-12)
-
-
-def test_crps_is_the_weighted_interval_score():
-    given, expected = reference("weighted_interval_score")
-    total = np.abs(given["y"] - given["median"]) / 2
-    for band, alpha in enumerate(given["alpha"]):
-        total += alpha / 2 * scores.interval_score(given["y"], given["lower"][:, band], given["upper"][:, band], alpha)
-    assert_allclose(total / 2.5, expected["score"])
 
 
 def test_weighted_crps_weights_levels_by_their_spacing():

@@ -162,7 +162,7 @@ def weigh_evidence(run: Run) -> Figures:
         evidence, accuracy = evaluations.table(name, "evidence"), evaluations.record(name).accuracy
         figures = {
             "evaluation": name,
-            "proved": evidence[run.product.config.gate.rule].sum(),
+            "at the threshold": evidence[run.product.config.gate.rule].sum(),
             "largest log e": evidence["log_e"].max(),
             **{f"{variable}: policy MASE": groups["all"].mase for variable, groups in accuracy.items()},
         }

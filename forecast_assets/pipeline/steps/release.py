@@ -16,6 +16,7 @@ from forecast_assets.pipeline.steps.fold_plan import Planned, followed, open_lin
 from forecast_assets.pipeline.watch import hearing_at
 from forecast_assets.policies.gate.choice import PRICE, PROOFS
 from forecast_assets.policies.gate.policy import EVIDENCE_HISTORY
+from forecast_assets.policies.gate.stages import with_stage
 from forecast_assets.policies.policy import Ballot
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.integrity import require_whole
@@ -149,8 +150,12 @@ def _serve_before_cutoff(each: Planned, ledger: Ledger) -> pl.DataFrame:
 def _what_changed(changes: pl.DataFrame, is_first: bool) -> str:
     if is_first:
         return "The first release."
-    moves = changes.group_by("previous", "method").len().sort(pl.col("len") * -1, "method", "previous").head(3)
-    words = (f"{previous or 'new'} → {method} in {count:,}" for previous, method, count in moves.iter_rows())
+    columns = ("method", "stage", "previous", "previous_stage")
+    moves = changes.group_by(columns).len().sort(pl.col("len") * -1, *columns).head(3)
+    words = (
+        f"{with_stage(previous or 'new', was)} → {with_stage(method, stage)} in {count:,}"
+        for method, stage, previous, was, count in moves.iter_rows()
+    )
     return (
         f"Slices changed: {'; '.join(words)}."
         if changes.height
@@ -169,5 +174,5 @@ def announce(config: ProductConfig, ledger: Ledger, entry: Entry) -> None:
         before = ledger.entries()[entry.sequence - 2].release_id if entry.sequence > 1 else None
         changes = switches(load_release(store, entry.release_id), load_release(store, before))
         if (promoted := changes.filter(pl.col("rule") != "live_gate")).height:
-            listed = promoted.select(*KEYS, "previous", "method", "reason").head(_LISTED).to_dicts()
+            listed = promoted.select(*KEYS, "previous", "method", "stage", "reason").head(_LISTED).to_dicts()
             notify(config, "release.promoted", {**about, "slices": promoted.height, "selections": listed})

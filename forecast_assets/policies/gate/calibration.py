@@ -1,9 +1,10 @@
 """Each gate rule's false promotions and power, measured by simulation with the tests and rules that the gate uses.
 
-A run counts as a promotion if a rule proves a candidate at any look, as it would in a product that is read daily.
+A run counts if a candidate is put on trial, or proved, at any look, as it would be in a product that is read daily.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
@@ -14,24 +15,30 @@ from forecast_assets.core.tables import Table
 from forecast_assets.policies.gate.calibration_scenarios import SCENARIOS, Scenario, autoregressive
 from forecast_assets.policies.gate.eligibility import MIN_CASES
 from forecast_assets.policies.gate.rules import RULES, Look
+from forecast_assets.policies.gate.stages import CYCLE, Stage, advance
 from forecast_assets.stats.arrays import Array, Mask
 from forecast_assets.stats.betting import Bets
 from forecast_assets.stats.confidence_set import classic_confidence_set, confidence_set
 from forecast_assets.stats.diebold_mariano import classic_diebold_mariano
-from forecast_assets.stats.sequential import log_evidences
+from forecast_assets.stats.sequential import closure_threshold, log_evidences, proved
 
 _SERIES_AT_ONCE = 1000  # bounds the memory
 _FULL_RUNS_UP_TO = 8  # candidates; a larger field gets proportionally fewer runs
+_CLASSIC = {name: rule for name, rule in RULES.items() if not rule.staged}
 
 CALIBRATION = Table(
     "calibration",
     "The share of simulated runs in which each rule promoted a candidate.",
     {
         "scenario": (pl.String, "What is simulated."),
-        "measures": (pl.String, "false promotions, known limit (false promotions too) or power."),
+        "measures": (pl.String, "false promotions, or power."),
         "runs": (pl.Int32, "The runs of this scenario."),
-        **{name: (pl.Float64, f"The share under {rule.title}.") for name, rule in RULES.items()},
-        "sequential_rounds": (pl.Float64, "The median round of the sequential test's promotions."),
+        "sequential": (pl.Float64, "The share in which the sequential test started a trial."),
+        "proved": (pl.Float64, "The share in which it went on to a proof."),
+        **{name: (pl.Float64, f"The share proved by {rule.title}.") for name, rule in _CLASSIC.items()},
+        "sequential_rounds": (pl.Float64, "The median round of the first trial."),
+        "proved_rounds": (pl.Float64, "The median round of the proof."),
+        "served_loss": (pl.Float64, "The loss of what the sequential test served, over the reference's."),
     },
 )
 SET_CALIBRATION = Table(
@@ -59,21 +66,58 @@ def _set_p_values(losses: Array, overlap: int, alpha: float, wanted: Mask) -> Ar
     return p_values
 
 
-def first_promotions(
+@dataclass(frozen=True)
+class Promotions:
+    """A value per run. A round is infinite if it never came."""
+
+    trial: Array  # the round of the first
+    proof: Array
+    served: Array  # the total loss of what was served
+
+
+def _counted(scenario: Scenario) -> slice:
+    return slice(1 if scenario.measures == "power" else None)
+
+
+def staged_promotions(losses: Array, scenario: Scenario, alpha: float, min_rounds: int = 0) -> Promotions:
+    """The default rule on daily rounds. Of the reference and the promoted, the lowest loss so far is served."""
+    differences = losses[:, :1] - losses[:, 1:]
+    gains, (runs, candidates, length) = differences.cumsum(axis=-1), differences.shape
+    stage, at_promotion = np.full((runs, candidates), Stage.NONE), np.zeros((runs, candidates))
+    (trial, proof), served = np.full((2, runs), np.inf), losses[:, 0].sum(axis=-1)
+    for rounds in range(max(MIN_CASES, min_rounds), length + 1):
+        gain, log_e = gains[..., rounds - 1], np.zeros(stage.shape)
+        open_runs = ((gain > 0) & (stage != Stage.PROVED)).any(axis=1)  # in no other can a threshold be reached
+        log_e[open_runs] = log_evidences(differences[open_runs, :, :rounds], scenario.overlap)
+        at_promotion = np.where(stage == Stage.NONE, gain, at_promotion)
+        stage = advance(
+            stage,
+            reached=proved(log_e, alpha),
+            log_surplus=log_e - closure_threshold(log_e, alpha),
+            behind=gain < at_promotion,
+            whole_cycle=rounds >= CYCLE.days,
+        )
+        for first, least in ((trial, Stage.ON_TRIAL), (proof, Stage.PROVED)):
+            first[np.isinf(first) & (stage[:, _counted(scenario)] >= least).any(axis=1)] = rounds
+        if (issued := rounds + scenario.overlap - 1) < length:  # the first round that is issued after this look
+            lead = np.where(stage >= Stage.ON_TRIAL, gain, 0)
+            served -= differences[np.arange(runs), lead.argmax(axis=1), issued] * (lead.max(axis=1) > 0)
+    return Promotions(trial, proof, served)
+
+
+def classic_promotions(
     losses: Array, scenario: Scenario, alpha: float, mcs_every: int, min_rounds: int = 0
 ) -> dict[str, Array]:
-    """For each rule, the round of each run's first promotion; infinite if there is none."""
+    """For each classic rule, the round of each run's first promotion; infinite if there is none."""
     differences, totals = losses[:, :1] - losses[:, 1:], losses.cumsum(axis=-1)
-    counted = slice(1 if scenario.measures == "power" else None)
-    first: dict[str, Array] = {name: np.full(len(losses), np.inf) for name in RULES}
+    first: dict[str, Array] = {name: np.full(len(losses), np.inf) for name in _CLASSIC}
     start = max(MIN_CASES, min_rounds)
     bets = Bets.fresh(*differences.shape[:2]).after(differences[..., : start - 1])
     for rounds in range(start, losses.shape[-1] + 1):
         bets = bets.after(differences[..., rounds - 1 : rounds])
         # A rule's test is not computed again for a run in which it has promoted.
         log_e, dm_p = np.zeros((2, *differences.shape[:2]))
-        waiting = {name: np.isinf(first[name]) for name in RULES}
-        log_e[waiting["sequential"]] = log_evidences(differences[waiting["sequential"], :, :rounds], scenario.overlap)
+        waiting = {name: np.isinf(first[name]) for name in _CLASSIC}
         outcome = classic_diebold_mariano(differences[waiting["legacy"], :, :rounds], scenario.overlap)
         dm_p[waiting["legacy"]] = outcome.p_value
         mcs_p = _set_p_values(losses[..., :rounds], scenario.overlap, alpha, waiting["mcs"] & (rounds % mcs_every == 0))
@@ -87,9 +131,13 @@ def first_promotions(
             mcs_p=mcs_p[:, 1:],
             references_mcs_p=mcs_p[:, :1],
         )
-        for name, rule in RULES.items():
-            first[name][waiting[name] & rule.proves(look)[:, counted].any(axis=1)] = rounds
+        for name, rule in _CLASSIC.items():
+            first[name][waiting[name] & rule.proves(look)[:, _counted(scenario)].any(axis=1)] = rounds
     return first
+
+
+def _median(rounds: Array) -> float | None:
+    return float(np.median(rounds[np.isfinite(rounds)])) if np.isfinite(rounds).any() else None
 
 
 def calibrate_gate(
@@ -116,17 +164,22 @@ def calibrate_gate(
         generator = _generator(seed, scenario.name)
         count = min(runs, ceil(runs * _FULL_RUNS_UP_TO / scenario.candidates))
         batch = ceil(_SERIES_AT_ONCE / scenario.candidates)
-        draws = (scenario.draw(generator, min(batch, count - done), looks) for done in range(0, count, batch))
-        batches = [first_promotions(losses, scenario, alpha, mcs_every, min_rounds) for losses in draws]
-        first: dict[str, Array] = {name: np.concatenate([rounds[name] for rounds in batches]) for name in RULES}
-        promoted = first["sequential"][np.isfinite(first["sequential"])]
+        batches, served, unchanged = [], 0.0, 0.0
+        for done in range(0, count, batch):
+            losses = scenario.draw(generator, min(batch, count - done), looks)
+            staged = staged_promotions(losses, scenario, alpha, min_rounds)
+            classic = classic_promotions(losses, scenario, alpha, mcs_every, min_rounds)
+            batches.append({"sequential": staged.trial, "proved": staged.proof, **classic})
+            served, unchanged = served + staged.served.sum(), unchanged + losses[:, 0].sum()
+        first = {name: np.concatenate([rounds[name] for rounds in batches]) for name in batches[0]}
         rows.append(
             {
                 "scenario": scenario.name,
                 "measures": scenario.measures,
                 "runs": count,
                 **{name: float(np.isfinite(rounds).mean()) for name, rounds in first.items()},
-                "sequential_rounds": float(np.median(promoted)) if promoted.size else None,
+                **{f"{name}_rounds": _median(first[name]) for name in ("sequential", "proved")},
+                "served_loss": served / unchanged,
             }
         )
     return CALIBRATION.of(rows)

@@ -1,11 +1,11 @@
 """Simulated losses whose expected values are known exactly, for measuring the gate.
 
 Every draw is shaped (runs, methods, rounds), with the reference first. In a null scenario all methods have the same
-expected loss. Otherwise the first candidate is the better one.
+expected loss, or the candidate a higher one over a year. Otherwise the first candidate is the better one.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -25,7 +25,7 @@ _BURN_IN = 200
 @dataclass(frozen=True)
 class Scenario:
     name: str
-    measures: Literal["false promotions", "known limit", "power"]
+    measures: Literal["false promotions", "power"]
     draw: Draw
     candidates: int = 1
     overlap: int = 1
@@ -75,6 +75,13 @@ def _absolute_errors(*, candidates: int, correlation: float, gain: float = 0, sh
     return draw
 
 
+def _one_good_season(generator: Generator, runs: int, rounds: int) -> Array:
+    """The candidate's errors are 40% smaller in the first third of each year, and 35% larger in the rest."""
+    losses = _absolute_errors(candidates=1, correlation=0.5, shared=0.8)(generator, runs, rounds)
+    losses[:, 1] *= np.where(np.arange(rounds) % 365 < 365 / 3, 0.6, 1.35)
+    return losses
+
+
 def _smoothers(generator: Generator, runs: int, rounds: int, *, rates: tuple[float, float]) -> Array:
     """Exponential smoothing of a noisy random walk, whose step is set so that both rates have the same error."""
     rate = np.array(rates)
@@ -113,6 +120,7 @@ def _gain(name: str, *, shared: float, gain: float = 0.1, candidates: int = 1) -
     return Scenario(f"{gain:.0%} gain, AR(0.5) errors, {name}", "power", draw, candidates)
 
 
+ONE_GOOD_SEASON = _null("Better for four months, 10% worse over the year", _one_good_season)
 SCENARIOS = (
     _null("Independent differences", _differences(lambda generator, shape: generator.standard_normal(shape))),
     _null("Heavy tails (t with 3 degrees)", _differences(lambda generator, shape: generator.standard_t(3, shape))),
@@ -124,9 +132,10 @@ SCENARIOS = (
     _null("Naive against the mean", _mean_and_naive),
     _crowd(10),
     _crowd(40),
-    replace(_smoothing(0.05, against=0.5), measures="known limit"),
-    Scenario("A yearly cycle in the differences", "known limit", _differences(_yearly_cycle)),
-    Scenario("A blow-up once in 100 rounds", "known limit", _differences(_blow_ups)),
+    _smoothing(0.05, against=0.5),
+    _null("A yearly cycle in the differences", _differences(_yearly_cycle)),
+    _null("A blow-up once in 100 rounds", _differences(_blow_ups)),
+    ONE_GOOD_SEASON,
     _gain("correlated 0.8 between methods", shared=0.8),
     _gain("correlated 0.8, one of 10 candidates", shared=0.8, candidates=10),
     _gain("independent between methods", shared=0),

@@ -1,25 +1,24 @@
-"""Policy `gate`: serve the best reference until something is proved better, and switch only for a clear gain.
+"""Policy `gate`: serve the best reference until something is promoted, and switch only for a clear gain.
 
-A choice depends on the evidence, the incumbent, the standing proofs and the demotions, and on nothing else. Given its
-own choices and proofs back with unchanged evidence, it makes the same choices in the same words.
+A choice depends on the evidence, the incumbent, the promotions and the demotions, and on nothing else. Given its
+own choices and promotions back with unchanged evidence, it makes the same choices in the same words.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.variables import Loss
-from forecast_assets.core.identity import fingerprint
-from forecast_assets.core.tables import CHOICES, METHOD, SLICE, Table
+from forecast_assets.core.tables import CHOICES, SLICE, Table
 from forecast_assets.policies.gate.eligibility import MIN_CASES
+from forecast_assets.policies.gate.promotions import PROOFS, Review, as_stored
 from forecast_assets.policies.gate.rules import RULES, Row
 from forecast_assets.policies.gate.shortfall import shortfall, what_would_change
+from forecast_assets.policies.gate.stages import ON_TRIAL, SET_BACK
 from forecast_assets.scoring.score_sums import METHOD_KEYS, SLICE_KEYS
 from forecast_assets.scoring.slice_losses import Slice, SliceLosses, Slices, gate_slice
 from forecast_assets.stats.arrays import ROUNDING
@@ -31,19 +30,6 @@ __all__ = ["PRICE", "PROOFS", "GateDecision", "choose", "what_would_change"]
 _PRICE_SHOWN_ABOVE = 0.15
 _WINS_TIES = "equal_weight"
 
-PROOFS = Table(
-    "proofs",
-    "The candidates that stand proved in each slice.",
-    {
-        **SLICE,
-        **METHOD,
-        "identity": (pl.String, "The method's code fingerprint. The proof lapses if it changes."),
-        "terms": (pl.String, "A fingerprint of the rule, its thresholds, the loss and the references. Likewise."),
-        "rule": (pl.String, "The rule that proved it."),
-        "proved_at": (INSTANT, "The cutoff of the look that proved it."),
-        "rounds": (pl.Int32, "The rounds behind the proof."),
-    },
-)
 PRICE = Table(
     "price",
     "The slices that are served more than 15% above the lowest error on their board.",
@@ -75,9 +61,24 @@ class _Hearing:
     losses: SliceLosses  # of its slice of the gate
     evidence: Mapping[str, Row]
     board: Mapping[str, Row]  # its own n and backtest_error, also where it is gated in a pool
-    proofs: Mapping[str, Row]
     barred: Mapping[str, Row]
     incumbent: str | None
+    promotions: Mapping[str, Row] = field(default_factory=dict)
+    fell_behind: Collection[str] = ()
+
+    def stage(self, method: str) -> str | None:
+        return self.promotions.get(method, {}).get("stage")
+
+    @property
+    def contenders(self) -> list[str]:
+        """The eligible references and promoted candidates."""
+        return [
+            method
+            for method, row in self.evidence.items()
+            if row["eligible"]
+            and method not in self.barred
+            and (row["is_reference"] or self.stage(method) not in (None, SET_BACK))
+        ]
 
 
 def _by_slice(frame: pl.DataFrame) -> dict[Slice, dict[str, Row]]:
@@ -96,44 +97,6 @@ def _board(losses: SliceLosses, key: Slice, loss_name: Loss) -> dict[str, Row]:
         for method, count, total in zip(losses.methods, cases, totals, strict=True)
         if count
     }
-
-
-def _terms(config: ProductConfig, variable: str, loss: Loss | None) -> str:
-    gate = config.gate
-    return fingerprint(gate.rule, gate.alpha, gate.min_rounds, loss, sorted(config.references_for(variable)))
-
-
-def _standing_proofs(
-    key: Slice,
-    earlier: Mapping[str, Row],
-    evidence: Mapping[str, Row],
-    config: ProductConfig,
-    terms: str,
-    cutoff: datetime,
-    identities: Mapping[str, str],
-) -> dict[str, Row]:
-    rule = config.gate.rule
-    now = {
-        method: {
-            **key._asdict(),
-            "method": method,
-            "identity": identities.get(method, ""),
-            "terms": terms,
-            "rule": rule,
-            "proved_at": cutoff,
-            "rounds": row["common_rounds"],
-        }
-        for method, row in evidence.items()
-        if row[rule]
-    }
-    kept = {
-        method: proof
-        for method, proof in earlier.items()
-        if proof["terms"] == terms
-        and proof["identity"] == identities.get(method, proof["identity"])
-        and (RULES[rule].sticky or method in now)
-    }
-    return {**now, **kept}
 
 
 def _leader(hearing: _Hearing, contenders: Sequence[str]) -> str:
@@ -158,32 +121,35 @@ def _default(hearing: _Hearing) -> tuple[str, str]:
     return method, f"No reference or proved method is eligible, so {method} is served as {why}."
 
 
-def _grounds(hearing: _Hearing, method: str, contenders: Sequence[str]) -> str:
-    if proof := hearing.proofs.get(method):
-        return (
-            f"{method} was proved better than every reference by {RULES[proof['rule']].title} after "
-            f"{proof['rounds']} rounds, and has the lowest loss among the references and the proved."
+def _grounds(hearing: _Hearing, method: str) -> str:
+    if promotion := hearing.promotions.get(method):
+        test, rounds = RULES[promotion["rule"]].title, promotion["rounds"]
+        earned = (
+            f"is on trial: it led every reference by {test} after {rounds} rounds"
+            if promotion["stage"] == ON_TRIAL
+            else f"was proved better than every reference by {test} after {rounds} rounds"
         )
-    if any(name in hearing.proofs for name in contenders):
-        return f"{method} is a reference, and has the lowest loss among the references and the proved."
-    return f"{method} is the best eligible reference, and no eligible candidate stands proved better."
+        return f"{method} {earned}, and has the lowest loss among the references and the promoted."
+    if any(name in hearing.promotions for name in hearing.contenders):
+        return f"{method} is a reference, and has the lowest loss among the references and the promoted."
+    return f"{method} is the best eligible reference, and no eligible candidate stands promoted."
 
 
 def _choice(hearing: _Hearing) -> dict[str, Any]:
-    contenders = [
-        method
-        for method, row in hearing.evidence.items()
-        if row["eligible"] and (row["is_reference"] or method in hearing.proofs) and method not in hearing.barred
-    ]
+    contenders = hearing.contenders
     incumbent, retained = hearing.incumbent, False
     if not contenders:
         method, reason = _default(hearing)
     else:
         method = _leader(hearing, contenders)
-        reason = _grounds(hearing, method, contenders)
+        reason = _grounds(hearing, method)
         if incumbent in contenders and incumbent != method and _holds_its_place(hearing.losses, incumbent, method):
             reason = f"{incumbent} stays as the incumbent: {method} does not lead it by more than one standard error."
             method, retained = incumbent, True
+    if hearing.stage(method) == ON_TRIAL:
+        reason += " Its trial ends if it falls behind, or with a proof once its evidence spans a year."
+    elif incumbent in hearing.fell_behind:
+        reason += f" The trial of {incumbent} has ended: it fell behind on the rounds since its promotion."
     if hearing.barred:
         reason += f" The live gate has demoted {', '.join(sorted(hearing.barred))}."
     if len(pool := hearing.losses.parts) > 1:
@@ -197,6 +163,7 @@ def _choice(hearing: _Hearing) -> dict[str, Any]:
         "n": figures.get("n", 0),
         "backtest_error": figures.get("backtest_error"),
         "retained": retained,
+        "stage": hearing.stage(method),
     }
 
 
@@ -207,9 +174,7 @@ def _price(hearing: _Hearing, choice: Row) -> dict[str, Any] | None:
     lowest, best = min((row["backtest_error"], method) for method, row in hearing.board.items())
     if served <= lowest * (1 + _PRICE_SHOWN_ABOVE):
         return None
-    lacks = shortfall(
-        hearing.evidence[best], hearing.config, proved=best in hearing.proofs, barred=best in hearing.barred
-    )
+    lacks = shortfall(hearing.evidence[best], hearing.config, stage=hearing.stage(best), barred=best in hearing.barred)
     return {
         **hearing.key._asdict(),
         "method": choice["method"],
@@ -233,22 +198,24 @@ def choose(
     """Decide every slice from the evidence that `examine` made of the same scores.
 
     `incumbents` and `barred` have the slice's columns and `method`. A barred method cannot be chosen, unless no other
-    reference is left, and loses its proof.
+    reference is left, and loses its promotion.
     """
-    evidence, serving, demoted, earlier = map(_by_slice, (evidence_table, incumbents, barred, proofs))
-    config, cutoff = slices.config, slices.cutoff
+    evidence, serving, demoted, earlier = map(_by_slice, (evidence_table, incumbents, barred, as_stored(proofs)))
+    config = slices.config
     gated = {key: whole for whole in slices.gated for key in whole.parts}
     choices, prices = [], []
     standing: list[Row] = []
     for key in dict.fromkeys([*gated, *earlier]):
         rows, out = evidence.get(gate_slice(config, key), {}), demoted.get(key, {})
-        terms = _terms(config, key.variable, losses.get(key.variable))
-        proved = _standing_proofs(key, earlier.get(key, {}), rows, config, terms, cutoff, identities)
-        proved = {method: proof for method, proof in proved.items() if method not in out}
-        standing.extend(proved.values())
+        review = Review(key, config, slices.cutoff, losses.get(key.variable), identities, out)
+        promotions = review.unlapsed(earlier.get(key, {}), rows)
         if key in gated:
             board, incumbent = _board(gated[key], key, losses[key.variable]), min(serving.get(key, ()), default=None)
-            hearing = _Hearing(key, config, gated[key].counted(), rows, board, proved, out, incumbent)
+            hearing = _Hearing(key, config, gated[key].counted(), rows, board, out, incumbent)
+            best_reference = _leader(hearing, hearing.contenders) if hearing.contenders else config.default_method
+            promotions, fell_behind = review.advanced(promotions, rows, hearing.losses, best_reference)
+            hearing = replace(hearing, promotions=promotions, fell_behind=fell_behind)
             choices.append(_choice(hearing))
             prices.append(_price(hearing, choices[-1]))
+        standing.extend(promotions.values())
     return GateDecision(CHOICES.of(choices), PROOFS.of(standing).sort(METHOD_KEYS), PRICE.of(filter(None, prices)))

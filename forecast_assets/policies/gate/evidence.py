@@ -48,8 +48,8 @@ EVIDENCE = Table(
         "skill": (pl.Float64, "Candidates: the lowest skill against a reference."),
         "hardest_reference": (pl.String, "The reference against which its evidence is weakest."),
         "log_e": (pl.Float64, "The sequential test's log e-value against that reference; 0 with too few rounds."),
-        "log_e_needed": (pl.Float64, "What proof needs, given the other candidates and retired versions."),
-        "retired_versions": (pl.Int32, "Earlier versions of the slice's candidates, which raise that threshold."),
+        "log_e_needed": (pl.Float64, "What a promotion needs, given the other candidates and retired versions."),
+        "retired_versions": (pl.Int32, "Earlier editions of the slice's candidates. Each raises that threshold."),
         "betting_log_e": (pl.Float64, "The betting e-process's lowest log e-value against a reference."),
         "classic_dm_p": (pl.Float64, "The largest classic Diebold–Mariano p-value against a reference."),
         "mcs_p": (pl.Float64, "Its p-value in the model confidence set of the eligible methods."),
@@ -57,8 +57,11 @@ EVIDENCE = Table(
         "classic_mcs_p": (pl.Float64, "Its p-value in the block-bootstrap confidence set."),
         "in_classic_mcs": (pl.Boolean, "Whether it is in that set at alpha."),
         "e_bh": (pl.Boolean, "Whether e-BH over all slices finds it better; null if it was never tested."),
-        **{name: (pl.Boolean, f"Whether {rule.title} proves it at this look.") for name, rule in RULES.items()},
-        "loss_bootstrap": (pl.Float64, "References and the proved: `loss` plus the bootstrap bias of their minimum."),
+        **{name: (pl.Boolean, f"Whether it passes {rule.title} at this look.") for name, rule in RULES.items()},
+        "loss_bootstrap": (
+            pl.Float64,
+            "References and those that pass: `loss` plus the bootstrap bias of their minimum.",
+        ),
         "loss_hybrid": (pl.Float64, "The best of those on common cases: its median-unbiased loss, given that it won."),
         "loss_upper": (pl.Float64, "The upper 1 − alpha bound of that loss."),
         "near_tie": (pl.Boolean, "The two corrections differ by over a standard error, or another method won."),
@@ -224,7 +227,7 @@ def _warnings(table: pl.DataFrame, config: ProductConfig) -> list[str]:
         )
     for variable in sorted(set(table["variable"]) - set(table.filter("is_reference")["variable"])):
         names = ", ".join(config.references_for(variable))
-        found.append(f"No reference of {variable} ({names}) has scores, so nothing can be proved for it.")
+        found.append(f"No reference of {variable} ({names}) has scores, so nothing can be promoted for it.")
     return found
 
 

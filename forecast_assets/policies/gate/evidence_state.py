@@ -1,7 +1,7 @@
 """What the evidence carries from one look to the next.
 
 A cursor marks the last round that a pair has bet on, so no round is bet twice and no bet is revised. It is dropped
-when the config or either method's code changes, and never for new data.
+when the config changes or either method is edited, and never for new data or an upgrade.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from dataclasses import fields
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from forecast_assets.core.identity import unedited
 from forecast_assets.scoring.score_sums import Indexes
 from forecast_assets.stats.arrays import Array
 from forecast_assets.stats.betting import Bets
@@ -32,13 +33,17 @@ class Cursor(_Record):
     curvature: float
     scale: float
 
+    def continues(self, method: str, reference: str, config: str) -> bool:
+        own, other, settings = self.identities
+        return unedited(own, method) and unedited(other, reference) and settings == config
+
 
 class SliceState(_Record):
     series: str | None
     variable: str
     lead_bucket: str | None
     cursors: tuple[Cursor, ...] = ()
-    tried: dict[str, tuple[str, ...]] = {}  # every identity under which a method has been an eligible candidate
+    tried: dict[str, tuple[str, ...]] = {}  # an identity for each edition in which a method was an eligible candidate
 
 
 class EvidenceState(_Record):
@@ -58,7 +63,8 @@ def place_bets(
     terms = [(identities.get(method, ""), identities.get(other, ""), config_fingerprint) for method, other in pairs]
     bets, last = Bets.fresh(len(pairs)), np.full(len(pairs), _BEFORE_ALL_ROUNDS)
     for row, pair in enumerate(pairs):
-        if (cursor := stored.get(pair)) and cursor.identities == terms[row]:
+        cursor, (own, other, _) = stored.get(pair), terms[row]
+        if cursor and cursor.continues(own, other, config_fingerprint):
             last[row] = cursor.last_round
             for name in _FIGURES:
                 getattr(bets, name)[row] = getattr(cursor, name)
@@ -79,9 +85,12 @@ def place_bets(
 def record_tries(
     tried: Mapping[str, tuple[str, ...]], candidates: Sequence[str], identities: Mapping[str, str]
 ) -> tuple[dict[str, tuple[str, ...]], int]:
-    """Add these candidates' identities, and count the earlier versions of the product's methods."""
-    seen = dict(tried)
-    for method in candidates:
-        seen[method] = tuple(sorted({*seen.get(method, ()), identities.get(method, "")}))
-    retired = sum(version != identities[method] for method in seen if method in identities for version in seen[method])
+    """Add these candidates' identities, and count the earlier editions of the product's methods."""
+    seen, retired = dict.fromkeys(candidates, ()) | dict(tried), 0
+    for method, versions in seen.items():
+        now = identities.get(method, "")
+        earlier = {version for version in versions if not unedited(version, now)}
+        if method in candidates or (method in identities and len(earlier) < len(versions)):
+            seen[method] = tuple(sorted({*earlier, now}))
+        retired += len(earlier) if method in identities else 0
     return dict(sorted(seen.items())), retired

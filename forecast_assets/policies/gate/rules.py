@@ -1,4 +1,4 @@
-"""What counts as proof that a candidate beats every reference.
+"""What a candidate has to reach to show that it beats every reference.
 
 The gate and its calibration both call these rules, so the published error rates are those of the code that decides.
 """
@@ -38,6 +38,7 @@ class GateRule:
     proves: Callable[[Look], Mask]
     lacks: Callable[[Row, float], str]  # what an unproved candidate lacks at an alpha, in words
     sticky: bool  # whether a proof outlasts the look that made it
+    staged: bool = False  # whether its threshold only starts a trial
     measured: str | None = None  # the false promotions in docs/calibration.md, for a rule that exceeds its alpha
 
 
@@ -72,6 +73,7 @@ RULES: dict[Rule, GateRule] = {
         lambda look: proved(look.log_e, look.alpha, look.retired),
         _sequential_lacks,
         sticky=True,
+        staged=True,
     ),
     "seq_mcs": GateRule(
         "the betting e-process",

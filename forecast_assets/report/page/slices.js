@@ -94,12 +94,12 @@ function board(view) {
 
 function looks(view) {
   const latest = (row) => row.log_e.at(-1);
-  const everProved = (row) => row.log_e.some((has, place) => has >= (row.log_e_needed[place] ?? Infinity));
+  const everReached = (row) => row.log_e.some((has, place) => has >= (row.log_e_needed[place] ?? Infinity));
   const decades = (logE) => (logE == null ? null : Math.min(Math.max(logE / Math.LN10, -2), MOST_DECADES));
   const worth = (power) => `${power >= MOST_DECADES ? "≥" : power <= -2 ? "≤" : ""}${number(10 ** power)}`;
   const rows = view
     .rows("looks", view.slice.pool)
-    .sort((a, b) => everProved(b) - everProved(a) || latest(b) - latest(a));
+    .sort((a, b) => everReached(b) - everReached(a) || latest(b) - latest(a));
   const along = (row, column) => row.day.map((day, place) => [day, decades(row[column][place])]);
   if (!rows.length) return note("No decision has recorded evidence at this lead yet.");
   if (!rows.some((row) => row.log_e.some(Boolean)))
@@ -118,14 +118,14 @@ function looks(view) {
     const meter = (row) => html("span", { class: "meter" }, html("i", { style: `width:${100 * share(row)}%` }));
     return [
       table(
-        ["Challenger", "Way to proof", "Evidence"],
+        ["Challenger", "Way to a trial", "Evidence"],
         rows.slice(0, 8).map((row) => [row.method, meter(row), worth(decades(latest(row)))]),
         2,
       ),
       html(
         "div",
         { class: "legend" },
-        `There has been one look so far, so there is no line yet.${needed ? ` The leader needs ${worth(needed)} for proof.` : ""}`,
+        `There has been one look so far, so there is no line yet.${needed ? ` The leader needs ${worth(needed)} for a trial.` : ""}`,
       ),
     ];
   }
@@ -135,7 +135,7 @@ function looks(view) {
       : { color: "var(--rest)", width: 1, points: along(row, "log_e") },
   );
   const needed = {
-    name: "Proof",
+    name: "Threshold",
     color: "var(--ink)",
     dashed: true,
     width: 1.5,
