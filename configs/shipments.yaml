@@ -4,7 +4,7 @@
 description: 'Real monthly shipments: the MICRO series of the M3 competition (Makridakis and Hibon, 2000). They
   carry no dates, so the calendar is nominal.'
 
-# hour, day, week, month, quarter, year, or such as 5min.
+# hour, day, week, fortnight, month, quarter, year, or such as 5min, 4-4-5 or 13x4.
 frequency: month
 
 # Periods ahead, for demand and nowcasts.

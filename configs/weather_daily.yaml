@@ -6,7 +6,7 @@ description: Tomorrow's simulated high, from the same sensor log and hourly fore
 # Labels every output as made from simulated data.
 simulated: true
 
-# hour, day, week, month, quarter, year, or such as 5min.
+# hour, day, week, fortnight, month, quarter, year, or such as 5min, 4-4-5 or 13x4.
 frequency: day
 
 # How often a decision is made.

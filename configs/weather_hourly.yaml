@@ -6,7 +6,7 @@ description: Simulated temperature for the next 24 hours, from three biased prov
 # Labels every output as made from simulated data.
 simulated: true
 
-# hour, day, week, month, quarter, year, or such as 5min.
+# hour, day, week, fortnight, month, quarter, year, or such as 5min, 4-4-5 or 13x4.
 frequency: hour
 
 # How often a decision is made.

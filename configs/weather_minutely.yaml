@@ -9,7 +9,7 @@ simulated: true
 # Where cases come from: each origin (demand), the sources' issues, or every few minutes (nowcast). Default: `sources` when there are forecasts and the policy is `gate`.
 kind: nowcast
 
-# hour, day, week, month, quarter, year, or such as 5min.
+# hour, day, week, fortnight, month, quarter, year, or such as 5min, 4-4-5 or 13x4.
 frequency: 5min
 
 # How often a decision is made.
