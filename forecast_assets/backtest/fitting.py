@@ -66,7 +66,10 @@ def run_model(method: Method, history: History, horizon: int, bounds: Bounds) ->
         none = np.full((*shape, len(history.levels)), np.nan)
         own = [none[: len(half.point)] if half.quantiles is None else half.quantiles for half in halves]
         return Forecast(point, np.concatenate(own))
-    point = np.where(plausible(history.values, forecast.point)[:, None], forecast.point, np.nan)
+    point = forecast.point
+    if history.open is not None:  # a model need say nothing of a closed period
+        point = np.where(np.isnan(point) & ~history.open[:, -horizon:], 0.0, point)
+    point = np.where(plausible(history.values, point)[:, None], point, np.nan)
     return _checked(Forecast(point, forecast.quantiles), shape, len(history.levels), bounds)
 
 

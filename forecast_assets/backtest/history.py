@@ -1,7 +1,7 @@
 """The history that models see at an origin, and the cases that they forecast from it."""
 
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 
 import numpy as np
@@ -12,15 +12,14 @@ from forecast_assets.backtest.records import Window
 from forecast_assets.core.calendar import INSTANT, TICK, Calendar
 from forecast_assets.core.identity import Hashes, mix
 from forecast_assets.core.leads import bucket_of
-from forecast_assets.methods.base import History
+from forecast_assets.methods.base import Array, History
 from forecast_assets.methods.demand.profile import profile
+from forecast_assets.methods.demand.rows import counted, known
 from forecast_assets.panel.crossed import Crossed
+from forecast_assets.panel.shape.engine import Shape, decide
+from forecast_assets.panel.shape.overrides import stated_by
+from forecast_assets.panel.shape.table import SHAPES, shapes_table
 from forecast_assets.panel.truth import Truth
-
-
-def silence_allowed(calendar: Calendar) -> int:
-    """How many of the last periods a series may lack before it counts as ended."""
-    return 0 if calendar.minutes is None else timedelta(days=1) // calendar.length
 
 
 def _on_local_clock(calendar: Calendar, periods: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -31,9 +30,20 @@ def _on_local_clock(calendar: Calendar, periods: NDArray[np.int64]) -> NDArray[n
     return pl.select(wall.dt.epoch("us") // (calendar.length // TICK)).to_series().to_numpy()
 
 
+def _local_starts(calendar: Calendar, clock: NDArray[np.int64]) -> NDArray[np.datetime64]:
+    if calendar.minutes is not None:
+        return (clock * (calendar.length // TICK)).astype("M8[us]")
+    return pl.select(calendar.local(calendar.start(pl.lit(pl.Series(clock))))).to_series().to_numpy()
+
+
+def _rows(values: Array, which: NDArray[np.bool_]) -> Array:
+    """Each period stays contiguous."""
+    return values if which.all() else values.T.compress(which, axis=1).T
+
+
 @dataclass(frozen=True)
 class Origin:
-    """The series that are live at an origin."""
+    """The series that are forecast from an origin."""
 
     truth: Truth
     time: datetime
@@ -41,14 +51,18 @@ class Origin:
     series: pl.Series
     history: History
     steps: NDArray[np.int64]  # for each period to forecast, its column in a model's output
+    recorded: Array  # the history's values as they were known, whatever its shape
+    shape: Shape | None
 
     @classmethod
-    def at(cls, truth: Truth, time: datetime, window: Window) -> "Origin":
-        calendar, end = truth.calendar, window.end
+    def at(cls, truth: Truth, time: datetime, window: Window, *, reads_shapes: bool) -> "Origin":
+        """Unless it `reads_shapes`, only the overrides apply, and a series ends as soon as it lacks a day or period."""
+        config, calendar, end = truth.config, truth.calendar, window.end
         first = min((truth.span(time) or (end, end))[0], end - 1)
         values = truth.grid(time, first, end)
-        live = np.isfinite(values[:, -1 - silence_allowed(calendar) :]).sum(axis=1) > 0
-        values = values if live.all() else values.T.compress(live, axis=1).T
+        latest = 1 + (calendar.periods_a_day if calendar.minutes else 0)
+        live = known(values if reads_shapes else values[:, -latest:]) > 0
+        values, series = _rows(values, live), truth.series.filter(live)
         clock = _on_local_clock(calendar, np.arange(first, end + window.horizon))
         past, ahead = clock[: end - first], clock[end - first :]
         if (np.diff(past) != 1).any():
@@ -56,17 +70,39 @@ class Origin:
             by_clock[:, past - past.min()] = values
             values = by_clock
         following = int(past.max()) + 1
-        levels = truth.config.quantiles
-        history = History(values, following, calendar.seasons, calendar.frequency, levels, window.served, end - first)
-        return cls(truth, time, window, truth.series.filter(live), history, (ahead - following).clip(min=0))
+        steps = (ahead - following).clip(min=0)
+        edges = _local_starts(calendar, np.arange(past.min(), following + steps.max() + 2))
+        settings = calendar.seasons, calendar.frequency, config.quantiles, window.served, end - first
+        history, shape = History(values, following, *settings, series.to_numpy(), edges[:-1]), None
+        if reads_shapes or config.overrides:
+            stated = stated_by(config.overrides, series, edges)
+            stated.detect[:] &= reads_shapes and config.semantics(truth.variable) == "sum"
+            shape = decide(values, edges[:-1], calendar, stated)
+            values, series, shape = _rows(values, ~shape.ended), series.filter(~shape.ended), shape.going_on()
+            history = replace(history, values=shape.values, ids=series.to_numpy(), open=shape.open)
+        return cls(truth, time, window, series, history, steps, values, shape)
 
     @cached_property
     def seen(self) -> Hashes:
         """A hash of each series' history."""
         hashes = np.zeros(len(self.series), dtype=np.uint64)
-        for column in self.history.values.T:
+        closed = () if self.history.open is None else np.packbits(~self.history.open, axis=1).T.astype(np.float64)
+        for column in (*self.history.values.T, *closed):
             hashes = mix(hashes + np.uint64(1)) ^ np.ascontiguousarray(column).view(np.uint64)
         return mix(hashes)
+
+    @property
+    def factor(self) -> Array:
+        """By case, what a forecast is multiplied by, for the closed periods and seasons that models did not see."""
+        if self.shape is None:
+            return np.ones(len(self.series) * len(self.steps))
+        return self.shape.factor[:, self.steps].ravel()
+
+    def shapes(self) -> pl.DataFrame:
+        if self.shape is None:
+            return SHAPES.empty()
+        table = shapes_table(self.shape, self.recorded, self.series, self.truth.calendar)
+        return table.with_columns(variable=pl.lit(self.truth.variable))
 
     def cases(self) -> Crossed:
         """Every live series at every step, with what its history says about it."""
@@ -77,5 +113,9 @@ class Origin:
             lead_bucket=pl.Series([bucket_of(config, lead) for lead in range(1, horizon + 1)]),
         )
         series = profile(self.history).with_columns(series=self.series).rechunk()
+        if self.shape is not None and (changed := counted(self.shape.states > 0) > 0).any():
+            # Errors are scaled by the sales as recorded, so that scores compare with anyone else's.
+            scales = profile(replace(self.history, values=_rows(self.recorded, changed)))["scale", "squared_scale"]
+            series = series.with_columns(series[each.name].scatter(np.flatnonzero(changed), each) for each in scales)
         labels = {"variable": pl.lit(self.truth.variable), "issue_time": pl.lit(self.time, INSTANT)}
         return Crossed(series.with_columns(**labels), steps)

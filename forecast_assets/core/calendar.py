@@ -94,10 +94,15 @@ class Calendar:
         return (per_day, 7 * per_day)
 
     @property
+    def periods_a_day(self) -> int:
+        """0 for periods longer than a day."""
+        return timedelta(days=1) // self.length
+
+    @property
     def long_silence(self) -> int:
         """The periods with no sale, or with no data, that are more than a passing gap."""
-        if self.frequency == "day" or self.minutes:
-            return 14 * self.seasons[0] if self.minutes else 45
+        if self.periods_a_day:
+            return 14 * self.periods_a_day if self.minutes else 45
         return next(periods for a_year, periods in ((52, 10), (12, 6), (4, 3), (0, 2)) if self.seasons[0] >= a_year)
 
     @property

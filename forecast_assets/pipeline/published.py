@@ -18,6 +18,8 @@ from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
 from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.panel.inputs import Inputs, Manifest
 from forecast_assets.panel.panel import Panel
+from forecast_assets.panel.shape.table import SHAPES
+from forecast_assets.pipeline.exceptions import EXCEPTIONS, exceptions
 from forecast_assets.pipeline.steps.inputs import current_panel
 from forecast_assets.policies.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
 from forecast_assets.policies.gate.choice import PRICE, PROOFS
@@ -109,7 +111,7 @@ class Published:
 
 def _evaluated(table: Table) -> tuple[Table, Callable[[Published], pl.DataFrame]]:
     def read(published: Published) -> pl.DataFrame:
-        evaluation = published.evaluation if table in (SERIES, CANDIDATES) else published.latest
+        evaluation = published.evaluation if table in (SERIES, CANDIDATES, SHAPES) else published.latest
         if evaluation is None or table.name not in evaluation.tables:
             return table.empty()
         return table.conform(published.evaluations.table(evaluation.id, table.name))
@@ -137,6 +139,17 @@ def histories(published: Published) -> pl.DataFrame:
         for name, each in published.panel.variables.items()
     ]
     return pl.concat(parts or [pl.DataFrame(schema=schema)])
+
+
+def _exceptions(published: Published) -> pl.DataFrame:
+    if published.config.kind != "demand" or published.head is None:
+        return EXCEPTIONS.empty()
+    shapes, forecasts = published.table("shapes"), published.table("forecasts")
+    found = EXCEPTIONS.concat(
+        exceptions(each.truth, published.known_by, shapes.filter(variable=name), forecasts.filter(variable=name))
+        for name, each in published.panel.variables.items()
+    )
+    return found.sort(-pl.col("volume"), "series", "variable", "exception", "time")
 
 
 def _scores(published: Published) -> pl.DataFrame:
@@ -188,6 +201,8 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
         table.name: _evaluated(table)
         for table in (LEADERBOARD, COMPARISONS, DIAGNOSTICS, EVIDENCE, SERIES, CANDIDATES, CHAIN_DECISIONS, CHAIN_UNITS)
     },
+    "shapes": _evaluated(SHAPES),
+    "exceptions": (EXCEPTIONS, _exceptions),
     "proofs": (PROOFS, lambda published: as_stored(_named(published, PROOFS, published.ledger.state().proofs))),
     "price": (PRICE, lambda published: _named(published, PRICE, published.head.price if published.head else None)),
     "evidence_history": (EVIDENCE_HISTORY, _evidence_history),

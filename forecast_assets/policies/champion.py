@@ -36,7 +36,7 @@ def _dense_with_a_season(history: History) -> Mask:
 
 
 class ChampionPolicy(SeriesPolicy):
-    recipe = Recipe(from_the_end, own_errors)
+    recipe = Recipe(from_the_end, own_errors, reads_shapes=False)
 
     def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         models = [

@@ -15,7 +15,14 @@ from forecast_assets.panel.inputs import input_files
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.export import iso, write_csv_parts, write_frame
 from forecast_assets.report.page import write_report
-from forecast_assets.report.planner import forecasts_table, history_tables, series_candidates, series_served, with_ids
+from forecast_assets.report.planner import (
+    exceptions_table,
+    forecasts_table,
+    history_tables,
+    series_candidates,
+    series_served,
+    with_ids,
+)
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.scoring.demand_scores import NAIVE
 from forecast_assets.serving.releases import load_release
@@ -86,11 +93,12 @@ WRITERS: dict[str, Writer] = {
     "forecasts.xlsx": write_workbook,
     "forecasts.csv": lambda published, path: write_frame(forecasts_table(published), path),
     "history.csv": lambda published, path: write_csv_parts(history_tables(published), path),
+    "exceptions.csv": lambda published, path: write_frame(exceptions_table(published), path),
     "series.json": _series_json,
     "forecasts.json": _forecasts_json,
     "dq_report.json": _quality_json,
 }
-_DEMAND_ONLY = {"history.csv", "series.json"}
+_DEMAND_ONLY = {"history.csv", "exceptions.csv", "series.json"}
 
 
 def write_outputs(published: Published) -> list[Path]:

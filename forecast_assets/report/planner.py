@@ -76,6 +76,11 @@ def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None)
     return with_ids(published, served.select("series", "variable", time, "forecast", "lo_80", "hi_80", *method))
 
 
+def exceptions_table(published: Published) -> pl.DataFrame:
+    exceptions = published.table("exceptions").with_columns(time=local_time(published.config, pl.col("time")))
+    return with_ids(published, exceptions)
+
+
 def history_tables(published: Published) -> Iterator[pl.DataFrame]:
     """The panel in parts, with its times as text, since few differ and writing one is slow."""
     series, length = histories(published), pl.col("values").list.len()

@@ -10,6 +10,7 @@ from forecast_assets.intake.observations.quality import counted
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.gate.stages import with_stage
+from forecast_assets.report.exceptions import exception_lines
 from forecast_assets.report.explain import in_lead_order
 from forecast_assets.scoring.demand_scores import Accuracy
 from forecast_assets.serving.releases import KEYS
@@ -137,3 +138,4 @@ def summary(published: Published) -> Iterator[str]:
         yield "Nothing is served yet."
         return
     yield from _gated(published) if published.config.policy == "gate" else _demand(published)
+    yield from exception_lines(published)

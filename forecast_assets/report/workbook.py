@@ -17,6 +17,7 @@ from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
 from forecast_assets.report.cells import OPTIONS, write_cells, write_text
 from forecast_assets.report.data_issues import data_issues
+from forecast_assets.report.exceptions import titled_exceptions
 from forecast_assets.report.planner import period_label, reasons, series_scores, series_served, with_ids
 from forecast_assets.report.summary import served_ratios
 from forecast_assets.store.files import replacing
@@ -24,6 +25,7 @@ from forecast_assets.store.files import replacing
 MAX_CELLS = 400_000
 _WIDE = {"Forecast": "forecast", "Low 80%": "lo_80", "High 80%": "hi_80"}
 _METHOD_CELLS = 7
+_MOST_EXCEPTIONS = 10_000
 _WIDEST = 90
 _HEADER = {"bold": True, "font_color": "#FFFFFF", "bg_color": "#23456B"}
 _SHARES = {"WAPE", "Bias", "Baseline WAPE", "Error saved"}
@@ -128,12 +130,22 @@ def _issues(published: Published) -> pl.DataFrame:
     return pl.DataFrame(rows or [("All", "No issue was found.", None, "")], schema=schema, orient="row")
 
 
+def _exceptions(published: Published) -> Sheet:
+    rows = titled_exceptions(published)
+    table = rows.head(_MOST_EXCEPTIONS).select(*KEY, Exception="title", Volume="volume", Detail="detail")
+    more = f"These are the largest {table.height:,}, of {rows.height:,}. All of them are in exceptions.csv."
+    frozen = max(1, len(published.manifest.id_columns))
+    return Sheet("Exceptions", with_ids(published, table), frozen, more if rows.height > table.height else None)
+
+
 def _sheets(published: Published) -> Iterator[Sheet]:
     kept, footnote = _kept(published)
     yield Sheet("Summary", _summary(published, footnote))
     if kept.height:
         yield from _wide(published, kept, footnote)
         yield Sheet("Methods", _methods(published, kept), len(published.manifest.id_columns), footnote)
+    if published.table("exceptions").height:
+        yield _exceptions(published)
     if (accuracy := _accuracy(published)).height:
         yield Sheet("Accuracy", accuracy)
     yield Sheet("Data issues", _issues(published))

@@ -22,6 +22,7 @@ RECEIPTS = ".forecast-assets"
 RESULTS = (
     "forecasts.csv",
     "history.csv",
+    "exceptions.csv",
     "series.json",
     "forecasts.json",
     "dq_report.json",

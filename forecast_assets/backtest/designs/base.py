@@ -34,6 +34,7 @@ class Recipe:
     # For periods first…end − 1 and the ends of the windows served before: oldest first, closing with one at `end`.
     windows: Callable[[ProductConfig, int, int, Collection[int]], list[Window]] = on_the_grid
     bands: Callable[[Sequence[ScoredFold], FoldForecasts, str, Sequence[float]], Array] = calibrated
+    reads_shapes: bool = True  # or else models get the sales as recorded
 
 
 @dataclass
@@ -99,6 +100,10 @@ class Design(ABC):
     def forecast_now(self, fold: Fold, fitter: Fitter) -> FoldForecasts | None:
         """An issue at the fold's very end, where that is newer than the fold's own."""
         return None
+
+    def tables(self, fold: Fold) -> dict[str, pl.DataFrame]:
+        """What it decides about the data at the served fold, to be stored with the evaluation."""
+        return {}
 
     @abstractmethod
     def calibrating(self, earlier: Sequence[Fold], fold: Fold) -> Sequence[Fold]:

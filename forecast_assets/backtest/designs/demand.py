@@ -20,12 +20,26 @@ from forecast_assets.core.identity import hash_order
 from forecast_assets.core.tables import KEY
 from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Array, Cases, Forecast, Method, Training
+from forecast_assets.panel.shape.table import SHAPES
 
 _CHECKED_SERIES = 20
 _AUDITED_SERIES = 40  # of each class: enough for a panel model to fit
 _AUDITED_FOLDS = 3  # where a combiner learns from earlier ones
 _CALIBRATING_FOLDS = 24
 _HISTORY_CELLS = 32_000_000  # of the origins that are fitted together
+
+
+def _scaled(forecasts: dict[str, Forecast], factor: Array) -> dict[str, Forecast]:
+    if (factor == 1).all():
+        return forecasts
+    return {
+        name: Forecast(
+            each.point * factor + 0.0,
+            None if each.quantiles is None else each.quantiles * factor[:, None] + 0.0,
+            {covariate: effect * factor for covariate, effect in each.effects.items()},
+        )
+        for name, each in forecasts.items()
+    }
 
 
 class DemandDesign(Design):
@@ -60,10 +74,13 @@ class DemandDesign(Design):
         return self.panel.digest(cutoff)
 
     def _origin(self, fold: Fold) -> Origin:
-        return Origin.at(self.truth, fold.origin, fold.window)
+        return Origin.at(self.truth, fold.origin, fold.window, reads_shapes=self.recipe.reads_shapes)
 
     def cases(self, fold: Fold) -> pl.DataFrame:
         return self._origin(fold).cases().frame()
+
+    def tables(self, fold: Fold) -> dict[str, pl.DataFrame]:
+        return {SHAPES.name: self._origin(fold).shapes()}
 
     def forecast(self, folds: Sequence[Fold], fitter: Fitter, before: Before) -> Iterator[FoldForecasts]:
         """Models are fitted at several origins together, as far as their histories fit in memory."""
@@ -75,12 +92,15 @@ class DemandDesign(Design):
             models = fitter.of_scope("series", "panel")
             fitted, fits = fit_models(origins, models, self.bounds, fitter.cache, fitter.workers)
             fitter.fits += fits
-            for fold, layout, forecasts in zip(group, in_threads(Origin.cases, origins), fitted, strict=True):
+            layouts = in_threads(Origin.cases, origins)
+            for fold, origin, layout, forecasts in zip(group, origins, layouts, fitted, strict=True):
                 cases = layout.frame()
+                forecasts = _scaled(forecasts, origin.factor)
                 forecasts |= self._from_sources(cases, fitter.methods)
                 combiners = fitter.of_scope("combiner")
                 training = self._training(fold, cases, [each for each in combiners if each.trains], before)
-                forecasts |= run_combiners(combiners, training, Cases(cases), split(forecasts)[0], self.bounds)
+                combined = run_combiners(combiners, training, Cases(cases), split(forecasts)[0], self.bounds)
+                forecasts |= _scaled(combined, np.sign(origin.factor))
                 in_order = {name: forecasts[name] for name in fitter.methods if name in forecasts}
                 yield FoldForecasts(fold, layout, *split(in_order))
 
@@ -119,7 +139,7 @@ class DemandDesign(Design):
     def violations(self, fold: Fold) -> list[str]:
         origin, calendar = self._origin(fold), self.config.calendar
         some = slice(None, None, max(1, len(origin.series) // _CHECKED_SERIES))
-        series, values = origin.series[some], origin.history.values[some]
+        series, values = origin.series[some], origin.recorded[some]
         row, column = np.nonzero(~np.isnan(values))
         given = pl.DataFrame({"series": series.gather(row), "value": values[row, column]})
         if calendar.minutes is None or self.config.timezone == "UTC":  # else columns follow the wall clock

@@ -13,6 +13,7 @@ from forecast_assets.core.config.gate import Gate, LiveGate
 from forecast_assets.core.config.inputs import Observations
 from forecast_assets.core.config.methods import BacktestSettings, MethodEntry
 from forecast_assets.core.config.operations import Compute, Webhook
+from forecast_assets.core.config.overrides import Override
 from forecast_assets.core.config.sources import Forecasts, Provenance
 from forecast_assets.core.config.variables import Semantics, Variable
 from forecast_assets.core.fiscal import PATTERNS, YearStart
@@ -87,6 +88,9 @@ class ProductConfig(Section):
         (), description="Modules to import first, which call `register_method`."
     )
     exclude: Annotated[Names, Invalidates.NOTHING] = Field((), description="Built-in methods to leave out.")
+    overrides: Annotated[tuple[Override, ...], ONE_OR_MANY, Invalidates.RESULTS] = Field(
+        (), description="Opening times, life spans and periods to ignore, in place of what the sales suggest."
+    )
     references: Annotated[Names | None, Invalidates.DECISIONS] = Field(
         None, description="The methods to beat, named in advance."
     )
@@ -153,6 +157,12 @@ class ProductConfig(Section):
             raise ValueError("kind sources needs a forecasts section")
         if self.kind == "nowcast" and (self.calendar.minutes or 60) >= 60:
             raise ValueError("kind nowcast needs a frequency below an hour, such as 5min")
+        if self.overrides and self.kind != "demand":
+            raise ValueError("overrides are for kind demand")
+        if any(each.open_days for each in self.overrides) and not self.calendar.periods_a_day:
+            raise ValueError("overrides: open_days needs a frequency of a day or less")
+        if any(each.open_hours for each in self.overrides) and not self.calendar.minutes:
+            raise ValueError("overrides: open_hours needs a frequency below a day")
         return self
 
     @property

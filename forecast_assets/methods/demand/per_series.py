@@ -6,7 +6,7 @@ model abstains on it and goes on to the next.
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,11 @@ class PerSeries:
             warnings.simplefilter("ignore")
             for row, values in enumerate(history.values):
                 try:
-                    paths[row] = self._paths(values, history, horizon, levels)
+                    kept, seasons = _open_week(history, row, horizon)
+                    past, ahead = kept[:-horizon], kept[-horizon:]
+                    own = replace(history, seasons=seasons)
+                    found = self._paths(values[past], own, max(int(ahead.sum()), 1), levels)
+                    paths[row] = found[(ahead.cumsum() - 1).clip(0)]
                 except Exception:  # statsforecast raises bare Exception, too
                     continue
         paths[~plausible(history.values, paths[:, :, 0])] = np.nan
@@ -64,6 +68,23 @@ class PerSeries:
         result = model.forecast(y=series[-_FITTED_PERIODS:], h=steps, **({"level": widths} if widths else {}))
         names = ["mean", *(_column(level) for level in levels)]
         return np.column_stack([np.asarray(result[name]) + ahead for name in names])[unknown:]
+
+
+def _open_week(history: History, row: int, horizon: int) -> tuple[Mask, tuple[int, ...]]:
+    """The periods without those that are closed every week, and the seasons that are left. A week can have five days.
+
+    Bridged like gaps, closed periods would make noise look lasting.
+    """
+    width, seasons = history.values.shape[1], history.seasons
+    everything, week = np.ones(width + horizon, bool), seasons[0] if history.frequency == "day" else seasons[-1]
+    if history.open is None or len(seasons) == 1 or width < week:
+        return everything, seasons
+    phase = np.arange(width + horizon) % week
+    is_open = np.bincount(phase[:width], ~np.isnan(history.values[row]) & history.open[row, :width]) > 0
+    is_open |= np.bincount(phase[width:], history.open[row, width : width + horizon], week) > 0
+    days = np.unique(np.roll(is_open, history.end - width).reshape(-1, seasons[0]).sum(axis=1))
+    longer = [season * int(is_open.sum()) // week for season in seasons if season >= week]
+    return is_open[phase], (*(days[days > 0].tolist() if week > seasons[0] and (days > 0).sum() == 1 else ()), *longer)
 
 
 def _width(level: float) -> float:

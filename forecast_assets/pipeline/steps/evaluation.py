@@ -3,7 +3,7 @@
 None of them changes what is served.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from forecast_assets.core.config.fingerprints import config_fingerprint
 from forecast_assets.core.errors import MissingStepError, StoreError
 from forecast_assets.core.tables import SCORES
 from forecast_assets.core.threads import in_threads
+from forecast_assets.panel.shape.overrides import idle_overrides
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.fold_plan import Planned, followed, open_lineup, planned
 from forecast_assets.pipeline.steps.forecasts import passed_audit
@@ -99,8 +100,11 @@ def _evidence_before(each: Planned, ledger: Ledger, evaluations: Evaluations) ->
         raise MissingStepError("evidence", "the partition before") from None
 
 
-def _tables(decisions: Mapping[str, Decision]) -> dict[str, pl.DataFrame]:
+def _tables(decisions: Mapping[str, Decision], backtests: Iterable[Backtest]) -> dict[str, pl.DataFrame]:
     parts: dict[str, list[pl.DataFrame]] = {}
+    for backtest in (backtest for backtest in backtests if backtest.plan):
+        for name, table in backtest.design.tables(backtest.plan[-1]).items():
+            parts.setdefault(name, []).append(table)
     for each in decisions.values():
         own = {"choices": each.choices, "series": each.series, "candidates": each.candidates}
         for name, table in {**own, **each.tables}.items():
@@ -120,7 +124,7 @@ def _evaluate(each: Planned, slices: Slices, before: EvidenceState, evaluations:
     evidence = examine(slices, each.losses, each.identities, settings, before)
     chosen = ((name, lineup.policy.choose(backtest)) for name, backtest in each.backtests.items())
     decisions = {name: decision for name, decision in chosen if decision}
-    tables = {"evidence": evidence.table, **_tables(decisions)}
+    tables = {"evidence": evidence.table, **_tables(decisions, each.backtests.values())}
     for name, table in tables.items():
         evaluations.write_table(plan.evaluation, name, table)
 
@@ -129,6 +133,7 @@ def _evaluate(each: Planned, slices: Slices, before: EvidenceState, evaluations:
         *(summary.pop("warnings") if lineup.policy.follows_evidence else ()),
         *(text for decision in decisions.values() for text in decision.warnings),
         *_unscored_methods(each, slices.scores),
+        *idle_overrides(config.overrides, [design.truth.series for design in lineup.designs.values()]),
     ]
     evaluation = Evaluation(
         id=plan.evaluation,

@@ -49,7 +49,7 @@ class _Group:
 
 
 class ChainPolicy(SeriesPolicy):
-    recipe = Recipe(plan_windows)
+    recipe = Recipe(plan_windows, reads_shapes=False)
 
     def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         *shared, blend = BlendPolicy().methods(config)

@@ -11,6 +11,7 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
 from forecast_assets.report.data_issues import data_issues
+from forecast_assets.report.exceptions import exception_counts, titled_exceptions
 from forecast_assets.report.page import sections
 from forecast_assets.report.page.series import series_parts
 from forecast_assets.report.page.slices import slice_data
@@ -19,6 +20,7 @@ from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.files import replacing
 
 _SCRIPTS = ("elements.js", "chart.js", "series.js", "slices.js")
+_MOST_EXCEPTIONS = 300
 
 
 def _asset(name: str) -> str:
@@ -46,6 +48,9 @@ def write_report(published: Published, path: Path) -> None:
         last=published.ledger.last(),
         answer=answer(published),
         attention=attention(published),
+        exceptions=titled_exceptions(published).head(_MOST_EXCEPTIONS).to_dicts(),
+        exception_total=published.table("exceptions").height,
+        exception_counts=exception_counts(published),
         variables=sections.variables(published),
         events=sections.events(published),
         classes=sections.demand_classes(published),

@@ -1,0 +1,131 @@
+"""The shape of every series at one origin, decided from the values that are handed in and from nothing else.
+
+Each stage sees only the periods that the stages before it left live: the calendar, the seasons, the silences, and last
+the one-off orders. What was stated from outside comes before them all.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forecast_assets.core.calendar import Calendar
+from forecast_assets.methods.base import Array, Mask
+from forecast_assets.methods.demand.rows import Counts, blocks, counted, known, zero_filled
+from forecast_assets.panel.shape.states import State, Stated, States
+
+_PRIOR_ZEROS = (0.02, 0.5)
+
+
+@dataclass(frozen=True)
+class Shape:
+    times: NDArray[np.datetime64]
+    states: States  # (series, periods + horizon)
+    stated: States  # those of them that were stated
+    values: Array  # (series, periods): what models learn from
+    factor: Array  # (series, horizon): what their forecasts are multiplied by
+    ended: Mask  # the series whose data stopped too long ago for a forecast
+
+    @property
+    def open(self) -> Mask:
+        return self.states < State.CLOSED
+
+    def going_on(self) -> "Shape":
+        """Without the series that have ended."""
+        if not self.ended.any():
+            return self
+        parts = (self.states, self.stated, self.values, self.factor, self.ended)
+        return Shape(self.times, *(part[~self.ended] for part in parts))  # type: ignore[arg-type]
+
+
+def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, stated: Stated | None = None) -> Shape:
+    """`times` are the local starts of the periods of `values` and then of those to forecast."""
+    from forecast_assets.panel.shape.opening import Opening
+    from forecast_assets.panel.shape.orders import one_offs, shared
+    from forecast_assets.panel.shape.seasons import Year
+    from forecast_assets.panel.shape.silences import mark_silences
+
+    count, width = values.shape
+    stated = stated or Stated.nothing(count, len(times))
+    sellers, zero_share = _survey(values)
+    opening = Opening.of(sellers, times, calendar.periods_a_day) if calendar.periods_a_day else None
+    year, long = Year.of(times, calendar), calendar.long_silence
+    shape = Shape(
+        times,
+        stated.states.copy(),
+        stated.states,
+        np.empty_like(values),
+        np.ones((count, len(times) - width)),
+        np.zeros(count, bool),
+    )
+    raised, orders = np.zeros(width, np.int64), []
+    for rows in blocks(count, width):
+        recorded = np.ascontiguousarray(values[rows])
+        states, factor, detect = shape.states[rows], shape.factor[rows], stated.detect[rows].copy()
+        past = states[:, :width]
+        if opening:
+            found = states.copy()
+            opening.mark(np.abs(recorded) > 0, found)
+            np.copyto(states, found, where=detect[:, [State.CLOSED]])
+        live = np.where(past == State.LIVE, recorded, np.nan)
+
+        off = (
+            year.off_season(np.where(past == State.LIVE, zero_filled(recorded), np.nan))
+            & detect[:, [State.OUT_OF_SEASON]]
+        )
+        if len(seasonal := np.flatnonzero(off.any(axis=1))):
+            profile, telling = year.profile(live[seasonal], off[seasonal])
+            dormant = off[seasonal][:, year.phase] & (states[seasonal] == State.LIVE)
+            factor[seasonal] = profile[:, width:]
+            states[seasonal] = np.where(dormant, State.OUT_OF_SEASON, states[seasonal])
+            live[seasonal] /= np.where(telling, profile[:, :width], np.nan)
+            detect[seasonal, State.STOCK_OUT] = False
+
+        mean = np.fmax(live, 0).sum(axis=1) / np.maximum(counted(live > 0), 1)
+        prior = np.maximum(zero_share, 1 / (1 + mean)).clip(*_PRIOR_ZEROS)
+        dead_after = np.where(off.any(axis=1), np.maximum(counted(~off) * year.length // year.phases, 1), long)
+        waited = mark_silences(live, states, detect, prior, dead_after)
+        factor *= _return(waited)[:, None]
+        is_shut = states[:, width:] >= State.CLOSED
+        factor[is_shut & (states[:, width:] != State.OUT_OF_SEASON)] = 0
+        live[past != State.LIVE] = np.nan
+
+        usual, more = one_offs(live, year.length)
+        row, column = np.nonzero(usual > 0)
+        kept = (detect[:, State.ONE_OFF] & ~off.any(axis=1))[row]
+        raised += more
+        orders.append((row[kept] + rows.start, column[kept], usual[row, column][kept]))
+        shape.ended[rows] = _ended(recorded, past, long)
+        is_blank = np.isnan(live).all(axis=1)  # models need something, if only the zeros before a stated launch
+        live[is_blank] = recorded[is_blank]
+        shape.values[rows] = live
+    row, column, usual = map(np.concatenate, zip(*orders, strict=True))
+    alone = ~shared(raised, sellers)[column]
+    shape.states[row[alone], column[alone]], shape.values[row[alone], column[alone]] = State.ONE_OFF, usual[alone]
+    return shape
+
+
+def _return(waited: Array) -> Array:
+    """The share of its level that is expected of a series that is out of stock. It fades as the silence goes on."""
+    return 1 - 0.9 * waited
+
+
+def _survey(values: Array) -> tuple[Counts, float]:
+    """How many series sold in each period, and how often a sale was followed by a zero."""
+    sellers, stops = np.zeros(values.shape[1], np.int64), 0
+    for rows in blocks(*values.shape):
+        sold = np.abs(values[rows]) > 0
+        sellers += counted(sold.T)
+        stops += int(np.count_nonzero(sold[:, :-1] & (values[rows, 1:] == 0)))
+    return sellers, (stops + 0.1) / (sellers[:-1].sum() + 0.2)
+
+
+def _ended(recorded: Array, states: States, long: int) -> Mask:
+    """Whether the data stopped a long silence ago, and over twice as long ago as any gap that it came back from."""
+    ended = known(recorded[:, -long:]) == 0
+    present = ~np.isnan(recorded[ended])
+    unexplained = (~present & (states[ended] != State.OUT_OF_SEASON)).cumsum(axis=1)
+    gaps = unexplained - np.maximum.accumulate(unexplained * present, axis=1)
+    came_back = np.logical_or.accumulate(present, axis=1)[:, :-1] & present[:, 1:]
+    ended[ended] = gaps[:, -1] > (2 * gaps[:, :-1] * came_back).max(axis=1, initial=long - 1)
+    return np.asarray(ended)

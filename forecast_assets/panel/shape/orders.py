@@ -1,0 +1,92 @@
+"""One-off orders: a sale far above those around it, of a size that the series has not repeated.
+
+A second high period in a row is a step, and spikes that recur, or that many series share, are demand.
+"""
+
+from math import exp, log, sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forecast_assets.core.compiled import INTEGER, TABLE, compiled
+from forecast_assets.methods.base import Array
+from forecast_assets.methods.demand.rows import Counts
+
+_NEAR = 8  # sales on each side
+_FEWEST_SALES = 4
+_TIMES_USUAL = 3.0
+_RAISED = 1.5  # times the usual sale
+_SPREADS = 3.5  # of the logarithms of the series' other sales; more when they are few
+_COUNT_SPREADS = 8.0
+_STEADY = 0.2  # a spread
+_KEPT_SPREADS = 3.0  # beyond that one: the more erratic a series, the more of a large order is its nature
+_LONG = 48  # periods, in which two orders are not yet a habit
+
+
+def shared(raised: Counts, sellers: Counts) -> NDArray[np.bool_]:
+    """The periods in which far more series than usual sold well above their level."""
+    expected = sellers * raised.sum() / max(sellers.sum(), 1)
+    return np.asarray(raised >= 2 * expected + 3 * np.sqrt(expected) + 2)
+
+
+@compiled()
+def _spread_if_alone(series: Array, columns: Counts, rises: Array, sale: int, year: int) -> float:
+    """The spread of the other sales' logarithms; infinite if this one has its likes.
+
+    It is the mean of two. Their rises miss how skewed sales can be, and their changes overstate it by every dip.
+    """
+    column, reach, slack = columns[sale], max(2 * year, _LONG), year // 40
+    half, rivals, last = series[column] / 2, 0, 0.0
+    risen, above, changed, changes = _STEADY**2, 1, _STEADY**2, 1
+    for other in range(len(columns)):
+        value, apart = series[columns[other]], abs(columns[other] - column)
+        if other == sale:
+            continue
+        if value >= half and ((abs(other - sale) == 1 and apart <= _NEAR) or abs(apart - year) <= slack):
+            return np.inf
+        if value >= half and rises[other] >= _RAISED:
+            rivals += apart <= reach
+            continue
+        if rises[other] > 1:
+            risen, above = risen + log(rises[other]) ** 2, above + 1
+        if last:
+            changed, changes = changed + log(value / last) ** 2 / 2, changes + 1
+        last = value
+    return (
+        (sqrt(risen / above) + sqrt(changed / changes)) / 2 if rivals <= (columns[-1] - columns[0] >= _LONG) else np.inf
+    )
+
+
+@compiled(TABLE, INTEGER)
+def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
+    """What counts of each one-off order and 0 elsewhere, and how many series were raised in each period."""
+    width = values.shape[1]
+    usual, raised = np.zeros(values.shape), np.zeros(width, np.int64)
+    columns, sums, rises = np.empty(width, np.int64), np.zeros(width + 1), np.empty(width)
+    for row in range(len(values)):
+        count, is_whole, is_signed = 0, True, False
+        for column in range(width):
+            value = values[row, column]
+            is_signed |= value < 0
+            if value > 0:
+                columns[count], sums[count + 1] = column, sums[count] + value
+                count, is_whole = count + 1, is_whole and value == np.floor(value)
+        if count < _FEWEST_SALES or is_signed:
+            continue
+        for sale in range(count):
+            low, high = max(sale - _NEAR, 0), min(sale + 1 + _NEAR, count)
+            before = (sums[sale] - sums[low]) / max(sale - low, 1)
+            after = (sums[high] - sums[sale + 1]) / max(high - sale - 1, 1)
+            rises[sale] = values[row, columns[sale]] / max(before, after)
+            raised[columns[sale]] += rises[sale] >= _RAISED
+        for sale in range(count):
+            if rises[sale] >= _TIMES_USUAL:
+                value = values[row, columns[sale]]
+                level = value / rises[sale]
+                if is_whole and value - level < _COUNT_SPREADS * sqrt(level):
+                    continue
+                spread = _spread_if_alone(values[row], columns[:count], rises, sale, year)
+                if log(rises[sale]) > (_SPREADS + 12 / count) * spread:
+                    level *= exp(_KEPT_SPREADS * max(spread - _STEADY, 0))
+                    usual[row, columns[sale]] = np.rint(level) if is_whole else level
+    return usual, raised

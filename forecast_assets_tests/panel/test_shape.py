@@ -1,0 +1,237 @@
+"""What is decided about simulated series, on many seeded variations of each shape and of its opposite."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+from forecast_assets.core.calendar import Calendar
+from forecast_assets.core.config.overrides import Override
+from forecast_assets.panel.shape.engine import decide
+from forecast_assets.panel.shape.overrides import stated_by
+from forecast_assets.panel.shape.states import State
+
+MANY = 200
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def starts(frequency, count):
+    """From Monday 1 January 2018."""
+    calendar = Calendar(frequency)
+    first = calendar.index_at(datetime(2018, 1, 1, tzinfo=UTC))
+    return pl.select(calendar.local(calendar.start(pl.int_range(first, first + count)))).to_series().to_numpy()
+
+
+def shape_of(values, frequency, horizon=14, *overrides):
+    values = np.atleast_2d(values).astype(float)
+    edges = starts(frequency, values.shape[1] + horizon + 1)
+    names = pl.Series([f"item {row}" for row in range(len(values))])
+    stated = stated_by([Override(**each) for each in overrides], names, edges)
+    return decide(values, edges[:-1], Calendar(frequency), stated)
+
+
+def alone(values, frequency, horizon=14):
+    """Each series as a panel of its own."""
+    return [shape_of(row, frequency, horizon) for row in values]
+
+
+def share(shape, state):
+    return (shape.states == state).any(axis=1).mean()
+
+
+def steady(random, periods, count=MANY):
+    return random.poisson(random.uniform(40, 400, (count, 1)), (count, periods)).astype(float)
+
+
+@pytest.mark.parametrize("blank", [0, np.nan])
+@pytest.mark.parametrize(("days", "shut"), [(24, [5, 6]), (61, [0]), (200, [4, 5]), (800, [0, 1, 2, 3, 4, 6])])
+def test_closed_weekdays_are_found_whether_absent_or_zero(random, days, shut, blank):
+    closed = np.isin(np.arange(days + 14) % 7, shut)
+    for shape in alone(np.where(closed[:days], blank, steady(random, days, 5)), "day"):
+        assert (shape.factor[0] == ~closed[days:]).all()
+        assert (np.isnan(shape.values[0]) == closed[:days]).all()
+        assert not shape.ended[0]
+
+
+@pytest.mark.parametrize("blank", [0, np.nan])
+@pytest.mark.parametrize(("hours", "mean"), [(24 * 28 + 12, 30), (24 * 70, 1.5)])
+def test_opening_hours_can_differ_by_weekday(random, hours, mean, blank):
+    day, hour = np.divmod(np.arange(hours + 168) % 168, 24)
+    is_open = (day < 6) & (hour >= 8) & (hour < np.where(day == 5, 13, 19))
+    shape = shape_of(np.where(is_open[:hours], random.poisson(mean, hours), blank), "hour", 168)
+    assert (shape.factor[0] == is_open[hours:]).all()
+
+
+def test_a_calendar_follows_a_change_but_not_one_stray_day(random):
+    day = np.arange(210)
+    sunday = day % 7 == 6
+    shut = [sunday & (day > 170), sunday & (day < 180), sunday & (day != 209), sunday & (day > 195)]
+    shape = shape_of(steady(random, 210, 4) * ~np.array(shut), "day", 7)
+    assert shape.factor[:, 6].tolist()[:3] == [0, 1, 0] and shape.factor[3, 6] > 0.9
+    assert np.isnan(shape.values[1, shut[1]]).all()
+
+
+def test_sparse_and_new_items_borrow_the_calendar_that_a_shop_of_its_own_does_not(random):
+    values = random.poisson(0.1, (3 * MANY, 91)) * (np.arange(91) % 7 != 5) * 1.0
+    values[0], values[1, :88], values[1, 88:] = 50, np.nan, [9, 0, 8]
+    shape = shape_of(values, "day", 7)
+    assert (shape.factor[1:, 5] == 0).all() and (shape.factor[0] == 1).all()
+    assert (shape.factor[:, [0, 1, 2, 3, 4, 6]] == 1).mean() > 0.995
+
+
+def test_a_quiet_weekday_and_a_slow_item_are_open(random):
+    quiet = random.poisson(np.where(np.arange(182) % 7 > 4, 1, 40), (MANY, 182))
+    slow = random.poisson(random.uniform(0.03, 1, (MANY, 1)), (MANY, 182))
+    assert share(shape_of(quiet, "day"), State.CLOSED) < 0.03
+    assert share(shape_of(slow, "day"), State.CLOSED) < 0.02
+
+
+def test_a_date_that_is_closed_every_year_is_closed_again_and_one_holiday_is_not(random):
+    values = steady(random, 1085, 10)
+    values[:, [358, 723, 730]] = 0
+    shape = shape_of(values, "day")
+    assert starts("day", 1099)[1085:][shape.factor[0] == 0].astype("M8[D]").astype(str).tolist() == ["2020-12-25"]
+    assert (shape.states[:, 730] == State.CLOSED).all()
+
+
+@pytest.mark.parametrize("blank", [0, np.nan])
+@pytest.mark.parametrize(
+    ("frequency", "periods", "levels"),
+    [
+        ("month", 24, {12: 1000}),
+        ("month", 30, {11: 400, 12: 1000}),
+        ("month", 45, {4: 30, 5: 90, 6: 50}),
+        ("month", 36, {3: 200, 10: 300}),
+        ("month", 36, dict.fromkeys([1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12], 100)),
+        ("quarter", 12, {7: 500}),
+        ("week", 110, {6: 100, 7: 300, 8: 100}),
+        ("day", 790, {11: 20, 12: 60}),
+    ],
+)
+def test_an_item_of_one_season_gets_last_years_level_in_it(random, frequency, periods, levels, blank):
+    year = {"month": 12, "quarter": 4, "week": 52, "day": 365}[frequency]
+    months = starts(frequency, periods + year).astype("M8[M]").astype(int) % 12 + 1
+    mean = np.array([levels.get(month, 0) for month in months])
+    for shape in alone(np.where(mean[:periods], random.poisson(mean[:periods], (5, periods)), blank), frequency, year):
+        forecast = np.nanmean(shape.values) * shape.factor[0]
+        assert np.abs(forecast - mean[periods:]).sum() < 0.2 * mean[periods:].sum()
+        assert forecast[mean[periods:] == 0].sum() < 0.05 * forecast.sum()
+        assert share(shape, State.DEAD) == 0 and not shape.ended[0]
+
+
+def test_a_seasonal_item_is_dead_once_it_has_missed_its_season(random):
+    values = steady(random, 48, 1) * np.isin(np.arange(48) % 12, [4, 5, 6, 7]) * (np.arange(48) < 36)
+    assert (shape_of(values, "month", 12).factor == 0).all()
+    assert shape_of(values[:, :40], "month", 12).factor[0, 0] > 0.5
+
+
+@pytest.mark.parametrize(("frequency", "periods", "silent"), [("month", 30, 8), ("week", 80, 13), ("day", 300, 60)])
+def test_long_silences_at_either_end_are_outside_the_life_span(random, frequency, periods, silent):
+    values = steady(random, periods, 20)
+    values[:10, : periods - 3], values[10:, -silent:] = 0, 0
+    for row, shape in enumerate(alone(values, frequency)):
+        assert (np.isnan(shape.values) == (values[row] == 0)).all()
+        assert (share(shape, State.NOT_LAUNCHED), share(shape, State.DEAD)) == (row < 10, row >= 10)
+        assert (shape.factor == (row < 10)).all()
+
+
+@pytest.mark.parametrize(("frequency", "periods"), [("month", 24), ("month", 60), ("week", 120), ("day", 800)])
+@pytest.mark.parametrize("pack", [1, 50])
+def test_slow_and_skewed_items_are_left_as_they_are(random, frequency, periods, pack):
+    slow = pack * random.poisson(random.uniform(0.05, 3, (1000, 1)), (1000, periods))
+    for values, most in ((slow, 0.025), (random.lognormal(3, 1, (1000, periods)), 0.08)):
+        shape = shape_of(values, frequency)
+        assert (shape.states != State.LIVE).any(axis=1).mean() < most
+        assert share(shape, State.DEAD) <= 0.002
+        assert np.nanmean(shape.values) == pytest.approx(values.mean(), rel=0.02)
+
+
+def test_a_short_silence_of_a_steady_seller_is_a_stock_out(random):
+    values = steady(random, 80, 4)
+    values[0, -4:], values[1, 40:45], values[2, -4:], values[3, -30:] = 0, 0, np.nan, np.nan
+    shape = shape_of(values, "week")
+    assert ((shape.states[:, :80] == State.STOCK_OUT) == (values == 0)).all()
+    assert 0.5 < shape.factor[0, 0] < 1 and (shape.factor[1:] == 1).all()
+    assert shape.ended.tolist() == [False, False, False, True]
+
+
+def test_a_series_that_came_back_from_as_long_a_silence_is_neither_dead_nor_ended(random):
+    values = steady(random, 150, 2)
+    values[:, 10:30] = values[:, -15:] = [[0], [np.nan]]
+    shape = shape_of(values, "week")
+    assert share(shape, State.DEAD) == 0 and not shape.ended.any()
+
+
+@pytest.mark.parametrize(("frequency", "periods"), [("month", 12), ("month", 40), ("week", 78), ("day", 400)])
+@pytest.mark.parametrize("place", [0, -5, -1])
+def test_one_bulk_order_is_tamed_wherever_it_lies(random, frequency, periods, place):
+    values = steady(random, periods, 10)
+    level = values.mean(axis=1)
+    values[:, place] *= random.integers(4, 40, 10)
+    for shape, usual in zip(alone(values, frequency), level, strict=True):
+        assert np.flatnonzero(shape.states).tolist() == [place % periods]
+        assert shape.values[0, place] == pytest.approx(usual, rel=0.2)
+
+
+def test_a_bulk_order_of_a_slow_item_is_tamed(random):
+    values = random.poisson(0.6, (20, 60))
+    values[:, -1] = 150
+    assert all(shape.values[0, -1] < 10 for shape in alone(values, "month"))
+
+
+@pytest.mark.parametrize("high", [slice(-2, None), slice(-6, None), slice(7, None, 12), [3, 40, 99], [47, 99]])
+def test_steps_and_spikes_that_recur_are_demand(random, high):
+    values = steady(random, 100, 10)
+    values[:, high] *= 8
+    assert not any(shape.states.any() for shape in alone(values, "week"))
+
+
+def test_a_spike_that_many_series_share_is_demand(random):
+    values = steady(random, 60, 40)
+    values[:12, 47] *= 6
+    values[20, 30] *= 6
+    assert np.argwhere(shape_of(values, "week").states).tolist() == [[20, 30]]
+
+
+def test_overrides_replace_what_would_be_decided(random):
+    values = steady(random, 140, 12)
+    values[:, 5::7], values[2, -1], values[3, 60:] = 0, 9000, 0
+    shape = shape_of(
+        values,
+        "day",
+        7,
+        {"series": "item 1*", "open_days": ["monday", "saturday"], "ignore": "2018-01-08"},
+        {"series": "item 10", "open_days": "sunday", "ignore": "2018-01-14..2018-01-21"},
+        {"series": ["item 2", "item 3"], "never": ["one_off", "dead"]},
+        {"series": "item 4", "launch": "2018-02-01", "end": "2018-05-23", "closed": "2018-05-22"},
+    )
+    assert shape.factor[[0, 1, 10, 3, 4]].tolist() == [
+        [1, 1, 1, 1, 1, 0, 1],
+        [1, 0, 0, 0, 0, 1, 0],
+        [0, 0, 0, 0, 0, 0, 1],
+        [1, 1, 1, 1, 1, 0, 1],
+        [1, 0, 1, 0, 0, 0, 0],
+    ]
+    assert np.flatnonzero(shape.states[10] == State.IGNORED).tolist() == [13, 20]
+    assert shape.values[2, -1] == 9000
+    assert np.flatnonzero(~np.isnan(shape.values[4]))[0] == 31
+
+
+def test_open_hours_may_pass_midnight_and_begin_inside_a_period():
+    shape = shape_of(np.ones(48), "hour", 24, {"open_hours": ["11:30-14:00", "22-02"]})
+    assert np.flatnonzero(shape.factor[0]).tolist() == [0, 1, 11, 12, 13, 22, 23]
+
+
+@pytest.mark.parametrize("frequency", ["15min", "day", "week", "month", "year"])
+def test_any_values_give_a_usable_shape_whatever_their_order(random, frequency):
+    for periods in (1, 2, 7, 30, 400):
+        values = random.choice([0, np.nan, 1, 30.5, 1e9, -2], (30, periods), p=random.dirichlet(np.ones(6) / 3))
+        shape, turned = shape_of(values, frequency), shape_of(values[::-1], frequency)
+        assert (shape.states == turned.states[::-1]).all()
+        assert np.isfinite(shape.factor).all() and not np.isinf(shape.values).any()
+        assert (np.isnan(shape.values).all(axis=1) == np.isnan(values).all(axis=1)).all()
