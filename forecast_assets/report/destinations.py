@@ -15,7 +15,9 @@ _OUTLINES: dict[str, Callable[[Path], object]] = {
     ".parquet": lambda path: list(pl.read_parquet_schema(path)),
     ".csv": lambda path: pl.read_csv(path, n_rows=0, infer_schema=False, glob=False).columns,
     ".json": lambda path: pl.read_json(path, infer_schema_length=None).columns,
-    ".xlsx": lambda path: pl.read_excel(path, raise_if_empty=False, drop_empty_cols=False).columns,
+    ".xlsx": lambda path: (
+        pl.read_excel(path, infer_schema_length=0, raise_if_empty=False, drop_empty_cols=False).columns
+    ),
     ".html": lambda path: path.read_bytes().partition(b"</title>")[0],
 }
 

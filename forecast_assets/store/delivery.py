@@ -96,7 +96,7 @@ def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[
     _refuse(folder, [] if results else refused)
     if earlier:
         (kept := folder / RECEIPTS / f"earlier-{uuid4().hex[:6]}").mkdir()
-        _log.warning("What an earlier version seems to have written to %s is now in %s.", folder, kept)
+        _log.warning("Taken for an earlier version's output, and moved to %s: %s.", kept, ", ".join(earlier))
         for name in earlier:
             (folder / name).rename(kept / name)
     for name in (name for name in digests if name not in refused):
