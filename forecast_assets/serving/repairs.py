@@ -27,14 +27,19 @@ def _refuse_vital(product: Product, lost: list[str]) -> None:
 
 def _mend_inputs(product: Product, lost: list[str], aside: str) -> Iterator[str]:
     store = product.store
-    if TRUTH_KEY in lost:
-        if MANIFEST not in lost:
+    # A file whose rows are lost has to be read when it is dropped again, not deleted as one that is known.
+    forget = any(key.startswith("inputs/deleted_") for key in lost)
+    if any(key.startswith("inputs/") for key in lost) and MANIFEST not in lost and store.exists(MANIFEST):
+        manifest = store.record(MANIFEST, Manifest)
+        unread = {"settings": "", "deleted": {} if forget else manifest.deleted}
+        store.put_record(MANIFEST, manifest.model_copy(update=unread))
+        if TRUTH_KEY in lost:
             Inputs(product).keep_deleted()
+    if forget:
+        store.set_aside("inputs/deleted_files.json", aside)
+    if TRUTH_KEY in lost:
         store.set_aside(MANIFEST, aside)
         yield "The next run reads the truth from the input files. History that they no longer hold is lost."
-    elif any(key.startswith("inputs/") for key in lost) and store.exists(MANIFEST):
-        manifest = store.record(MANIFEST, Manifest)
-        store.put_record(MANIFEST, manifest.model_copy(update={"settings": ""}))  # so the files are read again
 
 
 def _drop_results(store: Store, lost: list[str]) -> Iterator[str]:

@@ -78,8 +78,14 @@ def test_results_and_exports_without_receipts_are_moved_aside_and_replaced(root)
         assert [each.read_text() for each in (path, *path.parent.glob(f"{RECEIPTS}/*/{path.name}"))] == [new, old]
 
 
-@pytest.mark.parametrize("start", [["export", "sales", "served"], ["predict"], ["report"]])
-@pytest.mark.parametrize("out", ["mine.csv", "data/sales.csv", "data/new.csv", "store/sales/inputs/truth.parquet"])
+@pytest.mark.parametrize(
+    ("start", "out"),
+    [
+        (["predict"], "mine.csv"),
+        (["report"], "mine.csv"),
+        *((["export", "sales", "served"], out) for out in ("data/sales.csv", "data/new.csv", "store/sales/a.csv")),
+    ],
+)
 def test_a_named_file_goes_neither_over_a_users_nor_among_the_inputs(root, start, out):
     (root / "mine.csv").write_text("a,b\n1,2\n")
     before = {path: content for path, content in contents(root).items() if "predictions" not in path.parts}

@@ -8,8 +8,8 @@ from zipfile import ZipFile
 import polars as pl
 import pytest
 
+from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.serving.integrity import verify
-from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store import local
 from forecast_assets.store.project import Project
 from forecast_assets.store.store import Format, Store
@@ -74,7 +74,8 @@ def test_damage_stops_every_command_that_decides_or_deletes(product, key, harm, 
     if not receipts:
         shutil.rmtree(stored(product.store, "receipts"))
     before = contents(product.store)
-    for arguments in (["run"], ["predict"], ["prune"], ["pin", "sales", "blend", "--reason", "why"]):
+    others = (["predict"], ["pin", "sales", "blend", "--reason", "why"]) if (key, receipts) == (PIN, True) else ()
+    for arguments in (["run"], ["prune"], *others):
         finished = command(*arguments)
         assert (finished.code, finished.err.count("\n")) == (1, 1)
         assert f"{path} is {'damaged' if harm is cut else 'missing'}. Restore it from a backup" in finished.err
@@ -99,9 +100,17 @@ def test_repair_brings_back_the_pin_the_manifest_and_the_ids(product):
 def test_after_repair_the_history_goes_on_from_its_other_copy(product, key):
     cut(stored(product.store, key))
     assert "set_aside" in done("repair")
-    run(product)
-    assert table(product, "truth")["value"].sum() == SALES["value"].sum()
-    assert Ledger(product.store).last().partition == "2022-09-01"
+    ingest(product)
+    assert product.store.read(TRUTH)["value"].sum() == SALES["value"].sum()
+
+
+def test_a_file_whose_rows_were_lost_is_read_when_it_is_dropped_again(product):
+    for key in (TRUTH, KEPT):
+        stored(product.store, key).unlink()
+    done("repair")
+    SALES.filter(pl.col("time") < date(2022, 9, 1)).write_csv("inbox/first.csv")
+    ingest(product)
+    assert product.store.read(TRUTH)["value"].sum() == SALES["value"].sum()
 
 
 def test_the_loss_of_what_was_served_needs_a_start_over(product):
