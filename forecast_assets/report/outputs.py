@@ -13,6 +13,7 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.core.threads import in_threads
 from forecast_assets.panel.inputs import input_files
 from forecast_assets.pipeline.published import Published
+from forecast_assets.report.accuracy import served_accuracy
 from forecast_assets.report.export import iso, write_csv_parts, write_frame
 from forecast_assets.report.page import write_report
 from forecast_assets.report.planner import (
@@ -53,7 +54,7 @@ def _series_json(published: Published, path: Path) -> None:
 
 def _forecasts_json(published: Published, path: Path) -> None:
     config, evaluation, head = published.config, published.evaluation, published.head
-    accuracy = evaluation.accuracy if evaluation else {}
+    accuracy = served_accuracy(published)
     about: dict[str, Any] = {
         "product": config.name,
         "simulated": config.simulated,

@@ -10,6 +10,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.periods.vintages import continues, per_distinct
 from forecast_assets.pipeline.published import Published, histories, once
+from forecast_assets.report.accuracy import served_scores
 from forecast_assets.report.export import iso
 from forecast_assets.scoring.demand_scores import NAIVE
 
@@ -155,5 +156,8 @@ def series_scores(published: Published) -> pl.DataFrame:
         published.table("series")
         .drop("method", "reason")
         .with_columns(note=pl.coalesce("fallback_reason", "score_note"))
+        .update(
+            served_scores(published).filter("overruled").select(*KEY, "mase", "wape"), on=list(KEY), include_nulls=True
+        )
     )
     return series.join(naive, on=list(KEY), how="left", maintain_order="left").fill_nan(None)

@@ -10,6 +10,7 @@ from forecast_assets.intake.observations.quality import counted
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.gate.stages import with_stage
+from forecast_assets.report.accuracy import served_accuracy
 from forecast_assets.report.exceptions import exception_lines
 from forecast_assets.report.explain import in_lead_order
 from forecast_assets.scoring.demand_scores import Accuracy
@@ -95,7 +96,7 @@ class Tested:
 def tested_groups(published: Published) -> list[Tested]:
     return [
         Tested(variable, group, score.upper(), ours, getattr(groups[group], f"naive_{score}"), groups[group])
-        for variable, groups in (published.evaluation.accuracy if published.evaluation else {}).items()
+        for variable, groups in served_accuracy(published).items()
         for group, score in _SCORES.items()
         if group in groups and (ours := getattr(groups[group], score)) is not None
     ]
@@ -108,7 +109,7 @@ def _demand(published: Published) -> Iterator[str]:
         first, last = forecasts.select(pl.col("valid_time").min().alias("first"), pl.col("valid_time").max()).row(0)
         span = f"{calendar.date_at(first)} to {calendar.date_at(last)}"
         yield f"Served: {len(methods):,} series, periods {span}; {method_counts(commonest(methods))}."
-    variables, tested = published.evaluation.accuracy if published.evaluation else {}, tested_groups(published)
+    variables, tested = served_accuracy(published), tested_groups(published)
     for variable in variables:
         of = f" of {variable}" if len(variables) > 1 else ""
         groups = [each for each in tested if each.variable == variable]

@@ -13,6 +13,7 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published
+from forecast_assets.report.accuracy import served_accuracy
 from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
 from forecast_assets.report.cells import OPTIONS, write_cells, write_text
@@ -100,7 +101,7 @@ def _accuracy(published: Published) -> pl.DataFrame:
     return pl.DataFrame(
         {"Variable": variable, "Series": GROUPS.get(group, group)}
         | {title: getattr(accuracy, name) for name, title in titles.items()}
-        for variable, groups in (published.evaluation.accuracy if published.evaluation else {}).items()
+        for variable, groups in served_accuracy(published).items()
         for group, accuracy in groups.items()
         if accuracy.series
     )

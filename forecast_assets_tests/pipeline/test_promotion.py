@@ -11,6 +11,7 @@ from forecast_assets import Forecast, InputError, register_method
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.demotions import Scope
+from forecast_assets.report.answer import answer
 from forecast_assets.report.explain import explain
 from forecast_assets.serving import overrides
 from forecast_assets.serving.ledger import Ledger
@@ -166,6 +167,7 @@ def test_a_demand_method_that_goes_wrong_in_service_is_demoted(tmp_path):
         (utc(2025, 4, 1), "intermittent", "planner", "SeasonalNaive")
     ]
     assert "planner" not in table(product, "forecasts")["method"]
+    assert "about the same error as repeating last season" in answer(Published(product)).headline
 
 
 @pytest.fixture
