@@ -5,6 +5,7 @@ leakage audit is part of the `forecasts` step, which fails before it has stored 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dagster import (
@@ -101,6 +102,13 @@ def _materialize(context: AssetExecutionContext, recorded: Recorded, step: Step)
     yield Output(None, step.name)
 
 
+def _until_leak(run: Run, checks: Sequence[Check]) -> Run:
+    """The partitions after a failed audit were not audited, so nothing is said of them."""
+    failed = (each for each in run.partitions if not all(check.evaluate(run.product, each).passed for check in checks))
+    last = next(failed, run.partitions[-1])
+    return replace(run, partitions=[each for each in run.partitions if each <= last])
+
+
 def _checked_alone(context: AssetExecutionContext, runs: Runs, name: str) -> Run:
     """Checks that are started with no partition take the latest decided one."""
     if context.has_partition_key or context.has_partition_key_range:
@@ -155,7 +163,7 @@ def _asset(
                 try:
                     yield from _materialize(context, recorded, step)
                 except LeakageError:
-                    yield from _evaluations(recorded.run, step, selected, recorded)
+                    yield from _evaluations(_until_leak(recorded.run, checks), step, selected, recorded)
                     raise
                 yield from _evaluations(recorded.run, step, selected, recorded)
         except ForecastAssetsError as error:
