@@ -14,10 +14,11 @@ import polars as pl
 from forecast_assets.backtest.grid import KEYS, Grid, is_sparse_class
 from forecast_assets.core.tables import CANDIDATES
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.methods.demand.rows import Counts, blocks, ratio
+from forecast_assets.methods.demand.rows import Counts, blocks
+from forecast_assets.scoring.metrics import METRICS, RELATIVE_BIAS, Metric
 
 NAIVE = "SeasonalNaive"
-_SUMS = 7  # of `add_errors`
+_SUMS = ("n", "n_scaled", "scaled_absolute", "scaled_squared", "error", "absolute", "truth")  # of `add_errors`
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,14 @@ class Scores:
     n: Counts
     mase: Array
     rmsse: Array
+    wape: Array
     error: Array
     absolute: Array
     truth: Array
 
-    @property
-    def wape(self) -> Array:
-        return ratio(self.absolute, self.truth)
+    def pooled(self, metric: Metric, rows: Mask) -> float | None:
+        value = float(metric.of({name: getattr(self, name)[rows].sum() for name in (metric.total, metric.per)}))
+        return None if np.isnan(value) else value
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,15 @@ def score(grids: Sequence[Grid], points: Sequence[Array], series: int) -> Scores
     from forecast_assets.scoring.demand_sums import add_errors, over_steps
 
     steps, parts = max((grid.shape[1] for grid in grids), default=1), []
-    for rows in blocks(series, _SUMS * steps):
-        sums = np.zeros((_SUMS, len(range(series)[rows]), steps))
+    for rows in blocks(series, len(_SUMS) * steps):
+        sums = np.zeros((len(_SUMS), len(range(series)[rows]), steps))
         for grid, point in zip(grids, points, strict=True):
             given = (grid.truth[rows], point[rows], grid.scale[rows, 0], grid.squared_scale[rows, 0])
             add_errors(sums, *map(np.ascontiguousarray, given))
         parts.append(over_steps(sums))
-    n, *others = np.hstack(parts)
-    return Scores(n.astype(np.int64), *others)
+    totals = dict(zip(_SUMS, np.hstack(parts), strict=True))
+    mase, rmsse, wape = (METRICS[name].of(totals) for name in ("mase", "rmsse", "wape"))
+    return Scores(totals["n"].astype(np.int64), mase, rmsse, wape, totals["error"], totals["absolute"], totals["truth"])
 
 
 def method_scores(grids: Sequence[Grid], method: str, series: int) -> Scores:
@@ -102,7 +105,7 @@ def accuracy(series: pl.DataFrame, grids: Sequence[Grid], points: Sequence[Array
             series=int(np.count_nonzero(own.n[rows])),
             folds=sum(bool(steps.any()) for steps in reached),
             steps=max((int(steps.sum()) for steps in reached), default=0),
-            bias=_share(own.error[rows], own.truth[rows]),
+            bias=own.pooled(RELATIVE_BIAS, rows),
             **_summary(own, rows),
             **{f"naive_{name}": value for name, value in _summary(naive, rows).items()},
         )
@@ -115,9 +118,5 @@ def _summary(scores: Scores, rows: Mask) -> dict[str, Any]:
         "mase": float(scores.mase[scaled].mean()) if scaled.any() else None,
         "median_mase": float(np.median(scores.mase[scaled])) if scaled.any() else None,
         "rmsse": float(scores.rmsse[scaled].mean()) if scaled.any() else None,
-        "wape": _share(scores.absolute[rows], scores.truth[rows]),
+        "wape": scores.pooled(METRICS["wape"], rows),
     }
-
-
-def _share(part: Array, whole: Array) -> float | None:
-    return float(part.sum() / whole.sum()) if whole.sum() > 0 else None

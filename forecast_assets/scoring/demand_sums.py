@@ -30,20 +30,15 @@ def add_errors(sums: Array, truth: Array, point: Array, scale: Array, squared_sc
 
 @compiled(SUMS)
 def over_steps(sums: Array) -> Array:
-    """Per series: cases, MASE, RMSSE, and the last three of the sums."""
-    totals = np.zeros((6, sums.shape[1]))
+    """The same sums per series. The scaled ones add up each step's mean, and count the steps that have one."""
+    totals = np.zeros((sums.shape[0], sums.shape[1]))
     for row in range(sums.shape[1]):
-        reached = 0
         for step in range(sums.shape[2]):
-            totals[0, row] += sums[0, row, step]
-            scaled = sums[1, row, step]
-            if scaled:
-                reached += 1
-                totals[1, row] += sums[2, row, step] / scaled
-                totals[2, row] += sums[3, row, step] / scaled
-            for place in range(3, 6):
-                totals[place, row] += sums[place + 1, row, step]
-        totals[1, row], totals[2, row] = totals[1, row] / reached, np.sqrt(totals[2, row] / reached)
+            for place in (0, 4, 5, 6):
+                totals[place, row] += sums[place, row, step]
+            if sums[1, row, step]:
+                for place in range(1, 4):
+                    totals[place, row] += sums[place, row, step] / sums[1, row, step]
     return totals
 
 

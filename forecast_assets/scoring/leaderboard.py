@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.tables import METHOD, PIT_BINS, SLICE, Table
+from forecast_assets.scoring.metrics import METRICS
 from forecast_assets.scoring.score_sums import METHOD_KEYS, SLICE_KEYS, method_totals, ratio
 from forecast_assets.scoring.slice_losses import SliceLosses, Slices
 from forecast_assets.stats.arrays import Array
@@ -83,22 +84,7 @@ DIAGNOSTICS = Table(
     },
 )
 
-_PROBABILISTIC = ratio("pinball", "n_quantiles")
-_SCORES = {
-    "loss": ratio("loss", "n_loss"),
-    "mae": ratio("absolute", "n"),
-    "rmse": ratio("squared", "n").sqrt(),
-    "bias": ratio("error", "n"),
-    "wape": ratio("absolute", "truth"),
-    "mase": ratio("scaled_absolute", "n_scaled"),
-    "rmsse": ratio("scaled_squared", "n_scaled").sqrt(),
-    "pinball": _PROBABILISTIC,
-    "crps": 2 * _PROBABILISTIC,
-    "wis": 2 * _PROBABILISTIC,
-    "crps_weighted": ratio("crps_weighted", "n_quantiles"),
-    "crps_ensemble": ratio("crps_ensemble", "n_quantiles"),
-    "band_coverage": ratio("covered", "n_quantiles"),
-}
+_SCORES = {name: metric.column for name, metric in METRICS.items() if name != "brier"}
 
 
 def _context(slices: Slices, losses: Mapping[str, Loss]) -> pl.DataFrame:
@@ -128,7 +114,7 @@ def leaderboard(slices: Slices, losses: Mapping[str, Loss]) -> pl.DataFrame:
             **_SCORES,
             lead=pl.col("lead").max().over(SLICE_KEYS),
             coverage=ratio("n", "cases"),
-            brier=pl.when("is_probability").then(ratio("squared", "n")),
+            brier=pl.when("is_probability").then(METRICS["brier"].column),
         )
     )
     return LEADERBOARD.conform(board).sort(

@@ -9,6 +9,7 @@ from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.tables import LEAD, METHOD, SLICE, Table, quantile_column
 from forecast_assets.panel.panel import Panel, VariablePanel
 from forecast_assets.scoring.fold_scores import promotion_loss
+from forecast_assets.scoring.metrics import METRICS
 from forecast_assets.serving.served import SERVED
 
 _MIN_CASES = 5
@@ -67,22 +68,20 @@ def mean_error(loss: pl.Expr) -> pl.Expr:
     return loss.mean() ** (1 / pl.col("power").first())
 
 
-LIVE_ERROR = mean_error(pl.col("loss"))
-BACKTEST_ERROR = mean_error(pl.col("backtest_error") ** pl.col("power"))
-
-
 def verify(scored: pl.DataFrame) -> pl.DataFrame:
     error = pl.col("forecast") - pl.col("truth")
     groups = scored.group_by("variable", "lead_bucket", "method", "release_id", "mode").agg(
         lead=pl.col("lead").min(),
         n=pl.len(),
         first_issue=pl.col("issue_time").min(),
-        mae=error.abs().mean(),
-        bias=error.mean(),
-        band_coverage=pl.col("truth").is_between("lo_80", "hi_80").mean(),
-        served_error=LIVE_ERROR,
-        backtest_error=BACKTEST_ERROR,
+        absolute=error.abs().sum(),
+        error=error.sum(),
+        covered=pl.col("truth").is_between("lo_80", "hi_80").sum(),
+        n_quantiles=pl.count("lo_80"),
+        served_error=mean_error(pl.col("loss")),
+        backtest_error=mean_error(pl.col("backtest_error") ** pl.col("power")),
     )
+    groups = groups.with_columns(**{name: METRICS[name].column for name in ("mae", "bias", "band_coverage")})
     return VERIFICATION.conform(
         groups.filter(pl.col("n") >= _MIN_CASES).sort("variable", "lead", "first_issue", "method", "mode")
     )

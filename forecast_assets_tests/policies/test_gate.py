@@ -1,5 +1,5 @@
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -268,6 +268,15 @@ def test_a_candidate_with_one_good_season_costs_little_and_is_never_proved():
     assert {each["stage"] for each in choices} == {None, "on trial"}
     served = sum(loss[choice["method"]][day : day + 7].sum() for day, choice in zip(days, choices, strict=True))
     assert served <= 1.015 * loss["blend"][15:].sum()
+
+
+@pytest.mark.parametrize(("days", "stage"), [(300, "on trial"), (400, "proved")])
+def test_a_format_1_proof_goes_on_as_a_trial_until_its_evidence_spans_a_year(days, stage):
+    (earlier,) = looks(errors := noisy(400, blend=1, better=0.6), [200])
+    stored = earlier.decision.proofs.with_columns(proved_at="promoted_at", identity=pl.lit("a"))
+    earlier.decision = replace(earlier.decision, proofs=stored.drop("stage", "promoted_at", "last_round"))
+    later = look(scores_of(errors), after=earlier, cutoff=START + days * DAY)
+    assert later.decision.proofs.select("stage", "promoted_at").rows() == [(stage, START + 201 * DAY)]
 
 
 def test_a_demoted_method_is_not_served_however_strong_its_evidence(scores):
