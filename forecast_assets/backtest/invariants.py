@@ -27,6 +27,16 @@ def early_truth(tested: pl.DataFrame, vintages: pl.DataFrame, origin: datetime) 
     return [f"the truth of {early.height} test cases was known by {origin:%Y-%m-%d %H:%M}, such as {early.row(0)}"]
 
 
+def informed_sources(sources: pl.DataFrame, vintages: pl.DataFrame, origin: datetime, until: datetime) -> list[str]:
+    """Complains of forecasts that a fold takes from after its origin, and whose truth was known at their issue."""
+    late = sources.filter(pl.col("issue_time").is_between(origin, until, "right"))
+    late = late.join(vintages.drop_nulls("value"), left_on=["series", "valid_time"], right_on=["series", "time"])
+    early = late.filter(pl.col("known_at") <= pl.col("issue_time")).select("source", "series", "valid_time").unique()
+    if early.is_empty():
+        return []
+    return [f"{early.height} forecasts of sources were issued after their truth was known, such as {early.row(0)}"]
+
+
 def feature_faults(features: pl.DataFrame, vintages: pl.DataFrame) -> list[str]:
     """Complains if the cases given to a method hold, or could be made to hold, anything unknown at their issue time."""
     faults = [f"cases hold the column {name}" for name in sorted(set(features.columns) - CASE_FEATURES)]

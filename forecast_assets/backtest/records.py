@@ -27,8 +27,8 @@ class Window:
 class Fold:
     """Methods learn from the truth known by `origin`.
 
-    A demand fold's cases are issued at the origin itself, so `until` equals it. Other folds' cases are those issued in
-    (origin, until].
+    A demand fold's cases are issued at the origin itself. `until` is later only where a source's plan for that cycle
+    came after it. Other folds' cases are those issued in (origin, until].
     """
 
     origin: datetime

@@ -56,7 +56,7 @@ def _poisoned(stored: Stored, sample: Sample, design: Design) -> VariablePanel:
     config, name = design.config, design.panel.name
     known_at = pl.max_horizontal("known_at", sample_known_at(pl.col("time"), config, name))
     truth = _poison(stored.truth, known_at > sample.issued_by)
-    sources = _poison(stored.sources, pl.col("issue_time") > sample.issued_by)
+    sources = _poison(stored.sources, pl.col("issue_time") > (sample.sources_by or sample.issued_by))
     panel = Panel.prepare(config, replace(stored, truth=truth, sources=sources)).variables[name]
     # Persistence may read up to the issue time, but no training target may come from after the origin.
     targets = _poison(panel.vintages, pl.col("known_at") > sample.origin)

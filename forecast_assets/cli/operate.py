@@ -12,13 +12,19 @@ from forecast_assets.core.errors import ForecastAssetsError, StoreError
 
 if TYPE_CHECKING:
     from forecast_assets.serving.ledger import Entry
+    from forecast_assets.store.project import Product
 
 Subject = StrEnum("Subject", ["all", "gate", "sets", "chain"])
 
 
-def _print_approval(entry: "Entry") -> None:
-    change = "The release is unchanged" if entry.approval is None else f"Approval {entry.approval}"
-    print(f"{change}: release {entry.release_id} is in force. `predict` serves it from now on.")
+def hand_on(product: "Product", entry: "Entry") -> None:
+    """Say what a person's entry has changed, and let everything downstream follow."""
+    from forecast_assets.orchestration.following import follow_outside_a_run
+    from forecast_assets.report.changes import what_changed
+
+    print("\n".join(what_changed(product, entry)))
+    follow_outside_a_run(product)
+    print(f"The results in {product.output} are up to date.")
 
 
 def pin(
@@ -31,11 +37,12 @@ def pin(
     lead_bucket: o.LeadBucket = None,
 ) -> None:
     """Serve a method whatever the evidence says, in every slice or in some."""
+    from forecast_assets.pipeline import by_hand
     from forecast_assets.policies.demotions import Scope
-    from forecast_assets.serving import overrides
 
+    product = o.project_of(context).product(name)
     scope = Scope(series=series, variable=variable, lead_bucket=lead_bucket)
-    _print_approval(overrides.pin(o.project_of(context).product(name).store, scope, method, reason))
+    hand_on(product, by_hand.pin(product, scope, method, reason))
 
 
 def unpin(
@@ -47,11 +54,12 @@ def unpin(
     lead_bucket: o.LeadBucket = None,
 ) -> None:
     """Hand pinned slices back to the policy."""
+    from forecast_assets.pipeline import by_hand
     from forecast_assets.policies.demotions import Scope
-    from forecast_assets.serving import overrides
 
+    product = o.project_of(context).product(name)
     scope = Scope(series=series, variable=variable, lead_bucket=lead_bucket)
-    _print_approval(overrides.unpin(o.project_of(context).product(name).store, scope, reason))
+    hand_on(product, by_hand.unpin(product, scope, reason))
 
 
 def rollback(
@@ -64,10 +72,10 @@ def rollback(
     lift: Annotated[bool, Option("--lift", help="End the rollback, and serve what the policy selects.")] = False,
 ) -> None:
     """Serve an earlier release until the rollback is lifted."""
-    from forecast_assets.serving import overrides
+    from forecast_assets.pipeline import by_hand
 
-    store = o.project_of(context).product(name).store
-    _print_approval(overrides.lift(store, reason) if lift else overrides.rollback(store, reason, to))
+    product = o.project_of(context).product(name)
+    hand_on(product, by_hand.lift(product, reason) if lift else by_hand.rollback(product, reason, to))
 
 
 def prune(

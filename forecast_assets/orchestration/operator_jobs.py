@@ -7,12 +7,17 @@ from dagster import Config, Failure, JobDefinition, OpExecutionContext, in_proce
 from pydantic import Field
 
 from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.orchestration.following import follow
 from forecast_assets.orchestration.instance import process_tag
 from forecast_assets.orchestration.records import prefix_of
+from forecast_assets.pipeline import by_hand
 from forecast_assets.policies.demotions import Scope
-from forecast_assets.serving import overrides, retention
+from forecast_assets.report.changes import what_changed
+from forecast_assets.serving import retention
 from forecast_assets.serving.ledger import Entry
 from forecast_assets.store.project import Product, Project
+
+_Action = Callable[[OpExecutionContext, Product, Any], str]
 
 
 class Unpin(Config):
@@ -39,29 +44,29 @@ class Prune(Config):
     dry_run: bool = Field(True, description="Only list what would be deleted.")
 
 
-def _in_force(entry: Entry) -> str:
-    return f"Release {entry.release_id} is in force."
+def _handed_on(context: OpExecutionContext, product: Product, entry: Entry) -> str:
+    for event in follow(product):
+        context.log_event(event)
+    return " ".join(what_changed(product, entry))
 
 
-def _pin(product: Product, config: Pin) -> str:
+def _pin(context: OpExecutionContext, product: Product, config: Pin) -> str:
     """Serve a method whatever the evidence says, until it is unpinned."""
-    return _in_force(overrides.pin(product.store, config.scope(), config.method, config.reason))
+    return _handed_on(context, product, by_hand.pin(product, config.scope(), config.method, config.reason))
 
 
-def _unpin(product: Product, config: Unpin) -> str:
+def _unpin(context: OpExecutionContext, product: Product, config: Unpin) -> str:
     """Hand pinned slices back to the policy."""
-    return _in_force(overrides.unpin(product.store, config.scope(), config.reason))
+    return _handed_on(context, product, by_hand.unpin(product, config.scope(), config.reason))
 
 
-def _rollback(product: Product, config: Rollback) -> str:
+def _rollback(context: OpExecutionContext, product: Product, config: Rollback) -> str:
     """Serve an earlier release until the rollback is lifted, or lift it."""
-    store = product.store
-    return _in_force(
-        overrides.lift(store, config.reason) if config.lift else overrides.rollback(store, config.reason, config.to)
-    )
+    entry = by_hand.lift(product, config.reason) if config.lift else by_hand.rollback(product, config.reason, config.to)
+    return _handed_on(context, product, entry)
 
 
-def _prune(product: Product, config: Prune) -> str:
+def _prune(context: OpExecutionContext, product: Product, config: Prune) -> str:
     """Verify the store, then delete the evaluations that nothing needs."""
     verification = retention.prune(product, dry_run=config.dry_run)
     if verification.suspended:
@@ -69,7 +74,7 @@ def _prune(product: Product, config: Prune) -> str:
     return verification.describe()
 
 
-def _job(project: Project, name: str, action: Callable[[Product, Any], str], settings: type[Config]) -> JobDefinition:
+def _job(project: Project, name: str, action: _Action, settings: type[Config]) -> JobDefinition:
     verb = action.__name__.lstrip("_")
 
     @op(
@@ -80,7 +85,7 @@ def _job(project: Project, name: str, action: Callable[[Product, Any], str], set
     def act(context: OpExecutionContext) -> None:
         context.instance.add_run_tags(context.run.run_id, process_tag())
         try:
-            context.log.info(action(project.product(name), settings(**context.op_config)))
+            context.log.info(action(context, project.product(name), settings(**context.op_config)))
         except ForecastAssetsError as error:
             raise Failure(str(error)) from None
 
@@ -92,7 +97,7 @@ def _job(project: Project, name: str, action: Callable[[Product, Any], str], set
 
 
 def operator_jobs(project: Project, name: str) -> list[JobDefinition]:
-    actions: dict[Callable[[Product, Any], str], type[Config]] = {
+    actions: dict[_Action, type[Config]] = {
         _pin: Pin,
         _unpin: Unpin,
         _rollback: Rollback,

@@ -68,10 +68,15 @@ class VariablePanel:
     def _source_digests(self) -> Hashes:
         return np.concatenate([np.zeros(1, np.uint64), row_hashes(self.sources).cumsum()])
 
-    def digest(self, as_of: datetime) -> tuple[object, ...]:
-        """Identifies the truth known and the forecasts issued by then."""
-        issued = np.searchsorted(self.sources["issue_time"].to_physical().to_numpy(), micros(as_of), side="right")
-        return self.truth.digest(as_of), int(self._source_digests[issued])
+    def _issued(self, by: datetime) -> int:
+        return int(np.searchsorted(self.sources["issue_time"].to_physical().to_numpy(), micros(by), side="right"))
+
+    def last_issue(self, by: datetime) -> datetime | None:
+        return self.sources["issue_time"][count - 1] if (count := self._issued(by)) else None
+
+    def digest(self, as_of: datetime, issued_by: datetime | None = None) -> tuple[object, ...]:
+        """Identifies the truth known by a time, and the forecasts issued by then or by another."""
+        return self.truth.digest(as_of), int(self._source_digests[self._issued(issued_by or as_of)])
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from forecast_assets.pipeline.ingest import Ingested, ingest
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.serving.ledger import Ledger
-from forecast_assets.serving.releases import load_release
 from forecast_assets.serving.served import InForce, record_prediction, serve, together
 from forecast_assets.store.project import Product
 
@@ -73,14 +72,15 @@ def predict(product: Product, *, progress: bool = False) -> Prediction:
     config, ledger, now = product.config, Ledger(product.store), datetime.now(UTC)
     ingested, release_id = ingest(product), ledger.release_id()
     cutoff = _latest_time(config, ingested)
-    release = InForce(release_id, load_release(product.store, release_id))
+    release = InForce.of(product.store, release_id, ledger.state())
     served_before = [each for each in ledger.decisions() if each < cutoff]
     # Folds end on partitions' cutoffs, so what is fitted here is what the next run would fit.
     until = Partition.at(config, cutoff - TICK).cutoff
     lineup, tables = Lineup(product, ingested.panel, until), []
     fingerprints = lineup.fingerprints(variables := lineup.variables(cutoff), cutoff)
     with Workers(config.compute, progress=progress) as workers:
-        for backtest in (lineup.forecast_at(name, cutoff, served_before, workers) for name in variables):
+        for name in variables:
+            backtest = lineup.as_served(lineup.forecast_at(name, cutoff, served_before, workers, now), release)
             newest = _newest(backtest, lineup.fitter(backtest, workers))
             tables += [serve(backtest, each, release, fingerprints, now) for each in newest]
     forecasts = DESIGNS[config.kind].current(together(tables), config)

@@ -26,6 +26,7 @@ from forecast_assets.policies.gate.choice import PRICE, PROOFS
 from forecast_assets.policies.gate.evidence import EVIDENCE
 from forecast_assets.policies.gate.policy import EVIDENCE_HISTORY
 from forecast_assets.policies.gate.promotions import as_stored
+from forecast_assets.policies.near_misses import NEAR_MISSES
 from forecast_assets.scoring.fold_scores import join_folds
 from forecast_assets.scoring.leaderboard import COMPARISONS, DIAGNOSTICS, LEADERBOARD
 from forecast_assets.serving import served
@@ -111,7 +112,7 @@ class Published:
 
 def _evaluated(table: Table) -> tuple[Table, Callable[[Published], pl.DataFrame]]:
     def read(published: Published) -> pl.DataFrame:
-        evaluation = published.evaluation if table in (SERIES, CANDIDATES, SHAPES) else published.latest
+        evaluation = published.evaluation if table in (SERIES, CANDIDATES, SHAPES, NEAR_MISSES) else published.latest
         if evaluation is None or table.name not in evaluation.tables:
             return table.empty()
         return table.conform(published.evaluations.table(evaluation.id, table.name))
@@ -162,16 +163,16 @@ def _release(published: Published) -> pl.DataFrame:
 
 
 def _current(published: Published) -> pl.DataFrame:
-    """From the last partition that served anything, and the earlier ones whose forecasts reach into it."""
-    entries = [entry for entry in published.ledger.decisions().values() if entry.served_until and entry.cutoff]
-    if not entries:
-        return SERVED.empty()
-    start = published.product.config.partitions.length * 2
-    reaching = [entry for entry in entries if entry.served_until >= entries[-1].cutoff - start]  # type: ignore[operator]
-    design = DESIGNS[published.product.config.kind]
-    entries = entries[-1:] if design.issues_at_cutoffs else reaching or entries[-1:]
-    rows = served.together([served.served_by(published.store, entry) for entry in entries])
-    return design.current(rows, published.product.config)
+    """From the last entry that served anything, and the earlier ones whose forecasts reach into its partition."""
+    config, entries = published.product.config, [entry for entry in published.ledger.entries() if entry.served]
+    design, last_cutoff = DESIGNS[config.kind], max((entry.cutoff for entry in entries if entry.cutoff), default=None)
+    tables: list[pl.DataFrame] = []
+    for entry in reversed(entries):
+        if not tables or entry.served_until >= last_cutoff - 2 * config.partitions.length:  # type: ignore[operator]
+            tables.insert(0, served.served_by(published.store, entry))
+        if design.issues_at_cutoffs or entry.cutoff is None:  # it replaced all that stood before it
+            break
+    return design.current(served.together(tables), config)
 
 
 def _verification(published: Published) -> pl.DataFrame:
@@ -203,6 +204,7 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     },
     "shapes": _evaluated(SHAPES),
     "exceptions": (EXCEPTIONS, _exceptions),
+    "near_misses": _evaluated(NEAR_MISSES),
     "proofs": (PROOFS, lambda published: as_stored(_named(published, PROOFS, published.ledger.state().proofs))),
     "price": (PRICE, lambda published: _named(published, PRICE, published.head.price if published.head else None)),
     "evidence_history": (EVIDENCE_HISTORY, _evidence_history),

@@ -20,6 +20,7 @@ from forecast_assets.methods.demand.blend import GLOBAL, LEVELS, SPARSE_BATTERY,
 from forecast_assets.methods.demand.catalog import BLEND, MODELS
 from forecast_assets.methods.demand.profile import is_dense, is_sparse
 from forecast_assets.methods.demand.rows import lengths, ratio
+from forecast_assets.policies.near_misses import NEAR_MISSES, near_misses
 from forecast_assets.policies.policy import Decision
 from forecast_assets.policies.series import SeriesPolicy, decide, fallback, nested
 from forecast_assets.scoring import demand_scores as scoring
@@ -78,7 +79,14 @@ def _decision(backtest: Backtest, rivals: Mapping[str, Method]) -> Decision:
     if not grids:
         methods = fallback(target, BLEND.name)
     picks = _explained(series.with_columns(method=methods, gain=gains, tested=tested))
-    return decide(picks, "blend", grids, scores, nested(backtest, series, partial(_pick, rivals), FEWEST_FOLDS))
+    decision = decide(picks, "blend", grids, scores, nested(backtest, series, partial(_pick, rivals), FEWEST_FOLDS))
+    bars = {name: _least_gain(rivals, name) for name in rivals if name != BLEND.name}
+    missed = near_misses(picks, grids, target, scores, bars)
+    return replace(decision, tables={**decision.tables, NEAR_MISSES.name: missed})
+
+
+def _least_gain(methods: Mapping[str, Method], name: str) -> float:
+    return LEAST_GAIN_OF_A_MEMBER if name in methods[BLEND.name].needs else LEAST_GAIN
 
 
 def _pick(methods: Mapping[str, Method], earlier: Sequence[Grid], target: Grid) -> Names:
@@ -95,8 +103,7 @@ def _departures(methods: Mapping[str, Method], earlier: Sequence[Grid], target: 
         def earned(name: str) -> Array:
             point, gain = target.point(name), _steady_gain(earlier, name, blend_losses)
             servable = np.isfinite(point).all(axis=1) & (point != 0).any(axis=1)
-            least = LEAST_GAIN_OF_A_MEMBER if name in methods[BLEND.name].needs else LEAST_GAIN
-            return np.where(servable & (gain >= least), gain, 0)
+            return np.where(servable & (gain >= _least_gain(methods, name)), gain, 0)
 
         gains = np.array([gains[0], *in_threads(earned, names[1:])])
     return np.array(names)[gains.argmax(axis=0)], gains.max(axis=0)

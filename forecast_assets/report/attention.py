@@ -32,7 +32,7 @@ def _overrides(published: Published) -> Iterator[str]:
     state, calendar = published.ledger.state(), published.config.calendar
     if state.hold:
         yield f"A rollback is in force, so no evidence changes what is served. Reason: {state.hold.reason}"
-    for pin in state.pins:
+    for pin in state.pins_in_force:
         yield f"{pin.method} is pinned by hand on {pin.describe()}. Reason: {pin.reason}"
     for each in state.demotions:
         yield (

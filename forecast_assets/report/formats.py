@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.workers import Workers
+from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CASE, quantile_column
 from forecast_assets.intake.sources.hub_export import write_hubverse
@@ -31,6 +32,8 @@ def _backtest_parts(published: Published) -> Iterator[pl.DataFrame]:
                 for method, point in scored.points.items():
                     rows = scored.cases.select(
                         *CASE, "lead", "lead_bucket", method=pl.lit(method), forecast=point, truth=scored.truth
+                    ).with_columns(
+                        source_issue_time=pl.lit(backtest.design.source_issue_times(scored, method)).cast(INSTANT)
                     )
                     quantiles = pl.DataFrame(backtest.quantiles(scored, method), schema=names, orient="row")
                     yield rows.hstack(quantiles).filter(~np.isnan(point)).fill_nan(None)

@@ -26,7 +26,6 @@ from forecast_assets.report.planner import (
 )
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.scoring.demand_scores import NAIVE
-from forecast_assets.serving.releases import load_release
 from forecast_assets.store.delivery import delivering
 from forecast_assets.store.files import replacing, write_text
 
@@ -34,8 +33,7 @@ from forecast_assets.store.files import replacing, write_text
 def series_table(published: Published) -> pl.DataFrame:
     """Each demand series with the method that really served it, and why."""
     served = series_served(published)
-    release = load_release(published.store, published.head.release_id if published.head else None)
-    selected = release.group_by(*KEY).agg(selected=pl.col("reason").first())
+    selected = published.table("release").group_by(*KEY).agg(selected=pl.col("reason").first())
     series = published.table("series").drop("method").join(served, on=list(KEY), maintain_order="left")
     series = series.join(selected, on=list(KEY), how="left", maintain_order="left")
     return series.with_columns(
@@ -61,7 +59,7 @@ def _forecasts_json(published: Published, path: Path) -> None:
         "frequency": config.frequency,
         "policy": config.policy,
         "partition": head.partition if head else None,
-        "release_id": head.release_id if head else None,
+        "release_id": published.ledger.release_id(),
         "accuracy": {
             name: {group: asdict(each) for group, each in groups.items()} for name, groups in accuracy.items()
         },

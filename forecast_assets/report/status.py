@@ -54,7 +54,11 @@ def _fill(status: Status, product: Product) -> None:
         state = ledger.state()
         status.release_id, status.released_at = approvals[-1].release_id, approvals[-1].visible_at
         status.last_committed = list(ledger.decisions().values())[-1].partition
-        status.overrides = [f"{pin.method} pinned on {pin.describe()}: {pin.reason}" for pin in state.pins]
+        status.overrides = [
+            f"{pin.method} pinned on {pin.describe()}: {pin.reason}"
+            + ("" if pin in state.pins_in_force else " (suspended by the rollback)")
+            for pin in state.pins
+        ]
         status.overrides += [f"rolled back: {state.hold.reason}"] if state.hold else []
         status.overrides += [f"{each.method} demoted on {each.describe()}" for each in state.demotions]
         promoted = load_release(store, status.release_id).drop_nulls("stage").group_by("method", "stage").len()

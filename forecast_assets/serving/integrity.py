@@ -78,6 +78,8 @@ def lost_keys(store: Store, unreceipted: Sequence[str], *, quickly: bool) -> lis
         missing: list[str] = []
         try:
             for key in keys:
+                if key in lost and key.endswith(".json"):  # what a damaged record refers to means nothing
+                    break
                 missing += [] if store.exists(key) else [key]
         except StoreError:
             if not (lost or missing):

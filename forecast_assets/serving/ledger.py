@@ -32,7 +32,7 @@ class Entry(BaseModel):
     partition: str | None = None
     cutoff: datetime | None = None
     evaluation: str | None = None
-    served: str | None = None
+    served: str | None = None  # a person's entry holds all the current forecasts, served again
     served_until: datetime | None = None  # the last valid time served
     verdicts: str | None = None
     price: str | None = None
@@ -95,7 +95,7 @@ class Ledger:
         return [entry for entry in self.entries() if entry.approval is not None]
 
     def in_force(self, time: datetime) -> Entry | None:
-        return next((entry for entry in reversed(self.approvals()) if entry.visible_at <= time), None)
+        return next((entry for entry in reversed(self.entries()) if entry.visible_at <= time), None)
 
     def state_key(self, entry: Entry) -> str:
         return f"states/{entry.state}.json"

@@ -3,15 +3,16 @@
 The policy goes on electing underneath them, so lifting one serves what the evidence says by then.
 """
 
+from collections.abc import Mapping, Sequence
+
 import polars as pl
 
 from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.figures import slice_figures
-from forecast_assets.serving.integrity import require_whole
-from forecast_assets.serving.ledger import Action, Entry, Ledger
-from forecast_assets.serving.releases import load_release, method_key, pinned, save_release
+from forecast_assets.serving.ledger import Ledger
+from forecast_assets.serving.releases import load_release, pinned, save_release
 from forecast_assets.serving.state import Hold, Pin, State
 from forecast_assets.store.store import Store
 
@@ -21,8 +22,7 @@ def release_for(state: State, ledger: Ledger, evaluation: Evaluation | None = No
     base = state.hold.release_id if state.hold else state.elected
     if base is None:
         raise InputError("Nothing has been released yet. Run the product first.")
-    pins = [pin for pin in state.pins if state.hold is None or pin.sequence > state.hold.sequence]
-    if not pins:
+    if not (pins := state.pins_in_force):
         return base
     store = ledger.store
     evaluation = evaluation or _latest(store)
@@ -37,76 +37,59 @@ def _latest(store: Store) -> Evaluation:
     return evaluation
 
 
-def _approve(ledger: Ledger, action: Action, state: State, reason: str) -> Entry:
-    if not reason.strip():
-        raise InputError(f"Give a reason for the {action}.")
-    return ledger.append(action, release_for(state, ledger), state, reason=reason)
-
-
-def _opened(store: Store) -> tuple[Ledger, Entry, State]:
-    require_whole(store)
-    ledger = Ledger(store)
-    if (last := ledger.last()) is None:
-        raise InputError("Nothing has been released yet. Run the product first.")
-    return ledger, last, ledger.state()
-
-
 def _some(values: pl.Series) -> str:
     return ", ".join(values.drop_nulls().unique(maintain_order=True).head(12)) or "none: slices are not split by it"
 
 
-def pin(store: Store, scope: Scope, method: str, reason: str) -> Entry:
-    with store.locked():
-        ledger, last, state = _opened(store)
-        selections = load_release(store, last.release_id)
-        for name, value in scope.fields.items():
-            if value not in selections[name]:
-                raise InputError(f"No slice has {name} '{value}'. The release has {_some(selections[name])}.")
-            selections = selections.filter(pl.col(name) == value)
-        known = _latest(store).code_fingerprints
-        for variable in selections["variable"].unique().sort():
-            if method_key(variable, method) not in known:
-                prefix = method_key(variable, "")
-                names = ", ".join(key.removeprefix(prefix) for key in known if key.startswith(prefix))
-                raise InputError(f"'{method}' is not a method of {variable}. It has {names}. Add others to `methods`.")
-        new = Pin(**scope.fields, method=method, reason=reason, sequence=last.sequence + 1)
-        pins = (*(each for each in state.pins if each.fields != scope.fields), new)
-        return _approve(ledger, "pin", state.model_copy(update={"pins": pins}), reason)
+def pinned_state(ledger: Ledger, scope: Scope, method: str, reason: str, known: Mapping[str, Sequence[str]]) -> State:
+    """`known` has the methods that each variable can be served by."""
+    state, selections = ledger.state(), load_release(ledger.store, ledger.release_id())
+    for name, value in scope.fields.items():
+        if value not in selections[name]:
+            raise InputError(f"No slice has {name} '{value}'. The release has {_some(selections[name])}.")
+        selections = selections.filter(pl.col(name) == value)
+    for variable in selections["variable"].unique().sort():
+        if variable in known and method not in known[variable]:
+            names = ", ".join(known[variable])
+            raise InputError(f"'{method}' is not a method of {variable}. It has {names}. Add others to `methods`.")
+    new = Pin(**scope.fields, method=method, reason=reason, sequence=len(ledger.entries()) + 1)
+    return state.model_copy(update={"pins": (*(each for each in state.pins if each.fields != scope.fields), new)})
 
 
-def unpin(store: Store, scope: Scope, reason: str) -> Entry:
-    """Remove the pins that lie within a scope."""
-    with store.locked():
-        ledger, _, state = _opened(store)
-        kept = tuple(each for each in state.pins if not scope.fields.items() <= each.fields.items())
-        if kept == state.pins:
-            pins = "; ".join(f"{each.method} on {each.describe()}" for each in state.pins) or "none"
-            raise InputError(f"There is no pin on {scope.describe()}. Pins: {pins}.")
-        return _approve(ledger, "unpin", state.model_copy(update={"pins": kept}), reason)
+def unpinned_state(ledger: Ledger, scope: Scope) -> State:
+    """Without the pins that lie within a scope."""
+    state = ledger.state()
+    kept = tuple(each for each in state.pins if not scope.fields.items() <= each.fields.items())
+    if kept == state.pins:
+        pins = "; ".join(f"{each.method} on {each.describe()}" for each in state.pins) or "none"
+        raise InputError(f"There is no pin on {scope.describe()}. Pins: {pins}.")
+    return state.model_copy(update={"pins": kept})
 
 
-def rollback(store: Store, reason: str, to: str | None = None) -> Entry:
-    """Serve an earlier approved release until the rollback is lifted. By default, the one before this."""
-    with store.locked():
-        ledger, last, state = _opened(store)
-        approvals = ledger.approvals()
-        if to is None:
-            # Going back again goes further back, and not to what the first rollback left.
-            made = [entry.release_id for entry in approvals if entry.action != "rollback"]
-            place = len(made) - 1 - made[::-1].index(last.release_id)
-            if place == 0:
-                raise InputError("There is no earlier release to roll back to.")
-            to = made[place - 1]
-        if to not in (entry.release_id for entry in approvals):
-            raise InputError(f"'{to}' was never approved. `export NAME approvals` lists the releases that were.")
-        load_release(store, to)
-        hold = Hold(release_id=to, reason=reason, sequence=last.sequence + 1)
-        return _approve(ledger, "rollback", state.model_copy(update={"hold": hold}), reason)
+def _way_back(ledger: Ledger) -> list[str]:
+    """The releases that led to the one in force, which is last. Those that a rollback rejected are not among them."""
+    path: list[str] = []
+    for entry in ledger.approvals():
+        if entry.action == "rollback" and entry.release_id in path:
+            while path.pop() != entry.release_id:
+                pass
+        path.append(entry.release_id)
+    return path
 
 
-def lift(store: Store, reason: str) -> Entry:
-    with store.locked():
-        ledger, _, state = _opened(store)
-        if state.hold is None:
-            raise InputError("There is no rollback to lift.")
-        return _approve(ledger, "lift", state.model_copy(update={"hold": None}), reason)
+def rolled_back_state(ledger: Ledger, reason: str, to: str | None) -> State:
+    """Holding an approved release: by default, the one that served before this."""
+    if to is None:
+        if len(path := _way_back(ledger)) < 2:
+            raise InputError("There is no earlier release to roll back to.")
+        to = path[-2]
+    if to not in (entry.release_id for entry in ledger.approvals()):
+        raise InputError(f"'{to}' was never approved. `export NAME approvals` lists the releases that were.")
+    hold = Hold(release_id=to, reason=reason, sequence=len(ledger.entries()) + 1)
+    return ledger.state().model_copy(update={"hold": hold})
+
+
+def lifted_state(ledger: Ledger) -> State:
+    if (state := ledger.state()).hold is None:
+        raise InputError("There is no rollback to lift.")
+    return state.model_copy(update={"hold": None})

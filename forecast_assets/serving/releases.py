@@ -33,7 +33,7 @@ APPROVALS = Table(
     "approvals",
     "The approval log.",
     {
-        "approval": (pl.Int32, "Its number in the log."),
+        "approval": (pl.Int32, "Its number in the log; null if it left the release as it was."),
         "release_id": (pl.String, "The release that it puts in force."),
         "action": (pl.String, "partition, pin, unpin, rollback or lift."),
         "partition": (pl.String, "The partition that decided it."),
@@ -46,6 +46,7 @@ RELEASES = Table("releases", "Every approval's selections.", {**APPROVALS.column
 
 KEYS = list(SLICE)
 _IDENTITY = ["method", "stage", "pinned", "semantics", "config_fingerprint", "code_fingerprint"]
+_OVERRIDES = ("pin", "unpin", "rollback", "lift")
 
 
 def save_release(store: Store, selections: pl.DataFrame) -> str:
@@ -139,7 +140,9 @@ def pinned(
 
 
 def approval_log(ledger: Ledger) -> pl.DataFrame:
-    return APPROVALS.of({**entry.model_dump(), "approval_reason": entry.reason} for entry in ledger.approvals())
+    """Every change of release, and all that a person decided about one."""
+    entries = (entry for entry in ledger.entries() if entry.approval or entry.action in _OVERRIDES)
+    return APPROVALS.of({**entry.model_dump(), "approval_reason": entry.reason} for entry in entries)
 
 
 def approved_methods(ledger: Ledger) -> pl.DataFrame:
@@ -154,7 +157,7 @@ def approved_methods(ledger: Ledger) -> pl.DataFrame:
 
 
 def approved_selections(ledger: Ledger) -> pl.DataFrame:
-    log = approval_log(ledger)
+    log = approval_log(ledger).drop_nulls("approval")
     return RELEASES.concat(
         log.slice(row, 1).join(load_release(ledger.store, release_id), how="cross")
         for row, release_id in enumerate(log["release_id"])

@@ -6,19 +6,22 @@ A row always names the method that really made it. Where the release cannot be f
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.backtest import Backtest
 from forecast_assets.backtest.records import FoldForecasts
+from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.fingerprints import config_fingerprint
 from forecast_assets.core.identity import frame_fingerprint, unedited
 from forecast_assets.core.tables import CASE, LEAD, STAGE, Table, quantile_column
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.serving.ledger import Entry, Ledger
-from forecast_assets.serving.releases import method_key, slice_keys
+from forecast_assets.serving.releases import load_release, method_key, slice_keys
+from forecast_assets.serving.state import Pin, State
 from forecast_assets.store.store import Store, table_key, table_keys
 
 SERVED = Table(
@@ -40,6 +43,7 @@ SERVED = Table(
         "scale": (pl.Float64, "Demand: the series' MASE scale."),
         "squared_scale": (pl.Float64, "Demand: its squared RMSSE scale."),
         **STAGE,
+        "source_issue_time": (INSTANT, "Demand: when the source that made it issued it; null for other methods."),
     },
 )
 _SELECTED = ("method", "stage", "backtest_error", "note")
@@ -49,13 +53,32 @@ _STAMP = "%Y%m%dT%H%M"
 @dataclass(frozen=True)
 class InForce:
     release_id: str | None
-    selections: pl.DataFrame
+    selections: pl.DataFrame  # `pinned` marks all that a person chose, by a rollback too
+    pins: tuple[Pin, ...] = ()  # they also cover the slices that have appeared since the release
+
+    @classmethod
+    def of(cls, store: Store, release_id: str | None, state: State) -> Self:
+        selections = load_release(store, release_id).with_columns(pl.col("pinned") | (state.hold is not None))
+        return cls(release_id, selections, state.pins_in_force)
+
+    @classmethod
+    def at(cls, ledger: Ledger, time: datetime) -> Self:
+        """Where the state has been pruned, the release still shows its pins."""
+        entry = ledger.in_force(time)
+        state = ledger.state(entry) if entry and ledger.store.exists(ledger.state_key(entry)) else State()
+        return cls.of(ledger.store, entry.release_id if entry else None, state)
+
+    def by_hand(self, variable: str) -> pl.DataFrame:
+        """The methods that people want, each with its series, or null for all."""
+        pins = [(pin.series, pin.method) for pin in self.pins if pin.variable in (None, variable)]
+        chosen = self.selections.filter("pinned", variable=variable).select("series", "method")
+        return pl.concat([chosen, pl.DataFrame(pins, chosen.schema, orient="row")])
 
 
 def _selected(
     cases: pl.DataFrame, release: InForce, config: ProductConfig, fingerprints: Mapping[str, str]
 ) -> pl.DataFrame:
-    """For each case, the selected method or the reason why there is none."""
+    """For each case, the selected method or the reason why there is none. A person's choice outlives any change."""
     variable = cases["variable"][0]
     selections = release.selections.filter(variable=variable)
     intact = [
@@ -64,7 +87,9 @@ def _selected(
         if (now := fingerprints.get(method_key(variable, method))) and unedited(stored, now)
     ]
     selections = selections.with_columns(
-        note=pl.when(pl.col("semantics") != config.semantics(variable))
+        note=pl.when("pinned")
+        .then(None)
+        .when(pl.col("semantics") != config.semantics(variable))
         .then(pl.lit("the truth's semantics have changed since the release"))
         .when(pl.col("config_fingerprint") != config_fingerprint(config))
         .then(pl.lit("the config has changed since the release"))
@@ -72,12 +97,19 @@ def _selected(
         .then(pl.format("{} has changed or gone since the release", "method"))
     )
     keys = slice_keys(selections)
-    opens = cases.select(~continues(*keys)).to_series()  # cases in a row are mostly of one slice
+    told_apart = list(dict.fromkeys([*keys, *(name for pin in release.pins for name in pin.fields)]))
+    opens = cases.select(~continues(*told_apart)).to_series()  # cases in a row are mostly of one slice
     found = (
-        cases.select(keys)
+        cases.select(told_apart)
         .filter(opens)
         .join(selections.select(*keys, *_SELECTED), on=keys, how="left", maintain_order="left")
     )
+    for pin in release.pins:
+        overrules = pin.matches & (pl.col("method").ne_missing(pin.method) | pl.col("note").is_not_null())
+        found = found.with_columns(
+            pl.when(~overrules).then(pl.col("stage", "backtest_error", "note")),
+            method=pl.when(overrules).then(pl.lit(pin.method)).otherwise("method"),
+        )
     missing = (
         "there is no approved release yet"
         if release.release_id is None
@@ -113,8 +145,11 @@ def serve(
                 used[rows & ~np.isnan(forecasts.points[name])] = position
 
     point, quantiles = np.full(cases.height, np.nan), np.full((cases.height, len(levels)), np.nan)
+    issued = pl.lit(None, INSTANT)
     for position in np.flatnonzero(np.bincount(used[used >= 0])).tolist():
         rows = used == position
+        if (times := backtest.design.source_issue_times(forecasts, names[position])) is not None:
+            issued = pl.when(pl.Series(rows)).then(times).otherwise(issued)
         point[rows] = forecasts.points[names[position]][rows]
         if backtest.panel.loss != "brier":
             needed = forecasts.whole(rows)
@@ -124,6 +159,7 @@ def serve(
     degraded, fell_back = pl.col("note").is_not_null(), pl.col("method") != pl.col("wanted")
     table = cases.hstack(selected).with_columns(
         forecast=point,
+        source_issue_time=issued,
         lo_80=np.minimum(quantiles[:, levels.index(BAND[0])], point),
         hi_80=np.maximum(quantiles[:, levels.index(BAND[1])], point),
         method=pl.Series([*names, None], dtype=pl.String).gather(used),
@@ -164,7 +200,7 @@ def predictions(store: Store, since: datetime | None = None) -> Iterator[pl.Data
 
 
 def served_by(store: Store, entry: Entry) -> pl.DataFrame:
-    return SERVED.empty() if entry.served is None else store.get("served", entry.served)
+    return SERVED.empty() if entry.served is None else together([store.get("served", entry.served)])
 
 
 def _with_predictions(ledger: Ledger, served: pl.DataFrame, *where: pl.Expr) -> pl.DataFrame:
@@ -175,9 +211,11 @@ def _with_predictions(ledger: Ledger, served: pl.DataFrame, *where: pl.Expr) -> 
 
 
 def history(ledger: Ledger) -> pl.DataFrame:
-    """Everything served by partitions and by `predict`. The same forecast served twice is one row."""
-    names = (entry.served for entry in ledger.decisions().values())
-    return _with_predictions(ledger, together(ledger.store.read_all(table_keys("served", names))))
+    """Everything served by the ledger's entries and by `predict`. The same forecast served twice is one row."""
+    served = together(ledger.store.read_all(table_keys("served", (entry.served for entry in ledger.entries()))))
+    if any(entry.action != "partition" for entry in ledger.entries()):
+        served = served.unique([*CASE, "method", "release_id", "forecast"], keep="first", maintain_order=True)
+    return _with_predictions(ledger, served)
 
 
 def history_before(ledger: Ledger, cutoff: datetime, columns: pl.Schema) -> pl.DataFrame:

@@ -30,3 +30,8 @@ class State(BaseModel):
     proofs: str | None = None
     audited: tuple[str, ...] = ()  # the method identities that have passed the full leakage audit
     evidence: EvidenceState = EvidenceState()
+
+    @property
+    def pins_in_force(self) -> tuple[Pin, ...]:
+        """A rollback suspends those that were made before it."""
+        return tuple(pin for pin in self.pins if self.hold is None or pin.sequence > self.hold.sequence)

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 from scipy.stats import norm
 
 from forecast_assets.backtest.designs.cases import nowcast_cases, source_cases, source_forecasts
+from forecast_assets.backtest.records import Fold
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.tables import SOURCES, TRUTH
@@ -207,5 +208,5 @@ def test_a_plan_counts_if_it_was_made_recently_and_by_the_origin():
     plans = [(-70 * day, 0, 1.0), (-20 * day, 31 * day, 2.0), (-3 * day, 31 * day, 3.0), (1, 31 * day, 4.0)]
     cases = pl.DataFrame({"series": ["a", "a", "b"], "issue_time": START, "valid_time": [at(0), *[at(31 * day)] * 2]})
     rows = SOURCES.of(forecast("planner", *plan) for plan in plans)
-    found = source_forecasts(config(frequency="month", kind="demand"), rows, cases)
+    found = source_forecasts(config(frequency="month", kind="demand"), rows, cases, Fold(START, START))
     assert_array_equal(found["planner"].point, [np.nan, 3, np.nan])

@@ -68,7 +68,11 @@ def test_a_mistake_exits_2_with_its_fix(project, arguments, words):
 
 
 def test_pin_predict_explain_and_status_agree(project):
-    done("--project", project, "pin", "sales", "Naive", "--series", "part1", "--reason", "a new contract")
+    said = done("--project", project, "pin", "sales", "Naive", "--series", "part1", "--reason", "a new contract")
+    assert "Naive now serves 1 slice in place of blend." in said
+    written = json.loads((project / "output/sales/forecasts.json").read_text())
+    assert {row["method"] for row in written["forecasts"] if row["series"] == "part1"} == {"Naive"}
+    assert written["release_id"] in said
     predicted = json.loads(done("--project", project, "predict", "--json"))
     assert {(row["series"], row["method"]) for row in predicted["forecasts"] if row["series"] == "part1"} == {
         ("part1", "Naive")

@@ -139,11 +139,15 @@ def test_a_step_that_fails_in_writing_its_output_is_recorded_as_a_failed_run(pro
 
 def test_operators_pin_unpin_roll_back_and_prune_with_jobs(product, instance):
     def methods():
-        return set(table(product, "release")["method"])
+        paths = (stored(product.store, f"current/{name}.parquet") for name in ("release", "served"))
+        return {method for path in paths for method in pl.read_parquet(path)["method"]}
 
-    elected = methods()
+    elected = set(table(product, "release")["method"])
     assert not run_job(product, "pin", instance, method="nobody", reason="a slip").success
     assert run_job(product, "pin", instance, method="north", reason="a trial").success and methods() == {"north"}
+    assert set(pl.read_csv(product.output / "forecasts.csv")["method"]) == {"north"}
+    told = instance.get_latest_materialization_event(dg.AssetKey(["weather", "served"]))
+    assert (told.job_name, told.asset_materialization.partition) == ("weather_pin", str(day(21)))
     assert run_job(product, "unpin", instance, reason="it is over").success and methods() == elected
     assert run_job(product, "rollback", instance, reason="it was better").success and methods() == {"north"}
     assert run_job(product, "rollback", instance, reason="it was not", lift=True).success and methods() == elected

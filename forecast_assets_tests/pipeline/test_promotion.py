@@ -8,12 +8,13 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from forecast_assets import Forecast, InputError, register_method
+from forecast_assets.core.tables import CASE
+from forecast_assets.pipeline import by_hand
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.answer import answer
 from forecast_assets.report.explain import explain
-from forecast_assets.serving import overrides
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets_tests.products import day, run, sparse_sales, table, utc, weather, write_product, write_weather
 
@@ -178,15 +179,17 @@ def released(tmp_path):
 
 
 def test_pin_then_unpin_is_logged_as_a_b_a(released):
-    first = Ledger(released.store).last()
-    pinned = overrides.pin(released.store, Scope(), "south", "the vendor's contract")
-    assert set(predict(released).forecasts["method"]) == {"south"}
-    assert overrides.pin(released.store, Scope(), "south", "the vendor's contract").approval is None
-    overrides.unpin(released.store, Scope(), "the contract ended")
+    first, before = Ledger(released.store).last(), table(released, "forecasts")
+    pinned = by_hand.pin(released, Scope(), "south", "the vendor's contract")
+    assert_frame_equal(table(released, "forecasts").select(*CASE), before.select(*CASE))
+    assert set(predict(released).forecasts["method"]) == set(table(released, "forecasts")["method"]) == {"south"}
+    assert by_hand.pin(released, Scope(), "south", "the vendor's contract").approval is None
+    by_hand.unpin(released, Scope(), "the contract ended")
     log = table(released, "approvals")
     assert log.select("approval", "action", "release_id").rows() == [
         (1, "partition", first.release_id),
         (2, "pin", pinned.release_id),
+        (None, "pin", pinned.release_id),
         (3, "unpin", first.release_id),
     ]
     assert log["visible_at"].is_sorted()
@@ -201,7 +204,7 @@ def test_pin_then_unpin_is_logged_as_a_b_a(released):
 
 def test_a_pin_outlasts_later_runs_and_carries_its_methods_figures(released):
     mae = table(released, "leaderboard").filter(method="south")["mae"].item()
-    pinned = overrides.pin(released.store, Scope(variable="value"), "south", "why not")
+    pinned = by_hand.pin(released, Scope(variable="value"), "south", "why not")
     assert run(released, day(49)).committed[0].release_id == pinned.release_id
     assert table(released, "release").select("method", "pinned", "backtest_error").row(0) == (
         "south",
@@ -216,11 +219,11 @@ def test_a_rollback_holds_until_it_is_lifted(tmp_path):
     run(product, day(21))
     run(product, day(84))
     first, second = (entry.release_id for entry in Ledger(product.store).approvals())
-    assert overrides.rollback(product.store, "it looks odd").release_id == first
+    assert by_hand.rollback(product, "it looks odd").release_id == first
     assert run(product, day(91)).committed[0].release_id == first
     with pytest.raises(InputError, match="no earlier release"):
-        overrides.rollback(product.store, "further")
-    assert overrides.lift(product.store, "it was fine").release_id == second
+        by_hand.rollback(product, "further")
+    assert by_hand.lift(product, "it was fine").release_id == second
 
 
 @pytest.mark.parametrize(
@@ -229,7 +232,7 @@ def test_a_rollback_holds_until_it_is_lifted(tmp_path):
 )
 def test_a_wrong_pin_is_refused(released, scope, method, words):
     with pytest.raises(InputError, match=words):
-        overrides.pin(released.store, scope, method, "a slip")
+        by_hand.pin(released, scope, method, "a slip")
     assert len(Ledger(released.store).entries()) == 1
 
 
@@ -252,7 +255,6 @@ def test_predict_uses_current_data_and_decides_nothing(released):
     ],
 )
 def test_predict_is_degraded_when_the_release_no_longer_matches(released, settings, reason):
-    overrides.pin(released.store, Scope(), "equal_weight", "for the test")
     result = predict(write_weather(released.root, *weather(70), **settings))
     assert (result.status, result.release_id) == ("degraded", None)
     assert reason in result.reasons[0]

@@ -7,13 +7,13 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from forecast_assets.core.errors import BusyError
+from forecast_assets.pipeline import by_hand
 from forecast_assets.pipeline.checks import retention as retention_check
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.results import fold_forecasts
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.status import status_lines, status_of
-from forecast_assets.serving import overrides
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.repairs import repair
@@ -75,9 +75,9 @@ def test_the_newest_three_evaluations_and_those_behind_the_release_are_kept(prod
 
 
 def test_a_recent_approval_keeps_its_evaluation(product):
-    overrides.pin(product.store, Scope(), "north", "a trial")
+    by_hand.pin(product, Scope(), "north", "a trial")
     [pinned] = table(product, "release")["evaluation"].unique()
-    overrides.unpin(product.store, Scope(), "it is over")
+    by_hand.unpin(product, Scope(), "it is over")
     for number in (4, 3, 2):  # newer evaluations of the same partition
         changed = products.write_weather(
             product.root, *products.weather(91, stations=2, sharp=lambda _: 0.1), quantiles=[number / 10]

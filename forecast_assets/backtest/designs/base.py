@@ -61,6 +61,7 @@ class Sample:
     series: pl.Series
     folds: int = 1  # how many of the last folds are forecast
     since: datetime | None = None
+    sources_by: datetime | None = None  # in place of `issued_by`, where sources' forecasts count a little later
 
 
 class Design(ABC):
@@ -80,6 +81,18 @@ class Design(ABC):
     @abstractmethod
     def plan(self, cutoff: datetime, served: Sequence[datetime]) -> list[Fold]:
         """Oldest first. `served` holds the cutoffs of the partitions committed before this one."""
+
+    def deadline(self, origin: datetime) -> datetime:
+        """The last issue time at which a source's forecast counts for an origin."""
+        return origin
+
+    def with_sources_until(self, fold: Fold, time: datetime) -> Fold:
+        """The fold with all that its sources had issued for it by a time."""
+        return fold
+
+    def source_issue_times(self, forecasts: FoldForecasts, source: str) -> pl.Series | None:
+        """When a source issued its forecast of each case, if that is not the case's own issue time."""
+        return None
 
     @abstractmethod
     def forecast_inputs(self, fold: Fold, earlier: Sequence[Fold]) -> object:

@@ -19,6 +19,7 @@ from forecast_assets.backtest.designs.standing import (
     microseconds,
     with_latest_observation,
 )
+from forecast_assets.backtest.records import Fold
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError
@@ -90,13 +91,30 @@ def _with_sources(
     return Issued(Cases(frame, points, quantiles, at_latest, source_amounts=amounts), forecasts)
 
 
-def source_forecasts(config: ProductConfig, sources: pl.DataFrame, cases: pl.DataFrame) -> dict[str, Forecast]:
-    """Each source's standing forecast for a demand fold's cases. It stands for two periods, or a day."""
-    asked, usual = _questions(cases, "valid_time"), max(2 * config.calendar.length, timedelta(days=1))
-    return {
-        name: _forecast(issues.standing(asked, _staleness(config, name, usual)))
-        for name, issues in _by_source(config, sources.filter(pl.col("value").is_finite()), cases)
-    }
+def _for_a_fold(
+    config: ProductConfig, sources: pl.DataFrame, cases: pl.DataFrame, fold: Fold
+) -> Iterator[tuple[str, SourceIssues, Questions, int]]:
+    """A demand fold takes what was issued by its `until`. At its origin, that stands for two periods, or a day."""
+    asked = _questions(cases.with_columns(issue_time=fold.until), "valid_time")
+    usual, late = max(2 * config.calendar.length, timedelta(days=1)), (fold.until - fold.origin) // TICK
+    for name, issues in _by_source(config, sources.filter(pl.col("value").is_finite()), cases):
+        yield name, issues, asked, _staleness(config, name, usual) + late
+
+
+def source_forecasts(
+    config: ProductConfig, sources: pl.DataFrame, cases: pl.DataFrame, fold: Fold
+) -> dict[str, Forecast]:
+    """Each source's standing forecast for a demand fold's cases."""
+    found = _for_a_fold(config, sources, cases, fold)
+    return {name: _forecast(issues.standing(asked, staleness)) for name, issues, asked, staleness in found}
+
+
+def source_issue_times(
+    config: ProductConfig, sources: pl.DataFrame, cases: pl.DataFrame, fold: Fold
+) -> dict[str, pl.Series]:
+    """When each of those was issued."""
+    found = _for_a_fold(config, sources, cases, fold)
+    return {name: issues.standing_since(asked, staleness) for name, issues, asked, staleness in found}
 
 
 def _staleness(config: ProductConfig, source: str, usual: timedelta) -> int:

@@ -1,6 +1,7 @@
 """Kind `demand`: at each origin, every live series is forecast for the whole horizon."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -8,10 +9,10 @@ import polars as pl
 
 from forecast_assets.backtest.bands.demand import around
 from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Sample
-from forecast_assets.backtest.designs.cases import source_forecasts
+from forecast_assets.backtest.designs.cases import source_forecasts, source_issue_times
 from forecast_assets.backtest.fitting import bounded, run_combiners
 from forecast_assets.backtest.history import Origin
-from forecast_assets.backtest.invariants import early_truth, unknown_values
+from forecast_assets.backtest.invariants import early_truth, informed_sources, unknown_values
 from forecast_assets.backtest.models import fit_models
 from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, split
 from forecast_assets.core.calendar import TICK
@@ -26,6 +27,7 @@ _CHECKED_SERIES = 20
 _AUDITED_SERIES = 40  # of each class: enough for a panel model to fit
 _AUDITED_FOLDS = 3  # where a combiner learns from earlier ones
 _CALIBRATING_FOLDS = 24
+_LATEST_PLAN = timedelta(days=7)  # into its period, and no more than a quarter of it
 _HISTORY_CELLS = 32_000_000  # of the origins that are fitted together
 
 
@@ -59,8 +61,28 @@ class DemandDesign(Design):
             issued = cutoff if window is windows[-1] else origins.get(window.end)
             origin = issued or self._origin_of(window.end, cutoff)
             if self.truth.span(origin):
-                folds.append(Fold.of(window, origin, issued=origin == cutoff or origin in served))
+                fold = Fold.of(window, origin, issued=origin == cutoff or origin in served)
+                folds.append(self.with_sources_until(fold, self.deadline(origin)))
         return folds
+
+    def _end_of_first_days(self, origin: datetime) -> datetime:
+        calendar = self.config.calendar
+        start = calendar.start_at(calendar.index_at(origin))
+        return max(origin, start + min(calendar.length / 4, _LATEST_PLAN) - TICK)
+
+    def deadline(self, origin: datetime) -> datetime:
+        """People plan a period in its first days, once the last is closed. None of its truth may be known by then."""
+        if self.panel.sources.is_empty():
+            return origin
+        latest, opened = self._end_of_first_days(origin), self.truth.opened_at(self.config.calendar.index_at(origin))
+        return max(origin, min(latest, opened - TICK)) if opened else latest
+
+    def with_sources_until(self, fold: Fold, time: datetime) -> Fold:
+        return replace(fold, until=max(fold.until, self.panel.last_issue(time) or fold.until))
+
+    def source_issue_times(self, forecasts: FoldForecasts, source: str) -> pl.Series | None:
+        own = self.panel.sources.filter(source=source)
+        return source_issue_times(self.config, own, forecasts.cases, forecasts.fold).get(source) if own.height else None
 
     def _origin_of(self, end: int, cutoff: datetime) -> datetime:
         """When the period before `end` falls due, unless something later was known by then."""
@@ -68,7 +90,8 @@ class DemandDesign(Design):
         return min(due, (self.truth.opened_at(end) or cutoff) - TICK)
 
     def forecast_inputs(self, fold: Fold, earlier: Sequence[Fold]) -> object:
-        return self.panel.digest(fold.origin), [each.forecasts for each in earlier if each.origin < fold.origin]
+        before = [each.forecasts for each in earlier if each.origin < fold.origin]
+        return self.panel.digest(fold.origin, fold.until), before
 
     def score_inputs(self, fold: Fold, cutoff: datetime) -> object:
         return self.panel.digest(cutoff)
@@ -96,7 +119,7 @@ class DemandDesign(Design):
             for fold, origin, layout, forecasts in zip(group, origins, layouts, fitted, strict=True):
                 cases = layout.frame()
                 forecasts = _scaled(forecasts, origin.factor)
-                forecasts |= self._from_sources(cases, fitter.methods)
+                forecasts |= self._from_sources(fold, cases, fitter.methods)
                 combiners = fitter.of_scope("combiner")
                 training = self._training(fold, cases, [each for each in combiners if each.trains], before)
                 combined = run_combiners(combiners, training, Cases(cases), split(forecasts)[0], self.bounds)
@@ -104,12 +127,12 @@ class DemandDesign(Design):
                 in_order = {name: forecasts[name] for name in fitter.methods if name in forecasts}
                 yield FoldForecasts(fold, layout, *split(in_order))
 
-    def _from_sources(self, cases: pl.DataFrame, methods: Mapping[str, Method]) -> dict[str, Forecast]:
+    def _from_sources(self, fold: Fold, cases: pl.DataFrame, methods: Mapping[str, Method]) -> dict[str, Forecast]:
         if self.panel.sources.is_empty():
             return {}
         return {
             name: Forecast(bounded(each.point, self.bounds), each.quantiles)
-            for name, each in source_forecasts(self.config, self.panel.sources, cases).items()
+            for name, each in source_forecasts(self.config, self.panel.sources, cases, fold).items()
             if name in methods and not np.isnan(each.point).all()
         }
 
@@ -149,6 +172,7 @@ class DemandDesign(Design):
         return [
             *unknown_values(given, vintages, fold.origin, self.panel.zeros_until is not None),
             *early_truth(tested, vintages, fold.origin),
+            *informed_sources(self.panel.sources, self.panel.vintages, fold.origin, fold.until),
         ]
 
     def sample(self, plan: Sequence[Fold], methods: Mapping[str, Method]) -> Sample | None:
@@ -161,7 +185,8 @@ class DemandDesign(Design):
         live = self._origin(plan[-1]).cases().series.select("series", "demand_class")
         series = live[hash_order(live["series"])].group_by("demand_class").head(_AUDITED_SERIES)["series"]
         learns = any(method.scope == "combiner" and method.trains for method in methods.values())
-        return Sample(origin, origin, origin, cutoff, series, _AUDITED_FOLDS if learns else 1) if len(series) else None
+        folds, sources_by = _AUDITED_FOLDS if learns else 1, self._end_of_first_days(origin)
+        return Sample(origin, origin, origin, cutoff, series, folds, sources_by=sources_by) if len(series) else None
 
     @staticmethod
     def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:

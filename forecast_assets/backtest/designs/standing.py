@@ -52,9 +52,18 @@ class SourceIssues:
 
     def standing(self, asked: Questions, staleness: int) -> Array:
         """The latest forecast for exactly the valid time that is younger than `staleness`, else NaN."""
+        return self._values_at(self._standing(asked, staleness))
+
+    def standing_since(self, asked: Questions, staleness: int) -> pl.Series:
+        """When each of those was issued."""
+        rows = self._standing(asked, staleness)
+        issued = pl.Series(self._issue_times[self._keys[rows] % len(self._issue_times)]).cast(INSTANT)
+        return issued.scatter(np.flatnonzero(rows < 0), None)
+
+    def _standing(self, asked: Questions, staleness: int) -> Ints:
         slot = self._slot_at_or_before(asked)
         found = (self._slot_series[slot] == asked.series) & (self._slot_valid[slot] == asked.valid)
-        return self._values_at(np.where(found, self._latest(slot, asked.issue, staleness), -1))
+        return np.where(found, self._latest(slot, asked.issue, staleness), -1)
 
     def interpolated(self, asked: Questions, staleness: int) -> Array:
         """The straight line between the nearest standing forecasts on either side of the valid time."""

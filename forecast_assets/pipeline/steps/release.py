@@ -104,7 +104,9 @@ def _commit(each: Planned, evaluation: Evaluation, ledger: Ledger, reader: Score
         }
     )
     cutoff, release_id = evaluation.cutoff, release_for(state, ledger, evaluation)
-    served = together([before_cutoff, *_serve_between(each, store, cutoff - TICK, cutoff, release_id)])
+    served = together(
+        [before_cutoff, *_serve_between(each, cutoff - TICK, cutoff, InForce.of(store, release_id, state))]
+    )
     changed = last is None or last.release_id != release_id
     return ledger.append(
         "partition",
@@ -126,24 +128,22 @@ def _kept(store: Store, kind: str, table: pl.DataFrame) -> str | None:
     return store.keep(kind, table) if table.height else None
 
 
-def _serve_between(
-    each: Planned, store: Store, after: datetime, until: datetime, release_id: str | None
-) -> Iterator[pl.DataFrame]:
-    issued = [(one, forecasts) for one in each.backtests.values() for forecasts in one.issued_between(after, until)]
-    in_force = InForce(release_id, load_release(store, release_id if issued else None))
-    for backtest, forecasts in issued:
-        yield serve(backtest, forecasts, in_force, each.fingerprints, datetime.now(UTC))
+def _serve_between(each: Planned, after: datetime, until: datetime, release: InForce) -> Iterator[pl.DataFrame]:
+    for backtest in each.backtests.values():
+        if backtest.issued_between(after, until):
+            whole = each.lineup.as_served(backtest, release)
+            for forecasts in whole.issued_between(after, until):
+                yield serve(whole, forecasts, release, each.fingerprints, datetime.now(UTC))
 
 
 def _serve_before_cutoff(each: Planned, ledger: Ledger) -> pl.DataFrame:
     """Each issue time under the release that was in force at it."""
     start, cutoff = each.partition.start, each.partition.cutoff
     first = max(start, ledger.head() or start) + TICK
-    changes = sorted({entry.visible_at for entry in ledger.approvals() if first < entry.visible_at < cutoff})
+    changes = sorted({entry.visible_at for entry in ledger.entries() if first < entry.visible_at < cutoff})
     tables: list[pl.DataFrame] = []
     for since, until in pairwise([first, *changes, cutoff]):
-        release_id = approval.release_id if (approval := ledger.in_force(since)) else None
-        tables += _serve_between(each, ledger.store, since - TICK, until - TICK, release_id)
+        tables += _serve_between(each, since - TICK, until - TICK, InForce.at(ledger, since))
     return together(tables)
 
 

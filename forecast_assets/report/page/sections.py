@@ -39,8 +39,8 @@ def variables(published: Published) -> list[dict[str, Any]]:
 def events(published: Published) -> list[Event]:
     """Approvals, and the live gate's verdicts that changed something, newest first."""
     found = [
-        Event(each.visible_at, _ACTIONS.get(each.action, f"Release {each.approval}"), each.reason)
-        for each in published.ledger.approvals()
+        Event(each["visible_at"], _ACTIONS.get(each["action"], f"Release {each['approval']}"), each["approval_reason"])
+        for each in published.table("approvals").to_dicts()
     ]
     place = pl.concat_str("variable", "series", "lead_bucket", "demand_class", separator=" ", ignore_nulls=True)
     verdicts = published.table("live_ledger").filter(pl.col("verdict").is_in(list(_VERDICTS)))
