@@ -191,11 +191,12 @@ def test_steps_and_spikes_that_recur_are_demand(random, high):
     assert not any(shape.states.any() for shape in alone(values, "week"))
 
 
-def test_a_spike_that_many_series_share_is_demand(random):
+def test_a_spike_that_many_series_share_is_kept_for_its_date_next_year(random):
     values = steady(random, 60, 40)
-    values[:12, 47] *= 6
+    values[:12, 12] *= 6
+    values[30:, 59] *= 6
     values[20, 30] *= 6
-    assert np.argwhere(shape_of(values, "week").states).tolist() == [[20, 30]]
+    assert np.argwhere(shape_of(values, "week").states).tolist() == [[20, 30], *([row, 59] for row in range(30, 40))]
 
 
 def test_overrides_replace_what_would_be_decided(random):

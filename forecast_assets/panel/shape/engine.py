@@ -100,7 +100,8 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         live[is_blank] = recorded[is_blank]
         shape.values[rows] = live
     row, column, usual = map(np.concatenate, zip(*orders, strict=True))
-    alone = ~shared(raised, sellers)[column]
+    # A peak that many series share may be yearly. That matters only once its date comes round again.
+    alone = ~shared(raised, sellers)[column] | (column + year.length > len(times) + year.length // 40)
     shape.states[row[alone], column[alone]], shape.values[row[alone], column[alone]] = State.ONE_OFF, usual[alone]
     return shape
 

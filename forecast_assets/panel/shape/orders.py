@@ -1,6 +1,6 @@
 """One-off orders: a sale far above those around it, of a size that the series has not repeated.
 
-A second high period in a row is a step, and spikes that recur, or that many series share, are demand.
+A second high period in a row is a step, and spikes that recur are demand.
 """
 
 from math import exp, log, sqrt
