@@ -53,6 +53,7 @@ class Origin:
     steps: NDArray[np.int64]  # for each period to forecast, its column in a model's output
     recorded: Array  # the history's values as they were known, whatever its shape
     shape: Shape | None
+    lengths: Array | None  # of the periods ahead against the usual one, where they differ in their weeks
 
     @classmethod
     def at(cls, truth: Truth, time: datetime, window: Window, *, reads_shapes: bool) -> "Origin":
@@ -73,14 +74,27 @@ class Origin:
         steps = (ahead - following).clip(min=0)
         edges = _local_starts(calendar, np.arange(past.min(), following + steps.max() + 2))
         settings = calendar.seasons, calendar.frequency, config.quantiles, window.served, end - first
-        history, shape = History(values, following, *settings, series.to_numpy(), edges[:-1]), None
+        is_sum = config.semantics(truth.variable) == "sum"
+        lengths = calendar.relative_lengths(first, end + window.horizon) if is_sum else None
+        even = values if lengths is None else values / lengths[: end - first]  # so periods compare per week
+        history, shape = History(even, following, *settings, series.to_numpy(), edges[:-1]), None
         if reads_shapes or config.overrides:
             stated = stated_by(config.overrides, series, edges)
-            stated.detect[:] &= reads_shapes and config.semantics(truth.variable) == "sum"
-            shape = decide(values, edges[:-1], calendar, stated)
+            stated.detect[:] &= reads_shapes and is_sum
+            shape = decide(even, edges[:-1], calendar, stated)
             values, series, shape = _rows(values, ~shape.ended), series.filter(~shape.ended), shape.going_on()
             history = replace(history, values=shape.values, ids=series.to_numpy(), open=shape.open)
-        return cls(truth, time, window, series, history, steps, values, shape)
+        return cls(
+            truth,
+            time,
+            window,
+            series,
+            history,
+            steps,
+            values,
+            shape,
+            None if lengths is None else lengths[end - first :],
+        )
 
     @cached_property
     def seen(self) -> Hashes:
@@ -93,10 +107,11 @@ class Origin:
 
     @property
     def factor(self) -> Array:
-        """By case, what a forecast is multiplied by, for the closed periods and seasons that models did not see."""
-        if self.shape is None:
-            return np.ones(len(self.series) * len(self.steps))
-        return self.shape.factor[:, self.steps].ravel()
+        """By case, what a forecast is multiplied by, for the closings, seasons and lengths that models did not see."""
+        factor = (
+            np.ones((len(self.series), len(self.steps))) if self.shape is None else self.shape.factor[:, self.steps]
+        )
+        return (factor if self.lengths is None else factor * self.lengths).ravel()
 
     def shapes(self) -> pl.DataFrame:
         if self.shape is None:
@@ -113,7 +128,8 @@ class Origin:
             lead_bucket=pl.Series([bucket_of(config, lead) for lead in range(1, horizon + 1)]),
         )
         series = profile(self.history).with_columns(series=self.series).rechunk()
-        if self.shape is not None and (changed := counted(self.shape.states > 0) > 0).any():
+        changed = np.full(len(self.series), self.lengths is not None)
+        if (changed := changed if self.shape is None else changed | (counted(self.shape.states > 0) > 0)).any():
             # Errors are scaled by the sales as recorded, so that scores compare with anyone else's.
             scales = profile(replace(self.history, values=_rows(self.recorded, changed)))["scale", "squared_scale"]
             series = series.with_columns(series[each.name].scatter(np.flatnonzero(changed), each) for each in scales)

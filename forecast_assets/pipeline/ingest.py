@@ -79,6 +79,8 @@ def _keep_rows(what: str, rows: pl.DataFrame, product: Product, doomed: set[str]
 
 def _meaning(config: ProductConfig, id_columns: list[str]) -> dict[str, str]:
     meaning = {name: str(getattr(config, name)) for name in ("kind", "frequency", "timezone", "week_start")}
+    if config.calendar.weeks or (config.frequency in ("quarter", "year") and config.calendar.first_month > 1):
+        meaning["frequency"] += f" from {config.year_start or 'january'}"
     return meaning | {"number of id columns": str(len(id_columns))}
 
 

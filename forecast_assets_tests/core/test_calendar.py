@@ -11,10 +11,10 @@ from forecast_assets.core.leads import bucket_of
 ZONES = ["UTC", "Europe/Paris", "Asia/Kolkata", "America/Sao_Paulo", "Australia/Lord_Howe"]
 
 
-@pytest.mark.parametrize("frequency", ["5min", "hour", "day", "week", "month", "quarter", "year"])
+@pytest.mark.parametrize("frequency", ["5min", "hour", "day", "week", "month", "quarter", "year", "4-5-4", "fortnight"])
 @pytest.mark.parametrize("zone", ZONES)
 def test_every_instant_lies_in_its_period_by_both_the_column_and_the_scalar_form(frequency, zone):
-    calendar = Calendar(frequency, zone, "sunday")
+    calendar = Calendar(frequency, zone, "sunday", "february" if "/" in zone else None)
     seconds = np.random.default_rng(0).integers(3 * 10**8, 17 * 10**8, 200)
     # São Paulo skipped the midnight that starts this day.
     instants = [*(datetime.fromtimestamp(int(each), UTC) for each in seconds), datetime(2018, 11, 4, 12, tzinfo=UTC)]

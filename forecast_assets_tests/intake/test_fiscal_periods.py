@@ -5,6 +5,7 @@ from itertools import accumulate, cycle, islice
 
 import pytest
 
+import forecast_assets
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.observations.reading import read_observations
@@ -48,6 +49,14 @@ def test_periods_of_weeks_are_found_and_go_on(tmp_path, frequency, first, weeks,
     assert found.values == {("total", edge): 100 * count for edge, count in zip(edges, weeks[:-1], strict=False)}
     calendar = found.config.calendar
     assert calendar.date_at(calendar.start_at(calendar.index_at(found.observed.through) + 1)) == edges[-1]
+
+
+def test_periods_are_compared_per_week_so_a_53rd_week_is_forecast(tmp_path):
+    edges = starts(date(2022, 1, 30), RETAIL)
+    rows = [["period_start", "units"], *([edge, 100 * weeks] for edge, weeks in zip(edges, RETAIL[:20], strict=False))]
+    found = forecast_assets.forecast(save(tmp_path / "a.csv", rows), preset="fast")
+    assert [str(time)[:10] for time in found["time"]] == list(map(str, edges[20:26]))
+    assert found["forecast"].to_list() == pytest.approx([400, 400, 500, 500, 400, 500], rel=0.02)
 
 
 def test_days_add_up_to_a_retailers_periods(tmp_path):
