@@ -14,7 +14,7 @@ from forecast_assets.panel import truth
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report import export, planner
+from forecast_assets.report import planner
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests import products
 from forecast_assets_tests.products import stored
@@ -41,7 +41,6 @@ def test_working_in_small_parts_gives_the_same_files(tmp_path, monkeypatch):
     monkeypatch.setattr(demand, "_HISTORY_CELLS", 3000)
     monkeypatch.setattr(truth, "_PART", 100)
     monkeypatch.setattr(planner, "_HISTORY_ROWS", 250)
-    monkeypatch.setattr(export, "_JSON_BYTES", 2000)
     parts = outputs(tmp_path / "parts")
     for name in ("forecasts.csv", "history.csv", "series.json", "forecasts.json"):
         assert (parts.output / name).read_bytes() == (whole.output / name).read_bytes()
@@ -69,7 +68,8 @@ FILES = {
     "lines": (pl.DataFrame({"sku": "a", "time": DAYS, "quantity": 3}).write_csv(), {}, True),
     "day first": (RAGGED.with_columns(pl.col("time").dt.month_end()).write_csv(date_format="%d.%m.%Y"), {}, True),
     "stated weeks": (WEEKS.write_csv(), {"frequency": "week", "time": "period"}, True),
-    "inferred weeks": (WEEKS.rename({"period": "week"}).write_csv(), {"time": "week"}, False),
+    "inferred weeks": (WEEKS.rename({"period": "week"}).write_csv(), {"time": "week"}, True),
+    "assumed decimal mark": (RAGGED.with_columns(value=pl.lit("1,250")).write_csv(), {}, False),
 }
 
 
