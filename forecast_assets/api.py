@@ -25,17 +25,18 @@ _log = logging.getLogger("forecast_assets")
 _FILE = "frame.parquet"
 
 
-def _as_file(frame: Any, folder: Path) -> tuple[Path, str | None]:
+def _as_file(frame: Any, file: Path) -> tuple[Path, str | None]:
     """Frames go through the same reader as files, so they get the same checks. Also gives a frame's week start."""
     if isinstance(frame, str | Path):
         return Path(frame), None
     read = frames.read_frame(frame)
-    read.table.write_parquet(folder / _FILE)
-    return folder / _FILE, read.week_start
+    read.table.write_parquet(file)
+    return file, read.week_start
 
 
 def _reworded(message: str, scratch: Path) -> str:
     """A message without the name of a frame's temporary file."""
+    message = re.sub(rf"{re.escape(str(scratch))}/plan\d*\.parquet", "the plan", message)
     if not (scratch / _FILE).exists():
         return message
     return re.sub(rf"({re.escape(str(scratch))}/|(\.\./)+(\S*/)?)?{re.escape(_FILE)}", frames.NAME, message)
@@ -61,6 +62,12 @@ def forecast(
     policy: str | None = None,
     preset: str | None = None,
     methods: Sequence[str | dict[str, Any]] = (),
+    known: str | Sequence[str] = (),
+    past: str | Sequence[str] = (),
+    static: str | Sequence[str] = (),
+    holidays: str | Sequence[str] = (),
+    in_stock: str | Sequence[str] = (),
+    plan: Any = None,
     out: str | Path | None = None,
     **spelling: Any,
 ) -> pl.DataFrame:
@@ -70,14 +77,18 @@ def forecast(
     candidates. `spelling` takes `timezone`, `week_start` and the keys of a config's `observations`. With `out`, that
     folder gets the report and the other files of the `forecast` command, and keeps the fits for the next call.
 
+    `known`, `past`, `static`, `holidays` and `in_stock` name covariates. `plan` is a frame or a file that holds some of
+    them, or a list of such tables.
+
     Returns the id columns, then `time`, `forecast`, `lo_80`, `hi_80` and `method`.
     """
     with _scratch() as scratch:
-        file, week_start = _as_file(frame, scratch)
+        file, week_start = _as_file(frame, scratch / _FILE)
         if week_start and spelling.get("week_start") is None:
             spelling["week_start"] = week_start
             _log.info("Weeks start on %s, as the frame's frequency says.", week_start.title())
         folder = scratch / "out" if out is None else Path(out)
+        plans = plan if isinstance(plan, list | tuple) else [] if plan is None else [plan]
         options = {
             "id": id,
             "time": time,
@@ -86,6 +97,12 @@ def forecast(
             "frequency": frequency,
             "policy": policy,
             "preset": preset,
+            "known": known,
+            "past": past,
+            "static": static,
+            "holidays": holidays,
+            "in_stock": in_stock,
+            "plan": [_as_file(each, scratch / f"plan{place or ''}.parquet")[0] for place, each in enumerate(plans)],
         }
         settings = {"methods": list(methods)} if methods else {}
         proposal = propose_one_shot(file, folder, settings, **options, **spelling)

@@ -35,8 +35,7 @@ class Backtest:
         return [self.as_known(self.forecasts(fold), self.cutoff) for fold in self.plan]
 
     def as_known(self, forecasts: FoldForecasts, as_of: datetime) -> ScoredFold:
-        truth = self.panel.truth
-        return forecasts.with_truth(truth.at(truth.locate(forecasts.layout), as_of))
+        return forecasts.with_truth(self.panel.outcomes(forecasts.layout, as_of))
 
     def earlier(self, fold: Fold) -> list[Fold]:
         return [each for each in self.plan if each.origin < fold.origin]

@@ -1,5 +1,6 @@
 """The history that models see at an origin, and the cases that they forecast from it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -10,12 +11,15 @@ from numpy.typing import NDArray
 
 from forecast_assets.backtest.records import Window
 from forecast_assets.core.calendar import INSTANT, TICK, Calendar
-from forecast_assets.core.identity import Hashes, mix
+from forecast_assets.core.identity import Hashes, fingerprint, mix
 from forecast_assets.core.leads import bucket_of
 from forecast_assets.methods.base import Array, History
 from forecast_assets.methods.demand.profile import profile
 from forecast_assets.methods.demand.rows import counted, known
+from forecast_assets.panel.covariates.gaps import Filled
+from forecast_assets.panel.covariates.given import Frame
 from forecast_assets.panel.crossed import Crossed
+from forecast_assets.panel.panel import VariablePanel
 from forecast_assets.panel.shape.engine import Shape, decide
 from forecast_assets.panel.shape.overrides import stated_by
 from forecast_assets.panel.shape.table import SHAPES, shapes_table
@@ -54,16 +58,22 @@ class Origin:
     recorded: Array  # the history's values as they were known, whatever its shape
     shape: Shape | None
     lengths: Array | None  # of the periods ahead against the usual one, where they differ in their weeks
+    plans: Mapping[str, Filled]  # the known covariates, with what is assumed of them
 
     @classmethod
-    def at(cls, truth: Truth, time: datetime, window: Window, *, reads_shapes: bool) -> "Origin":
+    def at(cls, panel: VariablePanel, time: datetime, window: Window, *, reads_shapes: bool) -> "Origin":
         """Unless it `reads_shapes`, only the overrides apply, and a series ends as soon as it lacks a day or period."""
-        config, calendar, end = truth.config, truth.calendar, window.end
+        truth, config, calendar, end = panel.truth, panel.config, panel.truth.calendar, window.end
         first = min((truth.span(time) or (end, end))[0], end - 1)
         values = truth.grid(time, first, end)
         latest = 1 + (calendar.periods_a_day if calendar.minutes else 0)
         live = known(values if reads_shapes else values[:, -latest:]) > 0
         values, series = _rows(values, live), truth.series.filter(live)
+        new = panel.covariates.new_items(time, end, series if reads_shapes else truth.known_series(time))
+        if new.height:
+            order = (series := pl.concat([series, new["series"]])).arg_sort()
+            values = np.pad(values, ((0, new.height), (0, 0)), constant_values=np.nan)[order]
+            series = series.gather(order)
         clock = _on_local_clock(calendar, np.arange(first, end + window.horizon))
         past, ahead = clock[: end - first], clock[end - first :]
         if (np.diff(past) != 1).any():
@@ -77,31 +87,31 @@ class Origin:
         is_sum = config.semantics(truth.variable) == "sum"
         lengths = calendar.relative_lengths(first, end + window.horizon) if is_sum else None
         even = values if lengths is None else values / lengths[: end - first]  # so periods compare per week
-        history, shape = History(even, following, *settings, series.to_numpy(), edges[:-1]), None
-        if reads_shapes or config.overrides:
+        columns = np.concatenate([past, following + steps]) - past.min()
+        given = panel.covariates.at(Frame(time, series, values, first, end, columns, edges, new))
+        history, shape = given.added_to(History(even, following, *settings, series.to_numpy(), edges[:-1])), None
+        if reads_shapes or config.overrides or panel.covariates:
             stated = stated_by(config.overrides, series, edges)
             stated.detect[:] &= reads_shapes and is_sum
-            shape = decide(even, edges[:-1], calendar, stated)
-            values, series, shape = _rows(values, ~shape.ended), series.filter(~shape.ended), shape.going_on()
-            history = replace(history, values=shape.values, ids=series.to_numpy(), open=shape.open)
-        return cls(
-            truth,
-            time,
-            window,
-            series,
-            history,
-            steps,
-            values,
-            shape,
-            None if lengths is None else lengths[end - first :],
-        )
+            shape = decide(even, edges[:-1], calendar, given.state(stated, even))
+            given.explain(shape, even)
+            if not (going := ~shape.ended).all():
+                history, given.plans = history.rows(going), {key: each.rows(going) for key, each in given.plans.items()}
+            values, series, shape = _rows(values, going), series.filter(going), shape.going_on()
+            history = replace(history, values=shape.values, open=shape.open)
+        lengths = None if lengths is None else lengths[end - first :]
+        return cls(truth, time, window, series, history, steps, values, shape, lengths, given.plans)
 
     @cached_property
     def seen(self) -> Hashes:
-        """A hash of each series' history."""
+        """A hash of each series' history and covariates."""
         hashes = np.zeros(len(self.series), dtype=np.uint64)
         closed = () if self.history.open is None else np.packbits(~self.history.open, axis=1).T.astype(np.float64)
-        for column in (*self.history.values.T, *closed):
+        covariates = (self.history.known, self.history.past, self.history.static)
+        columns = (column for group in covariates for grid in group.values() for column in np.atleast_2d(grid.T))
+        if any(covariates):
+            hashes += np.uint64(int(fingerprint(*map(list, covariates), self.history.categories), 16))
+        for column in (*self.history.values.T, *closed, *columns):
             hashes = mix(hashes + np.uint64(1)) ^ np.ascontiguousarray(column).view(np.uint64)
         return mix(hashes)
 

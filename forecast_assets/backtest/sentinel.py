@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,7 @@ from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
+from forecast_assets.core.config import ProductConfig
 from forecast_assets.intake.periods.semantics import sample_known_at
 from forecast_assets.methods.base import History, Mask, Method
 from forecast_assets.panel.panel import Panel, Stored, VariablePanel
@@ -45,19 +47,38 @@ def _sampled_rows(stored: Stored, sample: Sample, design: Design) -> Stored:
         return (pl.col(time) <= sample.later) & (sample.since is None or pl.col(time) > sample.since)
 
     truth, sources = stored.truth.filter(wanted, within("time")), stored.sources.filter(wanted, within("issue_time"))
-    return replace(stored, truth=truth, sources=sources)
+    covariates = stored.covariates.filter(pl.col("series").is_in(sample.series.implode()).fill_null(True))
+    return replace(stored, truth=truth, sources=sources, covariates=covariates)
 
 
 def _poison(rows: pl.DataFrame, unknown: pl.Expr) -> pl.DataFrame:
-    return rows.with_columns(value=pl.when(unknown).then(pl.col("value") + POISON).otherwise("value"))
+    poisoned = {"value": pl.col("value") + POISON, "label": pl.col("label") + " (poisoned)"}
+    return rows.with_columns(
+        pl.when(unknown).then(wrong).otherwise(name).alias(name) for name, wrong in poisoned.items() if name in rows
+    )
+
+
+def _unknown(config: ProductConfig, variable: str, sample: Sample) -> dict[str, pl.Expr]:
+    """For every table that is stored, its rows that were not known when the sample was issued."""
+    by = sample.issued_by
+    is_late, is_ahead = pl.col("known_at") > by, sample_known_at(pl.col("time"), config, variable) > by
+    # How a known covariate turned out stands in for its plan, unless the plan of the time is on record.
+    has_plan = (pl.col("planned") & pl.col("stated_at").is_not_null() & ~is_late).any().over("name")
+    is_hidden = (pl.col("role") != "known") | (has_plan & ~pl.col("planned"))
+    return {
+        "truth": is_late | is_ahead,
+        "sources": pl.col("issue_time") > (sample.sources_by or by),
+        "covariates": is_late | (is_ahead & is_hidden),
+    }
 
 
 def _poisoned(stored: Stored, sample: Sample, design: Design) -> VariablePanel:
     config, name = design.config, design.panel.name
-    known_at = pl.max_horizontal("known_at", sample_known_at(pl.col("time"), config, name))
-    truth = _poison(stored.truth, known_at > sample.issued_by)
-    sources = _poison(stored.sources, pl.col("issue_time") > (sample.sources_by or sample.issued_by))
-    panel = Panel.prepare(config, replace(stored, truth=truth, sources=sources)).variables[name]
+    unknown = _unknown(config, name, sample)
+    tables: dict[str, Any] = {
+        key: _poison(rows, unknown[key]) for key, rows in vars(stored).items() if isinstance(rows, pl.DataFrame)
+    }
+    panel = Panel.prepare(config, replace(stored, **tables)).variables[name]
     # Persistence may read up to the issue time, but no training target may come from after the origin.
     targets = _poison(panel.vintages, pl.col("known_at") > sample.origin)
     return replace(panel, targets=Truth(config, name, targets, panel.zeros_until))

@@ -51,6 +51,25 @@ Layout = Annotated[
 Gaps = Annotated[str | None, Option(help="What a period with no row means: zero or unknown.")]
 Returns = Annotated[str | None, Option(help="Negative values: net, gross (leave them out) or signed (not demand).")]
 
+Known = Annotated[
+    list[str] | None, Option(metavar="COL", help="A column that is known ahead, such as a price. Repeats.")
+]
+Past = Annotated[list[str] | None, Option(metavar="COL", help="A column that is known only afterwards. Repeats.")]
+Static = Annotated[list[str] | None, Option(metavar="COL", help="A column that describes the series. Repeats.")]
+Holidays = Annotated[
+    list[str] | None, Option(metavar="CODE", help="A country or region such as DE-BY, or a column of them. Repeats.")
+]
+InStock = Annotated[
+    list[str] | None, Option(metavar="COL", help="A column that is false or 0 where sales may fall short of demand.")
+]
+Plan = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="A table of covariates, such as a promotion calendar. Repeats.")
+]
+Methods = Annotated[
+    list[str] | None,
+    Option("--method", metavar="NAME", help="A method to add: a registered name or a dotted path. Repeats."),
+]
+
 Series = Annotated[str | None, Option(help="One series. Several id values are joined by ' | '.")]
 Variable = Annotated[str | None, Option(help="One variable.")]
 LeadBucket = Annotated[str | None, Option(help="One lead bucket, such as 24-48h.")]

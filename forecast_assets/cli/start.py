@@ -25,6 +25,7 @@ _INFERRED = (
         "gaps",
         "returns",
     ),
+    *("known", "past", "static", "holidays", "in_stock", "plan", "methods"),
 )
 
 
@@ -73,6 +74,13 @@ def forecast(
     layout: o.Layout = None,
     gaps: o.Gaps = None,
     returns: o.Returns = None,
+    known: o.Known = None,
+    past: o.Past = None,
+    static: o.Static = None,
+    holidays: o.Holidays = None,
+    in_stock: o.InStock = None,
+    plan: o.Plan = None,
+    methods: o.Methods = None,
 ) -> None:
     """Forecast a file with no config. Whatever is not given is inferred, and printed."""
     from forecast_assets.cli.running import run_product
@@ -108,10 +116,19 @@ def init(
     layout: o.Layout = None,
     gaps: o.Gaps = None,
     returns: o.Returns = None,
+    known: o.Known = None,
+    past: o.Past = None,
+    static: o.Static = None,
+    holidays: o.Holidays = None,
+    in_stock: o.InStock = None,
+    plan: o.Plan = None,
+    methods: o.Methods = None,
     force: Annotated[bool, Option("--force", help="Replace the product's config if it has one.")] = False,
 ) -> None:
     """Write a commented config for a product, inferred from its files."""
+    from forecast_assets.core.config import parse_config
     from forecast_assets.intake.propose.inference import propose
+    from forecast_assets.pipeline.covariates import check_covariates
     from forecast_assets.store.files import write_text
 
     project = o.project_of(context)
@@ -121,6 +138,7 @@ def init(
     proposal = propose(
         name, observations, project.root, forecasts=forecasts, cadence=cadence and str(cadence), **_stated(context)
     )
+    check_covariates(parse_config(proposal.settings, name), project.root, proposal.observed)
     _print_inferred(proposal.notes)
     write_text(path, proposal.yaml())
     print(f"Wrote {path}. Check it, then: forecast-assets {o.project_flag(project)}run {name}")

@@ -9,7 +9,9 @@ import polars as pl
 from pydantic import BaseModel, RootModel
 
 from forecast_assets.core.tables import SOURCES
+from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.formats.files import list_files, relative_name
+from forecast_assets.intake.spelling.ids import split_keys
 from forecast_assets.panel.panel import Stored
 from forecast_assets.store.project import Product
 
@@ -35,18 +37,17 @@ class Manifest(Extent):
     observations: dict[str, Any]  # the quality report
     forecasts: dict[str, Any] | None
     warnings: tuple[str, ...]
+    covariate_warnings: tuple[str, ...] = ()  # those of the warnings that are about covariates
 
 
 MANIFEST, TRUTH_KEY, IDS_KEY = "inputs/manifest.json", "inputs/truth.parquet", "inputs/ids.parquet"
+COVARIATES_KEY = "inputs/covariates.parquet"
 _DELETED = "inputs/deleted_files.json"
 Digests = RootModel[dict[str, str]]
 
 
 def input_files(product: Product) -> list[Path]:
-    config = product.config
-    return sorted(
-        {path for place in (config.observations, *config.forecasts) for path in list_files(place, product.root)}
-    )
+    return sorted({path for place in product.config.locations for path in list_files(place, product.root)})
 
 
 def file_digests(product: Product) -> dict[str, str]:
@@ -82,7 +83,13 @@ class Inputs:
             self.store.put_record(_DELETED, Digests(deleted))
 
     def ids(self) -> pl.DataFrame:
-        return self.store.read(IDS_KEY)
+        """Of the series that have sales, and of new items."""
+        ids, known = self.store.read(IDS_KEY), self.manifest()
+        new = self.covariates().select("series").drop_nulls().unique().join(ids, on="series", how="anti")["series"]
+        return pl.concat([ids, split_keys(new.sort(), known.id_columns)]) if known and len(new) else ids
+
+    def covariates(self) -> pl.DataFrame:
+        return self.store.read(COVARIATES_KEY) if self.store.exists(COVARIATES_KEY) else COVARIATES.empty()
 
     def stored(self, manifest: Manifest) -> Stored:
         sources = (
@@ -90,4 +97,6 @@ class Inputs:
             if manifest.forecasts and self.store.exists(self.sources_key)
             else SOURCES.empty()
         )
-        return Stored(self.store.read(TRUTH_KEY), sources, manifest.through if manifest.zeros else None)
+        return Stored(
+            self.store.read(TRUTH_KEY), sources, manifest.through if manifest.zeros else None, self.covariates()
+        )

@@ -4,7 +4,7 @@ Preparing is causal: each prepared row depends only on stored rows that were kno
 So one panel serves every cutoff. The poisoning sentinel checks this by preparing it again from poisoned rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
@@ -15,8 +15,12 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.identity import Hashes, row_hashes
 from forecast_assets.core.tables import SOURCES, TRUTH, distinct
+from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.semantics import truth_periods
 from forecast_assets.intake.sources.periods import source_periods
+from forecast_assets.methods.base import Array
+from forecast_assets.panel.covariates.given import Covariates
+from forecast_assets.panel.crossed import Crossed
 from forecast_assets.panel.truth import Truth, micros
 
 
@@ -27,6 +31,7 @@ class Stored:
     truth: pl.DataFrame
     sources: pl.DataFrame
     zeros_until: datetime | None  # set when a period with no row means zero
+    covariates: pl.DataFrame = field(default_factory=COVARIATES.empty)
 
 
 @dataclass(frozen=True)
@@ -36,11 +41,16 @@ class VariablePanel:
     vintages: pl.DataFrame
     sources: pl.DataFrame  # in order of issue time
     zeros_until: datetime | None
+    covariates: Covariates
     targets: Truth | None = None  # in place of the vintages, for the sentinel
 
     @cached_property
     def truth(self) -> Truth:
         return self.targets or Truth(self.config, self.name, self.vintages, self.zeros_until)
+
+    def outcomes(self, cases: pl.DataFrame | Crossed, as_of: datetime) -> Array:
+        """What the cases are scored on; NaN where that is not known."""
+        return self.covariates.scored(cases, self.truth.at(self.truth.locate(cases), as_of), as_of)
 
     @cached_property
     def gives_quantiles(self) -> bool:
@@ -75,8 +85,9 @@ class VariablePanel:
         return self.sources["issue_time"][count - 1] if (count := self._issued(by)) else None
 
     def digest(self, as_of: datetime, issued_by: datetime | None = None) -> tuple[object, ...]:
-        """Identifies the truth known by a time, and the forecasts issued by then or by another."""
-        return self.truth.digest(as_of), int(self._source_digests[self._issued(issued_by or as_of)])
+        """Identifies the truth and the covariates known by a time, and the forecasts issued by then or by another."""
+        covariates = self.covariates.digest(as_of, (self.truth.span(as_of) or (0, 0))[1])
+        return self.truth.digest(as_of), int(self._source_digests[self._issued(issued_by or as_of)]), *covariates
 
 
 @dataclass(frozen=True)
@@ -99,9 +110,12 @@ class Panel:
     ) -> "Panel":
         """From tables that are prepared already."""
         variables, names = {}, distinct(truth, "variable").sort()
+        covariates = Covariates(config, stored.covariates)
         for name in names:
             own = pl.col("variable") == name
             vintages = truth if len(names) == 1 else truth.filter(own)
             zeros_until = stored.zeros_until if config.semantics(name) == "sum" else None
-            variables[name] = VariablePanel(config, name, vintages, sources.filter(own).rechunk(), zeros_until)
+            variables[name] = VariablePanel(
+                config, name, vintages, sources.filter(own).rechunk(), zeros_until, covariates
+            )
         return cls(stored, truth, sources, variables, flags)

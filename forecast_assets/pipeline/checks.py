@@ -84,6 +84,11 @@ def _fresh_truth(product: Product, partition: Partition) -> Result:
     return _unless(faults, "The truth that is due has arrived.")
 
 
+def _covariate_quality(product: Product, _: Partition) -> Result:
+    faults = [text.removesuffix(".") for text in manifest_of(product).covariate_warnings]
+    return _unless(faults, "The plan is whole.", warnings=len(faults))
+
+
 def _sensor_quality(product: Product, partition: Partition) -> Result:
     flags = current_panel(product).flags.filter(
         pl.col("known_at").is_between(partition.start, partition.cutoff, "right")
@@ -209,6 +214,14 @@ CHECKS: dict[str, tuple[Check, ...]] = {
             warns=True,
         ),
         _schema(STORED_TRUTH, [], [*KEY, "time"], lambda product, _: product.store.read(TRUTH_KEY)),
+    ),
+    "covariates": (
+        Check(
+            "covariate_quality",
+            "The plan reaches through the horizon, all of it is used, and the history shows what it does.",
+            _covariate_quality,
+            warns=True,
+        ),
     ),
     "panel": (
         Check(

@@ -18,8 +18,18 @@ from forecast_assets.intake.observations.reading import Observed, read_observati
 from forecast_assets.intake.sources.reading import check_overlap, read_sources
 from forecast_assets.intake.spelling.ids import split_keys
 from forecast_assets.panel.arrivals import as_given, merge_sources, merge_truth, without_cut_periods
-from forecast_assets.panel.inputs import IDS_KEY, MANIFEST, TRUTH_KEY, Inputs, Manifest, file_digests
+from forecast_assets.panel.inputs import (
+    COVARIATES_KEY,
+    IDS_KEY,
+    MANIFEST,
+    TRUTH_KEY,
+    Extent,
+    Inputs,
+    Manifest,
+    file_digests,
+)
 from forecast_assets.panel.panel import Panel, Stored
+from forecast_assets.pipeline.covariates import admit_covariates, short_plans
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Ledger
@@ -98,7 +108,7 @@ def ingest(product: Product, observed: Observed | None = None) -> Ingested:
     require_whole(product.store)
     config, inputs = product.config, Inputs(product)
     digests, known = file_digests(product), inputs.manifest()
-    queries = any(place.sql for place in (config.observations, *config.forecasts))
+    queries = any(place.sql for place in config.locations)
     if known and not queries and (known.settings, known.files) == (reading_fingerprint(config), digests):
         return Ingested(known, prepare(product, inputs.stored(known)))
     if product.store.exists(FORMAT):
@@ -135,7 +145,13 @@ def _read_and_store(product: Product, digests: dict[str, str], observed: Observe
         if issued is not None and store.exists(inputs.sources_key):
             sources = merge_sources(store.read(inputs.sources_key), sources, head, warnings)
 
-    panel = prepare(product, Stored(truth, sources, through if zeros else None))
+    extent, on_covariates = (
+        Extent(first=first, through=through, delivered=truth.select(pl.col("stated_at").max()).item()),
+        list[str](),
+    )
+    covariates = admit_covariates(product, id_columns, truth, extent, on_covariates)
+    panel = prepare(product, Stored(truth, sources, through if zeros else None, covariates))
+    on_covariates += short_plans(panel, extent)
     if issued is not None:
         warnings += check_overlap(panel.sources, panel.truth, config)
         if nulled := panel.sources["value"].null_count():
@@ -158,13 +174,16 @@ def _read_and_store(product: Product, digests: dict[str, str], observed: Observe
         delivered=truth.select(pl.col("stated_at").max()).item(),
         observations=observed.report.model_dump(mode="json"),
         forecasts=None if issued is None else issued.report.model_dump(mode="json"),
-        warnings=(*observed.report.warnings, *warnings),
+        warnings=(*observed.report.warnings, *warnings, *on_covariates),
+        covariate_warnings=tuple(on_covariates),
     )
     store.prepare()
     with store.locked():
         _keep_rows(kept[0], observed.rows, product, doomed[0])
         store.put(TRUTH_KEY, truth)
         store.put(IDS_KEY, ids)
+        if covariates.height or store.exists(COVARIATES_KEY):
+            store.put(COVARIATES_KEY, covariates)
         if issued is not None:
             _keep_rows(kept[1], issued.rows, product, doomed[1])
             store.put(inputs.sources_key, sources)

@@ -11,12 +11,13 @@ import polars as pl
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import PANEL, SCORES, SOURCES, Table
+from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.pipeline import results
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.published import TABLES, Published
 from forecast_assets.pipeline.run import Figures, Run
-from forecast_assets.pipeline.steps import evaluation, fold_plan, forecasts, inputs, release, served
+from forecast_assets.pipeline.steps import covariates, evaluation, fold_plan, forecasts, inputs, release, served
 from forecast_assets.store.project import Product
 
 
@@ -73,8 +74,17 @@ STEPS = (
         applies=lambda config: bool(config.forecasts),
     ),
     Step(
+        "covariates",
+        (),
+        "Prices, promotions and the like, as planned at each time and as they turned out. A changed plan is appended.",
+        covariates.read_covariates,
+        COVARIATES,
+        covariates.covariate_rows,
+        applies=lambda config: bool(config.covariates.roles),
+    ),
+    Step(
         "panel",
-        ("truth", "sources"),
+        ("truth", "sources", "covariates"),
         "Every series and period as known at the cutoff, after quality control.",
         inputs.make_panel,
         PANEL,

@@ -13,6 +13,7 @@ from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table
+from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
 from forecast_assets.panel.arrivals import STORED_TRUTH
@@ -215,6 +216,7 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "panel": (PANEL, _panel),
     "truth": (STORED_TRUTH, lambda published: published.panel.stored.truth),
     "sources": (SOURCES, lambda published: published.panel.stored.sources),
+    "covariates": (COVARIATES, lambda published: published.panel.stored.covariates),
     "flags": (FLAGS, lambda published: published.panel.flags),
     "source_flags": (SOURCE_FLAGS, lambda published: source_flags(published.panel.stored.sources, published.config)),
     "scores": (SCORES, _scores),

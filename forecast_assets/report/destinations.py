@@ -31,7 +31,7 @@ def _is_alike(path: Path, draft: Path) -> bool:
 
 
 def _refuse_own(product: Product, paths: Iterable[Path]) -> None:
-    places = (product.config.observations, *product.config.forecasts)
+    places = product.config.locations
     for path in paths:
         if path.resolve().is_relative_to(product.root / "store"):
             raise InputError(f"{path} lies in the project's store. Choose another --out.")

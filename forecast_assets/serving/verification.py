@@ -45,7 +45,7 @@ def _scored(served: pl.DataFrame, panel: VariablePanel, as_of: datetime) -> pl.D
     config = panel.config
     if (design := DESIGNS[config.kind]).issues_at_cutoffs:
         served = served.unique([*design.outcome_key, "method", "mode"], keep="first", maintain_order=True)
-    truth = panel.truth.at(panel.truth.locate(served), as_of)
+    truth = panel.outcomes(served, as_of)
     served, truth = served.filter(~np.isnan(truth)), truth[~np.isnan(truth)]
     columns = [quantile_column(level) for level in config.quantiles]
     quantiles = (

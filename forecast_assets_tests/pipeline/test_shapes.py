@@ -137,9 +137,9 @@ def test_a_shop_keeps_its_local_hours_over_a_change_of_the_clocks(tmp_path):
 def test_the_audit_catches_a_shape_that_is_decided_from_later_sales(tmp_path, sales, monkeypatch):
     at = Origin.at
 
-    def peeking(truth, time, window, **options):
-        origin = at(truth, time, window, **options)
-        later = truth.grid(utc(2030, 1, 1), window.end, window.end + 1)
+    def peeking(panel, time, window, **options):
+        origin = at(panel, time, window, **options)
+        later = panel.truth.grid(utc(2030, 1, 1), window.end, window.end + 1)
         origin.shape.factor[:] *= not (later > 1e5).any()
         return origin
 

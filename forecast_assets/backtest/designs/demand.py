@@ -97,7 +97,7 @@ class DemandDesign(Design):
         return self.panel.digest(cutoff)
 
     def _origin(self, fold: Fold) -> Origin:
-        return Origin.at(self.truth, fold.origin, fold.window, reads_shapes=self.recipe.reads_shapes)
+        return Origin.at(self.panel, fold.origin, fold.window, reads_shapes=self.recipe.reads_shapes)
 
     def cases(self, fold: Fold) -> pl.DataFrame:
         return self._origin(fold).cases().frame()
@@ -108,7 +108,9 @@ class DemandDesign(Design):
     def forecast(self, folds: Sequence[Fold], fitter: Fitter, before: Before) -> Iterator[FoldForecasts]:
         """Models are fitted at several origins together, as far as their histories fit in memory."""
         first, end = self.truth.span(self.until) or (0, 1)
-        together = max(1, _HISTORY_CELLS // (len(self.truth.series) * (end - first)))
+        together = max(
+            1, _HISTORY_CELLS // (len(self.truth.series) * (end - first) * (1 + len(self.config.covariates.roles)))
+        )
         for start in range(0, len(folds), together):
             group = folds[start : start + together]
             origins = in_threads(self._origin, group)

@@ -9,8 +9,9 @@ from pydantic import Field, field_validator, model_validator
 from forecast_assets.core.calendar import WEEKDAYS, Calendar, Weekday, minutes_of
 from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Invalidates, Names, Number, Section
 from forecast_assets.core.config.chain import Chain
+from forecast_assets.core.config.covariates import Covariates
 from forecast_assets.core.config.gate import Gate, LiveGate
-from forecast_assets.core.config.inputs import Observations
+from forecast_assets.core.config.inputs import Location, Observations
 from forecast_assets.core.config.methods import BacktestSettings, MethodEntry
 from forecast_assets.core.config.operations import Compute, Webhook
 from forecast_assets.core.config.overrides import Override
@@ -66,6 +67,7 @@ class ProductConfig(Section):
     horizon: Count = Field(1, ge=1, le=10_000, description="Periods ahead, for demand and nowcasts.")
     observations: Observations = Field(description="The truth.")
     forecasts: Annotated[tuple[Forecasts, ...], ONE_OR_MANY] = Field((), description="One or more source tables.")
+    covariates: Covariates = Field(Covariates(), description="Demand: prices, promotions, holidays and the like.")
     variables: dict[str, Variable] = Field({}, description="The variables to forecast. Default: all.")
     quality_control: bool = Field(True, description="False turns off every rule that nulls a sample or a source.")
     quantiles: tuple[Annotated[Number, Field(gt=0, lt=1)], ...] = Field(
@@ -153,6 +155,8 @@ class ProductConfig(Section):
     def _coherent(self) -> "ProductConfig":
         if self.kind != "demand" and self.policy != "gate":
             raise ValueError(f"policy {self.policy} is for kind demand; kind {self.kind} uses policy gate")
+        if self.kind != "demand" and self.covariates != Covariates():
+            raise ValueError(f"covariates are for kind demand, not {self.kind}")
         if self.kind == "sources" and not self.forecasts:
             raise ValueError("kind sources needs a forecasts section")
         if self.kind == "nowcast" and (self.calendar.minutes or 60) >= 60:
@@ -174,6 +178,11 @@ class ProductConfig(Section):
     def partitions(self) -> Calendar:
         """The periods of the decisions."""
         return Calendar(self.cadence, self.timezone, self.week_start)
+
+    @property
+    def locations(self) -> tuple[Location, ...]:
+        """Every table that the product reads."""
+        return (self.observations, *self.forecasts, *self.covariates.plan)
 
     @property
     def provenance(self) -> Provenance:

@@ -45,6 +45,7 @@ class _Request:
     required: Collection[str]
     timed: bool
     others: Kind | None
+    stamps: bool
 
 
 def _ids(table: RawTable, request: _Request) -> dict[str, str]:
@@ -82,7 +83,7 @@ def _unpivoted(table: RawTable, request: _Request) -> RawTable:
     return replace(table, frame=pl.concat(parts).with_columns(cells), rows=pl.concat([table.rows] * len(periods)))
 
 
-def _values(table: RawTable, column: str, kind: Kind, config: ProductConfig) -> tuple[pl.Series, str | None]:
+def column_values(table: RawTable, column: str, kind: Kind, config: ProductConfig) -> tuple[pl.Series, str | None]:
     """A column's values, and what was assumed."""
     if kind == "known":
         return known_at_of(table, column, config.timezone), None
@@ -112,16 +113,16 @@ def _parse(table: RawTable, request: _Request, file: str) -> SideTable:
     if request.others:
         roles |= {name: (name, request.others) for name in unused if name not in ("file", "row", "time")}
     amounts = table.without(*ids.values(), *time)  # an id such as 10.1 shows no decimal mark
-    read = {name: _values(amounts, column, kind, config) for name, (column, kind) in roles.items()}
+    read = {name: column_values(amounts, column, kind, config) for name, (column, kind) in roles.items()}
     if time:
-        read = {"time": _values(*joined_time(table, time), "time", config)} | read
+        read = {"time": column_values(*joined_time(table, time), "time", config)} | read
     frame = pl.DataFrame({"row": table.rows}).select(
         pl.lit(file).alias("file"),
         "row",
         *(parse_ids(table, column).alias(name) for name, column in ids.items()),
         *(values.alias(name) for name, (values, _) in read.items()),
     )
-    if time:
+    if time and not request.stamps:
         frame = frame.with_columns(time=config.calendar.start(config.calendar.index(pl.col("time"))))
     left_out = (one for one in table.skipped if one.reason in ("totals row", "note"))
     notes = (*table.notes, *(f"Left out a {one.reason}: {file}, row {one.rows[0]}." for one in left_out))
@@ -155,17 +156,19 @@ def read_side_table(
     required: Collection[str] = (),
     timed: bool = False,
     others: Kind | None = None,
+    stamps: bool = False,
 ) -> SideTable:
     """`source` is a `Location`, or a Polars or pandas frame. Columns get the names under which they are asked for.
 
-    With `timed`, the table's time, if it has one, is given as the start of the product's period.
+    With `timed`, the table's time, if it has one, is given as the start of the product's period, or with
+    `stamps` as it is written.
     With `others`, the columns that were not asked for are read too, as that kind.
     """
     if isinstance(source, Location):
         tables = [table for table in read_tables(source, root) if table.frame.height]
     else:
         tables = [RawTable.of(frames.read_frame(source).table, frames.NAME)]
-    request = _Request(config, id_columns, columns, required, timed, others)
+    request = _Request(config, id_columns, columns, required, timed, others, stamps)
     names = [relative_name(table.path, root) if table.path else table.name for table in tables]
     sides = [_like_observations(table, request, name) for table, name in zip(tables, names, strict=True)]
     keys = [[*side.ids, *({"time"} & set(side.frame.columns))] for side in sides]

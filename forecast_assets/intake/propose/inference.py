@@ -11,7 +11,9 @@ import polars as pl
 
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig, parse_config
+from forecast_assets.core.config.covariates import ROLES
 from forecast_assets.core.tables import distinct
+from forecast_assets.intake.covariates.proposal import propose_covariates, without_covariates
 from forecast_assets.intake.formats.files import relative_name
 from forecast_assets.intake.formats.raw import RawTable, folded, listed, setting
 from forecast_assets.intake.formats.reading import read_tables
@@ -73,9 +75,9 @@ def _is_signed(rows: pl.DataFrame, spacing: Spacing) -> bool:
     return not spacing.is_lines and negative > (0.2 if spacing.whole else 0.02)
 
 
-def _describe(roles: Roles, layout: str, read: Rows) -> list[str]:
+def _describe(roles: Roles, layout: str, read: Rows, left: Sequence[str]) -> list[str]:
     named = "; ".join(f"{key} {listed(_names(names)) or 'none'}" for key, names in roles.settings.items())
-    unused = f" Not used: {listed(read.unused)}." if read.unused else ""
+    unused = f" Not used: {listed(left)}." if left else ""
     notes = [f"Layout: {_LAYOUTS[layout]}.", f"Columns: {named}.{unused}", *roles.notes]
     if read.has_offsets:
         notes.append(f"A day is the one written in its stamp. For the days of a zone, use {setting('timezone')}.")
@@ -178,7 +180,12 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     has_sources = forecasts is not None and may_gate
     tables = read_tables(stated, root)
     table = max(tables, key=lambda table: table.frame.height)
-    roles = roles_of(table, stated, has_calendar=keep_frequency or "year_start" in settings, has_sources=has_sources)
+    roles = roles_of(
+        without_covariates(table, _draft(settings).covariates),
+        stated,
+        has_calendar=keep_frequency or "year_start" in settings,
+        has_sources=has_sources,
+    )
     shape = {"layout": roles.shape} if roles.shape == "columns" else {}
     settings = _own_zone(table, roles.time) | _with_observations(settings, roles.settings | shape)
 
@@ -217,9 +224,10 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     if read.has_offsets and settled.minutes:  # periods within a day are instants
         read, rows, account = read_with(settings)
     read = read.on(settled)
-    notes = [*on_sheet, *_describe(roles, layout, read), *read.assumed, *on_calendar]
+    notes = [*read.assumed, *on_calendar]
 
     proposal = Proposal(settings, ())
+    nowcast = nowcast and "covariates" not in settings
     if nowcast and forecasts is None and may_gate and is_log and (_draft(settings).calendar.minutes or 60) < 60:
         proposal = _nowcast(settings, variables, rows)
     elif signed and not has_sources:
@@ -232,6 +240,14 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     tables.clear()  # they are as large as the truth that is made next
     del table
     observed = observe(config, read, account)
+    if config.kind == "demand":
+        found, on_covariates = propose_covariates(config, root, observed, read.unused, is_long=roles.shape == "long")
+        if covariates := proposal.settings.get("covariates", {}) | found:
+            proposal = replace(proposal, settings=proposal.settings | {"covariates": covariates})
+        notes += on_covariates
+    named = set(map(folded, _draft(proposal.settings).covariates.roles)) if config.kind == "demand" else set()
+    unused = [name for name in read.unused if folded(name) not in named]
+    notes = [*on_sheet, *_describe(roles, layout, read, unused), *notes]
     stands = forecasts is None and not read.assumed and not on_sheet and (keep_frequency or settled.minutes is None)
     known = replace(observed, rows=observed.rows.clear()) if stands else None
     return replace(_finished(proposal.settings, notes, observed, has_offsets=read.has_offsets), observed=known)
@@ -256,10 +272,14 @@ def propose(
 ) -> Proposal:
     """Infer a product's config, and fail here if the data cannot be read with it. Paths are as the user typed them.
 
-    `spelling` takes the calendar's keys, such as `timezone`, and those of `observations`. None means not stated.
+    `spelling` takes the calendar's keys, such as `timezone`, `methods`, and the keys of `observations` and of
+    `covariates`. None means not stated.
     With `nowcast`, a log that is finer than an hour and has no forecasts becomes a product of that kind.
     """
     product = {key: spelling.pop(key, None) for key in ("timezone", "week_start", "year_start")}
+    covariates = _stated(**{role: _names(spelling.pop(role, None)) for role in ROLES})
+    covariates |= _stated(plan=[relative_name(Path(each), root) for each in spelling.pop("plan", None) or ()])
+    methods = [each if isinstance(each, dict) else str(each) for each in spelling.pop("methods", None) or ()]
     path = relative_name(observations, root)
     settings = _stated(
         name=name,
@@ -269,6 +289,8 @@ def propose(
         preset=preset,
         cadence=cadence,
         observations=_stated(path=path, id=_names(id), time=_names(time), value=_names(value), **spelling),
+        covariates=covariates or None,
+        methods=methods,
         **product,
     )
     layout = _draft(settings).observations.layout

@@ -8,11 +8,12 @@ import yaml
 from pydantic import BaseModel
 
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.covariates import Covariates
 from forecast_assets.core.config.inputs import Observations
 from forecast_assets.core.config.sources import Forecasts
 from forecast_assets.intake.observations.reading import Observed
 
-_SECTIONS: dict[str, type[BaseModel]] = {"observations": Observations, "forecasts": Forecasts}
+_SECTIONS: dict[str, type[BaseModel]] = {"observations": Observations, "forecasts": Forecasts, "covariates": Covariates}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,219 @@
+"""A product's covariates as its files state them now. Each row keeps its file and number, for messages."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from forecast_assets.core.calendar import TICK
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.covariates import Role
+from forecast_assets.core.errors import InputError
+from forecast_assets.core.holidays import region_fault
+from forecast_assets.intake.covariates.plans import PlanTable, by_period, by_series, read_plan
+from forecast_assets.intake.covariates.rows import (
+    CELL,
+    COVARIATES,
+    GIVEN,
+    UNTIMED,
+    as_cells,
+    as_text,
+    per_period,
+    refuse_two_values,
+    shown,
+    where,
+)
+from forecast_assets.intake.formats.files import list_files, relative_name
+from forecast_assets.intake.formats.raw import RawTable, listed, setting
+from forecast_assets.intake.formats.reading import read_tables
+from forecast_assets.intake.layouts.parsed import Reading
+from forecast_assets.intake.layouts.rows import read_rows
+from forecast_assets.intake.layouts.shapes import shape_of
+from forecast_assets.intake.layouts.side import column_values
+from forecast_assets.intake.observations.quality import Account
+
+_TIME, _SERIES = pl.col("time"), pl.col("series")
+PLACED = ("file", "row", *COVARIATES.columns)
+
+
+@dataclass
+class Context:
+    """What the observations have shown, and what reading the covariates adds to it."""
+
+    config: ProductConfig
+    root: Path
+    id_columns: Sequence[str]
+    series: pl.Series  # those with sales
+    through: datetime  # the end of their last complete period
+    renamed: Callable[[pl.Series], dict[str, str]] = lambda keys: {}
+    columns: list[str] = field(default_factory=list)  # that the tables have and nothing uses
+    warnings: list[str] = field(default_factory=list)
+
+    def rows(self, keys: pl.DataFrame, name: str, role: Role, cells: pl.DataFrame) -> pl.DataFrame:
+        """`keys` take their cell by `index`."""
+        rows = keys.hstack(cells[keys["index"]]).with_columns(name=pl.lit(name), role=pl.lit(role))
+        rows = rows.with_columns(_SERIES.replace(self.renamed(keys["series"].drop_nulls())), known_at="stated_at")
+        if role in UNTIMED:
+            rows = rows.filter(GIVEN).with_columns(time=None, planned=True)
+        elif role != "known":
+            rows = rows.with_columns(planned=False)
+        return rows.select("file", "row").hstack(COVARIATES.conform(rows))
+
+
+def sales_keys(tables: Sequence[RawTable], config: ProductConfig, root: Path) -> list[pl.DataFrame]:
+    """For each long table, its rows' `index`, file, row, series, time and stated_at, and whether they are `blank`."""
+    feeds = [each.feed or name for name, each in config.variables.items()]
+    read = read_rows(tables, Reading.of(config, feeds=feeds), root, Account()).frame
+    keys, start = [], 0
+    for table in tables:
+        file = relative_name(table.path, root) if table.path else table.name
+        own = read.slice(start).filter(file=file)  # a run of rows for each value column
+        start, values = start + own.height, own["value"].to_numpy().reshape(-1, table.frame.height)
+        sales = pl.DataFrame(values.T, nan_to_null=True).select(
+            blank=pl.all_horizontal(pl.all().is_null()), sold=pl.any_horizontal(pl.all() != 0).fill_null(False)
+        )
+        own = own.head(table.frame.height).select("file", "row", "series", "time", stated_at="known_at")
+        keys.append(own.cast({pl.Categorical: pl.String}).hstack(sales).with_row_index().drop_nulls("time"))
+    return keys
+
+
+def _from_sales(context: Context) -> Iterator[pl.DataFrame]:
+    """Rows with no value and a time that is still ahead are the plan. The others say how it turned out."""
+    config, declared, roles = context.config, context.config.observations, context.config.covariates.roles
+    if declared.layout == "hubverse" or (declared.path and not list_files(declared, context.root)):
+        return
+    tables = [table for table in read_tables(declared, context.root) if table.frame.height]
+    context.columns += (name for table in tables for name in table.columns)
+    if not (tables := [table for table in tables if any(map(table.find, roles))]):
+        return
+    if shape_of(tables[0], declared) != "long":
+        yield from _from_pivoted(context, tables[0])
+        return
+    taken = [*(declared.value or ("value",)), *(declared.time or ("time",))]
+    for table, keys in zip(tables, sales_keys(tables, config, context.root), strict=True):
+        if declared.stamp == "end" and config.calendar.minutes:
+            keys = keys.with_columns(_TIME - TICK)
+        is_ahead = (context.through <= _TIME) | (pl.col("stated_at") < config.calendar.end(_TIME)).fill_null(False)
+        keys = keys.with_columns(planned=pl.col("blank") & is_ahead)
+        keys = keys.filter(pl.col("planned") | (context.through > _TIME))
+        amounts = table.without(*map(table.find, context.id_columns))
+        for name, role in roles.items():
+            if (column := table.find(name)) is None:
+                continue
+            if column in map(table.find, taken):
+                raise InputError(f"{table.at(column)}: is the value or the time, and cannot be a covariate too.")
+            values, note = column_values(amounts if column in amounts.columns else table, column, "any", config)
+            context.warnings += filter(None, [note])
+            cells = as_cells(values, role)
+            is_given = cells.select(GIVEN).to_series().gather(keys["index"])
+            rows = context.rows(keys.filter(is_given | keys["sold"] | keys["planned"]), name, role, cells)
+            if role == "known":  # how it turned out stands in for the plan, where none was kept
+                is_first = pl.col("stated_at") == pl.col("stated_at").min().over("series", "time", "planned")
+                rows = rows.with_columns(known_at=pl.when(pl.col("planned") | ~is_first).then("known_at"))
+            refuse_two_values(rows if role in UNTIMED else rows.filter("planned"), config.calendar)
+            yield per_period(rows, config.calendar, role)
+
+
+def _from_pivoted(context: Context, table: RawTable) -> Iterator[pl.DataFrame]:
+    """A column beside periods or series has no time of its own."""
+    for name, role in context.config.covariates.roles.items():
+        if (column := table.find(name)) and role not in UNTIMED:
+            raise InputError(
+                f"{table.at(column)}: a pivoted table can only hold attributes of its series. Use one row per "
+                f"series and period, or give this column in a table of its own with {setting('plan')}."
+            )
+    config = context.config
+    names = [name for name, role in config.covariates.roles.items() if role in UNTIMED]
+    plan = read_plan(config.observations, config, context.root, context.id_columns, names, timed=False)
+    yield from plan_rows(context, plan, context.series)
+
+
+def plan_rows(context: Context, plan: PlanTable, series: pl.Series) -> Iterator[pl.DataFrame]:
+    """With no time, a known covariate's value is planned for every period ahead."""
+    config, calendar = context.config, context.config.calendar
+    last = calendar.index_at(context.through) + config.horizon - 1
+    keys = by_series(plan.keys.with_row_index(), plan.ids, series, context.id_columns).with_columns(planned=True)
+    ahead = keys if plan.timed else keys.with_columns(time=context.through, until=calendar.start_at(last))
+    for name, column in plan.columns.items():
+        role = config.covariates.roles[name]
+        if not plan.timed and role in ("past", "in_stock"):
+            raise InputError(f"{plan.file}, column '{name}': needs a column of dates beside it.")
+        own = keys if role in UNTIMED else by_period(ahead, calendar, last)
+        rows = context.rows(own, name, role, as_cells(column, role))
+        refuse_two_values(rows.filter(_SERIES.ne_missing("")), calendar)
+        yield per_period(rows, calendar, role)
+
+
+def read_plans(context: Context, sources: Sequence[Any], earlier: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Tables by some of the id columns also speak of the new items that other tables name in full."""
+    config, names = context.config, list(context.config.covariates.roles)
+    plans = [read_plan(source, config, context.root, context.id_columns, names) for source in sources]
+    for plan in plans:
+        context.columns += plan.unused
+        context.warnings += plan.notes
+        if not plan.columns:
+            raise InputError(
+                f"{plan.file}: has none of the covariates ({listed(names) or 'none is named'}). Its other columns "
+                f"are {listed(plan.unused) or 'none'}. Name those to use, as with {setting('known')}."
+            )
+        if plan.unused:
+            context.warnings.append(f"{plan.file}: not used: {listed(plan.unused)}. For one, use {setting('known')}.")
+    whole = (plan for plan in plans if len(plan.ids) == len(context.id_columns))
+    named = [by_series(plan.keys, plan.ids, context.series, context.id_columns) for plan in whole]
+    series = pl.concat([context.series, *(rows["series"].unique() for rows in (*earlier, *named))]).drop_nulls()
+    return [rows for plan in plans for rows in plan_rows(context, plan, series.unique().sort())]
+
+
+def merged(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One covariate's rows from several tables, of which the later stands."""
+    rows = pl.concat(parts)
+    if parts[0]["value"].count() and not parts[0]["label"].count():
+        for row in (
+            rows.filter(pl.col("label").cast(pl.Float64, strict=False).is_null())
+            .drop_nulls("label")
+            .iter_rows(named=True)
+        ):
+            if parts[0]["value"].n_unique() > 2 or rows.filter(~pl.col("planned"))["label"].count() == 0:
+                raise InputError(f"{where(row)}: {shown(row)} is text, but {parts[0]['file'][0]} has numbers there.")
+            break
+    rows = as_text(rows)
+    if len(parts) == 1:
+        return rows
+    return rows.sort(GIVEN, maintain_order=True).unique([*CELL, "stated_at"], keep="last", maintain_order=True)
+
+
+def _refuse_missing(context: Context, name: str, role: Role) -> None:
+    if role == "holidays" and not (fault := region_fault(name)):
+        return
+    close = get_close_matches(name.casefold(), {each.casefold(): each for each in context.columns}, n=1)
+    hint = "".join(f"Did you mean '{each}'? " for each in dict.fromkeys(context.columns) if [each.casefold()] == close)
+    files = ", ".join(
+        place.path or "the query" for place in (context.config.observations, *context.config.covariates.plan)
+    )
+    problem = (
+        f"{fault} Nor is it a column of {files}." if role == "holidays" else f"{files}: there is no column '{name}'."
+    )
+    raise InputError(
+        f"{problem} {hint}The columns are {listed(dict.fromkeys(context.columns))}. Check {setting(role)}."
+    )
+
+
+def read_covariates(context: Context, stored: Sequence[str] = ()) -> pl.DataFrame:
+    """COVARIATES, with file and row. Only a covariate that is `stored` already may be in no table."""
+    covariates = context.config.covariates
+    parts = list(_from_sales(context)) if covariates.roles else []
+    parts += read_plans(context, covariates.plan, parts)
+    found = []
+    for name, role in covariates.roles.items():
+        if own := [part for part in parts if part.height and part["name"][0] == name]:
+            found.append(merged(own))
+        elif name in context.columns and role != "holidays":
+            raise InputError(f"The column '{name}' has no values. Fill it in, or leave out {setting(role, name)}.")
+        elif name not in stored:
+            _refuse_missing(context, name, role)
+    empty = COVARIATES.empty().with_columns(file=pl.lit("", pl.String), row=pl.lit(0, pl.UInt32)).select(PLACED)
+    return pl.concat([empty, *found])

@@ -1,0 +1,113 @@
+"""Filling a covariate's gaps, so that no model can tell from a gap, or from its filling, whether something sold."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from forecast_assets.core.identity import mix
+from forecast_assets.intake.layouts.names import words_of
+from forecast_assets.methods.base import Array, Mask
+from forecast_assets.panel.covariates.vintages import Grid
+from forecast_assets.panel.truth import Cells
+
+_PRICES = {"price", "preis", "prix", "precio", "cost", "msrp", "rrp"}
+_LEVELS = _PRICES | {"temp", "temperature", "rate", "index", "cpi"}
+_OFFERS = {"promo", "promotion", "promotional", "discount", "deal", "offer", "markdown", "special", "sale"}
+_OPEN = {"open", "opened", "opening", "geöffnet"}
+_DONORS = 7
+
+
+@dataclass(frozen=True)
+class Filled:
+    values: Array  # NaN only for a series that has no value at all
+    labels: tuple[str, ...]
+    assumed: Mask  # where the plan was silent
+    assumption: str  # what stands there, in words
+
+    def rows(self, which: Mask) -> "Filled":
+        own = which if len(self.values) == len(which) else slice(None)
+        return replace(self, values=self.values[own], assumed=self.assumed[own])
+
+
+def _last_given(given: Mask) -> Cells:
+    return np.asarray(np.maximum.accumulate(np.where(given, np.arange(given.shape[1]), -1), axis=1))
+
+
+def _neighbours(given: Mask) -> tuple[Cells, Cells]:
+    """The columns of the values before and after each cell. At an edge, both are the one that there is."""
+    width = given.shape[1]
+    before, after = _last_given(given), width - 1 - _last_given(given[:, ::-1])[:, ::-1]
+    return np.where(before < 0, after, before) % width, np.where(after == width, before, after) % width
+
+
+def carried(values: Array) -> Array:
+    """The last value, and before the first one that one."""
+    given = ~np.isnan(values)
+    return values if given.all() else np.take_along_axis(values, _neighbours(given)[0], axis=1)
+
+
+def _disguised(values: Array) -> Array:
+    """For values that exist only where something sold. Carried forward, each change would mark a sale.
+
+    Values that mostly stay as they are change anywhere within a gap. Others are taken from a few sales earlier.
+    """
+    given, column = ~np.isnan(values), np.arange(values.shape[1])
+    counts = given.sum(axis=1, keepdims=True)
+    packed = np.take_along_axis(values, np.argsort(~given, axis=1, kind="stable"), axis=1)
+    far = np.take_along_axis(packed, (column + counts // 2) % counts.clip(min=1), axis=1)
+    by_chance = ((packed == far).sum() + 0.5) / (counts.sum() + 1)
+    stays = (packed[:, 1:] == packed[:, :-1]).sum() / max((counts - 1).clip(min=0).sum(), 1)
+    if stays - by_chance >= (1 - by_chance) / 2:
+        before, after = _neighbours(given)
+        lasts = mix((before * len(column) + after).astype(np.uint64)) % (after - before).clip(min=1).astype(np.uint64)
+        return np.take_along_axis(values, np.where(column - before <= lasts, before, after), axis=1)
+    donors = (given.cumsum(axis=1) - 2 - column % _DONORS) % counts.clip(min=1)
+    return np.where(given, values, np.take_along_axis(packed, donors, axis=1))
+
+
+def _follows_sales(given: Mask, sales: Array) -> bool:
+    sold, unsold = np.abs(sales) > 0, sales == 0
+    if len(given) != len(sales) or not (sold.any() and unsold.any()):
+        return False
+    given = given[:, : sales.shape[1]]
+    return bool(given[unsold].mean() < 0.05 * given[sold].mean())
+
+
+def _is_sparse(grid: Grid, given: Mask, sales: Array) -> bool:
+    """Whether it is mostly empty between its first value and its last, where there were sales to give it for."""
+    inside = np.logical_or.accumulate(given, axis=1) & np.logical_or.accumulate(given[:, ::-1], axis=1)[:, ::-1]
+    sold = np.abs(sales) > 0
+    wanted = (inside | grid.blank)[:, : sales.shape[1]] & (sold if len(given) == len(sold) else sold.any(axis=0))
+    return bool(given[:, : sales.shape[1]][wanted].sum() < 0.7 * wanted.sum())
+
+
+def filled(name: str, grid: Grid, sales: Array) -> Filled:
+    """A gap in a promotion is no promotion, and a gap in a price is the last price. `sales` are the history's."""
+    values, labels, words = grid.values.copy(), grid.labels, words_of(name)
+    if words & _PRICES and _follows_sales(np.nan_to_num(values) != 0, sales):  # revenue over no units
+        values[(values == 0) & ~grid.blank] = np.nan
+    given = ~np.isnan(values)
+    numbers, is_sparse = values[given], _is_sparse(grid, given, sales)
+    is_hidden = grid.realised > 0 and _follows_sales(given, sales)
+    usual, assumption = np.nan, "its last value"
+    if labels:
+        if is_sparse or len(labels) == 1:
+            values, labels = values + 1, ("", *labels)
+        usual, assumption = 0, f"'{labels[0]}'" if labels[0] else "none"
+    elif ((numbers == 0) | (numbers == 1)).all():
+        usual = float(bool(words & _OPEN) and not (is_sparse and numbers.all()))
+    elif words & _OFFERS:
+        usual = 0 if is_sparse or not words & _PRICES else np.nan
+    elif not words & (_LEVELS | _OPEN) and (is_sparse or (numbers == 0).mean() >= 0.1):
+        usual = 0
+    if not (labels or np.isnan(usual)):
+        assumption = f"{usual:g}"
+    if is_hidden:
+        known = values[:, : grid.realised]
+        known[grid.blank[:, : grid.realised] & np.isnan(known)] = usual
+        known[:] = _disguised(known)
+    values = carried(values) if np.isnan(usual) else np.where(np.isnan(values), usual, values)
+    # In a list of promotions, a period that is not listed has none. That is an assumption only past the list's end.
+    reach = np.flatnonzero(given.any(axis=0)).max(initial=-1)
+    assumed = np.broadcast_to(np.arange(given.shape[1]) > reach, given.shape) if is_sparse else ~given
+    return Filled(values, labels, assumed, assumption)

@@ -1,0 +1,157 @@
+"""All of a product's covariates, and what its models are given of them at an origin."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from importlib.metadata import version
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.intake.layouts.names import words_of
+from forecast_assets.methods.base import Array, History, Mask
+from forecast_assets.panel.covariates.closing import closed_by
+from forecast_assets.panel.covariates.gaps import Filled, filled
+from forecast_assets.panel.covariates.holidays import NAME, holiday_covariates
+from forecast_assets.panel.covariates.vintages import Vintages
+from forecast_assets.panel.crossed import Crossed
+from forecast_assets.panel.shape.engine import Shape
+from forecast_assets.panel.shape.states import State, Stated
+from forecast_assets.panel.truth import Cells, Truth
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The rows and columns of an origin's history."""
+
+    as_of: datetime
+    series: pl.Series
+    sales: Array  # as recorded
+    first: int
+    end: int
+    columns: Cells  # of each period from `first` through the horizon
+    edges: NDArray[np.datetime64]  # of the columns, on the local clock
+    new: pl.DataFrame  # the new items among the series
+
+
+@dataclass
+class Given:
+    launches: Cells  # the column in which each new item starts; 0 for other series
+    known: dict[str, Array] = field(default_factory=dict)
+    past: dict[str, Array] = field(default_factory=dict)
+    static: dict[str, Array] = field(default_factory=dict)
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    plans: dict[str, Filled] = field(default_factory=dict)
+    out_of_stock: Mask | None = None
+
+    def added_to(self, history: History) -> History:
+        return replace(history, known=self.known, past=self.past, static=self.static, categories=self.categories)
+
+    def state(self, stated: Stated, sales: Array) -> Stated:
+        """Add launches, closed periods and stock-outs. Where columns account for those, none is guessed."""
+        if self.launches.any():
+            stated.states[np.arange(stated.states.shape[1]) < self.launches[:, None]] = State.NOT_LAUNCHED
+        width, is_free = sales.shape[1], stated.states == State.LIVE
+        if self.out_of_stock is not None:
+            stated.states[:, :width][self.out_of_stock & is_free[:, :width]] = State.STOCK_OUT
+            stated.detect[:, State.STOCK_OUT] = False
+        if numbers := {name: values for name, values in self.known.items() if name not in self.categories}:
+            closed = closed_by(numbers, sales)
+            stated.states[closed & is_free] = State.CLOSED
+            unsold = ~(np.abs(sales) > 0) & np.logical_or.accumulate(np.abs(sales) > 0, axis=1)
+            explains = (closed[:, :width] & unsold).sum(axis=1) > 0.9 * (unsold & ~np.isnan(sales)).sum(axis=1)
+            for name, plan in self.plans.items():
+                if "open" in words_of(name):
+                    stated.detect[explains & ~plan.assumed[:, width:].any(axis=1), State.CLOSED] = False
+        return stated
+
+    def explain(self, shape: Shape, sales: Array) -> None:
+        """A peak is no one-off order if a known covariate was out of the ordinary then. A new item has not ended."""
+        shape.ended[self.launches > 0] = False
+        row, column = np.nonzero(shape.states == State.ONE_OFF)
+        rows, place = np.unique(row, return_inverse=True)
+        is_explained = np.zeros(len(row), bool)
+        for values in self.known.values() if len(row) else ():
+            past, then = values[rows, : sales.shape[1]], values[row, column]
+            low, usual, high = np.quantile(past, [0.1, 0.5, 0.9], axis=1, method="lower")
+            is_steady = (past == usual[:, None]).mean(axis=1) >= 0.5
+            is_explained |= np.where(is_steady[place], then != usual[place], (then < low[place]) | (then > high[place]))
+        row, column = row[is_explained], column[is_explained]
+        shape.states[row, column], shape.values[row, column] = State.LIVE, sales[row, column]
+
+
+@dataclass(frozen=True)
+class Covariates:
+    config: ProductConfig
+    rows: pl.DataFrame  # COVARIATES
+
+    def __bool__(self) -> bool:
+        return bool(self.config.covariates.roles)
+
+    @cached_property
+    def columns(self) -> list[Vintages]:
+        found = self.rows.partition_by("name", "role", as_dict=True)
+        return [Vintages(self.config, found[key]) for key in self.config.covariates.roles.items() if key in found]
+
+    def of_role(self, role: str) -> list[Vintages]:
+        return [column for column in self.columns if column.role == role]
+
+    def digest(self, as_of: datetime, end: int) -> list[object]:
+        """Identifies all that an origin sees whose history stops before period `end`."""
+        calendar = [version("holidays")] if self.config.covariates.holidays else []
+        return [*(column.digest(as_of, end) for column in self.columns), *calendar]
+
+    @cached_property
+    def _stock(self) -> list[Truth]:
+        rows = (each.rows.drop_nulls("series") for each in self.of_role("in_stock"))
+        dated = (each.with_columns(known_at=pl.coalesce("known_at", "time")) for each in rows if each.height)
+        return [Truth(self.config, "", each.sort("series", "time", "known_at"), None) for each in dated]
+
+    def scored(self, cases: pl.DataFrame | Crossed, truth: Array, as_of: datetime) -> Array:
+        """Sales that ran out of stock are only a lower bound on demand, so no forecast is scored on them."""
+        for stock in self._stock:
+            truth = np.where(stock.at(stock.locate(cases), as_of) == 0, np.nan, truth)
+        return truth
+
+    def new_items(self, as_of: datetime, end: int, sellers: pl.Series) -> pl.DataFrame:
+        """Each `series` with attributes and a plan that is none of the sellers, and its `first` planned period."""
+        plans = [pl.DataFrame(schema={"series": pl.String, "first": pl.Int64})]
+        if not self.of_role("static"):
+            return plans[0]
+        plans += (column.first_planned(as_of, end) for column in self.of_role("known"))
+        described = pl.concat([sellers.clear(), *(column.series for column in self.of_role("static"))])
+        is_new = pl.col("series").is_in(described.implode()) & ~pl.col("series").is_in(sellers.implode())
+        return pl.concat(plans).filter(is_new).group_by("series").min().sort("series")
+
+    def at(self, frame: Frame) -> Given:
+        given = Given(np.zeros(count := len(frame.series), np.int64))
+        given.launches[frame.series.search_sorted(frame.new["series"])] = frame.columns[
+            frame.new["first"] - frame.first
+        ]
+        codes = [name for name in self.config.covariates.holidays if name not in {each.name for each in self.columns}]
+        regions = [tuple(codes)] * count
+        for column in self.columns:
+            name, is_timed = column.name, column.role not in ("static", "holidays")
+            periods = (len(frame.columns) if column.role == "known" else frame.end - frame.first) if is_timed else 1
+            places = frame.columns[:periods] * is_timed
+            grid = column.grid(frame.as_of, frame.series, frame.first, frame.end, places)
+            values, labels = np.broadcast_to(grid.values, (count, grid.values.shape[1])), grid.labels
+            if column.role == "holidays":
+                own = (() if np.isnan(code) else (labels[int(code)],) for code in values[:, 0])
+                regions = [before + more for before, more in zip(regions, own, strict=True)]
+                continue
+            if column.role == "in_stock":
+                given.out_of_stock = (values == 0) | (False if given.out_of_stock is None else given.out_of_stock)
+            elif column.role == "static":
+                given.static[name] = values[:, 0]
+            else:
+                whole = filled(name, grid, frame.sales)
+                getattr(given, column.role)[name], labels = np.broadcast_to(whole.values, values.shape), whole.labels
+                given.plans |= {name: whole} if column.role == "known" else {}
+            given.categories |= {name: labels} if labels else {}
+        if self.config.covariates.holidays and count:
+            grids, given.categories[NAME] = holiday_covariates(regions, frame.edges)
+            given.known |= {name: np.broadcast_to(grid, (count, grid.shape[1])) for name, grid in grids.items()}
+        return given

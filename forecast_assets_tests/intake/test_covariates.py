@@ -1,0 +1,208 @@
+"""From a file's columns, or a table of its own, to what a model is given."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+
+from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.intake.propose.inference import propose
+from forecast_assets.pipeline.ingest import ingest
+from forecast_assets_tests.products import day
+from forecast_assets_tests.promotions import WEEKS, ahead, origin, shop, week, write_shop
+
+SOLD = shop().drop_nulls("value")
+TIME = pl.col("time")
+
+
+def test_each_kind_of_covariate_reaches_the_history(tmp_path):
+    sales = shop().with_columns(mark=pl.when(promo=1).then(pl.lit("flyer")))
+    history = origin(
+        write_shop(tmp_path, sales, known=["promo", "price", "mark"], past="visitors", static="kind")
+    ).history
+    for name in ("promo", "price"):
+        assert history.known[name].ravel().tolist() == sales[name].to_list()
+    assert history.past["visitors"].ravel().tolist() == SOLD["visitors"].to_list()
+    assert [history.categories["kind"][int(code)] for code in history.static["kind"]] == ["tea", "coffee"] * 2
+    assert history.categories["mark"] == ("", "flyer")
+    assert np.array_equal(history.known["mark"], history.known["promo"])
+
+
+def test_filled_rows_after_the_last_sale_need_no_flag(tmp_path):
+    shop().write_csv(tmp_path / "sales.csv")
+    proposal = propose("shop", tmp_path / "sales.csv", tmp_path)
+    assert proposal.settings["covariates"] == {"known": ["promo", "price"], "static": ["kind"]}
+    notes = " ".join(proposal.notes)
+    assert "fill in 'promo', 'price': taken as known" in notes
+    assert "Not used: 'visitors'." in notes
+    assert "--past 'visitors'" in notes
+
+
+@pytest.mark.parametrize(
+    ("plan", "expected"),
+    [
+        ({"time": [week(1), week(41)], "offer": ["yes", "yes"]}, [[0, 1, 0, 0]] * 4),
+        ({"start": [week(1), week(41)], "end": [week(1), week(42)], "offer": [0.1, 0.2]}, [[0, 0.2, 0.2, 0]] * 4),
+        ({"kind": ["tea"] * 2, "time": [week(1), week(42)], "offer": [1, 1]}, [[0] * 4] * 2 + [[0, 0, 1, 0]] * 2),
+    ],
+)
+def test_a_calendar_is_for_the_chain_or_for_some_of_the_ids(tmp_path, plan, expected):
+    settings = {"observations": {"id": ["kind", "series"]}}
+    assert ahead(write_shop(tmp_path, SOLD, pl.DataFrame(plan), known="offer", settings=settings), "offer") == expected
+
+
+def test_a_short_plan_gets_a_stated_assumption(tmp_path):
+    product = write_shop(tmp_path, shop(ahead=2), known=["promo", "price"])
+    assert ahead(product, "promo")[0] == [0, 1, 0, 0]
+    assert ahead(product, "price")[0] == [2.2] * 4
+    assert ingest(product).manifest.covariate_warnings == (
+        f"The plan has no 'promo' from {week(42)}. Where it is silent, 0 is assumed.",
+        f"The plan has no 'price' from {week(42)}. Where it is silent, its last value is assumed.",
+    )
+
+
+def test_a_price_with_no_date_is_for_the_periods_ahead(tmp_path):
+    product = write_shop(tmp_path, SOLD, pl.DataFrame({"series": ["item0"], "price": [1.5]}), known="price")
+    assert ahead(product, "price")[:2] == [[1.5] * 4, [3.2] * 4]
+    assert ahead(product, "price", week(20))[0] == [2.1] * 4
+
+
+def test_a_promotion_that_was_cancelled_or_added_later_is_seen_as_it_was_planned(tmp_path):
+    """Week 31's promotion was a surprise, and that of week 32 was called off."""
+    plan = {"time": [week(32), week(32), week(31)], "promo": [1, 0, 1], "known_at": [week(20), week(31), week(30)]}
+    product = write_shop(tmp_path, SOLD, pl.DataFrame(plan), known="promo")
+    assert ahead(product, "promo", week(30))[0] == [0, 0, 1, 0]
+    assert ahead(product, "promo", week(31))[0] == [1, 1, 0, 0]
+    assert ahead(product, "promo", week(32))[0] == [0, 0, 0, 0]
+    assert ahead(product, "promo", week(10))[0] == [0, 1, 0, 0]  # before the first plan, as it turned out
+    assert origin(product).history.known["promo"][0, 30:34].tolist() == [0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("kind", ["noisy", "steps", "flag", "zero when unsold"])
+def test_a_value_that_exists_only_where_something_sold_does_not_tell_a_sale(tmp_path, kind):
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    random, (count, width) = np.random.default_rng(0), (30, 150)
+    sold = random.random((count, width)) < 0.5
+    sold[:, [0, -1]] = True
+    steps = 2 + (random.random(sold.shape) < 0.1).cumsum(axis=1) % 5 / 10
+    values = {"steps": steps, "flag": (random.random(sold.shape) < 0.3) * 1.0}.get(
+        kind, random.uniform(2, 3, sold.shape)
+    )
+    name, absent = "promo" if kind == "flag" else "price", 0 if kind == "zero when unsold" else np.nan
+    rows = {"series": np.repeat(10 + np.arange(count), width), "time": [week(n) for n in range(width)] * count}
+    rows |= {"value": (sold * random.integers(1, 9, sold.shape)).ravel(), name: np.where(sold, values, absent).ravel()}
+    seen = origin(write_shop(tmp_path, pl.DataFrame(rows, nan_to_null=True), known=name)).history.known[name][:, :width]
+    assert np.array_equal(seen[sold], values[sold])
+    now = seen[:, 1:-1]
+    features = np.stack([now, now - seen[:, :-2], now - seen[:, 2:]], axis=-1).reshape(-1, 3)
+    answer = sold[:, 1:-1].ravel()
+    guesser = HistGradientBoostingClassifier(max_iter=10, random_state=0).fit(features[:2000], answer[:2000])
+    assert guesser.score(features[2000:], answer[2000:]) < 0.54
+
+
+def daily(days=400):
+    times = [day(number) for number in range(days)]
+    return pl.DataFrame({"series": "a", "time": times, "value": 20.0 + np.arange(days) % 3})
+
+
+def test_holidays_follow_the_region_and_move_with_easter(tmp_path):
+    sales = pl.concat(daily().with_columns(series=pl.lit(code), land=pl.lit(code)) for code in ("DE-BY", "DE-HH"))
+    history = origin(write_shop(tmp_path, sales, holidays="land", settings={"frequency": "day", "horizon": 90})).history
+
+    def on(when, name="public_holiday"):
+        return history.known[name][:, (when - day(0)).days].tolist()
+
+    assert on(date(2024, 3, 29)) == on(date(2025, 4, 18)) == [1, 1]
+    assert on(date(2025, 3, 29)) == [0, 0]
+    assert on(date(2025, 1, 6)) == [1, 0]
+    assert on(date(2025, 4, 17), "before_holiday") == on(date(2025, 4, 22), "after_holiday") == [1, 1]
+    assert history.categories["holiday_name"][int(on(date(2025, 4, 17), "holiday_name")[0])] == "Good Friday"
+
+
+def test_zeros_that_always_mean_no_sales_close_a_period_and_open_days_stay_open(tmp_path):
+    is_open = (TIME.dt.weekday() < 7) | (day(76) == TIME)
+    sales = daily(84).with_columns(Open=(is_open & (day(72) != TIME)).cast(int), promo=TIME.dt.day() % 2)
+    sales = sales.with_columns(value=pl.when(day(70) > TIME).then(pl.col("value") * pl.col("Open")))
+    product = write_shop(tmp_path, sales, known=["Open", "promo"], settings={"frequency": "day", "horizon": 14})
+    assert origin(product).factor.tolist() == sales["Open"][70:].to_list()
+
+
+def test_sales_that_ran_out_of_stock_are_neither_learned_from_nor_scored(tmp_path):
+    is_out = (pl.col("series") == "item0") & TIME.is_in([week(20), week(39)])
+    product = write_shop(tmp_path, SOLD.with_columns(stock=~is_out), in_stock="stock")
+    assert np.argwhere(np.isnan(origin(product).history.values)).tolist() == [[0, 20], [0, 39]]
+    ingested, cases = ingest(product), origin(product, week(20)).cases()
+    outcomes = ingested.panel.variables["value"].outcomes(cases, ingested.manifest.through)
+    assert np.flatnonzero(np.isnan(outcomes)).tolist() == [0]
+
+
+def test_a_new_item_with_attributes_and_a_plan_is_a_row_with_no_history(tmp_path):
+    new = shop(1).tail(3).with_columns(series=pl.lit("item00"))
+    at = origin(write_shop(tmp_path, pl.concat([shop(), new]), known="price", static="kind"))
+    assert at.series[1] == "item00"
+    assert np.isnan(at.history.values[1]).all()
+    assert at.history.static["kind"][1] == at.history.static["kind"][0]
+    assert at.factor.reshape(5, -1)[1].tolist() == [0, 1, 1, 1]
+
+
+AHEAD = {"series": ["item0"], "time": [week(WEEKS)]}
+
+
+@pytest.mark.parametrize(
+    ("plan", "covariates", "message"),
+    [
+        (
+            AHEAD | {"series": ["itme0"], "promo": [1]},
+            {"known": "promo"},
+            "plan.csv, column 'promo', row 2: a plan for an unknown series: 'itme0'.*Did you mean 'item0'",
+        ),
+        (
+            {"time": [week(41)] * 2, "promo": [1, 0]},
+            {"known": "promo"},
+            "plan.csv, column 'promo', row 3: two values for 2024-10-14: 0 here, and 1",
+        ),
+        (
+            AHEAD | {"mark": ["Flier"]},
+            {"known": "mark"},
+            "plan.csv, column 'mark', row 2: 'Flier' was never seen in the history.*Did you mean 'flyer'",
+        ),
+        (
+            AHEAD | {"price": [219]},
+            {"known": "price"},
+            "plan.csv, column 'price', row 2: 219 is like nothing that was seen",
+        ),
+        (AHEAD | {"price": ["cheap"]}, {"known": "price"}, "plan.csv, column 'price', row 2: 'cheap' is text"),
+        (AHEAD | {"cost": [1]}, {"known": "price"}, "plan.csv: has none of the covariates"),
+        (None, {"holidays": "XX"}, "'XX' is not a country"),
+        (None, {"holidays": "DE-XX"}, "not a region of DE. Its regions are .*BY"),
+        (None, {"holidays": "kind"}, "column 'kind', row 1: 'tea' is not a country"),
+        (None, {"known": "prize"}, "there is no column 'prize'. Did you mean 'price'"),
+        (None, {"known": "revenue"}, "column 'revenue': it restates the sales.*--past revenue"),
+        (None, {"known": "kilos"}, "column 'kilos': it restates the sales"),
+        (None, {"known": "value"}, "column 'value': is the value"),
+        (None, {"static": "price"}, "column 'price', row 16: two values of 'item0'"),
+        (None, {"in_stock": "kind"}, "column 'kind', row 1: 'tea' is not true, false or a number"),
+        (None, {"known": "price", "past": "price"}, "'price' is named twice"),
+    ],
+)
+def test_bad_covariates_get_one_message(tmp_path, plan, covariates, message):
+    value = pl.col("value")
+    sales = SOLD.with_columns(
+        revenue=value * pl.col("price"), kilos=value / 4, mark=pl.when(promo=1).then(pl.lit("flyer"))
+    )
+    with pytest.raises(ForecastAssetsError, match=message):
+        ingest(write_shop(tmp_path, sales, plan and pl.DataFrame(plan), **covariates))
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_peak_in_a_promotion_is_learned_from_and_a_bulk_order_is_not(tmp_path):
+    peak = pl.col("series").is_in(["item0", "item1"]) & (week(30) == TIME)
+    sales = SOLD.with_columns(
+        value=pl.when(peak).then(2000).otherwise(pl.col("value") / (1 + pl.col("promo"))),
+        promo=(peak & (pl.col("series") == "item0")).cast(int),
+    ).with_columns(pl.when(series="item1").then(pl.col("value").shift()).otherwise("value"))
+    values = origin(write_shop(tmp_path, sales, known="promo")).history.values
+    assert values[0].max() == 2000
+    assert values[1].max() < 200

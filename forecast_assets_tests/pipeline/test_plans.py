@@ -1,0 +1,71 @@
+"""Covariates through a whole run: plans that are kept, leaks that are caught, and fits that are not reused."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from forecast_assets.core.errors import LeakageError
+from forecast_assets.methods.base import Forecast
+from forecast_assets_tests.products import run
+from forecast_assets_tests.promotions import ahead, shop, week, write_shop
+
+LIFT = {"methods": ["forecast_assets_tests.promotions.Lift"]}
+
+
+def newest(ran, method="Lift"):
+    backtest = ran.planned.backtests["value"]
+    return backtest.forecasts(backtest.plan[-1]).points[method].reshape(4, -1)
+
+
+def test_a_changed_price_is_forecast_anew(tmp_path):
+    def forecasts(sales):
+        return newest(run(write_shop(tmp_path, sales, known=["promo", "price"], settings=LIFT), until="forecasts"))
+
+    halved = pl.when(series="item0", time=week(42)).then(pl.col("price") / 2).otherwise("price")
+    before, after = forecasts(shop()), forecasts(shop().with_columns(price=halved))
+    assert (after / before).ravel().tolist() == [1, 1, 2, 1] + [1] * 12
+
+
+def test_a_product_keeps_the_plans_that_it_was_given(tmp_path):
+    """Week 42's promotion is planned, then taken off the calendar. Week 43's comes with two weeks' notice."""
+
+    def given(weeks, *promotions):
+        plan = pl.DataFrame({"time": list(map(week, promotions)), "promo": 1})
+        return write_shop(tmp_path, shop(weeks=weeks, ahead=0), plan, known="promo", settings=LIFT)
+
+    served = newest(run(given(40, 41, 42)))
+    run(given(41, 41, 43))
+    ran = run(product := given(44, 41, 43, 46))
+    assert ahead(product, "promo", week(40))[0] == [0, 1, 1, 0]
+    assert ahead(product, "promo", week(41))[0] == [1, 0, 1, 0]
+    assert ahead(product, "promo")[0] == [0, 0, 1, 0]
+    backtest = ran.planned.backtests["value"]
+    then = next(fold for fold in backtest.folds if fold.fold.origin.date() == week(40))
+    assert np.array_equal(then.points["Lift"], served.ravel())
+    assert then.points["Lift"][2] > 1.8 * then.truth[2]
+
+
+class Remembers:
+    """Keeps the furthest view of a covariate that any origin gave it."""
+
+    seen = {}  # noqa: RUF012
+
+    def __init__(self, group, name):
+        self.group, self.name = group, name
+
+    def forecast(self, history, horizon):
+        width, rows = history.values.shape[1], getattr(history, self.group)[self.name]
+        for series, row in zip(history.ids, rows, strict=True):
+            self.seen[series] = max(self.seen.get(series, row), row, key=len)
+        later = np.array([np.pad(self.seen[series], (0, horizon))[width : width + horizon] for series in history.ids])
+        return Forecast(10 + np.log1p(later))
+
+
+@pytest.mark.parametrize(("group", "name"), [("past", "visitors"), ("known", "promo")])
+def test_a_model_that_reads_a_later_covariate_or_a_later_plan_fails_by_name(tmp_path, monkeypatch, group, name):
+    monkeypatch.setattr(Remembers, "seen", {})
+    plan = pl.DataFrame({"time": [week(38)] * 2, "promo": [1, 0], "known_at": [week(10), week(37)]})
+    peeker = {"use": f"{__name__}.Remembers", "name": "peeker", "params": {"group": group, "name": name}}
+    sales, settings = shop(ahead=0).drop("promo"), {"methods": [peeker]}
+    with pytest.raises(LeakageError, match=r"^shop \S+: peeker leaks[^;]*$"):
+        run(write_shop(tmp_path, sales, plan, known="promo", past="visitors", settings=settings), until="forecasts")
