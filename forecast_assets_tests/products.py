@@ -10,7 +10,8 @@ import yaml
 
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.order import STEPS, run_steps
-from forecast_assets.pipeline.partitions import Partition, between, last_complete
+from forecast_assets.pipeline.partitions import Partition, between
+from forecast_assets.pipeline.pending import latest_partition
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.steps.fold_plan import open_lineup, planned, stored_plan
@@ -114,7 +115,7 @@ def run(product, first=None, last=None, until=None):
     """Run the steps without Dagster, or those `until` one, for the last complete partition, one date or a range."""
     config, ingested, before = product.config, ingest(product), len(Ledger(product.store).entries())
     ends = [Partition.containing(config, each) for each in (first, last or first) if each]
-    active = Run(product, between(config, *ends) if ends else [last_complete(config, ingested.manifest)], ingested=True)
+    active = Run(product, between(config, *ends) if ends else [latest_partition(product, ingested)], ingested=True)
     if until is None:
         run_steps(active)
     for step in STEPS[: [each.name for each in STEPS].index(until) + 1] if until else ():

@@ -7,14 +7,15 @@ from typing import Annotated
 
 import typer
 
-from forecast_assets.cli import operate, results, start
+from forecast_assets.cli import operate, results, rulings, start
 from forecast_assets.cli.options import complain
 from forecast_assets.cli.terminal import printing_safely, stopping_in_a_line
 from forecast_assets.core.errors import ForecastAssetsError
 
 app = typer.Typer(
     help="Decide which forecast to serve, on evidence. Start with `demo`, or with `forecast FILE --out DIR`.",
-    epilog="Exit codes: 0 done, 1 failed, 2 bad input or config, 3 pending, 75 busy, 130 or 143 stopped by a signal.",
+    epilog="Exit codes: 0 done, 1 failed, 2 bad or held input, or bad config, "
+    "3 pending, 75 busy, 130 or 143 stopped by a signal.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -46,6 +47,7 @@ def _project(
 for _command in (
     *(start.demo, start.forecast, start.init, start.run),
     *(results.predict, results.status, results.explain, results.report, results.export),
+    *(rulings.accept, rulings.withdraw),
     *(operate.pin, operate.unpin, operate.rollback, operate.prune, operate.repair, operate.ui, operate.calibrate),
 ):
     app.command()(_command)

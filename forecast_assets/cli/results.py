@@ -37,7 +37,10 @@ def predict(
         "release_id": result.release_id,
         "reasons": result.reasons,
         "stale": result.stale,
+        "held": result.held,
     }
+    if result.held:
+        print(f"Warning: the new data is held, so this is from the last good data. {result.held}", file=sys.stderr)
     forecasts = result.forecasts.drop("backtest_error", "demand_class", "scale", "squared_scale")
     if out:
         with to_file(product, out) as draft:

@@ -9,9 +9,10 @@ from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.intake.observations.reading import Observed
 from forecast_assets.orchestration.execute import execute
 from forecast_assets.panel.inputs import Inputs, Manifest
+from forecast_assets.pipeline.admission import extent_of_files
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.partitions import Partition, between, first_partition, last_complete
-from forecast_assets.pipeline.pending import extent_of_files
+from forecast_assets.pipeline.pending import latest_partition
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Ledgers, Run
 from forecast_assets.pipeline.run_record import RunRecord
@@ -20,14 +21,12 @@ from forecast_assets.report.summary import summary
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
 
-_EXIT_CODES = {"failed": 1, "pending": 3}
+_EXIT_CODES = {"failed": 1, "held": 2, "pending": 3}
 
 
 def _partitions(config: ProductConfig, manifest: Manifest, first: date | None, last: date | None) -> list[Partition]:
     """A range is cut to where partitions exist: from the data's start to today, or to the data's end."""
     earliest, complete = first_partition(config, manifest), last_complete(config, manifest)
-    if not (first or last):
-        return [complete]
     latest = max(complete, Partition.at(config, datetime.now(UTC)))
     start, end = (
         Partition.containing(config, day) if day else usual for day, usual in ((first, earliest), (last, complete))
@@ -64,6 +63,8 @@ def _decisions(run: Run, record: RunRecord, entries_before: int) -> Iterator[str
                 "The config, a method or the data has changed since. That counts from the next partition, "
                 f"or at once after `run {config.name} --start-over`."
             )
+    elif committed and committed[0].action == "reissue" and not committed[0].approval:
+        yield committed[0].reason
     elif approvals := [entry for entry in committed if entry.approval]:
         earlier = f", after {len(approvals) - 1} more in this run" if len(approvals) > 1 else ""
         yield f"Approved release {approvals[-1].release_id}{earlier}. {approvals[-1].reason}"
@@ -101,10 +102,16 @@ def run_product(
     say: Callable[[str], object] = print,
 ) -> int:
     """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them."""
-    manifest = ingest(product, observed).manifest  # bad input is refused here, before a run starts
-    run = Run(product, _partitions(product.config, manifest, first, last), progress=True, ingested=True)
+    ingested = ingest(product, observed)  # bad input is refused here, before a run starts
+    is_range = (first or last) and not ingested.hold
+    partitions = (
+        _partitions(product.config, ingested.manifest, first, last)
+        if is_range
+        else [latest_partition(product, ingested)]
+    )
+    run = Run(product, partitions, progress=True, ingested=True)
     entries_before = len(Ledger(product.store).entries())
     record = execute(run)
     decisions = () if one_shot and record.outcome == "evaluated" else _decisions(run, record, entries_before)
-    say("\n".join([*decisions, *_results(run, record)]))
+    say("\n".join([*decisions, *(() if record.outcome == "held" else _results(run, record))]))
     return _EXIT_CODES.get(record.outcome, 0)

@@ -12,8 +12,9 @@ from dagster import (
     ResourceDefinition,
 )
 
-from forecast_assets.core.errors import ForecastAssetsError, StoreError
+from forecast_assets.core.errors import ForecastAssetsError, InputError, StoreError
 from forecast_assets.orchestration.instance import process_tag
+from forecast_assets.panel.holds import signature
 from forecast_assets.pipeline.checks import Result
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Run
@@ -76,6 +77,8 @@ class Recorded:
             record.outcome, record.message = plan.outcome, plan.reason
         else:
             record.outcome, record.message = "pending", "Only some of its steps have been run."
+        if record.outcome == "held" or isinstance(self.error, InputError):
+            record.refused = signature(product)[0]
         record.finished_at = datetime.now(UTC)
         with suppress(StoreError):  # the disk being full can be the very failure
             self.save()

@@ -28,6 +28,7 @@ from forecast_assets.core.identity import fingerprint
 from forecast_assets.orchestration.instance import PRODUCT_TAG, UNFINISHED, fail_orphans
 from forecast_assets.orchestration.partitions import range_tags
 from forecast_assets.orchestration.records import prefix_of
+from forecast_assets.panel.holds import signature
 from forecast_assets.panel.inputs import MANIFEST, input_files
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.pending import last_ended, pending_partitions
@@ -53,14 +54,8 @@ class _Cursor(BaseModel):
 
 def _files(product: Product) -> tuple[str, float]:
     """A signature of all that can make a partition pending, and when the last file was written."""
-    found = []
-    for path in input_files(product):
-        try:
-            found.append((str(path), (stat := path.stat()).st_size, stat.st_mtime))
-        except FileNotFoundError:
-            continue
-    signature = fingerprint(found, product.config.model_dump(mode="json"), last_ended(product).key)
-    return signature, max((each[2] for each in found), default=0)
+    files, written = signature(product)
+    return fingerprint(files, last_ended(product).key), written
 
 
 def _has_input(product: Product) -> bool:

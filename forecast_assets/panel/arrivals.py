@@ -4,11 +4,12 @@ from datetime import datetime
 
 import polars as pl
 
-from forecast_assets.core.calendar import INSTANT, TICK
+from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CASE, KEY, SOURCES, TRUTH, Table
 from forecast_assets.intake.formats.raw import listed
+from forecast_assets.intake.observations.quality import counted
+from forecast_assets.intake.observations.reading import Observed
 from forecast_assets.intake.periods.semantics import feeds_of, sample_known_at
 from forecast_assets.intake.periods.vintages import per_distinct
 
@@ -21,8 +22,8 @@ STORED_TRUTH = Table(
         "stated_at": (INSTANT, "The `known_at` that the file gave. A row that came late is known later than that."),
     },
 )
-_ROW = [*KEY, "time", "stated_at"]
-_LEAST_KEPT = 0.5  # of a stored period's total
+_CELL = [*KEY, "time"]
+ROW = [*_CELL, "stated_at"]
 
 
 def as_given(truth: pl.DataFrame) -> pl.DataFrame:
@@ -38,84 +39,116 @@ def _seen_by(rows: pl.DataFrame, config: ProductConfig, head: datetime) -> pl.Se
     return seen & (rows["known_at"] <= head).fill_null(True)
 
 
-def _withdrawn(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """Where no row means zero, a period that has lost its last line is now zero.
-
-    Only periods that the files still cover count, so an export that starts later than the last one loses nothing.
-    """
-    covered = old.join(new.select("variable", "time").unique(), on=["variable", "time"], how="semi")
-    covered = covered.filter(pl.col("time") > new["time"].min(), pl.col("stated_at").is_null())
-    gone = covered.join(new, on=[*KEY, "time"], how="anti").unique([*KEY, "time"])
-    return gone.with_columns(value=0.0, known_at=pl.lit(None, INSTANT))
-
-
-def without_cut_periods(
-    old: pl.DataFrame, new: pl.DataFrame, config: ProductConfig, warnings: list[str]
-) -> pl.DataFrame:
-    """An export of order lines that starts later than the store does can hold only a part of an old period.
-
-    That is usual for its first period, whose stored total then stands. In a later one it would lose most of the
-    period's sales, so it is refused.
-    """
-    start = new.select(pl.col("time").min()).item()
-    if old.filter(pl.col("time") < start).is_empty():
-        return new
-    totals = (rows.group_by("variable", "time").agg(pl.col("value").sum()) for rows in (new, _standing(old)))
-    periods = next(totals).join(next(totals), on=["variable", "time"], suffix="_stored").sort("time")
-    lost = periods.filter(pl.col("time") > start, pl.col("value") < _LEAST_KEPT * pl.col("value_stored"))
-    for _, time, now, stored in lost.head(1).iter_rows():
-        raise InputError(
-            f"{config.observations.path}: its lines for the period from {config.calendar.date_at(time)} add up to "
-            f"{now:,.10g}, but {stored:,.10g} is stored. If it holds only new and late lines, keep all exports in a "
-            "folder and set `overlap: add`. If the stored figure is wrong, give an export from the beginning."
-        )
-    cut = periods.filter(pl.col("time") == start, pl.col("value") < pl.col("value_stored"))
-    if cut.height:
-        warnings.append(
-            f"The file holds only a part of the period from {config.calendar.date_at(start)}, so its lines there are "
-            "left out and the stored totals stand."
-        )
-    return new.join(cut, on=["variable", "time"], how="anti")
-
-
-def _standing(stored: pl.DataFrame) -> pl.DataFrame:
+def standing(stored: pl.DataFrame) -> pl.DataFrame:
     """The latest value of each row that a file gave."""
     if stored["known_at"].is_null().all():
         return stored
-    return stored.sort("known_at", maintain_order=True).unique(_ROW, keep="last")
+    return stored.sort("known_at", maintain_order=True).unique(ROW, keep="last", maintain_order=True)
 
 
-def merge_truth(
+def _cut_period(old: pl.DataFrame, observed: Observed, edges: pl.DataFrame) -> datetime | None:
+    """The export's first period, if the store has seen rows of it that are earlier than the export's."""
+    if observed.edges.is_empty():
+        return None
+    start, first = observed.edges.sort("period").select("period", "first").row(0)
+    if (seen := edges.filter(period=start)["first"]).len():
+        return start if seen[0] < first else None
+    return start if (old["time"] < start).any() else None
+
+
+def _late_totals(old: pl.DataFrame, late: pl.DataFrame, *, floor: float | None) -> pl.DataFrame:
+    added = (
+        late.cast({"series": pl.String, "variable": pl.String}).group_by(*KEY, time="period").agg(added=pl.sum("value"))
+    )
+    stored = standing(old).filter(pl.col("stated_at").is_null())
+    totals = added.join(stored, on=_CELL, how="left").with_columns(known_at=None)
+    return STORED_TRUTH.conform(totals.with_columns(value=(pl.col("value").fill_null(0) + pl.col("added")).clip(floor)))
+
+
+def as_it_bears_on(
     old: pl.DataFrame,
-    new: pl.DataFrame,
+    observed: Observed,
     config: ProductConfig,
-    head: datetime,
-    now: datetime,
+    edges: pl.DataFrame,
+    late: pl.DataFrame,
     warnings: list[str],
     *,
     zeros: bool,
 ) -> pl.DataFrame:
-    """The stored truth with the new rows in it. One that a partition could have seen is known from its arrival."""
-    new = as_given(new)
-    if zeros and new.height:
-        new = pl.concat([new, _withdrawn(old, new)])
-    changed = new.join(_standing(old), on=[*_ROW, "value"], how="anti", nulls_equal=True)
+    """What an export says of each period, given that the store may know more of it. `late` lines are still to be added.
+
+    Where no row means zero, a period that has lost its last line is now zero. Only periods that the export covers
+    whole count, so one that starts later than the last loses nothing.
+    """
+    new, time = as_given(observed.truth), pl.col("time")
+    covered = new.select("variable", "time").unique()
+    if cut := _cut_period(old, observed, edges):
+        stored = standing(old.filter(time=cut)).select(*ROW, stored="value")
+        lower = new.join(stored, on=ROW, nulls_equal=True).filter(pl.col("value") < pl.col("stored"))
+        new, covered = new.join(lower, on=_CELL, how="anti"), covered.filter(time != cut)
+        if lower.height:
+            warnings.append(
+                f"The file holds only a part of the period from {config.calendar.date_at(cut)}, so the stored totals "
+                "stand where they are larger."
+            )
+    if zeros:
+        gone = old.filter(pl.col("stated_at").is_null()).join(covered, on=["variable", "time"], how="semi")
+        gone = gone.join(as_given(observed.truth), on=_CELL, how="anti").unique(_CELL)
+        new = pl.concat([new, gone.with_columns(value=0.0, known_at=pl.lit(None, INSTANT))])
+    if late.height:
+        warnings.append(
+            f"Added to stored periods that the export does not repeat: {counted(late.height, 'late line')}."
+        )
+        new = pl.concat([new, _late_totals(old, late, floor=None if config.observations.returns == "signed" else 0)])
+    return new
+
+
+def differing(new: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    return new.join(stored, on=[*ROW, "value"], how="anti", nulls_equal=True)
+
+
+def merge_truth(
+    old: pl.DataFrame,
+    changed: pl.DataFrame,
+    config: ProductConfig,
+    head: datetime,
+    arrival: datetime,
+    warnings: list[str],
+) -> pl.DataFrame:
+    """The stored truth with the changed rows in it. One that a partition could have seen is known from its `arrival`.
+
+    If that is the head's own cutoff, the head's forecast is to be issued again, from all that is known by now.
+    """
     if changed.is_empty():
         return old
+    known_at = pl.col("known_at")
+    if arrival == head:
+        came_late = (
+            known_at.ne_missing(pl.col("stated_at"))
+            & (known_at > head)
+            & _seen_by(old.with_columns(known_at="stated_at"), config, head)
+        )
+        old = old.with_columns(known_at=pl.when(came_late).then(pl.lit(head, INSTANT)).otherwise(known_at))
     # A variable that the product did not read before has no past to protect.
     is_late = _seen_by(changed, config, head) & changed["variable"].is_in(old["variable"].unique().implode())
     seen, late = _seen_by(old, config, head), changed.filter(is_late)
     if late["stated_at"].is_not_null().any():  # an older vintage that comes late must not replace a newer one
-        newest = pl.concat([old.filter(seen), late]).group_by(*KEY, "time").agg(pl.col("stated_at").max())
-        late = late.join(newest, on=_ROW, how="semi", nulls_equal=True)
+        newest = pl.concat([old.filter(seen), late]).group_by(_CELL).agg(pl.col("stated_at").max())
+        late = late.join(newest, on=ROW, how="semi", nulls_equal=True)
     if late.height:
-        warnings.append(f"{late.height:,} observations changed or came late. They count from the next partition on.")
-    following = config.partitions.start_at(config.partitions.index_at(head) + 1)
-    late = late.with_columns(known_at=pl.lit(max(min(now, following), head + TICK), INSTANT))
+        since = "the latest" if arrival == head else "the next"
+        warnings.append(
+            f"{counted(late.height, 'observation')} changed or came late, and count from {since} partition on."
+        )
+    late = late.with_columns(known_at=pl.lit(arrival, INSTANT))
     # What no committed partition has seen is simply replaced.
-    unseen = old.filter(~seen).join(changed, on=_ROW, how="anti", nulls_equal=True)
-    merged = pl.concat([old.filter(seen), unseen, late, changed.filter(~is_late)])
-    return merged.sort("variable", "series", "time", "known_at", "stated_at")
+    unseen = old.filter(~seen).join(changed, on=ROW, how="anti", nulls_equal=True)
+    return in_order(pl.concat([old.filter(seen), unseen, late, changed.filter(~is_late)]))
+
+
+def in_order(truth: pl.DataFrame) -> pl.DataFrame:
+    """Of two vintages that became known together, the later one stays the later."""
+    return truth.sort("variable", "series", "time", "known_at", "stated_at", maintain_order=True)
 
 
 def merge_sources(old: pl.DataFrame, new: pl.DataFrame, head: datetime, warnings: list[str]) -> pl.DataFrame:

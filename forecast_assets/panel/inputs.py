@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel, RootModel
 
+from forecast_assets.core.config.fingerprints import reading_fingerprint
 from forecast_assets.core.tables import SOURCES
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.formats.files import list_files, relative_name
@@ -24,6 +25,16 @@ class Extent(BaseModel):
     delivered: datetime | None  # the latest `known_at` that a file stated
 
 
+class Memory(BaseModel):
+    """What earlier exports showed, beyond the truth itself."""
+
+    edges: list[tuple[datetime, datetime, datetime, int]] = []  # EDGES
+    totals: tuple[str, ...] = ()  # series that are sums of others
+    mapped: dict[str, str] = {}  # stored series that have become part of another
+    late_lines: tuple[tuple[str, str, datetime, float], ...] = ()  # added to a stored period, and not to be added again
+    accepted: tuple[str, ...] = ()  # the reasons of the last hold that was accepted
+
+
 class Manifest(Extent):
     """The last ingestion. It is written after the tables that it describes."""
 
@@ -38,12 +49,18 @@ class Manifest(Extent):
     forecasts: dict[str, Any] | None
     warnings: tuple[str, ...]
     covariate_warnings: tuple[str, ...] = ()  # those of the warnings that are about covariates
+    memory: Memory = Memory()
 
 
 MANIFEST, TRUTH_KEY, IDS_KEY = "inputs/manifest.json", "inputs/truth.parquet", "inputs/ids.parquet"
 COVARIATES_KEY = "inputs/covariates.parquet"
 _DELETED = "inputs/deleted_files.json"
-Digests = RootModel[dict[str, str]]
+REMOVED_KEY, WITHDRAWN, RENAMED = "inputs/removed.parquet", "corrections/withdrawn.parquet", "corrections/renamed.json"
+Digests = Renames = RootModel[dict[str, str]]
+
+
+def deleted_key(what: str) -> str:
+    return f"inputs/deleted_{what}.parquet"
 
 
 def input_files(product: Product) -> list[Path]:
@@ -71,6 +88,13 @@ class Inputs:
     def manifest(self) -> Manifest | None:
         return self.store.record(MANIFEST, Manifest) if self.store.exists(MANIFEST) else None
 
+    def are_current(self) -> bool:
+        """Whether the store holds just what the files say. Of a query that is never known."""
+        config, known = self.product.config, self.manifest()
+        if known is None or any(place.sql for place in config.locations):
+            return False
+        return (known.settings, known.files) == (reading_fingerprint(config), file_digests(self.product))
+
     def deleted(self) -> dict[str, str]:
         """`Manifest.deleted`, also after a start over."""
         if manifest := self.manifest():
@@ -81,6 +105,17 @@ class Inputs:
         """Deleted files' rows outlive a start over, so what tells that a file is one of them has to as well."""
         if deleted := self.deleted():
             self.store.put_record(_DELETED, Digests(deleted))
+
+    def deleted_rows(self, what: str) -> pl.DataFrame | None:
+        """The rows of the files that were deleted from the inbox."""
+        return self.store.read(key) if self.store.exists(key := deleted_key(what)) else None
+
+    def withdrawn(self) -> pl.DataFrame | None:
+        return self.store.read(WITHDRAWN) if self.store.exists(WITHDRAWN) else None
+
+    def renamed(self) -> dict[str, str]:
+        """The new ids that were accepted."""
+        return self.store.record(RENAMED, Renames).root if self.store.exists(RENAMED) else {}
 
     def ids(self) -> pl.DataFrame:
         """Of the series that have sales, and of new items."""

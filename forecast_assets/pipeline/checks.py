@@ -14,6 +14,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.base import format_duration
 from forecast_assets.core.tables import CASE, KEY, SLICE, Table, may_repeat
 from forecast_assets.panel.arrivals import STORED_TRUTH
+from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import TRUTH_KEY
 from forecast_assets.pipeline.partitions import Partition, overdue
 from forecast_assets.pipeline.results import evaluation_of, of_evaluation
@@ -71,6 +72,11 @@ def _data_quality(product: Product, _: Partition) -> Result:
     ) > _MOST_LOST * sources["read"]:
         faults.append(f"{aside:,} of {sources['read']:,} source values were set aside")
     return _unless(faults, "Totals reconcile with the files.", rows=report["rows"], warnings=len(manifest.warnings))
+
+
+def _plausible(product: Product, _: Partition) -> Result:
+    hold = hold_of(product)
+    return Result(hold is None, hold.describe(product.name) if hold else "Nothing is held.")
 
 
 def _fresh_truth(product: Product, partition: Partition) -> Result:
@@ -201,6 +207,9 @@ def retention(product: Product, *, fresh: bool) -> Result:
 
 CHECKS: dict[str, tuple[Check, ...]] = {
     "truth": (
+        Check(
+            "plausible", "New data fits what the store holds. If not, it is held and nothing is decided.", _plausible
+        ),
         Check(
             "data_quality",
             "Totals reconcile, and at most 1% of the rows are set aside or empty.",

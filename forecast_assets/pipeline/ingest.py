@@ -1,38 +1,47 @@
 """Reading a product's files into its store.
 
-All input is read and checked before anything is written, so bad input leaves the store as it was.
+All input is read and checked before anything is written, so bad or implausible input leaves the stored data as it
+was, and only a hold is recorded.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 import polars as pl
 
-from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.fingerprints import reading_fingerprint
 from forecast_assets.core.config.inputs import Location
-from forecast_assets.core.errors import ConfigError
-from forecast_assets.core.tables import SOURCES
+from forecast_assets.core.errors import ConfigError, InputError, StoreError
+from forecast_assets.core.tables import CASE, SOURCES
 from forecast_assets.intake.formats.files import list_files, relative_name
-from forecast_assets.intake.observations.reading import Observed, read_observations
-from forecast_assets.intake.sources.reading import check_overlap, read_sources
-from forecast_assets.intake.spelling.ids import split_keys
-from forecast_assets.panel.arrivals import as_given, merge_sources, merge_truth, without_cut_periods
+from forecast_assets.intake.observations.identities import new_keys
+from forecast_assets.intake.observations.reading import Observed
+from forecast_assets.intake.sources.reading import SourceRows, check_overlap, read_sources
+from forecast_assets.panel.arrivals import merge_sources
+from forecast_assets.panel.holds import HOLD, Hold, hold_of, new_hold, signature
 from forecast_assets.panel.inputs import (
     COVARIATES_KEY,
     IDS_KEY,
     MANIFEST,
+    REMOVED_KEY,
+    RENAMED,
     TRUTH_KEY,
-    Extent,
+    WITHDRAWN,
     Inputs,
     Manifest,
+    Renames,
+    deleted_key,
     file_digests,
 )
 from forecast_assets.panel.panel import Panel, Stored
+from forecast_assets.pipeline.admission import Admission, Ruling, admit, meaning_of, protected
 from forecast_assets.pipeline.covariates import admit_covariates, short_plans
 from forecast_assets.pipeline.methods import reserved_names
-from forecast_assets.serving.integrity import require_whole
+from forecast_assets.serving.integrity import lasting_damage, require_whole
 from forecast_assets.serving.ledger import Ledger
+from forecast_assets.serving.webhooks import notify
 from forecast_assets.store.project import Product
 from forecast_assets.store.store import FORMAT
 
@@ -41,6 +50,7 @@ from forecast_assets.store.store import FORMAT
 class Ingested:
     manifest: Manifest
     panel: Panel
+    hold: Hold | None = None  # why the files are not taken in. The rest is then the last good data.
 
 
 def prepare(product: Product, stored: Stored) -> Panel:
@@ -69,124 +79,154 @@ def _delete_taken_over(product: Product, deleted: dict[str, str]) -> None:
         (product.root / name).unlink(missing_ok=True)
 
 
-def _kept_key(what: str) -> str:
-    return f"inputs/deleted_{what}.parquet"
-
-
-def deleted_rows(product: Product, what: str) -> pl.DataFrame | None:
-    """The rows of the files that were deleted from the inbox."""
-    key = _kept_key(what)
-    return product.store.read(key) if product.store.exists(key) else None
-
-
 def _keep_rows(what: str, rows: pl.DataFrame, product: Product, doomed: set[str]) -> None:
     """Add the rows of the files that are about to go. `rows` includes those of earlier files with their names."""
     if doomed:
-        going, earlier = pl.col("file").cast(pl.String).is_in(doomed), deleted_rows(product, what)
+        going, earlier = pl.col("file").cast(pl.String).is_in(doomed), Inputs(product).deleted_rows(what)
         others = [] if earlier is None else [earlier.filter(~going)]
-        product.store.put(_kept_key(what), pl.concat([*others, rows.filter(going)], how="diagonal_relaxed"))
+        product.store.put(deleted_key(what), pl.concat([*others, rows.filter(going)], how="diagonal_relaxed"))
 
 
-def _meaning(config: ProductConfig, id_columns: list[str]) -> dict[str, str]:
-    meaning = {name: str(getattr(config, name)) for name in ("kind", "frequency", "timezone", "week_start")}
-    if config.calendar.weeks or (config.frequency in ("quarter", "year") and config.calendar.first_month > 1):
-        meaning["frequency"] += f" from {config.year_start or 'january'}"
-    return meaning | {"number of id columns": str(len(id_columns))}
+def last_good(product: Product, hold: Hold | None = None) -> Ingested:
+    """What the store holds, whatever the files say."""
+    inputs, known = Inputs(product), product.store.record(MANIFEST, Manifest)
+    return Ingested(known, prepare(product, inputs.stored(known)), hold)
 
 
-def _refuse_new_meaning(name: str, before: dict[str, str], now: dict[str, str]) -> None:
-    for key in before:
-        if before[key] != now[key]:
-            raise ConfigError(
-                f"{name}: the {key} was {before[key]} when its partitions were decided, and is now {now[key]}. "
-                f"Change it back, or set the old decisions aside with `run {name} --start-over`."
-            )
+def _sources(product: Product, admission: Admission, warnings: list[str]) -> tuple[SourceRows | None, pl.DataFrame]:
+    """Those that the files give, and all that the store is to hold, under the ids that the truth goes by."""
+    config, inputs, head = product.config, Inputs(product), Ledger(product.store).head()
+    if not config.forecasts:
+        return None, SOURCES.empty()
 
-
-def ingest(product: Product, observed: Observed | None = None) -> Ingested:
-    """`observed` saves reading the observations, if that has just been done."""
-    require_whole(product.store)
-    config, inputs = product.config, Inputs(product)
-    digests, known = file_digests(product), inputs.manifest()
-    queries = any(place.sql for place in config.locations)
-    if known and not queries and (known.settings, known.files) == (reading_fingerprint(config), digests):
-        return Ingested(known, prepare(product, inputs.stored(known)))
-    if product.store.exists(FORMAT):
-        with product.store.locked():
-            _delete_taken_over(product, inputs.deleted())
-            return _read_and_store(product, file_digests(product), observed)
-    return _read_and_store(product, digests, observed)
-
-
-def _read_and_store(product: Product, digests: dict[str, str], observed: Observed | None) -> Ingested:
-    config, store, inputs, now = product.config, product.store, Inputs(product), datetime.now(UTC)
-    kept = "observations", f"{config.provenance}_forecasts"
-    if observed is None or config.observations.delete_ingested:
-        observed = read_observations(config, product.root, deleted_rows(product, kept[0]))
-    issued = read_sources(config, product.root, deleted_rows(product, kept[1])) if config.forecasts else None
-    truth, ids, id_columns = as_given(observed.truth), observed.ids, observed.id_columns
-    warnings: list[str] = []
-    sources = SOURCES.empty() if issued is None else SOURCES.conform(issued.rows)
-    zeros, first, through = observed.gaps == "zero", observed.report.first, observed.through
-
-    # Until a partition is committed there is no past to protect, and the store follows the files as they are.
-    head, known = Ledger(store).head(), inputs.manifest()
-    if head is not None and known is not None:
-        _refuse_new_meaning(config.name, known.meaning, _meaning(config, id_columns))
-        zeros = known.zeros if config.observations.gaps == "auto" else zeros
-        first, through = min(first, known.first), max(through, known.through)
-        old, new = store.read(TRUTH_KEY), observed.truth
-        if observed.report.layout == "lines":
-            new = without_cut_periods(old, new, config, warnings)
-        truth = merge_truth(old, new, config, head, now, warnings, zeros=zeros)
-        ids = pl.concat([ids, split_keys(inputs.ids().join(ids, on="series", how="anti")["series"], id_columns)]).sort(
-            "series"
+    def mapped(rows: pl.DataFrame) -> pl.DataFrame:
+        keys = new_keys(config.observations, admission.known.renamed, rows["series"], admission.observed.id_columns)
+        if not keys:
+            return rows
+        rows = rows.sort(pl.col("series").is_in(list(keys)), maintain_order=True).with_columns(
+            pl.col("series").replace(keys)
         )
-        if issued is not None and store.exists(inputs.sources_key):
-            sources = merge_sources(store.read(inputs.sources_key), sources, head, warnings)
+        return rows.unique(["source", *CASE, "quantile_level"], keep="first", maintain_order=True)
 
-    extent, on_covariates = (
-        Extent(first=first, through=through, delivered=truth.select(pl.col("stated_at").max()).item()),
-        list[str](),
-    )
-    covariates = admit_covariates(product, id_columns, truth, extent, on_covariates)
-    panel = prepare(product, Stored(truth, sources, through if zeros else None, covariates))
+    issued = read_sources(config, product.root, inputs.deleted_rows(f"{config.provenance}_forecasts"))
+    sources = mapped(SOURCES.conform(issued.rows))
+    if head is not None and protected(product) and product.store.exists(inputs.sources_key):
+        sources = merge_sources(mapped(product.store.read(inputs.sources_key)), sources, head, warnings)
+    return issued, sources
+
+
+def _with_sources(
+    product: Product, admission: Admission, digests: dict[str, str]
+) -> tuple[Ingested, SourceRows | None, pl.DataFrame]:
+    config, observed, warnings = product.config, admission.observed, list(admission.warnings)
+    issued, sources = _sources(product, admission, warnings)
+    truth, extent, on_covariates = admission.truth, admission.extent, list[str]()
+    renamed = partial(new_keys, config.observations, admission.known.renamed, id_columns=observed.id_columns)
+    covariates = admit_covariates(product, observed.id_columns, truth, extent, on_covariates, renamed)
+    panel = prepare(product, Stored(truth, sources, extent.through if admission.zeros else None, covariates))
     on_covariates += short_plans(panel, extent)
     if issued is not None:
         warnings += check_overlap(panel.sources, panel.truth, config)
         if nulled := panel.sources["value"].null_count():
             warnings.append(f"{nulled:,} source values are null or were nulled. The table `source_flags` lists why.")
+    manifest = Manifest(
+        **dict(extent),
+        settings=reading_fingerprint(config),
+        files=digests,
+        ingested_at=datetime.now(UTC),
+        meaning=meaning_of(config, observed.id_columns),
+        id_columns=observed.id_columns,
+        zeros=admission.zeros,
+        observations=observed.report.model_dump(mode="json"),
+        forecasts=None if issued is None else issued.report.model_dump(mode="json"),
+        warnings=(*observed.report.warnings, *warnings, *on_covariates),
+        covariate_warnings=tuple(on_covariates),
+        memory=admission.memory,
+    )
+    return Ingested(manifest, panel), issued, sources
+
+
+def take_in(product: Product, admission: Admission, digests: dict[str, str], ruling: Ruling) -> Ingested:
+    """Store what was admitted. `digests` are the files' from before they were read."""
+    config, store, inputs = product.config, product.store, Inputs(product)
+    ingested, issued, sources = _with_sources(product, admission, digests)
     # A file that was written to while it was being read stays, for the next run.
     doomed = [
         _unchanged(product, _to_delete(product, *places), digests)
         for places in ([config.observations], config.forecasts)
     ]
-    manifest = Manifest(
-        settings=reading_fingerprint(config),
-        files={name: digest for name, digest in digests.items() if name not in doomed[0] | doomed[1]},
-        deleted=inputs.deleted() | {name: digests[name] for name in doomed[0] | doomed[1]},
-        ingested_at=now,
-        meaning=_meaning(config, id_columns),
-        id_columns=id_columns,
-        zeros=zeros,
-        first=first,
-        through=through,
-        delivered=truth.select(pl.col("stated_at").max()).item(),
-        observations=observed.report.model_dump(mode="json"),
-        forecasts=None if issued is None else issued.report.model_dump(mode="json"),
-        warnings=(*observed.report.warnings, *warnings, *on_covariates),
-        covariate_warnings=tuple(on_covariates),
-    )
+    gone = {name: digests[name] for name in doomed[0] | doomed[1]}
+    deleted = inputs.deleted() | gone
+    if ruling.rows is not None:  # a withdrawn file that is dropped again is read again
+        whole = set(ruling.rows.filter(pl.col("saved_at").is_not_null())["file"].unique())
+        deleted = {name: digest for name, digest in deleted.items() if name not in whole or name in gone}
+    files = {name: digest for name, digest in digests.items() if name not in gone}
+    manifest = ingested.manifest.model_copy(update={"files": files, "deleted": deleted})
     store.prepare()
     with store.locked():
-        _keep_rows(kept[0], observed.rows, product, doomed[0])
-        store.put(TRUTH_KEY, truth)
-        store.put(IDS_KEY, ids)
-        if covariates.height or store.exists(COVARIATES_KEY):
+        _keep_rows("observations", admission.observed.rows, product, doomed[0])
+        if admission.removed is not None:
+            store.put(REMOVED_KEY, admission.removed)
+        if ruling.renamed:
+            store.put_record(RENAMED, Renames(dict(admission.known.renamed)))
+        store.put(TRUTH_KEY, admission.truth)
+        store.put(IDS_KEY, admission.ids)
+        if (covariates := ingested.panel.stored.covariates).height or store.exists(COVARIATES_KEY):
             store.put(COVARIATES_KEY, covariates)
+        if ruling.rows is not None and admission.known.withdrawn is not None:
+            store.put(WITHDRAWN, admission.known.withdrawn)
         if issued is not None:
-            _keep_rows(kept[1], issued.rows, product, doomed[1])
+            _keep_rows(f"{config.provenance}_forecasts", issued.rows, product, doomed[1])
             store.put(inputs.sources_key, sources)
         store.put_record(MANIFEST, manifest)
+        _lift_hold(product)
         _delete_taken_over(product, manifest.deleted)
-    return Ingested(manifest, panel)
+    return replace(ingested, manifest=manifest)
+
+
+def _lift_hold(product: Product) -> None:
+    if product.store.exists(HOLD):
+        product.store.delete(HOLD)
+
+
+def _read_and_store(product: Product, observed: Observed | None) -> Ingested:
+    files, digests = signature(product)[0], file_digests(product)
+    try:
+        admission = admit(product, observed)
+        if not admission.doubts:
+            return take_in(product, admission, digests, Ruling())
+    except InputError as error:
+        if protected(product) and not isinstance(error, ConfigError):
+            product.store.put_record(HOLD, new_hold(product, [str(error)], files, can_accept=False))
+        raise
+    product.store.put_record(HOLD, hold := new_hold(product, admission.doubts, files))
+    return last_good(product, hold)
+
+
+def ingest(product: Product, observed: Observed | None = None) -> Ingested:
+    """`observed` saves reading the observations, if that has just been done."""
+    require_whole(store := product.store)
+    if Inputs(product).are_current() and not store.exists(HOLD):
+        return last_good(product)
+    with store.locked() if store.exists(FORMAT) else nullcontext():
+        before = hold_of(product)
+        _delete_taken_over(product, Inputs(product).deleted())
+        if Inputs(product).are_current():
+            _lift_hold(product)
+            return last_good(product)
+        ingested = _read_and_store(product, observed)
+    if (hold := ingested.hold) and (before is None or before.reasons != hold.reasons):
+        notify(product.config, "data.held", {"reason": hold.describe(product.name), "reasons": hold.reasons})
+    return ingested
+
+
+def preview(product: Product) -> Ingested:
+    """What `ingest` would give. It writes nothing."""
+    if damage := lasting_damage(product.store):
+        raise StoreError(damage)
+    if Inputs(product).are_current():
+        return last_good(product)
+    files, admission = signature(product)[0], admit(product)
+    if admission.doubts:
+        return last_good(product, new_hold(product, admission.doubts, files))
+    return _with_sources(product, admission, {})[0]

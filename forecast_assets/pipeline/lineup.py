@@ -22,6 +22,8 @@ from forecast_assets.panel.panel import Panel
 from forecast_assets.pipeline.methods import check_exclusions, product_methods
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.policies.catalog import policy_of
+from forecast_assets.serving.evaluations import Evaluations
+from forecast_assets.serving.ledger import Entry
 from forecast_assets.serving.releases import method_key
 from forecast_assets.serving.served import InForce
 from forecast_assets.store.project import Product
@@ -66,6 +68,16 @@ class Lineup:
     def data_fingerprint(self, variables: Sequence[str], cutoff: datetime) -> str:
         designs = {name: self.designs[name] for name in variables}
         return fingerprint({name: each.panel.digest(cutoff, each.deadline(cutoff)) for name, each in designs.items()})
+
+    def outdates(self, entry: Entry) -> bool:
+        """Whether the inputs at a decision's cutoff are no longer those that its forecast was issued from."""
+        evaluations, cutoff = Evaluations(self.product.store), entry.cutoff
+        if not (cutoff and entry.evaluation and DESIGNS[self.config.kind].issues_at_cutoffs):
+            return False
+        if not self.product.store.exists(evaluations.record_key(entry.evaluation)):
+            return False
+        then = evaluations.record(entry.evaluation).data_fingerprint
+        return then != self.data_fingerprint(self.variables(cutoff), cutoff)
 
     def evaluation_id(self, variables: Sequence[str], partition: Partition, previous: str | None) -> str:
         cutoff, config = partition.cutoff, config_fingerprint(self.config)

@@ -2,21 +2,15 @@
 
 from datetime import UTC, datetime
 
-import polars as pl
-
 from forecast_assets.backtest.designs import DESIGNS
-from forecast_assets.intake.observations.reading import read_observations
-from forecast_assets.panel.inputs import Extent, Inputs
-from forecast_assets.pipeline.ingest import deleted_rows
+from forecast_assets.core.calendar import TICK
+from forecast_assets.panel.holds import hold_of
+from forecast_assets.pipeline.ingest import Ingested, preview
+from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, between, last_complete
+from forecast_assets.pipeline.run_record import last_run
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
-
-
-def extent_of_files(product: Product) -> Extent:
-    observed = read_observations(product.config, product.root, deleted_rows(product, "observations"))
-    delivered = observed.truth.select(pl.col("known_at").max()).item()
-    return Extent(first=observed.report.first, through=observed.through, delivered=delivered)
 
 
 def last_ended(product: Product) -> Partition:
@@ -24,12 +18,29 @@ def last_ended(product: Product) -> Partition:
     return Partition.numbered(product.config, Partition.at(product.config, datetime.now(UTC)).index - 1)
 
 
-def pending_partitions(product: Product) -> list[Partition]:
-    """From the one after the ledger's head to the last complete one. With no decision yet, only that last one."""
+def latest_partition(product: Product, ingested: Ingested) -> Partition:
+    """What a run takes when it is given no date. A hold shows on the partition that it keeps waiting."""
     config, head = product.config, Ledger(product.store).head()
-    last = max(
-        last_complete(config, extent) for extent in (extent_of_files(product), Inputs(product).manifest()) if extent
-    )
+    last = last_complete(config, ingested.manifest)
+    if head is None:
+        return last
+    waiting = [min(Partition.at(config, head), last_ended(product))] if ingested.hold else []
+    return max(last, Partition.at(config, head - TICK), *waiting)
+
+
+def pending_partitions(product: Product) -> list[Partition]:
+    """From the one after the ledger's head to the last complete one. With no decision yet, only that last one.
+
+    The head itself is pending if its inputs have changed, or if a complaint about the files has to be cleared.
+    """
+    config, ledger, ingested = product.config, Ledger(product.store), preview(product)
+    last = latest_partition(product, ingested)
     if not DESIGNS[config.kind].issues_at_cutoffs:  # forecasts can still be issued until the cutoff
         last = min(last, last_ended(product))
-    return [last] if head is None else between(config, Partition.at(config, head), last)
+    if (head := ledger.head()) is None or ingested.hold:
+        return [last]
+    if last.cutoff > head:
+        return between(config, Partition.at(config, head), last)
+    was_refused = hold_of(product) or ((record := last_run(product.store)) and record.refused)
+    is_due = was_refused or Lineup(product, ingested.panel, head).outdates(ledger.decisions()[head])
+    return [Partition.at(config, head - TICK)] if is_due else []

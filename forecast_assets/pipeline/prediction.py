@@ -12,8 +12,9 @@ from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.pipeline.ingest import Ingested, ingest
+from forecast_assets.core.errors import ConfigError, ForecastAssetsError, InputError
+from forecast_assets.panel.holds import hold_of
+from forecast_assets.pipeline.ingest import Ingested, ingest, last_good
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.serving.ledger import Ledger
@@ -27,6 +28,7 @@ class Prediction:
     release_id: str | None  # None if the release could be followed nowhere
     reasons: tuple[str, ...]  # why any of it is degraded
     stale: tuple[str, ...]
+    held: str | None = None  # why the files were not taken in, if the last good data was used instead
 
     @property
     def status(self) -> str:
@@ -68,9 +70,18 @@ def _newest(backtest: Backtest, fitter: Fitter) -> list[FoldForecasts]:
     return backtest.issued_between(issue - (lead + 1) * backtest.config.calendar.length, issue)
 
 
+def _usable(product: Product) -> Ingested:
+    try:
+        return ingest(product)
+    except InputError as error:
+        if (hold := hold_of(product)) is None or isinstance(error, ConfigError):
+            raise
+        return last_good(product, hold)
+
+
 def predict(product: Product, *, progress: bool = False) -> Prediction:
     config, ledger, now = product.config, Ledger(product.store), datetime.now(UTC)
-    ingested, release_id = ingest(product), ledger.release_id()
+    ingested, release_id = _usable(product), ledger.release_id()
     cutoff = _latest_time(config, ingested)
     release = InForce.of(product.store, release_id, ledger.state())
     served_before = [each for each in ledger.decisions() if each < cutoff]
@@ -89,4 +100,5 @@ def predict(product: Product, *, progress: bool = False) -> Prediction:
     record_prediction(product.store, forecasts)
     reasons = tuple(forecasts.filter(status="degraded")["note"].unique().sort())
     followed = release.release_id if forecasts["release_id"].is_not_null().any() else None
-    return Prediction(forecasts, followed, reasons, tuple(stale_inputs(config, ingested, now)))
+    held = ingested.hold.reason if ingested.hold else None
+    return Prediction(forecasts, followed, reasons, tuple(stale_inputs(config, ingested, now)), held)

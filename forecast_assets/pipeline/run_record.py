@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from forecast_assets.store.store import Store
 
-RunOutcome = Literal["running", "evaluated", "pending", "not_applicable", "failed"]
+RunOutcome = Literal["running", "evaluated", "pending", "held", "not_applicable", "failed"]
 _CLOCK_DRIFT = 5  # seconds
 
 
@@ -39,6 +39,7 @@ class RunRecord(BaseModel):
     last_partition: str | None = None
     outcome: RunOutcome = "running"
     message: str = ""
+    refused: str | None = None  # the signature of the files, if it was they that stopped the run
     failing_checks: dict[str, str] = {}  # by asset and name, as each was last evaluated
 
 

@@ -7,13 +7,17 @@ from pydantic import BaseModel
 
 from forecast_assets.core.errors import ForecastAssetsError, StoreError
 from forecast_assets.intake.observations.quality import counted
+from forecast_assets.panel.holds import hold_of, signature
 from forecast_assets.panel.inputs import Inputs
-from forecast_assets.pipeline.run_record import last_run
+from forecast_assets.pipeline.partitions import last_complete
+from forecast_assets.pipeline.run_record import RunRecord, last_run
 from forecast_assets.serving.integrity import lasting_damage
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import load_release
 from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.project import Product, Project
+
+_HOLD_CHECK = "truth/plausible"
 
 
 class Status(BaseModel):
@@ -33,6 +37,24 @@ class Status(BaseModel):
     failing_checks: dict[str, str] = {}
 
 
+def _fill_hold(status: Status, product: Product, record: RunRecord | None) -> None:
+    """Files are blamed only for as long as they are as they were."""
+    hold, refused = hold_of(product), record and record.refused
+    if not (hold or refused):
+        return
+    files = signature(product)[0]
+    if hold and hold.files == files:
+        status.outcome, status.message = "held" if hold.can_accept else "failed", hold.describe(product.name)
+        status.failing_checks[_HOLD_CHECK] = hold.reason
+    elif refused != files or status.outcome == "held":
+        status.failing_checks.pop(_HOLD_CHECK, None)
+        inputs = Inputs(product)
+        manifest, head = inputs.manifest(), Ledger(product.store).head()
+        is_done = manifest and head and inputs.are_current() and last_complete(product.config, manifest).cutoff <= head
+        status.outcome = "evaluated" if is_done else "pending"
+        status.message = "" if is_done else "The files have changed since they were refused, and wait for a run."
+
+
 def _fill(status: Status, product: Product) -> None:
     store, ledger = product.store, Ledger(product.store)
     status.simulated = product.config.simulated
@@ -45,6 +67,7 @@ def _fill(status: Status, product: Product) -> None:
             record.message,
             dict(record.failing_checks),
         )
+    _fill_hold(status, product, record)
     if (verification := last_verification(store)) and verification.suspended:
         status.failing_checks["release/retention"] = verification.describe()
     if manifest := Inputs(product).manifest():
@@ -89,4 +112,4 @@ def status_lines(status: Status) -> Iterator[str]:
         yield f"  truth      until {status.truth_through:%Y-%m-%d %H:%M} UTC, {status.truth_age_days:,.0f} days ago"
     yield from (f"  promoted   {text}" for text in status.promotions)
     yield from (f"  override   {text}" for text in status.overrides)
-    yield from (f"  failing    {name}: {text}" for name, text in status.failing_checks.items())
+    yield from (f"  failing    {name}: {text}" for name, text in status.failing_checks.items() if name != _HOLD_CHECK)

@@ -15,7 +15,7 @@ from forecast_assets.core.identity import fingerprint
 from forecast_assets.serving.state import State
 from forecast_assets.store.store import Store
 
-Action = Literal["partition", "pin", "unpin", "rollback", "lift"]
+Action = Literal["partition", "reissue", "pin", "unpin", "rollback", "lift"]
 
 
 class Entry(BaseModel):
@@ -85,7 +85,7 @@ class Ledger:
         return last.release_id if (last := self.last()) else None
 
     def decisions(self) -> dict[datetime, Entry]:
-        """The committed partitions, by cutoff, oldest first."""
+        """The committed partitions, by cutoff, oldest first. Of one that was issued again, the last entry stands."""
         return {entry.cutoff: entry for entry in self.entries() if entry.cutoff is not None}
 
     def head(self) -> datetime | None:

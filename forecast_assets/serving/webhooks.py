@@ -12,7 +12,7 @@ from typing import Any, Literal
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import fingerprint
 
-Event = Literal["release.promoted", "release.demoted", "run.failed", "retention.suspended"]
+Event = Literal["release.promoted", "release.demoted", "run.failed", "data.held", "retention.suspended"]
 _log = logging.getLogger("forecast_assets")
 _PAUSES = (0.0, 0.5, 2.0)  # seconds before each attempt
 _TIMEOUT = 5

@@ -40,7 +40,7 @@ def test_order_lines(infer):
     assert roles(config) == (("StockCode",), ("InvoiceDate",), ("Quantity",))
     found = config.observations
     assert (found.path, found.layout, found.gaps, found.day_first) == ("data.csv", "lines", "zero", True)
-    assert (config.frequency, config.start) == ("month", date(2023, 1, 1))
+    assert (config.frequency, config.start) == ("month", date(2023, 2, 1))  # January is not whole
 
 
 def test_a_table_by_store_and_item_has_two_ids(infer):

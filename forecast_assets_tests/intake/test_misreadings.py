@@ -127,8 +127,8 @@ def test_closing_zeros_are_reported_unless_zeros_are_usual(read):
     assert "0 in the last" not in warnings([7, 7, 0] * 8)
 
 
-def test_a_series_that_may_be_the_sum_is_reported(read):
-    rows = [(month, *row) for month in MONTHS for row in (("A", 1), ("B", 2), ("All products", 3))]
+def test_a_series_that_is_only_named_like_a_sum_is_reported(read):
+    rows = [(month, *row) for month in MONTHS for row in (("A", 1), ("B", 2), ("All products", 4))]
     assert "'All products' is read as a series" in " ".join(read("Month,Product,Units", rows)[1].report.warnings)
 
 

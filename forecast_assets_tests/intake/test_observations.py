@@ -6,10 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 import polars as pl
 import pytest
 
-from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.tables import TRUTH
-from forecast_assets.intake.observations.reading import read_observations
 
 HEADER = "series,time,value\n"
 SENSOR = {"frequency": "5min", "kind": "nowcast"}
@@ -31,25 +28,6 @@ def reasons(observed):
 
 def daily(first, last, series="A", value=1):
     return "".join(f"{series},{day},{value}\n" for day in pl.date_range(first, last, eager=True))
-
-
-@pytest.fixture
-def read(tmp_path):
-    """Reads files from a folder, and checks on every read that all rows and amounts are accounted for."""
-    (tmp_path / "inbox").mkdir()
-
-    def read(*texts, product=None, kept=None, **observations):
-        for number, text in enumerate(texts, 1):
-            (tmp_path / "inbox" / f"{number}.csv").write_text(text, encoding="utf-8")
-        settings = {"name": "p", "frequency": "month", "observations": {"path": "inbox", **observations}}
-        observed = read_observations(parse_config(settings | (product or {}), "test"), tmp_path, kept)
-        report = observed.report
-        assert observed.truth.schema == TRUTH.schema
-        assert report.rows == report.used + report.merged + sum(reasons(observed).values())
-        assert report.totals and all(totals.reconciled for totals in report.totals)
-        return observed
-
-    return read
 
 
 def test_ids_keep_their_spelling(read):

@@ -401,3 +401,14 @@ def test_only_variables_in_both_files_are_proposed(tmp_path):
     proposed, notes = propose_forecasts("f.csv", tmp_path, {"frequency": "day", "observations": {"path": "o.csv"}})
     assert proposed == {"forecasts": {"path": "f.csv"}, "variables": {"x": {}}}
     assert any(note.startswith("'y': forecast but not observed") for note in notes)
+
+
+@pytest.mark.parametrize("issues", [lambda month: 1, lambda month: month], ids=["one issue", "an issue each"])
+def test_a_months_total_is_not_taken_for_its_first_days(read, issues):
+    budget = [f"budget,a,x,2023-{issues(month):02}-01,2024-{month:02}-01,,300" for month in (1, 2, 3)]
+    daily = [f"model,a,x,2023-12-{day},2024-01-{day + ahead},,10" for day in (10, 11, 12) for ahead in (1, 3)]
+    result = read(*budget, *daily, policy="blend")
+    assert (result.report.sources, counts(result.report.set_aside)) == (
+        {"model": 6},
+        {"a value for several periods at once": 3},
+    )

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from forecast_assets.core.errors import ConfigError, InputError
+from forecast_assets.core.errors import ConfigError
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.outputs import write_outputs
@@ -46,11 +46,11 @@ def test_a_rolling_export_does_not_cut_the_period_that_it_starts_in(tmp_path):
     assert any("only a part" in warning for warning in again.ingested.manifest.warnings)
 
 
-def test_a_file_of_only_new_and_late_lines_is_refused(tmp_path):
+def test_a_file_of_only_new_and_late_lines_adds_them(tmp_path):
     run(orders(tmp_path, lines(date(2023, 1, 1), date(2023, 4, 30))))
     late = pl.concat(lines(each, each).head(1) for each in (date(2023, 3, 9), date(2023, 4, 9)))
-    with pytest.raises(InputError, match="overlap: add"):
-        run(orders(tmp_path, pl.concat([late, lines(date(2023, 5, 1), date(2023, 5, 31))])))
+    again = run(orders(tmp_path, pl.concat([late, lines(date(2023, 5, 1), date(2023, 5, 31))])))
+    assert monthly(again.product, "a") == [31, 28, 32, 31, 31]
 
 
 def test_lines_that_a_full_export_withdraws_become_zero(tmp_path):

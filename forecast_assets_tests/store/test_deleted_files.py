@@ -7,7 +7,7 @@ import pytest
 
 from forecast_assets.cli.running import set_aside
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.pipeline import ingest as ingestion
+from forecast_assets.pipeline import admission
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.store.project import Product
 from forecast_assets_tests import products
@@ -64,7 +64,7 @@ def test_nothing_outside_the_inbox_is_deleted_even_through_a_link(tmp_path):
 
 
 def test_a_file_that_grows_while_it_is_read_stays_and_is_counted_once(tmp_path, monkeypatch):
-    product, path, read = orders(tmp_path, overlap="add"), tmp_path / "inbox/export.csv", ingestion.read_observations
+    product, path, read = orders(tmp_path, overlap="add"), tmp_path / "inbox/export.csv", admission.read_observations
     EARLY.write_csv(path)
 
     def read_while_it_grows(*arguments):
@@ -73,7 +73,7 @@ def test_a_file_that_grows_while_it_is_read_stays_and_is_counted_once(tmp_path, 
         return observed
 
     with monkeypatch.context() as patch:
-        patch.setattr(ingestion, "read_observations", read_while_it_grows)
+        patch.setattr(admission, "read_observations", read_while_it_grows)
         ingest(product)
     assert path.exists()
     assert total(product) == LINES["value"].sum()

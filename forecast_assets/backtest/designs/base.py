@@ -17,7 +17,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Array, Method
 from forecast_assets.panel.panel import VariablePanel
 
-OutcomeName = Literal["evaluated", "pending", "not_applicable", "failed"]
+OutcomeName = Literal["evaluated", "pending", "held", "not_applicable", "failed"]
 Before = Callable[[Fold], list[ScoredFold]]  # the folds before one, with the truth known at its origin
 
 

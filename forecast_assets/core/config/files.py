@@ -11,15 +11,25 @@ from forecast_assets.core.config.product import ProductConfig
 from forecast_assets.core.errors import ConfigError
 
 
+def _keep_as_text(node: yaml.Node) -> None:
+    """Ids are text, where YAML would read 001 as 1 and NO as false."""
+    for each in (each for pair in node.value for each in pair) if isinstance(node, yaml.MappingNode) else ():
+        if isinstance(each, yaml.ScalarNode):
+            each.tag = "tag:yaml.org,2002:str"
+        _keep_as_text(each)
+
+
 class _Loader(yaml.SafeLoader):
     """Refuses a key that is given twice, of which YAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if str(key.value) in seen:
                 raise yaml.YAMLError(f"line {key.start_mark.line + 1} gives '{key.value}' a second time. Keep one.")
             seen.add(str(key.value))
+            if key.value == "id_map":
+                _keep_as_text(value)
         return super().construct_mapping(node, deep)
 
 

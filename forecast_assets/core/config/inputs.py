@@ -78,6 +78,9 @@ class Observations(Location):
         "years against months, or a hub's target data.",
     )
     id: Names | None = Field(None, description="The columns that name a series. Default: `series`, if there is one.")
+    id_map: Annotated[dict[str, str | dict[str, str]], Invalidates.INPUTS] = Field(
+        {}, description="Old ids with their new ones, which take over their history. An id column can have its own map."
+    )
     variable: str | None = Field(None, description="The column that names the variable. Default: `variable`.")
     time: Names | None = Field(
         None, description="The time column, or several that spell it together, such as year and month. Default: `time`."

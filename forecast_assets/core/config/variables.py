@@ -11,6 +11,7 @@ Aggregate = Literal["mean", "sum", "max", "min"]
 Stamp = Annotated[Literal["start", "end"], KEYWORD]
 Bounds = tuple[Number | None, Number | None]
 Loss = Literal["absolute", "squared", "brier", "pinball"]
+COVERAGE = 0.8
 
 
 class Variable(Section):
@@ -24,7 +25,12 @@ class Variable(Section):
     event_of: Annotated[Aggregate, KEYWORD] = Field(
         "sum", description="What an `event` compares with the threshold: this aggregate of the period's samples."
     )
-    coverage: Number = Field(0.8, ge=0, le=1, description="The share of a period that its samples must cover.")
+    coverage: Number | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The share of a period that its samples must cover. Default: all for a sum, else 0.8.",
+    )
     stamp: Stamp | None = Field(None, description="Overrides `observations.stamp` for this variable.")
     bounds: Bounds | None = Field(
         None,

@@ -1,5 +1,6 @@
 """Demand per period from order lines or finer rows. Only complete periods come out, and none is filled in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -7,13 +8,25 @@ import polars as pl
 
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.intake.formats.raw import setting
+from forecast_assets.core.config.variables import COVERAGE
+from forecast_assets.intake.formats.raw import listed, setting
+from forecast_assets.intake.observations.edges import (
+    Rhythm,
+    edges_of,
+    last_part,
+    late_lines_until,
+    part_from,
+    without_first_part,
+)
+from forecast_assets.intake.observations.identities import totals_among
+from forecast_assets.intake.observations.known import EDGES, Known
 from forecast_assets.intake.observations.quality import Account, PartialPeriod, Returns, counted, sums
 from forecast_assets.intake.observations.spacing import STREAM, Spacing
 from forecast_assets.intake.periods.vintages import per_distinct
 
 _PERIOD = (*STREAM, "period")
 _VALUE = pl.col("value")
+_CHRISTMAS = ("12-24", "12-25", "12-26", "12-31", "01-01")
 
 
 @dataclass(frozen=True)
@@ -24,59 +37,41 @@ class Demand:
     floored: dict[str, float]
     partial: PartialPeriod | None
     returns: Returns | None
+    edges: pl.DataFrame  # EDGES of the complete periods
+    late: pl.DataFrame  # lines to add to stored periods that the export does not repeat
+    totals: tuple[str, ...]  # series that are sums of others
 
 
-def _usual_margin(margins: pl.Series, length: timedelta, step: timedelta | None) -> float:
-    """How many microseconds at a period's edge can be without a row and still be nothing unusual.
+def _expected(rows: pl.DataFrame, calendar: Calendar, spacing: Spacing) -> pl.DataFrame:
+    """The stamps that each period has in a log that never pauses, but for Christmas and New Year."""
+    step, days = Calendar(spacing.frequency or "day").length, Calendar("day", calendar.timezone)
+    used = per_distinct(rows["time"].unique(), days.index).unique().implode()
+    start = pl.col("period")
+    dates = pl.int_ranges(days.index(start), days.index(calendar.end(start)))
+    date = pl.element().cast(pl.Int32).cast(pl.Date).dt.strftime("%m-%d")
+    holidays = dates.list.eval(pl.element().filter(date.is_in(_CHRISTMAS))).list.set_difference(pl.lit(used))
+    closed = pl.duration(days=holidays.list.len() * (step <= timedelta(days=1)))
+    length = (calendar.end(start) - start - closed).dt.total_microseconds()
+    return rows.select(start.unique()).with_columns(expected=(length / (step // TICK) + 0.1).floor())
 
-    `step` is the spacing of a regular table. Order lines have none, and come at random, so they get more room.
+
+def _without_thin_periods(
+    rows: pl.DataFrame, config: ProductConfig, spacing: Spacing, account: Account
+) -> pl.DataFrame:
+    """Where a missing row is unknown, so is the sum of a period that lacks any.
+
+    A log that usually has pauses, such as weekends and holidays, only has to have most of its usual rows.
     """
-    wide, narrow = margins.quantile(0.9, "nearest") or 0, margins.quantile(0) or 0
-    if step is not None:
-        return max(wide, step // TICK) + 0.1 * (step // TICK)
-    return wide + (wide - narrow) / 2 + (0.02 if len(margins) else 0.15) * (length // TICK)
-
-
-def _edges(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
-    """Each period's first and last stamp, and the time before and after them."""
-    period = pl.col("period")
-    return (
-        rows.filter(_VALUE.is_not_null())
-        .group_by("period")
-        .agg(first=pl.min("time"), last=pl.max("time"))
-        .sort("period")
-        .with_columns(
-            before=(pl.col("first") - period).dt.total_microseconds(),
-            after=(calendar.end(period) - pl.col("last")).dt.total_microseconds(),
-        )
-    )
-
-
-def _partial(rows: pl.DataFrame, calendar: Calendar, step: timedelta | None, account: Account) -> PartialPeriod | None:
-    """The last period, if its rows stop earlier in it than is usual for the file."""
-    edges = _edges(rows, calendar)
-    if edges.height > 2 and edges["before"][0] > _usual_margin(edges["before"][1:], calendar.length, step):
-        account.warn(f"The data starts on {calendar.date_at(edges['first'][0])}, so its first period may be too low.")
-    if edges.is_empty() or edges["after"][-1] <= _usual_margin(edges["after"][:-1], calendar.length, step):
-        return None
-    start, last = edges["period"][-1], edges["last"][-1]
-    inside = rows.filter(period=start)
-    account.warn(
-        f"The data ends on {calendar.date_at(last)}, so the period from {calendar.date_at(start)} is incomplete. "
-        f"Its {counted(inside.height, 'row')} are left out, and it is the first period to be forecast."
-    )
-    return PartialPeriod(start=start, last_row=last, rows=inside.height, amount=inside["value"].sum())
-
-
-def _without_thin_periods(rows: pl.DataFrame, config: ProductConfig, account: Account) -> pl.DataFrame:
-    """Where a missing row is unknown, so is the sum of a period that lacks many of them."""
     coverage = {name: config.variable(name).coverage for name in rows["variable"].unique()}
     share = pl.col("variable").cast(pl.String).replace_strict(coverage, return_dtype=pl.Float64)
-    present = pl.col("present")
+    present, expected = pl.col("present"), pl.col("expected")
+    never_pauses = share.is_null() & ((present >= expected).mean().over(STREAM) >= 0.5)
+    needed = pl.when(never_pauses).then(expected).otherwise(share.fill_null(COVERAGE) * present.median().over(STREAM))
     counts = (
         rows.group_by(_PERIOD)
         .agg(present=pl.col("time").filter(_VALUE.is_not_null()).n_unique())
-        .select(*_PERIOD, thin=present.is_between(0, share * present.median().over(STREAM), closed="none"))
+        .join(_expected(rows, config.calendar, spacing), on="period")
+        .select(*_PERIOD, thin=present.is_between(0, needed, closed="none"))
     )
     thin = rows.select(_PERIOD).join(counts, on=_PERIOD, how="left", maintain_order="left")["thin"]
     return account.set_aside(rows, thin, "too much of the period is missing to know its total")
@@ -117,16 +112,42 @@ def _returns(negative: pl.DataFrame, below: pl.DataFrame, handling: str, account
     )
 
 
+def _without_totals(rows: pl.DataFrame, totals: Sequence[str], account: Account) -> pl.DataFrame:
+    is_total = pl.col("series").is_in(totals)
+    if totals and (present := rows.filter(is_total)["series"].unique()).len():
+        account.warn(f"Not forecast, as the sum of other series: {listed(sorted(present))}.")
+        return account.set_aside(rows, is_total, "the series is the sum of others", warn=False)
+    return rows
+
+
 def demand_periods(
-    rows: pl.DataFrame, config: ProductConfig, spacing: Spacing, account: Account, *, lines: bool, gaps: str
+    rows: pl.DataFrame,
+    config: ProductConfig,
+    spacing: Spacing,
+    account: Account,
+    known: Known,
+    id_columns: Sequence[str],
+    *,
+    lines: bool,
+    gaps: str,
 ) -> Demand:
     """The truth of rows whose `time` lies inside the period that they belong to."""
     calendar, handling = config.calendar, config.observations.returns
     rows = rows.with_columns(period=per_distinct(rows["time"], lambda time: calendar.start(calendar.index(time))))
+    late = rows.clear()
+    if lines and known.edges.height and (until := late_lines_until(rows, known.edges)):
+        late = rows.filter(pl.col("period") <= until, _VALUE > 0 if handling == "gross" else _VALUE.is_not_null())
+        rows = account.set_aside(rows, pl.col("period") <= until, "a late line of a stored period", warn=False)
     is_finer = spacing.frequency is None or spacing.step < 0.9 * calendar.length
-    has_several = is_finer and rows.n_unique(_PERIOD) < (rows.height if lines else rows.n_unique([*STREAM, "time"]))
+    each = ("period",) if lines else _PERIOD
+    has_several = is_finer and rows.n_unique(each) < rows.n_unique([*each, "time"])
     step = None if lines or gaps == "zero" else spacing.step
-    partial = _partial(rows, calendar, step, account) if has_several else None
+    partial = None
+    if has_several:
+        rhythm = Rhythm.of(rows, known.edges, calendar, step)
+        rows = without_first_part(rows, rhythm, account)
+        partial = last_part(rows, rhythm, account)
+    partial = part_from(rows, known.doubted) if known.doubted else partial
     if partial:
         rows = account.set_aside(rows, pl.col("period") >= partial.start, "the period is incomplete", warn=False)
     last = rows.select(pl.col("period").filter(_VALUE.is_not_null()).max()).item()
@@ -136,11 +157,15 @@ def demand_periods(
     if handling == "gross":
         rows = account.set_aside(rows, _VALUE < 0, "a return", warn=False)
     if has_several and step is not None:
-        rows = _without_thin_periods(rows, config, account)
+        rows = _without_thin_periods(rows, config, spacing, account)
     truth = _summed(rows, lines=lines) if has_several or lines else rows.select(*_PERIOD, "known_at", "value")
     truth = truth.rename({"period": "time"})
+    if totals := sorted({*known.totals, *totals_among(latest(truth), id_columns)}):
+        rows, truth = _without_totals(rows, totals, account), truth.filter(~pl.col("series").is_in(totals))
     below = truth.clear() if handling == "signed" else latest(truth).filter(_VALUE < 0)
     if handling != "signed" and negative.height:
         truth = truth.with_columns(_VALUE.clip(lower_bound=0))
     floored = {variable: -amount for variable, amount in sums(below).items()}
-    return Demand(rows, truth, through, floored, partial, _returns(negative, below, handling, account))
+    edges = edges_of(rows) if has_several or lines else EDGES.empty()
+    returns = _returns(negative, below, handling, account)
+    return Demand(rows, truth, through, floored, partial, returns, edges, late, tuple(totals))

@@ -1,7 +1,7 @@
 """Rows that say the same thing twice, in one file or in several. Nothing is counted twice or overruled unreported."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import PurePosixPath
 
@@ -11,6 +11,7 @@ from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import distinct, may_repeat
 from forecast_assets.intake.formats.raw import listed, setting
+from forecast_assets.intake.observations.edges import uncovered
 from forecast_assets.intake.observations.quality import Account, counted, place
 from forecast_assets.intake.observations.spacing import STREAM
 
@@ -70,22 +71,48 @@ def _unclear(earlier: _File, later: pl.DataFrame) -> InputError:
     )
 
 
-def _lines_left(file: _File, later: pl.DataFrame, within: pl.Expr, overlap: str, account: Account) -> pl.DataFrame:
-    """A later export stands for its whole span, since a line that it lacks has been cancelled or changed."""
-    contested = within & pl.col("series").is_in(later["series"].unique().implode())
-    shared = file.rows.filter(contested)
-    if shared.is_empty():
-        return file.rows
-    names = listed(later["file"].unique(maintain_order=True))
-    if overlap == "replace" or _found(shared, later, (*_KEY, "value")).sum() >= 0.9 * shared.height:
-        return account.set_aside(file.rows, contested, f"exported again in {names}")
-    if 2 * _found(shared, later, _KEY).sum() > shared.height:
-        raise _unclear(file, later)
-    account.warn(
-        f"{file.name} and {names} cover the same series and days with different lines, which are added up. "
-        "If the later file corrects the earlier, set `observations.overlap: replace`."
+def _shared_span(file: _File, later: _File) -> pl.Expr:
+    """The time for which a later export stands. A few lines that are dated outside it do not stretch it."""
+    time, within = pl.col("time"), pl.col("time").is_between(later.first, later.last)
+    earlier, own = (
+        one.rows.filter(pl.col("series").is_in(other.rows["series"].unique().implode()), within).group_by("time").len()
+        for one, other in ((file, later), (later, file))
     )
-    return file.rows
+    counts = earlier.join(own, on="time", how="full", coalesce=True).fill_null(0).sort("time")
+    counts = counts.cast({"len": pl.Float64, "len_right": pl.Float64})
+    for _ in range(2):
+        if skipped := uncovered(counts["len"], counts["len_right"]):
+            within &= ~time.is_in(counts["time"].head(skipped).implode())
+        counts = counts.slice(skipped).reverse()
+    return within
+
+
+def _lines_left(file: _File, later: _File, overlap: str, account: Account) -> pl.DataFrame:
+    """A later export stands for its whole span, since a line that it lacks has been cancelled or changed."""
+    rows, line, reason = file.rows, (*_KEY, "value"), f"exported again in '{later.name}'"
+    is_common = pl.col("series").is_in(later.rows["series"].unique().implode())
+    others = later.rows.filter(
+        pl.col("series").is_in(rows["series"].unique().implode()), pl.col("time").is_between(file.first, file.last)
+    )
+    shared = rows.filter(is_common, span := _shared_span(file, later))
+    found = _found(shared, later.rows, line).sum()
+    stands = overlap == "replace" or found >= 0.9 * shared.height
+    if not stands and found < 0.9 * others.height and 2 * _found(shared, later.rows, _KEY).sum() > shared.height:
+        if later.name != file.name:
+            raise _unclear(file, later.rows)
+        stands = True
+    if stands and shared.height:
+        rows, others = account.set_aside(rows, is_common & span, reason), others.filter(~span)
+    if (repeated := _found(rows, others, line)).sum() >= 0.9 * others.height:  # they are a part of the earlier file
+        return account.set_aside(rows, repeated, reason)
+    if rows.filter(is_common, pl.col("time").is_between(later.first, later.last)).height:
+        account.warn(
+            f"{file.name} and '{later.name}' cover the same series and days with different lines, which are added up. "
+            "If the later file corrects the earlier, set `observations.overlap: replace`."
+            if not (stands and shared.height)
+            else f"Added to those of {file.name}: {counted(others.height, 'backdated line')} of '{later.name}'."
+        )
+    return rows
 
 
 def _readings_left(file: _File, later: pl.DataFrame, overlap: str, account: Account) -> pl.DataFrame:
@@ -96,7 +123,7 @@ def _readings_left(file: _File, later: pl.DataFrame, overlap: str, account: Acco
     )
     corrected = _found(rows, later, _KEY)
     differing = (corrected & rows["value"].is_not_null()).sum()
-    if overlap == "auto" and differing > max(5, file.rows.height / 2):
+    if overlap == "auto" and differing > max(5, file.rows.height / 2) and (later["file"] != file.name).any():
         raise _unclear(file, later)
     names = listed(later["file"].unique(maintain_order=True))
     return account.set_aside(rows, corrected, f"corrected by {names}, which is the later")
@@ -115,14 +142,30 @@ def without_overlaps(rows: pl.DataFrame, overlap: str, account: Account, *, line
         if later.is_empty():
             left.append(file.rows)
         elif lines:
-            names = set(later["file"].unique())
-            spans = (pl.col("time").is_between(other.first, other.last) for other in rivals if other.name in names)
-            left.append(_lines_left(file, later, pl.any_horizontal(spans), overlap, account))
+            for rival in reversed(rivals):
+                file = replace(file, rows=_lines_left(file, rival, overlap, account)) if file.rows.height else file
+            left.append(file.rows)
         else:
             left.append(_readings_left(file, later, overlap, account))
     if repeats := account.left_out.get("repeated in a later file"):
         account.warn(f"Counted once: {counted(repeats.count, 'row')} in several files. See {repeats.examples[0]}.")
     return pl.concat(left)
+
+
+def without_withdrawn(rows: pl.DataFrame, withdrawn: pl.DataFrame | None, account: Account) -> pl.DataFrame:
+    """A file is withdrawn as it was then. A single row is withdrawn by what it says, from every export that has it."""
+    if withdrawn is None:
+        return rows
+    single, says = pl.col("saved_at").is_null(), (*_KEY, "value")
+    nth = pl.int_range(pl.len())
+    marks = withdrawn.filter(single).select(*says, nth=nth.over(says), row_gone=True)
+    files = withdrawn.filter(~single).select(*FILE, file_gone=True).unique()
+    found = (
+        rows.select(*FILE, *says, nth=nth.over(*FILE, *says))
+        .join(marks, on=[*says, "nth"], how="left", nulls_equal=True, maintain_order="left")
+        .join(files, on=FILE, how="left", maintain_order="left")
+    )
+    return account.set_aside(rows, found["row_gone"] | found["file_gone"], "withdrawn", warn=False)
 
 
 def without_repeats(rows: pl.DataFrame, calendar: Calendar, account: Account, advice: str) -> pl.DataFrame:

@@ -3,10 +3,8 @@
 import json
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from math import isclose
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from forecast_assets.core.calendar import TICK, Calendar
@@ -16,23 +14,22 @@ from forecast_assets.core.errors import ConfigError, InputError
 from forecast_assets.core.tables import TRUTH, distinct
 from forecast_assets.intake.formats import limits
 from forecast_assets.intake.formats.files import ignored_files, list_files
-from forecast_assets.intake.formats.grid import TOTAL_LABEL
-from forecast_assets.intake.formats.raw import EXAMPLES, RawTable, folded, listed, setting
+from forecast_assets.intake.formats.raw import RawTable, folded, listed, setting
 from forecast_assets.intake.formats.reading import read_tables
 from forecast_assets.intake.layouts.parsed import Reading
 from forecast_assets.intake.layouts.rows import ROWS, Rows, read_rows
-from forecast_assets.intake.observations.demand import Demand, demand_periods, latest
-from forecast_assets.intake.observations.duplicates import FILE, without_overlaps, without_repeats
+from forecast_assets.intake.observations.demand import demand_periods
+from forecast_assets.intake.observations.duplicates import FILE, without_overlaps, without_repeats, without_withdrawn
+from forecast_assets.intake.observations.findings import Part, ended_series, totals_of, warn_of_oddities
 from forecast_assets.intake.observations.gaps import Absent, absent_periods
+from forecast_assets.intake.observations.identities import new_keys, with_new_keys
+from forecast_assets.intake.observations.known import EDGES, Known
+from forecast_assets.intake.observations.ordering import sorted_truth
 from forecast_assets.intake.observations.quality import (
     Account,
-    Ended,
     Gaps,
     QualityReport,
-    Totals,
     counted,
-    place,
-    sums,
 )
 from forecast_assets.intake.observations.screening import (
     with_repeated_hours_resolved,
@@ -56,21 +53,14 @@ class Observed:
     report: QualityReport
     rows: pl.DataFrame  # ROWS, including those that were kept
     id_columns: list[str]
+    edges: pl.DataFrame  # EDGES
+    late: pl.DataFrame  # ROWS of order lines, with their `period`, that add to what the store holds
+    totals: tuple[str, ...] = ()  # series that were left out as sums of others
 
 
-@dataclass(frozen=True)
-class _Part:
-    """The truth of the variables that are demand, or of those that are not."""
-
-    rows: pl.DataFrame
-    truth: pl.DataFrame
-    through: datetime
-    lines: bool = False
-    gaps: Gaps = "unknown"
-    demand: Demand | None = None
-
-
-def read_observations(config: ProductConfig, root: Path, kept: pl.DataFrame | None = None) -> Observed:
+def read_observations(
+    config: ProductConfig, root: Path, kept: pl.DataFrame | None = None, known: Known | None = None
+) -> Observed:
     """`kept` holds the `rows` of files that have since been deleted. They count as if those files were still there."""
     declared, account = config.observations, Account()
     has_kept = kept is not None and kept.height > 0
@@ -81,7 +71,7 @@ def read_observations(config: ProductConfig, root: Path, kept: pl.DataFrame | No
         warn_of_ignored(declared, root, account)
     reading = Reading.of(config, declared, list(_feeds(config)))
     rows = read_rows(tables, reading, root, account)
-    return observe(config, rows, account, kept if has_kept else None)
+    return observe(config, rows, account, kept if has_kept else None, known)
 
 
 def warn_of_ignored(declared: Observations, root: Path, account: Account) -> None:
@@ -95,6 +85,10 @@ def _tables(config: ProductConfig, root: Path) -> list[RawTable]:
     from forecast_assets.intake.sources.hubverse import read_target_data
 
     return read_target_data(config, root)
+
+
+def _origin(config: ProductConfig) -> str:
+    return config.observations.path or "the query"
 
 
 def _feeds(config: ProductConfig) -> dict[str, list[str]]:
@@ -136,7 +130,7 @@ def _needed(rows: pl.DataFrame, config: ProductConfig, origin: str, account: Acc
     return account.set_aside(rows, ~pl.col("variable").is_in(list(feeds)), "the variable is not forecast", warn=False)
 
 
-def _is_demand(config: ProductConfig, feed: str) -> bool:
+def is_demand(config: ProductConfig, feed: str) -> bool:
     kinds = {config.kind == "demand" and config.semantics(name) == "sum" for name in _feeds(config).get(feed, [feed])}
     if len(kinds) > 1:
         raise ConfigError(f"{config.name}: '{feed}' feeds both a sum and another kind of variable. Use two products.")
@@ -151,14 +145,16 @@ def _ends_at_stamp(config: ProductConfig, rows: pl.DataFrame) -> pl.Expr:
     return pl.col("variable").is_in(ending)
 
 
-def dated_rows(rows: pl.DataFrame, origin: str, account: Account) -> pl.DataFrame:
+def dated_rows(
+    rows: pl.DataFrame, origin: str, account: Account, stored: tuple[datetime, datetime] | None = None
+) -> pl.DataFrame:
     """The rows that have a plausible time."""
     rows = account.set_aside(rows, _TIME.is_null(), "the row has no time")
     if rows["value"].count() == 0:
         raise InputError(
             f"{origin}: no row has both a time and a value. Check {setting('time')} and {setting('value')}."
         )
-    return with_repeated_hours_resolved(without_stray_dates(rows, account))
+    return with_repeated_hours_resolved(without_stray_dates(rows, account, stored))
 
 
 def _check_size(rows: pl.DataFrame, calendar: Calendar, origin: str) -> None:
@@ -193,8 +189,10 @@ def _refuse_skipped_periods(spacing: Spacing, config: ProductConfig, origin: str
         )
 
 
-def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, account: Account) -> _Part:
-    declared, calendar = config.observations, config.calendar
+def _demand(
+    rows: pl.DataFrame, config: ProductConfig, read: Rows, account: Account, known: Known, id_columns: list[str]
+) -> Part:
+    declared, calendar, origin = config.observations, config.calendar, _origin(config)
     spacing = read.spacing(rows, config.timezone)
     may_be_lines = declared.layout == "auto" and declared.returns != "signed" and not read.wide
     lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
@@ -212,6 +210,7 @@ def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, 
     if spacing.frequency == config.frequency and calendar.minutes is None:  # 1 March and 31 March are one period
         rows = rows.with_columns(time=per_distinct(rows["time"], lambda time: calendar.start(calendar.index(time))))
     rows = without_unclear_hours(rows, account, lines=lines)
+    rows = with_new_keys(rows, new_keys(declared, known.renamed, rows["series"], id_columns), account, add=not lines)
     rows = without_overlaps(rows, declared.overlap, account, lines=lines)
     if not lines:
         advice = f" If they are order lines to add up, use {setting('layout', 'lines')}."
@@ -224,12 +223,12 @@ def _demand(rows: pl.DataFrame, config: ProductConfig, read: Rows, origin: str, 
     gaps = declared.gaps
     if gaps == "auto":
         gaps = "unknown" if declared.returns == "signed" and not lines else spacing.gaps(lines=lines)
-    demand = demand_periods(rows, config, spacing, account, lines=lines, gaps=gaps)
+    demand = demand_periods(rows, config, spacing, account, known, id_columns, lines=lines, gaps=gaps)
     if demand.through is None or demand.truth["value"].count() == 0:
         raise InputError(
             f"{origin}: the data covers no complete {config.frequency}. Choose a shorter {setting('frequency')}."
         )
-    return _Part(demand.rows, demand.truth, demand.through, lines, gaps, demand)
+    return Part(demand.rows, demand.truth, demand.through, lines, gaps, demand)
 
 
 def _zone_advice(config: ProductConfig, spacing: Spacing) -> str:
@@ -238,9 +237,11 @@ def _zone_advice(config: ProductConfig, spacing: Spacing) -> str:
     return f" If the clocks went back then, name the zone with {setting('timezone')}."
 
 
-def _samples(rows: pl.DataFrame, config: ProductConfig, account: Account) -> _Part:
+def _samples(rows: pl.DataFrame, config: ProductConfig, account: Account, known: Known, id_columns: list[str]) -> Part:
     calendar, spacing = config.calendar, spacing_of(rows, config.timezone)
     rows = without_unclear_hours(rows, account, lines=False)
+    keys = new_keys(config.observations, known.renamed, rows["series"], id_columns)
+    rows = with_new_keys(rows, keys, account, add=False)
     rows = without_overlaps(rows, config.observations.overlap, account, lines=False)
     rows = without_repeats(rows, calendar, account, _zone_advice(config, spacing))
     ends = _ends_at_stamp(config, rows)
@@ -250,138 +251,37 @@ def _samples(rows: pl.DataFrame, config: ProductConfig, account: Account) -> _Pa
     last, reach = rows.select(a=inside.filter(has_value).max(), b=covered.filter(has_value).max()).row(0)
     index = calendar.index_at(last)
     is_complete = spacing.step >= 0.9 * calendar.length or reach + spacing.step / 2 >= calendar.start_at(index + 1)
-    return _Part(rows, rows.select(TRUTH.schema.names()), calendar.start_at(index + is_complete))
+    return Part(rows, rows.select(TRUTH.schema.names()), calendar.start_at(index + is_complete))
 
 
-def _totals(rows: pl.DataFrame, parts: list[_Part], account: Account) -> tuple[Totals, ...]:
-    """Each side is summed on its own, so a row that was lost or counted twice shows."""
-    in_files = sums(rows)
-    sizes = sums(rows.select("variable", _VALUE.abs()))
-    totals = []
-    for part in parts:
-        used, standing = sums(part.rows), sums(part.rows if part.lines else latest(part.rows))
-        for variable, in_truth in sums(latest(part.truth)).items():
-            set_aside, revised = account.amounts.get(variable, 0.0), used[variable] - standing[variable]
-            floored = part.demand.floored.get(variable, 0.0) if part.demand else 0.0
-            expected = in_files[variable] - set_aside - revised + floored
-            totals.append(
-                Totals(
-                    variable=variable,
-                    in_files=in_files[variable],
-                    set_aside=set_aside,
-                    revised=revised,
-                    floored=floored,
-                    in_truth=in_truth,
-                    reconciled=isclose(expected, in_truth, abs_tol=1e-9 * sizes[variable]),
-                )
-            )
-    return tuple(sorted(totals, key=lambda total: total.variable))
+def _unseen(rows: pl.DataFrame, since: datetime) -> int:
+    return rows.group_by("series").agg(_TIME.min()).filter(since <= _TIME).height
 
 
-def _ended(parts: list[_Part], calendar: Calendar, account: Account) -> Ended:
-    ended: set[str] = set()
-    for part in (part for part in parts if part.gaps == "unknown"):
-        since = calendar.start_at(calendar.index_at(part.through) - 1)
-        since = since if part.demand else min(since, part.through - timedelta(days=1))
-        everyone, going = part.truth["series"].unique(), part.truth.filter(since <= _TIME, _VALUE.is_not_null())
-        ended.update(everyone.filter(~everyone.is_in(going["series"].unique().implode())))
-    examples = tuple(sorted(ended)[:EXAMPLES])
-    if ended:
-        account.warn(
-            f"The data of {counted(len(ended), 'series')} stops early, and is unknown from there: {listed(examples)}."
-        )
-    return Ended(count=len(ended), examples=examples)
-
-
-def _closing_zeros(truth: pl.DataFrame, series: int) -> int:
-    """How many periods at the end are 0 throughout, where that is unlike the periods before them."""
-    if truth.select(((_TIME.max() == _TIME) & (_VALUE != 0)).any()).item():
-        return 0
-    times = truth["time"].unique().sort()
-    sold = times.is_in(truth["time"].filter(truth["value"] != 0).unique().implode()).arg_true()
-    if sold.is_empty() or len(sold) <= (0.5 if series >= 5 else 0.9) * (sold[-1] + 1):
-        return 0
-    return int(len(times) - 1 - sold[-1])
-
-
-def _warn_of_oddities(parts: list[_Part], ids: pl.DataFrame, account: Account) -> None:
-    for part in parts:
-        if (nulls := part.rows.filter(_VALUE.is_null())).height:
-            account.warn(f"No value in {counted(nulls.height, 'row')}. See {place(nulls.row(0, named=True))}.")
-        if part.demand and (zeros := _closing_zeros(part.truth, ids.height)):
-            last = "period. If that period is" if zeros == 1 else f"{zeros} periods. If they are"
-            account.warn(f"Every series is 0 in the last {last} still to come, empty those cells.")
-    for name in ids.columns[1:] or ids.columns:
-        if blank := (ids[name] == "").sum():
-            account.warn(
-                f"'{name}' is blank in {counted(int(blank), 'series')}, and stays so. "
-                "If a blank means the same as the cell above, fill it in."
-            )
-    if ids.height > 1 and (totals_like := ids["series"].filter(ids["series"].str.contains(TOTAL_LABEL))).len():
-        account.warn(f"{listed(totals_like)} is read as a series like the others. Remove it if it is their sum.")
-    if ids["series"].str.contains(r"\b\d[.,]\d+E\+\d\d\b").any():
-        account.warn("Some ids look like 1.23E+11. A spreadsheet has rounded them, and may have made several into one.")
-    if (alike := ids["series"].filter(ids["series"].str.to_lowercase().is_duplicated())).len():
-        pair = alike.filter(alike.str.to_lowercase() == alike[0].lower())
-        account.warn(f"Ids that differ only in letter case are different series, such as {listed(pair)}.")
-
-
-def _grouped(truth: pl.DataFrame, labels: list[str]) -> pl.DataFrame:
-    """A stable sort. Rows usually continue the one above, so it is their runs that are sorted."""
-    runs = truth.lazy().select(*labels).with_row_index("start").filter(~continues(*labels)).collect()
-    runs = runs.with_columns(size=pl.col("start").shift(-1, fill_value=truth.height) - pl.col("start"))
-    runs = runs.sort(labels, maintain_order=True)
-    sizes = runs["size"].to_numpy()
-    rows = np.repeat(runs["start"].to_numpy() - (sizes.cumsum(dtype=np.uint32) - sizes), sizes)
-    rows += np.arange(truth.height, dtype=np.uint32)
-    return truth[pl.Series(rows)]
-
-
-def _ranks(labels: pl.Series, ordered: pl.Series) -> pl.Series:
-    """Each label's place among the ordered ones."""
-    codes = ordered.cast(labels.dtype).to_physical().to_numpy()
-    places = np.zeros(codes.max() + 1, np.uint32)
-    places[codes] = np.arange(len(codes))
-    return pl.Series(places).gather(labels.to_physical())
-
-
-def _sorted_truth(parts: list[_Part], keys: pl.Series) -> pl.DataFrame:
-    """In the order of series, variable, time and vintage. Integers sort many times faster than text."""
-    truth = pl.concat(part.truth.select(TRUTH.schema.names()) for part in parts)
-    if truth["known_at"].count():
-        truth = truth.sort("known_at")
-    variables = distinct(truth, "variable").cast(pl.String).sort()
-    labels = {"series": keys} | ({"variable": variables} if len(variables) > 1 else {})
-    # A literal takes no memory.
-    constant = {} if truth["known_at"].count() else {"known_at": pl.lit(None)}
-    constant |= {"variable": pl.lit(variables[0])} if len(variables) == 1 else {}
-    truth = truth.drop(constant).with_columns(**{name: _ranks(truth[name], each) for name, each in labels.items()})
-    truth = _grouped(truth, list(labels))
-    # Most files have each series in the order of time.
-    if truth.select(((_TIME.shift() > _TIME) & continues(*labels)).any()).item():
-        truth = truth.sort(*labels, "time", maintain_order=True)
-    spelled = {name: each.gather(truth[name]) for name, each in labels.items()}
-    return TRUTH.conform(truth.with_columns(**spelled, **constant))
-
-
-def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFrame | None = None) -> Observed:
+def observe(
+    config: ProductConfig, read: Rows, account: Account, kept: pl.DataFrame | None = None, known: Known | None = None
+) -> Observed:
     """The truth of rows that have been read."""
-    origin = config.observations.path or "the query"
+    origin, known = _origin(config), known or Known()
     everything = _with_kept(read.frame, kept)
-    rows = dated_rows(_needed(everything, config, origin, account), origin, account)
+    if (rows := without_withdrawn(everything, known.withdrawn, account)).is_empty():
+        raise InputError(f"{origin}: every row has been withdrawn. Give it a file.")
+    rows = dated_rows(_needed(rows, config, origin, account), origin, account, known.span)
     id_columns = _id_columns(everything)
     _check_size(rows, config.calendar, origin)
     _refuse_coarser(None if read.grain == "day" else read.grain, config, origin)
     present = distinct(rows, "variable").to_list()
-    summed = [feed for feed in present if _is_demand(config, feed)]
+    summed = [feed for feed in present if is_demand(config, feed)]
     is_summed = pl.col("variable").is_in(summed)
     parts = []
     if summed:
-        parts.append(_demand(rows if summed == present else rows.filter(is_summed), config, read, origin, account))
+        parts.append(
+            _demand(rows if summed == present else rows.filter(is_summed), config, read, account, known, id_columns)
+        )
     if summed != present:
-        parts.append(_samples(rows.filter(~is_summed) if summed else rows, config, account))
+        parts.append(_samples(rows.filter(~is_summed) if summed else rows, config, account, known, id_columns))
     keys = pl.concat(part.truth["series"].unique() for part in parts).unique().cast(pl.String).sort()
-    ids, truth, main = split_keys(keys, id_columns), _sorted_truth(parts, keys), parts[0]
+    ids, truth, main = split_keys(keys, id_columns), sorted_truth([part.truth for part in parts], keys), parts[0]
     absent, is_guessed = Absent(0, truth.clear()), config.observations.gaps == "auto" and not main.lines
     if main.demand and (is_guessed or main.gaps == "zero"):
         demand = truth if summed == present else truth.filter(is_summed)
@@ -389,9 +289,9 @@ def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFr
     if absent.are_holes:
         main = parts[0] = replace(main, gaps="unknown")
     holes = absent.holes if main.gaps == "zero" else truth.clear()
-    ended = _ended(parts, config.calendar, account)
-    _warn_of_oddities(parts, ids, account)
-    if main.demand and main.demand.partial and (new := rows["series"].n_unique() - len(keys)):
+    ended = ended_series(parts, config.calendar, account)
+    warn_of_oddities(parts, ids, account)
+    if main.demand and main.demand.partial and (new := _unseen(rows, main.demand.partial.start)):
         account.warn(f"No complete period has a row of {counted(new, 'series')}, which cannot be forecast yet.")
     report = QualityReport(
         files=tuple(sorted(distinct(everything, "file"))),
@@ -405,7 +305,7 @@ def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFr
         merged=sum(part.rows.height for part in parts) - truth.height,
         set_aside=tuple(account.left_out.values()),
         nulls=everything["value"].null_count(),
-        totals=_totals(everything, parts, account),
+        totals=totals_of(everything, parts, account),
         partial_period=main.demand.partial if main.demand else None,
         returns=main.demand.returns if main.demand else None,
         ended=ended,
@@ -417,4 +317,9 @@ def observe(config: ProductConfig, read: Rows, account: Account, kept: pl.DataFr
         report = report.model_copy(update={"warnings": (*report.warnings, report.gaps_in_words)})
     if holes.height:
         truth = pl.concat([truth, holes]).sort("series", "variable", "time", maintain_order=True)
-    return Observed(truth, ids, main.gaps, main.through, report, everything, id_columns)
+    observed = Observed(
+        truth, ids, main.gaps, main.through, report, everything, id_columns, EDGES.empty(), rows.clear()
+    )
+    if main.demand is None:
+        return observed
+    return replace(observed, edges=main.demand.edges, late=main.demand.late, totals=main.demand.totals)

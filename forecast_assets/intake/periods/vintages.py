@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from forecast_assets.core.calendar import Calendar
-from forecast_assets.core.config.variables import Variable
+from forecast_assets.core.config.variables import COVERAGE, Variable
 
 # Spacing of at least this share of a period is one value per period: months and days differ in length.
 OWN_RESOLUTION = 0.8
@@ -65,7 +65,10 @@ def combine(values: pl.Expr, variable: Variable) -> pl.Expr:
 def covers(count: pl.Expr, step: pl.Expr, start: pl.Expr, calendar: Calendar, variable: Variable) -> pl.Expr:
     """Whether so many values, `step` microseconds apart, cover enough of the period at its real length."""
     length = (calendar.end(start) - start).dt.total_microseconds()
-    return (step >= OWN_RESOLUTION * length) | (count * step / length >= variable.coverage)
+    needed = pl.lit(COVERAGE if variable.coverage is None else variable.coverage)
+    if variable.coverage is None and variable.aggregate == "sum":
+        needed = 1 - 0.5 * step / length  # all of them, though stamps may be a little early or late
+    return (step >= OWN_RESOLUTION * length) | (count * step / length >= needed)
 
 
 def happened(amount: pl.Expr, variable: Variable) -> pl.Expr:

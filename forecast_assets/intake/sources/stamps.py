@@ -14,7 +14,7 @@ from forecast_assets.core.config.base import format_duration
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import listed
 from forecast_assets.intake.periods.semantics import ends_at_stamp, feeds_of, instant_of, is_instant
-from forecast_assets.intake.periods.vintages import OWN_RESOLUTION
+from forecast_assets.intake.periods.vintages import OWN_RESOLUTION, continues, per_distinct
 from forecast_assets.intake.sources.periods import is_probability
 from forecast_assets.intake.sources.table import Intake
 
@@ -57,12 +57,40 @@ def _align_feed(rows: pl.DataFrame, intake: Intake) -> pl.DataFrame:
     if cutoff:
         back = TICK if ends else timedelta()
         feed = feed.with_columns(issue_time=config.calendar.end(pl.col("issue_time") - back))
+    if not finer and config.kind != "nowcast" and config.semantics(_user(intake, given)) not in ("inst", "mean"):
+        feed = _without_longer_spans(feed, intake)
     feed = ledger.set_aside(feed, pl.col("issue_time") >= pl.col("over"), "issued after its period ended")
     if finer and is_probability(config, given):
         feed = ledger.set_aside(feed, _VALID.is_not_null(), "a probability for part of a period")
     elif finer and not instant:
         feed = ledger.set_aside(feed, pl.col("quantile_level") != 0.5, "a quantile for part of a period")
     return feed.select(rows.columns)
+
+
+def _without_longer_spans(feed: pl.DataFrame, intake: Intake) -> pl.DataFrame:
+    """A total or an extreme of several periods, such as a month's in a weekly product, is not that of the first one.
+
+    It shows as a value with no neighbour in its issue, at stamps that are a steady distance apart over all issues.
+    """
+    config, period, issue = intake.config, pl.col("period"), ("series", "issue_time")
+    feed = feed.with_columns(period=per_distinct(feed["valid_time"], config.calendar.index))
+    own = feed.select(*issue, "period").unique().sort(*issue, "period")
+    follows = continues(*issue) & (period.diff() == 1)
+    own = own.with_columns(alone=~(follows | follows.shift(-1, fill_value=False)))
+    feed = feed.join(own, on=[*issue, "period"], how="left", maintain_order="left")
+    gaps = feed.filter("alone").select(period.unique().sort().diff().drop_nulls()).to_series()
+    # With one period in each issue, a source can simply have skipped a round or two.
+    fewest, shortest = (
+        (1, 2) if feed.filter("alone").select((period.n_unique().over(issue) > 1).any()).item() else (2, 4)
+    )
+    if len(gaps) < fewest or (least := gaps.sort()[0]) < shortest or gaps.quantile(0.5, "lower") > 1.25 * least:
+        return feed
+    source, variable = feed.select("source", "variable").row(0)
+    intake.ledger.notes.append(
+        f"Values of '{variable}' from '{source}' are about {least} periods apart, so each seems to cover that many. "
+        f"They are not used. Give one value per {config.frequency}, or a product with longer periods."
+    )
+    return intake.ledger.set_aside(feed, pl.col("alone"), "a value for several periods at once")
 
 
 def _user(intake: Intake, given: str) -> str:

@@ -13,12 +13,14 @@ import polars as pl
 from pydantic import BaseModel
 
 from forecast_assets.backtest.backtest import Backtest
-from forecast_assets.backtest.designs.base import OutcomeName
+from forecast_assets.backtest.designs.base import Outcome, OutcomeName
 from forecast_assets.backtest.records import Fold
 from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.errors import ForecastAssetsError, MissingStepError
 from forecast_assets.core.tables import KEY, Table
+from forecast_assets.panel.holds import hold_of
+from forecast_assets.panel.inputs import Manifest
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, overdue
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
@@ -73,6 +75,13 @@ def followed(ledger: Ledger, by: datetime) -> Entry | None:
     return entry if entry and ledger.store.exists(ledger.state_key(entry)) else None
 
 
+def _blocked(product: Product, manifest: Manifest, head: datetime | None, cutoff: datetime) -> Outcome | None:
+    """The head waits for nothing: if its last rows have been withdrawn, it is issued again without them."""
+    if (hold := hold_of(product)) and cutoff >= (head or cutoff):
+        return Outcome("held", hold.describe(product.name))
+    return None if cutoff == head else overdue(product.config, manifest, cutoff)
+
+
 def plan_folds(run: Run) -> Figures:
     product, first = run.product, run.partitions[0]
     lineup = open_lineup(run)
@@ -80,7 +89,7 @@ def plan_folds(run: Run) -> Figures:
     plans: list[FoldPlan] = []
     for partition in run.partitions:
         cutoff, folds = partition.cutoff, FOLD_PLAN.empty()
-        outcome = overdue(product.config, manifest, cutoff) or lineup.outcome(cutoff)
+        outcome = _blocked(product, manifest, ledgers.real.head(), cutoff) or lineup.outcome(cutoff)
         plan = FoldPlan(cutoff=cutoff, outcome=outcome.name, reason=outcome.reason)
         if outcome.name == "evaluated":
             # A replay is made again from this run's first partition on. The real ledger only grows past its head.

@@ -24,6 +24,7 @@ from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.overrides import release_for
 from forecast_assets.serving.releases import KEYS, carried, load_release, save_release, switches, with_evidence
 from forecast_assets.serving.served import InForce, serve, together
+from forecast_assets.serving.state import State
 from forecast_assets.serving.webhooks import notify
 from forecast_assets.store.store import Store
 
@@ -58,11 +59,14 @@ def release(run: Run) -> Figures:
 
 
 def _is_open(each: Planned, ledger: Ledger, entry: Entry | None) -> bool:
-    """Whether the partition is still to be decided. A replay that has changed is rewound to it."""
+    """Whether the partition is to be decided: it is new, or is the head and its inputs have changed since.
+
+    A replay that has changed is rewound to it.
+    """
     cutoff = each.plan.cutoff
     if ledger.replay and (entry is None or entry.evaluation != each.plan.evaluation):
         ledger.rewind(cutoff)
-    elif entry is not None or cutoff < (ledger.head() or cutoff):
+    elif cutoff < (ledger.head() or cutoff) or (entry and not each.lineup.outdates(entry)):
         return False
     last = followed(ledger, each.partition.start)
     if each.plan.previous != (last.evaluation if last else None):
@@ -73,13 +77,27 @@ def _is_open(each: Planned, ledger: Ledger, entry: Entry | None) -> bool:
     return True
 
 
+def _before(each: Planned, ledger: Ledger) -> tuple[State, str | None]:
+    """The state that a decision starts from, and the release that served until its cutoff.
+
+    One that is made again starts where it did the first time, so no evidence counts twice. Pins and rollbacks stay.
+    """
+    first = next((entry for entry in ledger.entries() if entry.cutoff == each.plan.cutoff), None)
+    if first is None:
+        return ledger.state(), ledger.release_id()
+    previous, now = followed(ledger, each.partition.start), ledger.state()
+    state = (ledger.state(previous) if previous else State()).model_copy(update={"pins": now.pins, "hold": now.hold})
+    return state, ledger.entries()[first.sequence - 2].release_id if first.sequence > 1 else None
+
+
 def _commit(each: Planned, evaluation: Evaluation, ledger: Ledger, reader: ScoreReader) -> Entry:
     """The caller holds the product's lock."""
-    store, evaluations, state, last = ledger.store, Evaluations(ledger.store), ledger.state(), ledger.last()
+    store, evaluations, last = ledger.store, Evaluations(ledger.store), ledger.last()
+    state, judged = _before(each, ledger)
     in_force, incumbents = load_release(store, ledger.release_id()), load_release(store, state.elected)
     before_cutoff = _serve_before_cutoff(each, ledger)
     hearing = hearing_at(each, evaluation, ledger, before_cutoff, state.demotions)
-    verdicts = hearing.run(in_force)
+    verdicts = hearing.run(load_release(store, judged))
 
     ballot = Ballot(
         config=each.lineup.config,
@@ -108,11 +126,13 @@ def _commit(each: Planned, evaluation: Evaluation, ledger: Ledger, reader: Score
         [before_cutoff, *_serve_between(each, cutoff - TICK, cutoff, InForce.of(store, release_id, state))]
     )
     changed = last is None or last.release_id != release_id
+    change = _what_changed(switches(load_release(store, release_id), in_force), last is None) if changed else ""
+    is_again = cutoff == ledger.head()
     return ledger.append(
-        "partition",
+        "reissue" if is_again else "partition",
         release_id,
         state,
-        reason=_what_changed(switches(load_release(store, release_id), in_force), last is None) if changed else "",
+        reason=f"Issued again, since its inputs have changed. {change}".strip() if is_again else change,
         partition=each.partition.key,
         cutoff=cutoff,
         evaluation=evaluation.id,

@@ -1,0 +1,15 @@
+"""What is implausible about new data, given what the store holds. Each reason is a sentence that names the series."""
+
+from forecast_assets.panel.doubts.comparison import Comparison
+from forecast_assets.panel.doubts.history import cut_short, rewritten_periods, rewritten_series
+from forecast_assets.panel.doubts.new_periods import other_units, skipped_periods, thin_periods
+from forecast_assets.panel.doubts.renames import renamed_ids
+
+_RULES = (cut_short, rewritten_series, rewritten_periods, skipped_periods, thin_periods, other_units)
+
+
+def doubts(variable: Comparison) -> list[str]:
+    return [reason for rule in _RULES for reason in rule(variable)]
+
+
+__all__ = ["Comparison", "doubts", "renamed_ids"]

@@ -1,0 +1,87 @@
+"""Data that would lose or rewrite stored history. Cancelled lines, late lines and corrected values are ordinary."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from forecast_assets.intake.observations.quality import counted
+from forecast_assets.panel.doubts.comparison import Comparison, amount, named
+
+_TIME, _VALUE, _WAS = pl.col("time"), pl.col("value"), pl.col("was")
+_FAR = 1.8  # a factor, so that a history that is counted twice is beyond it
+_RECENT = 6  # periods
+
+
+def cut_short(data: Comparison) -> Iterator[str]:
+    """An export that stops inside a period of which the store has later rows."""
+    last, stored_last = data.reach.last, data.reach.stored_last
+    if last is None or stored_last is None or last >= stored_last:
+        return
+    start = data.calendar.start_at(data.calendar.index_at(last))
+    lower = data.revised.filter(start == _TIME, _VALUE < _WAS)["series"]
+    if data.reach.is_partial:
+        lower = data.stored.filter(start == _TIME)["series"]
+    if lower.len():
+        yield (
+            f"The export looks cut short: it stops on {data.day(last)}, but the store has later rows of that period, "
+            f"up to {data.day(stored_last)}. It affects {named(lower)}."
+        )
+
+
+def _stopped(data: Comparison) -> pl.Series:
+    """The steady sellers that have nothing in the new periods."""
+    recent = data.stored["time"].unique().top_k(_RECENT)
+    sales = data.stored.filter(_TIME.is_in(recent.implode()), _VALUE > 0).group_by("series").len()
+    steady = sales.filter(pl.col("len") == len(recent), data.through > data.end)
+    return steady.join(data.given.filter(data.end <= _TIME), on="series", how="anti")["series"]
+
+
+def rewritten_series(data: Comparison) -> Iterator[str]:
+    """A series that loses whole periods, or most of whose values become far larger or smaller."""
+    if data.revised.is_empty():
+        return
+    is_far = (_VALUE.abs() * _FAR <= _WAS.abs()) | (_VALUE.abs() >= _FAR * _WAS.abs())
+    covered = data.stored.filter(_VALUE != 0).join(data.given.select("time").unique(), on="time", how="semi")
+    gone, far = pl.col("gone"), pl.col("far")
+    is_lost = (gone >= 2) | ((gone == 1) & pl.col("series").is_in(_stopped(data).implode()))
+    found = (
+        data.revised.group_by("series")
+        .agg(
+            gone=((_VALUE == 0) & (pl.col("blank") | data.zeros)).sum(), far=is_far.sum(), change=(_VALUE - _WAS).sum()
+        )
+        .join(covered.group_by("series").agg(covered=pl.len()), on="series")
+        .filter((is_lost & data.is_demand) | ((far >= 3) & (2 * far > pl.col("covered"))))
+        .join(data.stored.group_by("series").agg(was=_VALUE.sum()), on="series")
+        .sort(-pl.col("change").abs(), "series")
+    )
+    for verb, some in (("fall", found.filter(pl.col("change") < 0)), ("rise", found.filter(pl.col("change") > 0))):
+        for series, was, change in some.select("series", "was", "change").head(1).iter_rows():
+            others = f" So would that of {named(some['series'][1:])}." if some.height > 1 else ""
+            yield f"The stored history of '{series}' would {verb} from {amount(was)} to {amount(was + change)}.{others}"
+
+
+def rewritten_periods(data: Comparison) -> Iterator[str]:
+    """A stored period whose total moves far, in several series, and away from what is usual."""
+    if not data.is_demand or data.revised.is_empty():
+        return
+    totals = data.stored.group_by("time").agg(was=_VALUE.abs().sum())
+    usual = totals.filter(_WAS > 0).select(_WAS.median()).item()
+    found = (
+        data.revised.group_by("time")
+        .agg("series", change=(_VALUE.abs() - _WAS.abs()).sum())
+        .join(totals, on="time")
+        .with_columns(value=_WAS + pl.col("change"))
+        .filter(
+            pl.col("series").list.len() >= 3,
+            # The newest period is often still being filled.
+            (_VALUE * _FAR <= _WAS) | ((_VALUE >= _FAR * _WAS) & (pl.lit(totals["time"].max()) > _TIME)),
+            (_VALUE / usual).log().abs() > (_WAS / usual).log().abs(),
+        )
+        .sort("time")
+    )
+    for row in found.head(1).iter_rows(named=True):
+        more = f", and {counted(found.height - 1, 'more period')} likewise" if found.height > 1 else ""
+        yield (
+            f"The stored total of the period from {data.day(row['time'])} would go from {amount(row['was'])} to "
+            f"{amount(row['value'])}{more}. It affects {named(row['series'])}."
+        )

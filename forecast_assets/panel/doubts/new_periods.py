@@ -1,0 +1,177 @@
+"""New periods that are unlike all before them. Peaks, closings, launches and a few delistings are ordinary."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import cache
+from itertools import pairwise
+from math import sqrt
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.core.calendar import Calendar
+from forecast_assets.intake.observations.quality import counted
+from forecast_assets.intake.periods.vintages import per_distinct
+from forecast_assets.panel.doubts.comparison import CELL, Comparison, amount, named
+
+_TIME, _VALUE, _PERIOD = pl.col("time"), pl.col("value"), pl.col("period")
+_WEEK, _MONTH = timedelta(days=7), timedelta(days=28)
+_EARLIER = 8  # periods that show what is usual
+THIN = 0.7  # of the series that were to be expected
+
+
+def _is_christmas(calendar: Calendar, first: int, last: int) -> bool:
+    """Whether these periods are short, and lie in or beside the days from Christmas Eve to New Year."""
+    start, end = calendar.start_at(first), calendar.start_at(last + 1)
+    days = (calendar.date_at(start) + timedelta(days=each) for each in range((end - start).days + 1))
+    return end - start < _MONTH and any(
+        (day.month, day.day) >= (12, 24) or (day.month, day.day) < (1, 3) for day in days
+    )
+
+
+def _by_period(data: Comparison) -> tuple[Calendar, pl.DataFrame]:
+    """The values as they would stand, in numbered periods of a day or more."""
+    calendar = data.calendar if data.calendar.minutes is None else Calendar("day", data.calendar.timezone)
+    rows = data.stored.join(data.revised, on=CELL, how="anti") if data.revised.height else data.stored
+    rows = pl.concat([rows, data.changed]).drop_nulls("value")
+    rows = rows.select("series", _VALUE.abs(), period=per_distinct(rows["time"], calendar.index))
+    return calendar, rows if calendar == data.calendar else rows.group_by("series", "period").agg(_VALUE.sum())
+
+
+def skipped_periods(data: Comparison) -> Iterator[str]:
+    """Periods with no row before new ones: an export that was missed, or a file with the wrong dates."""
+    if not data.is_demand or data.through <= data.end:
+        return
+    calendar = data.calendar
+    filled = pl.concat([data.stored["time"].unique(), data.given["time"].unique()]).unique().sort()
+    longest = 0
+    for before, after in pairwise(per_distinct(filled, calendar.index).to_list()):
+        if (skipped := after - before - 1) <= longest:
+            continue
+        start, end = calendar.start_at(before + 1), calendar.start_at(after)
+        # A silence inside one file is a closing, unless it is very long. Where it is unknown, it does little harm.
+        is_missed = data.zeros and not any(first <= start and end <= last for first, last in data.reach.files)
+        is_long = end - start >= (_WEEK if is_missed else 2 * _MONTH) and (is_missed or skipped > 1.5 * longest + 1)
+        if end >= data.end and is_long and not _is_christmas(calendar, before + 1, after - 1):
+            series = data.stored.filter(calendar.start_at(before) == _TIME)["series"]
+            yield (
+                f"No series has a row in the {counted(skipped, 'period')} from {data.day(start)}, though later ones "
+                f"have come. An export may be missing, or have the wrong dates. It affects {named(series)}."
+            )
+        longest = skipped
+
+
+def _has_paused_before(rows: pl.DataFrame, absent: pl.DataFrame, until: int) -> bool:
+    """Whether these same series have been away together before, as on a holiday or out of season."""
+    among = pl.col("series").is_in(absent["series"].implode()) & pl.col("counts")
+    present = rows.filter(until > _PERIOD).group_by("period").agg(among.sum()).sort("period")["series"]
+    return bool(((present <= 0.2 * present.cum_max()) & (present.cum_max() >= 0.7 * absent.height)).any())
+
+
+def _thin(data: Comparison, calendar: Calendar, rows: pl.DataFrame, share: float) -> Iterator[str]:
+    """`counts` marks the rows that show a series to be present."""
+    lag = 7 if calendar.length < _WEEK else 1  # days are compared with the same day of the week
+    first, last = calendar.index_at(data.end), calendar.index_at(data.through) - 1
+    recent = rows.filter("counts", 2 * first - last - lag * (_EARLIER + 2) <= _PERIOD).select(
+        "series", "value", "period"
+    )
+    present = cache(lambda period: recent.filter(period=period))
+
+    @cache
+    def staying(since: int, until: int) -> pl.DataFrame:
+        return present(since).join(present(until), on="series")
+
+    pairs = [(period - lag, period) for period in range(last if lag > 1 else max(first, last - 5), last + 1)]
+    for since, period in dict.fromkeys([*pairs, (first - 1 - (first - 1 - last) % lag, last)]):
+        cohort, stayed, step = present(since), staying(since, period), period - since
+        earlier = [each for each in range(since - step, since - step - lag * _EARLIER, -lag) if present(each).height]
+        shares = [staying(each, each + step).height / present(each).height for each in earlier]
+        if not shares or _is_christmas(calendar, period, period):
+            continue
+        usual = float(np.median(shares))
+        expected, chance = usual * cohort.height, min(usual, 0.96)
+        spread = max(
+            sqrt(cohort.height * chance * (1 - chance)),
+            1.5 * cohort.height * np.median(np.abs(np.subtract(shares, usual))),
+        )
+        sells_less = stayed.select(pl.col("value_right").sum() <= 0.6 * _VALUE.sum()).item()
+        usual_count = float(np.median([present(each).height for each in (since, *earlier)]))
+        if (
+            stayed.height > (share if usual >= 0.8 else share / 2) * min(expected, usual_count)
+            or expected - stayed.height < max(2, 4 * spread)
+            # On a quiet day or in a quiet week, those that do sell also sell less.
+            or (data.zeros and calendar.length < _MONTH and sells_less)
+        ):
+            continue
+        absent = cohort.join(stayed, on="series", how="anti")
+        if not _has_paused_before(rows, absent, since):
+            yield (
+                f"The period from {data.day(calendar.start_at(period))} has data for only {stayed.height:,} of the "
+                f"{cohort.height:,} series that the period from {data.day(calendar.start_at(since))} has. "
+                f"It lacks {named(absent['series'])}."
+            )
+
+
+def thin_periods(data: Comparison, share: float = THIN) -> Iterator[str]:
+    """A new period that lacks many of the series, far more than come and go as a rule."""
+    if not data.is_demand or data.through <= data.end:
+        return
+    calendar, rows = _by_period(data)
+    if calendar.index_at(data.through) == calendar.index_at(data.end):
+        return
+    # A written 0 is data. Only most of a whole month's being 0 is not believed.
+    tests = [(_VALUE > 0 if data.zeros else pl.lit(True), share)]
+    tests += [(_VALUE > 0, 0.25)] if calendar.length >= _MONTH and not data.zeros else []
+    for counts, least in tests:
+        for reason in _thin(data, calendar, rows.with_columns(counts=counts), least):
+            yield reason
+            return
+
+
+def other_units(data: Comparison, *, broad_only: bool = False) -> Iterator[str]:
+    """A period that is many times its usual size throughout, or one steady series that is hundreds of times its own."""
+    if not data.is_demand or data.changed.is_empty():
+        return
+    past, given = (rows.filter(_VALUE != 0).with_columns(_VALUE.abs()) for rows in (data.stored, data.changed))
+    totals = past.group_by("time").agg(_VALUE.sum()).sort("time")
+    if totals.height < 3:
+        return
+    recent = totals["time"].tail(12 if data.calendar.length >= _WEEK else _MONTH // data.calendar.length)
+    is_recent, size = recent[0] <= _TIME, totals.select(_VALUE.median()).item()
+    sums = given.group_by("time").agg(_VALUE.sum(), most=_VALUE.max())
+    low, high = totals.select(low=_VALUE.quantile(0.02, "lower") / 4, high=4 * _VALUE.max()).row(0)
+    if sums.filter(~_VALUE.is_between(low, high, "none") | (pl.col("most") > size)).is_empty():
+        return
+    own = past.group_by("series").agg(usual=_VALUE.filter(is_recent).median(), most=_VALUE.max(), sold=is_recent.sum())
+    given = given.join(own.drop_nulls("usual"), on="series").with_columns(ratio=_VALUE / pl.col("usual"))
+    ratio, count = pl.col("ratio"), pl.len()
+    factor = pl.when(count >= 3).then(7).otherwise(float("inf") if broad_only else 70)
+    # A short period can be all but closed. Fractions of what used to be whole numbers tell it from other units.
+    can_shrink = pl.lit(data.calendar.length >= _WEEK) | (_VALUE.round() != _VALUE).any()
+    shrunk = ratio.median() * (factor if data.calendar.length >= _MONTH else factor.clip(70)) <= 1
+    found = (
+        given.group_by("time")
+        .agg(
+            "series",
+            ratio.median(),
+            larger=(ratio.median() >= factor) & (_VALUE.sum() >= high),
+            smaller=shrunk & can_shrink & (_VALUE.sum() <= low),
+        )
+        .filter(pl.col("larger") | (pl.col("smaller") & (recent[-1] <= _TIME)))
+        .sort("time")
+    )
+    for row in found.head(1).iter_rows(named=True):
+        times = f"{amount(row['ratio'])} times" if row["larger"] else f"1/{amount(1 / row['ratio'])} of"
+        yield (
+            f"The values of the period from {data.day(row['time'])} are {times} the usual ones, as if in other units. "
+            f"It affects {named(row['series'])}."
+        )
+        return
+    huge = given.filter(
+        ratio >= 300, 100 * pl.col("most") <= _VALUE, pl.col("sold") >= 0.8 * len(recent), size < _VALUE
+    )
+    for row in huge.sort(-ratio).head(0 if broad_only else 1).iter_rows(named=True):
+        yield (
+            f"'{row['series']}' has {amount(row['value'])} in the period from {data.day(row['time'])}, where about "
+            f"{amount(row['usual'])} is usual and {amount(row['most'])} was the most."
+        )

@@ -1,0 +1,152 @@
+"""Which exports are held and which are ordinary life. Only the inputs are read here, and nothing is fitted."""
+
+from datetime import date
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from forecast_assets.core.errors import InputError
+from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.rulings import accept, withdraw
+from forecast_assets_tests.exports import SERIES, TIME, VALUE, Shop, by_month, month, months, order_lines, where
+
+LINES = order_lines()
+TABLE = by_month(LINES)
+NEW, NUMBER = month(15) <= TIME, SERIES.cast(int)
+DATA = {"lines": LINES, "long": TABLE}
+
+
+def line(series, day, value):
+    return pl.DataFrame({"series": [series], "time": [day], "value": [float(value)]})
+
+
+def shop_of(root, layout, **observations):
+    shop = Shop(root, layout, **observations).send(months(DATA[layout], 0, 15))
+    assert shop.take_in() is None
+    return shop
+
+
+HELD = {
+    "a third of the series is missing": ("long", lambda rows: rows.filter(~NEW | (NUMBER <= 13)), "only 13 of the 20"),
+    "most are blank": ("long", lambda rows: where(rows, NEW & (NUMBER > 2), value=None), "lacks '003'"),
+    "all are 0": ("long", lambda rows: where(rows, NEW, value=0.0), "only 0 of the 20"),
+    "lines of two items": ("lines", lambda rows: rows.filter(NEW, NUMBER <= 2), "only 2 of the 20"),
+    "sorted by item and cut": ("lines", lambda rows: rows.sort("series").head(-40), "'020' would fall"),
+    "cut on the 19th": ("lines", lambda rows: rows.filter(date(2023, 9, 19) >= TIME), "stops on 2023-09-19"),
+    "a rolling export lacks an item": ("lines", lambda rows: months(rows, 14, 16).filter(NUMBER != 7), "'007' would"),
+    "every line twice": ("lines", lambda rows: pl.concat([rows, rows]), "would rise"),
+    "one item in other units": ("long", lambda rows: where(rows, NUMBER == 3, value=VALUE * 12), "'003' would rise"),
+    "cases for pieces": ("long", lambda rows: where(rows, NEW, value=VALUE * 12), "times the usual"),
+    "thousands": ("lines", lambda rows: where(rows, NEW, value=VALUE / 1000), "1/"),
+    "one item's month": ("long", lambda rows: where(rows, NEW & (NUMBER == 3), value=VALUE * 1000), "'003' has"),
+    "respelled from now on": ("long", lambda rows: rows.filter(NEW).with_columns(NUMBER), "'001' as '1'"),
+    "renamed": ("long", lambda rows: months(rows, 13, 16).with_columns(SERIES.replace("005", "X")), "'005' as 'X'"),
+    "a month is skipped": ("lines", lambda rows: rows.filter(NEW).with_columns(TIME.dt.offset_by("1mo")), "1 period"),
+    "a month in the wrong year": ("long", lambda rows: where(rows, NEW, time=TIME.dt.offset_by("1y")), "12 periods"),
+}
+
+
+@pytest.mark.parametrize("case", HELD)
+def test_a_bad_export_is_held_until_it_is_mended(case, tmp_path):
+    layout, spoil, words = HELD[case]
+    shop = shop_of(tmp_path, layout)
+    assert words in shop.send(spoil(DATA[layout])).take_in()
+    assert_frame_equal(shop.history(), months(TABLE, 0, 15))
+    assert shop.send(DATA[layout]).take_in() is None
+    assert_frame_equal(shop.history(), TABLE)
+
+
+ORDINARY = {
+    "a peak": lambda rows: where(rows, NEW, value=VALUE * 4),
+    "a bulk order": lambda rows: where(rows, NEW & (NUMBER == 1), value=VALUE * 60),
+    "delistings and launches": lambda rows: where(rows, NEW & (NUMBER > 16), series=SERIES + "new"),
+    "a cancelled month of one item": lambda rows: rows.filter((NUMBER != 2) | (TIME.dt.month() != 6)),
+    "a corrected month": lambda rows: where(rows, TIME.dt.month_start() == month(14), value=VALUE * 0.8),
+}
+
+
+@pytest.mark.parametrize("case", ORDINARY)
+def test_ordinary_life_is_taken_in(case, tmp_path):
+    shop, rows = shop_of(tmp_path, "lines"), ORDINARY[case](LINES)
+    assert shop.send(rows).take_in() is None
+    assert_frame_equal(shop.history(), by_month(rows))
+
+
+def test_sparse_items_and_a_season_that_ends_as_it_did_last_year_are_taken_in(tmp_path):
+    sparse = order_lines(30, 20).sample(fraction=0.12, seed=1).sort("time")
+    seasonal = order_lines(20, 22).filter((NUMBER < 8) | TIME.dt.month().is_between(3, 8))
+    for name, lines, ends in (("sparse", sparse, range(14, 21)), ("seasonal", seasonal, range(20, 23))):
+        shop = Shop(tmp_path / name, "lines")
+        assert not any(shop.send(months(lines, 0, end)).take_in() for end in ends)
+
+
+def test_a_rolling_export_is_judged_by_how_the_stored_months_end(tmp_path):
+    lines = order_lines(3, 15, days=range(1, 29))
+    shop = Shop(tmp_path, "lines").send(months(lines, 0, 14))
+    shop.take_in()
+    shop.send(months(lines, 13, 15)).take_in()  # February, which ends on its last day, and March
+    assert_frame_equal(shop.history(), by_month(lines))
+
+
+def test_a_backdated_line_in_a_rolling_export_is_added_once(tmp_path):
+    shop, late = shop_of(tmp_path, "lines"), line("004", date(2023, 5, 7), 9)
+    for first, end in ((12, 15), (13, 16)):
+        assert shop.send(pl.concat([late, months(LINES, first, end)])).take_in() is None
+        assert_frame_equal(shop.history(), by_month(pl.concat([late, months(LINES, 0, end)])))
+
+
+@pytest.mark.parametrize("layout", DATA)
+@pytest.mark.parametrize("name", ["sales.csv", "later.csv"])
+def test_accepting_new_ids_moves_the_history_to_them(layout, name, tmp_path):
+    shop = shop_of(tmp_path, layout)
+    assert "'001' as '1'" in shop.send(months(DATA[layout], 12, 16).with_columns(NUMBER), name).take_in()
+    assert accept(shop.product) and shop.take_in() is None
+    assert_frame_equal(shop.history(), TABLE.with_columns(NUMBER.cast(str)).sort("time", "series"))
+
+
+def test_a_mapping_that_is_taken_back_restores_both_histories(tmp_path):
+    shop = shop_of(tmp_path, "long").send(months(TABLE, 14, 15))
+    shop.configure(id_map={"001": "002"})
+    assert shop.take_in() is None
+    assert_frame_equal(shop.history(), by_month(months(TABLE, 0, 15).with_columns(SERIES.replace("001", "002"))))
+    shop.configure(id_map={})
+    assert shop.take_in() is None
+    assert_frame_equal(shop.history(), months(TABLE, 0, 15))
+
+
+def test_accept_takes_only_what_has_been_shown(tmp_path):
+    shop = shop_of(tmp_path, "long")
+    shop.send(TABLE.filter(~NEW | (NUMBER <= 2))).take_in()
+    shop.send(where(TABLE, NEW, value=VALUE * 1000))
+    with pytest.raises(InputError, match="had not been shown"):
+        accept(shop.product)
+    assert_frame_equal(shop.history(), months(TABLE, 0, 15))
+
+
+def test_with_nothing_stored_an_odd_last_month_is_left_out_until_it_is_accepted(tmp_path):
+    shop = Shop(tmp_path).send(rows := TABLE.filter(~NEW | (NUMBER <= 2)))
+    assert "only 2 of the 20" in " ".join(ingest(shop.product).manifest.warnings)
+    assert shop.take_in() is None
+    assert_frame_equal(shop.history(), months(TABLE, 0, 15))
+    accept(shop.product)
+    assert_frame_equal(shop.history(), rows)
+
+
+def test_a_withdrawn_row_stays_out_of_later_exports_and_a_period_can_go_after_its_file(tmp_path):
+    wrong = line("002", date(2024, 2, 5), 40)
+    shop = Shop(tmp_path, "lines").send(pl.concat([wrong, months(LINES, 0, 15)]))
+    shop.take_in()
+    withdraw(shop.product, "sales.csv", [2])
+    assert_frame_equal(shop.history(), months(TABLE, 0, 15))
+    shop.send(pl.concat([months(LINES, 12, 16), wrong])).take_in()
+    withdraw(shop.product, series="003", day=date(2023, 2, 9))
+    assert_frame_equal(shop.history(), TABLE.filter((NUMBER != 3) | (month(1) != TIME)))
+
+
+def test_withdrawing_the_only_file_starts_afresh(tmp_path):
+    shop = Shop(tmp_path, delete_ingested=True).send(TABLE.with_columns(SERIES + "x"))
+    shop.take_in()
+    assert "No row is left" in withdraw(shop.product, "sales.csv")[0]
+    shop.send(TABLE).take_in()
+    assert_frame_equal(shop.history(), TABLE)
