@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo ui test lint
+.PHONY: demo ui test test-pretrained lint
 
 demo: .venv/installed
 	$(BIN)/forecast-assets demo
@@ -14,6 +14,10 @@ ui: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# It downloads torch and 480 MB of weights, so it has an environment of its own.
+test-pretrained: .venv-pretrained/installed
+	.venv-pretrained/bin/pytest pretrained_tests
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -32,3 +36,8 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
 	touch $@ .venv/installed
+
+.venv-pretrained/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-pretrained
+	.venv-pretrained/bin/python -m pip install --quiet --constraint constraints.txt torch==2.13.0 pytest pytest-timeout --editable '.[pretrained]'
+	touch $@

@@ -18,6 +18,7 @@ from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.methods.adapters import as_method
 from forecast_assets.methods.base import Method
+from forecast_assets.methods.pretrained import CHRONOS, with_weights
 
 ENTRY_POINTS = "forecast_assets.methods"
 # Editions are always made with these versions, format 1's pins, so that they equal the fingerprints that it stored.
@@ -47,14 +48,14 @@ def import_plugins(modules: Iterable[str], root: Path) -> None:
 
 def resolve(entry: MethodEntry, built_in: Mapping[str, Method], root: Path) -> Method:
     """The method that a config's entry names. Dotted paths are also looked for in the project folder."""
-    known = {**built_in, **_registered}
+    known = {CHRONOS.name: CHRONOS, **built_in, **_registered}
     if entry.use in known:
         method = known[entry.use]
         _check_params(entry, method)
         params, version = (method.params, method.version) if entry.use in _registered else ({}, "1")
         as_shipped = not (entry.use in _registered or entry.params or entry.version or entry.label != entry.use)
         edition = {**params, **entry.params}, version if entry.version is None else f"{version}+{entry.version}"
-        return replace(
+        method = replace(
             method,
             name=entry.name or method.name,
             params={**method.params, **entry.params},
@@ -62,6 +63,7 @@ def resolve(entry: MethodEntry, built_in: Mapping[str, Method], root: Path) -> M
             family=entry.family or method.family,
             configured=None if as_shipped else edition,
         )
+        return with_weights(method, root) if method.factory is CHRONOS.factory else method
     if published := metadata.entry_points(group=ENTRY_POINTS, name=entry.use):
         target = next(iter(published)).load()
     elif "." in entry.use or ":" in entry.use:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.history import Origin
@@ -74,7 +75,7 @@ def short_plans(panel: Panel, extent: Extent) -> Iterator[str]:
     for name, plan in origin.plans.items():
         if (assumed := (plan.assumed[:, width:] & is_open)[:, origin.steps]).any():
             first = calendar.date_at(calendar.start_at(window.end + int(assumed.any(axis=0).argmax())))
-            lacking = pl.Series(assumed.any(axis=1))
+            lacking = pl.Series(np.asarray(assumed.any(axis=1)))
             whom = (
                 ""
                 if lacking.all()

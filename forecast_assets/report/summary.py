@@ -139,4 +139,5 @@ def summary(published: Published) -> Iterator[str]:
         yield "Nothing is served yet."
         return
     yield from _gated(published) if published.config.policy == "gate" else _demand(published)
+    yield from published.evaluation.caveats if published.evaluation else ()
     yield from exception_lines(published)

@@ -46,6 +46,7 @@ class Evaluation(BaseModel):
     accuracy: dict[str, dict[str, Accuracy]] = {}  # demand: by variable, then "all", "dense" and "sparse"
     summary: dict[str, Any] = {}
     warnings: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()  # on reading the leaderboard
 
 
 def _partition(evaluation: str) -> str:

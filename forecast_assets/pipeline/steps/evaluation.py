@@ -16,6 +16,7 @@ from forecast_assets.core.config.fingerprints import config_fingerprint
 from forecast_assets.core.errors import MissingStepError, StoreError
 from forecast_assets.core.tables import SCORES
 from forecast_assets.core.threads import in_threads
+from forecast_assets.methods.pretrained import caveats
 from forecast_assets.panel.shape.overrides import idle_overrides
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.fold_plan import Planned, followed, open_lineup, planned
@@ -154,6 +155,7 @@ def _evaluate(each: Planned, slices: Slices, before: EvidenceState, evaluations:
         accuracy={name: dict(decision.accuracy) for name, decision in decisions.items()},
         summary=summary,
         warnings=tuple(dict.fromkeys(warnings)),
+        caveats=tuple(dict.fromkeys(caveats(m for one in each.backtests.values() for m in one.methods.values()))),
     )
     evaluations.finish(evaluation, evidence.state)
 
