@@ -34,6 +34,7 @@ class Demotion(Scope):
     method: str
     identity: str
     backtest_error: float  # from before it failed; its re-hearing is judged against this
+    earlier_error: float | None = None  # or against this, if it failed only by its own earlier service
     live_error: float
     at: datetime
     rehearing_at: datetime
@@ -42,9 +43,10 @@ class Demotion(Scope):
 
 
 def replaced(choices: pl.DataFrame, which: pl.Expr, demotion: Demotion, figures: pl.DataFrame) -> pl.DataFrame:
+    earlier = f" and {demotion.earlier_error:.3g} in earlier service" if demotion.earlier_error else ""
     reason = (
         f"The live gate demoted {demotion.method}: its served error was {demotion.live_error:.3g} against "
-        f"{demotion.backtest_error:.3g} in the backtest. {demotion.replacement} replaces it."
+        f"{demotion.backtest_error:.3g} in the backtest{earlier}. {demotion.replacement} replaces it."
     )
     rows = choices.filter(which).drop("n", "backtest_error")
     rows = rows.with_columns(

@@ -45,6 +45,10 @@ VERDICTS = Table(
         "replacement": (pl.String, "The reference that takes over."),
         "rounds": (pl.Int32, "The rounds or the periods among the cases, whichever are fewer."),
         "replacement_error": (pl.Float64, "The replacement's error on the same cases."),
+        "earlier_error": (
+            pl.Float64,
+            "The error that its earlier service led one to expect, if it failed only by that.",
+        ),
         "p_value": (pl.Float64, "Of the one-sided t test of the replacement's lead."),
     },
 )
@@ -159,7 +163,8 @@ class Hearing:
         served, losses = _record(rows).rows(~np.isnan(losses)), losses[~np.isnan(losses)]
         error, gate = served.error(losses) if losses.size else None, self.config.live_gate
         in_its_place = error is not None and (rows["method"] != demotion.method).any()
-        limit = max(gate.ratio * demotion.backtest_error, served.error(served.loss) if in_its_place else 0)
+        expected = demotion.earlier_error or demotion.backtest_error
+        limit = max(gate.ratio * expected, served.error(served.loss) if in_its_place else 0)
         returns = error is not None and served.suffices(gate.min_cases) and error <= limit
         self.verdicts.append(
             {
@@ -184,7 +189,7 @@ class Hearing:
         out = {each.method for each in self.demotions if each.fields == scope.fields}
         if method in out:  # a rollback still serves it
             return {**whole, "verdict": "passed" if within else "still demoted"}
-        failing = [which for which in record.stretches() if record.rows(which).fails(gate.ratio, gate.min_cases)]
+        failing = record.failures(gate.ratio, gate.min_cases)
         found = self._replacement(scope, rows, failing, out | {method}) if failing else None
         if found is None:
             return {**whole, "verdict": "passed" if within else "replacement blocked"}
@@ -194,6 +199,7 @@ class Hearing:
                 method=method,
                 identity=self._identity(scope, method),
                 backtest_error=found["backtest_error"],
+                earlier_error=found["earlier_error"],
                 live_error=found["live_error"],
                 at=self.cutoff,
                 rehearing_at=one_window_from(self.config, self.cutoff, +1),
@@ -203,7 +209,7 @@ class Hearing:
         return {**found, "verdict": "demoted"}
 
     def _replacement(
-        self, scope: Scope, rows: pl.DataFrame, failing: list[Mask], out: set[str]
+        self, scope: Scope, rows: pl.DataFrame, failing: list[tuple[Mask, float]], out: set[str]
     ) -> dict[str, Any] | None:
         """The verdict's figures for the best reference that beat the method in a failing stretch."""
         gate, order, record = self.config.live_gate, self.config.references_for(str(scope.variable)), _record(rows)
@@ -215,15 +221,19 @@ class Hearing:
                 promised = backtest.to_numpy() ** record.power
                 weight = np.minimum(record.weight, tempered(promised))
                 rivals[name] = replace(record, loss=self.shadow(rows, name), promised=promised, weight=weight)
-        for stretch in failing:
+        for stretch, share in failing:
             ranked = {}
             for name, rival in rivals.items():
                 common = stretch & ~np.isnan(rival.loss + rival.promised)
                 own, theirs = replace(record, weight=rival.weight).rows(common), rival.rows(common)
-                if own.rounds >= FEWEST_ROUNDS and (p_value := _lead(own, theirs, gate)) <= _CHANCE:
+                if own.rounds < FEWEST_ROUNDS:
+                    continue
+                if (p_value := _lead(own.held_to(share), theirs.held_to(share), gate)) <= _CHANCE:
                     live = theirs.error(theirs.loss)
                     rank = max(live, theirs.error(theirs.promised)), name != "equal_weight", order.index(name)
-                    ranked[rank] = {**_figures(own), "replacement": name, "replacement_error": live, "p_value": p_value}
+                    lead = {"replacement": name, "replacement_error": live, "p_value": p_value}
+                    earlier = own.error(share * own.promised) if share < 1 else None
+                    ranked[rank] = {**_figures(own), **lead, "earlier_error": earlier}
             if ranked:
                 return ranked[min(ranked)]
         return None

@@ -70,6 +70,23 @@ class Record:
                 next_length = 2 * length
         return found
 
+    def failures(self, ratio: float, min_cases: int) -> list[tuple[Mask, float]]:
+        """The stretches that fail, each with the share of the promised loss that it is held to.
+
+        A backtest that was harder than service would hide a break. So a stretch is also held to the share that the
+        cases before it came to, where that is less than all.
+        """
+        found = []
+        for stretch in self.stretches():
+            latest, earlier = self.rows(stretch), self.rows(~stretch)
+            reached, promised = (np.vdot(earlier.weight, each) for each in (earlier.loss, earlier.promised))
+            shares = [1.0, float(reached / promised)] if earlier.suffices(min_cases) and reached < promised else [1.0]
+            found += [(stretch, share) for share in shares if latest.held_to(share).fails(ratio, min_cases)]
+        return found
+
+    def held_to(self, share: float) -> Self:
+        return replace(self, promised=share * self.promised)
+
     def fails(self, ratio: float, min_cases: int) -> bool:
         """Whether the error is above `ratio` times the promised one, even without the worst period.
 

@@ -83,6 +83,12 @@ def test_one_series_with_a_huge_backtest_error_does_not_hide_a_break():
     assert heard(12, blend=times(3, ISSUED >= 9), promised=times(100, SERIES == 0))[0]["verdict"] == "demoted"
 
 
+def test_a_backtest_that_was_harder_than_service_does_not_hide_a_break():
+    assert heard(12, promised=3)[0]["verdict"] == "passed"
+    verdict, (demotion,) = heard(12, blend=times(3, ISSUED >= 9), promised=3)
+    assert (verdict["backtest_error"], demotion.earlier_error) == pytest.approx((3, 1), rel=0.1)
+
+
 def test_a_reference_that_did_not_forecast_the_same_cases_does_not_take_over():
     assert heard(9, blend=3, naive=float("nan"))[0]["verdict"] == "replacement blocked"
 
