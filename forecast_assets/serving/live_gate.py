@@ -218,9 +218,10 @@ class Hearing:
         for (name,), figures in references.group_by("method"):
             backtest = rows.select(keys).join(figures, on=keys, how="left", maintain_order="left")["backtest_error"]
             if backtest.count():
-                promised = backtest.to_numpy() ** record.power
-                weight = np.minimum(record.weight, tempered(promised))
-                rivals[name] = replace(record, loss=self.shadow(rows, name), promised=promised, weight=weight)
+                promised, losses = backtest.to_numpy() ** record.power, self.shadow(rows, name)
+                # A case that both missed wildly says little about either, and would drown the rest.
+                weight = np.minimum(record.weight, tempered(np.maximum(promised, np.minimum(losses, record.loss))))
+                rivals[name] = replace(record, loss=losses, promised=promised, weight=weight)
         for stretch, share in failing:
             ranked = {}
             for name, rival in rivals.items():

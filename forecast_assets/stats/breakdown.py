@@ -79,7 +79,8 @@ class Record:
         found = []
         for stretch in self.stretches():
             latest, earlier = self.rows(stretch), self.rows(~stretch)
-            reached, promised = (np.vdot(earlier.weight, each) for each in (earlier.loss, earlier.promised))
+            weight = np.minimum(earlier.weight, tempered(np.maximum(earlier.loss, earlier.promised)))
+            reached, promised = (np.vdot(weight, each) for each in (earlier.loss, earlier.promised))
             shares = [1.0, float(reached / promised)] if earlier.suffices(min_cases) and reached < promised else [1.0]
             found += [(stretch, share) for share in shares if latest.held_to(share).fails(ratio, min_cases)]
         return found

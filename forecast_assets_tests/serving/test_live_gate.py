@@ -19,8 +19,11 @@ def month(number):
     return utc(2024 + number // 12, number % 12 + 1, 1)
 
 
-def heard(months, blend=1, naive=1, promised=1, demotions=()):
-    """After so many months. `blend` and `naive` multiply the methods' errors, and `promised` their backtest errors."""
+def heard(months, blend=1, naive=1, promised=1, surprise=0):
+    """After so many months. `blend` and `naive` multiply the methods' errors, and `promised` their backtest errors.
+
+    Both miss a `surprise` in the first series.
+    """
     cases = [
         (str(number), number, issued, issued + step, month(issued), month(issued + step), step + 1)
         for number in range(20)
@@ -30,6 +33,7 @@ def heard(months, blend=1, naive=1, promised=1, demotions=()):
     names = ["series", "number", "issued", "period", "issue_time", "valid_time", "lead"]
     noise = np.random.default_rng(0).normal(size=(2, len(cases)))
     labels = {"variable": "units", "demand_class": "smooth", "method": "blend", "mode": "replay", "lead_bucket": None}
+    noise += surprise * np.array([case[1] == 0 for case in cases])
     rows = pl.DataFrame(cases, names, orient="row").with_columns(
         loss=(pl.lit(pl.Series(noise[0])) * blend) ** 2,
         SeasonalNaive=(pl.lit(pl.Series(noise[1])) * BACKTEST["SeasonalNaive"] * naive) ** 2,
@@ -46,7 +50,7 @@ def heard(months, blend=1, naive=1, promised=1, demotions=()):
         return some["loss" if method == "blend" else method].to_numpy()
 
     window = window_of(rows, CONFIG, month(months))
-    hearing = Hearing(CONFIG, month(months), window, lambda: references, {}, shadow, list(demotions))
+    hearing = Hearing(CONFIG, month(months), window, lambda: references, {}, shadow, [])
     return hearing.run(release).row(0, named=True), hearing.demotions
 
 
@@ -87,6 +91,11 @@ def test_a_backtest_that_was_harder_than_service_does_not_hide_a_break():
     assert heard(12, promised=3)[0]["verdict"] == "passed"
     verdict, (demotion,) = heard(12, blend=times(3, ISSUED >= 9), promised=3)
     assert (verdict["backtest_error"], demotion.earlier_error) == pytest.approx((3, 1), rel=0.1)
+
+
+def test_a_launch_that_both_methods_miss_does_not_hide_a_break():
+    assert heard(12, surprise=100, promised=3)[0]["verdict"] == "replacement blocked"
+    assert heard(12, surprise=100, blend=times(3, (ISSUED >= 9) & (SERIES > 0)))[0]["verdict"] == "demoted"
 
 
 def test_a_reference_that_did_not_forecast_the_same_cases_does_not_take_over():
