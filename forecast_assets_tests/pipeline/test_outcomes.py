@@ -89,13 +89,13 @@ def test_a_series_that_has_ended_is_not_forecast(tmp_path):
 
 def test_a_method_that_fails_on_one_series_abstains_there_only(tmp_path):
     def fussy(y, horizon):
-        if y[0] == 123:
+        if y[0] == 6:
             raise RuntimeError("not this one")
-        return np.full(horizon, 1e12 if y[0] == 456 else y.mean())
+        return np.full(horizon, 1e12 if y[0] == 7 else y.mean())
 
     register_method("fussy", fussy)
     first = pl.col("time") == date(2021, 1, 1)
-    marks = pl.col("series").replace_strict({"part0": 123, "part1": 456}, default=1)
+    marks = pl.col("series").replace_strict({"part0": 6, "part1": 7}, default=1)
     product = write_product(
         tmp_path,
         "sales",
