@@ -18,6 +18,7 @@ class ForecastCache:
     store: Store | None = None  # None stores nothing
     identities: Mapping[str, str] = field(default_factory=dict)
     prefix: str = "forecasts"
+    saves: bool = True
 
     def _column(self, method: str) -> str:
         return f"{method}@{self.identities[method]}"
@@ -46,7 +47,7 @@ class ForecastCache:
         return table, forecasts
 
     def save(self, name: str, seen: str, cases: pl.DataFrame, forecasts: Mapping[str, Forecast]) -> None:
-        if self.store is None:
+        if self.store is None or not self.saves:
             return
         columns = []
         for method, forecast in forecasts.items():

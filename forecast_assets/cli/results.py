@@ -21,6 +21,9 @@ def predict(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write .parquet, .csv, .json or .xlsx. Default: CSV on stdout.")
     ] = None,
+    plan: Annotated[
+        Path | None, Option(metavar="FILE", help="What if: lay these planned values over the plan, and store nothing.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Forecast from current data under the approved release. Decides nothing."""
@@ -30,7 +33,7 @@ def predict(
     from forecast_assets.report.export import csv_text, json_text, write_frame
 
     product = o.project_of(context).product(name)
-    result = prediction.predict(product, progress=True)
+    result = prediction.what_if(product, plan, progress=True) if plan else prediction.predict(product, progress=True)
     about = {
         "product": product.name,
         "status": result.status,
@@ -38,7 +41,7 @@ def predict(
         "reasons": result.reasons,
         "stale": result.stale,
         "held": result.held,
-    }
+    } | ({"notes": result.notes} if plan else {})
     if result.held:
         print(f"Warning: the new data is held, so this is from the last good data. {result.held}", file=sys.stderr)
     forecasts = result.forecasts.drop("backtest_error", "demand_class", "scale", "squared_scale")
@@ -57,6 +60,7 @@ def predict(
     lines += [f"Degraded to {product.config.default_method}: {reason}." for reason in result.reasons]
     trials = forecasts.filter(stage=ON_TRIAL)["method"].unique().sort()
     lines += [f"{method} is served on trial." for method in trials]
+    lines += result.notes
     lines += [f"Stale input: {text}." for text in result.stale]
     print("\n".join(lines), file=sys.stdout if out else sys.stderr)
 

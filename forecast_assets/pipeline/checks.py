@@ -13,6 +13,7 @@ from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.base import format_duration
 from forecast_assets.core.tables import CASE, KEY, SLICE, Table, may_repeat
+from forecast_assets.intake.observations.quality import QualityReport
 from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import TRUTH_KEY
@@ -59,6 +60,8 @@ def _unless(faults: list[str] | tuple[str, ...], otherwise: str, **figures: Any)
 def _data_quality(product: Product, _: Partition) -> Result:
     manifest = manifest_of(product)
     report = manifest.observations
+    if product.config.covariates.known:
+        report = QualityReport.model_validate(report).without_plan().model_dump()
     lost = sum(
         each["count"] for each in report["set_aside"] if any(each["reason"] in text for text in report["warnings"])
     )

@@ -33,7 +33,8 @@ _BEST_FIRST = ("evaluated", "failed", "pending")
 
 
 class Lineup:
-    def __init__(self, product: Product, panel: Panel, until: datetime) -> None:
+    def __init__(self, product: Product, panel: Panel, until: datetime, *, saves_fits: bool = True) -> None:
+        self._new_cache = partial(ForecastCache, product.store, saves=saves_fits)
         self.product, self.config, self.panel, self.policy = product, product.config, panel, policy_of(product.config)
         check_exclusions(self.config, panel.sources["source"].unique())
         design, variables = DESIGNS[self.config.kind], panel.variables
@@ -112,7 +113,7 @@ class Lineup:
     def fitter(self, backtest: Backtest, workers: Workers) -> Fitter:
         variable = backtest.panel.name
         prefix = f"forecasts/{self.config.provenance}/{fingerprint(variable)}"
-        return Fitter(backtest.methods, ForecastCache(self.product.store, self._identities[variable], prefix), workers)
+        return Fitter(backtest.methods, self._new_cache(self._identities[variable], prefix), workers)
 
     def as_served(self, backtest: Backtest, release: InForce) -> Backtest:
         """With each model also run wherever a person has chosen it. The policy never sees those forecasts."""
@@ -131,7 +132,7 @@ class Lineup:
 
     def _cache(self, variable: str, method: Method, series: str) -> ForecastCache:
         prefix = f"forecasts/{self.config.provenance}/{fingerprint(variable, method.name, series)}"
-        return ForecastCache(self.product.store, identities({method.name: method}), prefix)
+        return self._new_cache(identities({method.name: method}), prefix)
 
     def forecast_at(
         self, variable: str, cutoff: datetime, served: Sequence[datetime], workers: Workers, now: datetime | None = None

@@ -1,7 +1,8 @@
 """Forecasting from current data under the approved release. It never elects, demotes or approves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import polars as pl
 
@@ -13,10 +14,13 @@ from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError, InputError
+from forecast_assets.core.tables import CASE
 from forecast_assets.panel.holds import hold_of
-from forecast_assets.pipeline.ingest import Ingested, ingest, last_good
+from forecast_assets.pipeline.ingest import Ingested, ingest, last_good, preview
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, last_complete
+from forecast_assets.pipeline.what_if import with_plan
+from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.served import InForce, record_prediction, serve, together
 from forecast_assets.store.project import Product
@@ -29,6 +33,7 @@ class Prediction:
     reasons: tuple[str, ...]  # why any of it is degraded
     stale: tuple[str, ...]
     held: str | None = None  # why the files were not taken in, if the last good data was used instead
+    notes: tuple[str, ...] = ()  # on a what-if
 
     @property
     def status(self) -> str:
@@ -79,15 +84,14 @@ def _usable(product: Product) -> Ingested:
         return last_good(product, hold)
 
 
-def predict(product: Product, *, progress: bool = False) -> Prediction:
+def _forecast(product: Product, ingested: Ingested, *, progress: bool, saves_fits: bool = True) -> Prediction:
     config, ledger, now = product.config, Ledger(product.store), datetime.now(UTC)
-    ingested, release_id = _usable(product), ledger.release_id()
     cutoff = _latest_time(config, ingested)
-    release = InForce.of(product.store, release_id, ledger.state())
+    release = InForce.of(product.store, ledger.release_id(), ledger.state())
     served_before = [each for each in ledger.decisions() if each < cutoff]
     # Folds end on partitions' cutoffs, so what is fitted here is what the next run would fit.
     until = Partition.at(config, cutoff - TICK).cutoff
-    lineup, tables = Lineup(product, ingested.panel, until), []
+    lineup, tables = Lineup(product, ingested.panel, until, saves_fits=saves_fits), []
     fingerprints = lineup.fingerprints(variables := lineup.variables(cutoff), cutoff)
     with Workers(config.compute, progress=progress) as workers:
         for name in variables:
@@ -97,8 +101,34 @@ def predict(product: Product, *, progress: bool = False) -> Prediction:
     forecasts = DESIGNS[config.kind].current(together(tables), config)
     if forecasts.is_empty():
         raise ForecastAssetsError(f"{config.name}: the data holds nothing to forecast from.")
-    record_prediction(product.store, forecasts)
     reasons = tuple(forecasts.filter(status="degraded")["note"].unique().sort())
     followed = release.release_id if forecasts["release_id"].is_not_null().any() else None
     held = ingested.hold.reason if ingested.hold else None
     return Prediction(forecasts, followed, reasons, tuple(stale_inputs(config, ingested, now)), held)
+
+
+def predict(product: Product, *, progress: bool = False) -> Prediction:
+    prediction = _forecast(product, _usable(product), progress=progress)
+    record_prediction(product.store, prediction.forecasts)
+    return prediction
+
+
+def what_if(product: Product, plan: Path, *, progress: bool = False) -> Prediction:
+    """Under another plan, with each forecast's `change` from that under the current one. It stores nothing."""
+    require_whole(product.store)
+    ingested = preview(product)
+    panel, notes = with_plan(product, ingested, plan, _latest_time(product.config, ingested))
+    current, changed = (
+        _forecast(product, each, progress=progress, saves_fits=False)
+        for each in (ingested, replace(ingested, panel=panel))
+    )
+    before = changed.forecasts.join(current.forecasts, on=list(CASE), how="left", maintain_order="left")[
+        "forecast_right"
+    ]
+    rows = changed.forecasts.with_columns(change=pl.col("forecast") - before.fill_null(0))
+    total, change = rows.select(pl.sum("forecast", "change")).row(0)
+    share = f" ({change / (total - change):+.1%})" if total - change > 0 else ""
+    said = (
+        f"Under this plan the forecasts add up to {total:,.1f}, a change of {change:+,.1f}{share}. Nothing was stored."
+    )
+    return replace(changed, forecasts=rows, notes=(*notes, said))

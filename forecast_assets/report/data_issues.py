@@ -60,8 +60,9 @@ def _flags(published: Published) -> Iterator[Issue]:
 
 def data_issues(published: Published) -> list[Issue]:
     manifest = published.manifest
+    report = QualityReport.model_validate(manifest.observations)
     return [
-        *_observations(QualityReport.model_validate(manifest.observations)),
+        *_observations(report.without_plan() if published.config.covariates.known else report),
         *(_sources(SourceReport.model_validate(manifest.forecasts)) if manifest.forecasts else ()),
         *_flags(published),
     ]

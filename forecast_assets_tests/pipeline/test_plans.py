@@ -6,7 +6,10 @@ import pytest
 
 from forecast_assets.core.errors import LeakageError
 from forecast_assets.methods.base import Forecast
-from forecast_assets_tests.products import run
+from forecast_assets.pipeline.checks import CHECKS
+from forecast_assets.pipeline.pending import pending_partitions
+from forecast_assets_tests.command import command, done
+from forecast_assets_tests.products import run, stored, table
 from forecast_assets_tests.promotions import ahead, shop, week, write_shop
 
 LIFT = {"methods": ["forecast_assets_tests.promotions.Lift"]}
@@ -43,6 +46,47 @@ def test_a_product_keeps_the_plans_that_it_was_given(tmp_path):
     then = next(fold for fold in backtest.folds if fold.fold.origin.date() == week(40))
     assert np.array_equal(then.points["Lift"], served.ravel())
     assert then.points["Lift"][2] > 1.8 * then.truth[2]
+
+
+@pytest.fixture
+def pinned(tmp_path):
+    """A product that serves `Lift`."""
+    ran = run(product := write_shop(tmp_path, shop(), known=["promo", "price"], settings=LIFT))
+    assert [check.evaluate(product, ran.run.partitions[0]).passed for check in CHECKS["truth"]] == [True] * len(
+        CHECKS["truth"]
+    )
+    done("--project", tmp_path, "pin", "shop", "Lift", "--reason", "It is simple")
+    return product
+
+
+def test_a_changed_plan_is_pending_and_gives_a_new_forecast(pinned):
+    before = table(pinned, "forecasts")["forecast"]
+    assert pending_partitions(pinned) == []
+    sales = shop().with_columns(promo=pl.when(time=week(41)).then(0).otherwise("promo"))
+    product = write_shop(pinned.root, sales, known=["promo", "price"], settings=LIFT)
+    assert [each.key for each in pending_partitions(product)] == [str(week(39))]
+    assert [entry.action for entry in run(product).committed] == ["reissue"]
+    assert (table(product, "forecasts")["forecast"] / before).to_list() == pytest.approx([1, 0.5, 1, 1] * 4, rel=0.05)
+    assert pending_partitions(product) == []
+
+
+def test_a_what_if_changes_only_what_it_names_and_stores_nothing(pinned):
+    def files():
+        return {path: path.read_bytes() for path in stored(pinned.store).rglob("*") if path.is_file()}
+
+    before, served, plan = files(), table(pinned, "forecasts")["forecast"], pinned.root / "idea.csv"
+    plan.write_text(f"series,time,promo\nitem1,{week(42)},yes\n,{week(41)},no\n")
+    rows = pl.read_csv(done("--project", pinned.root, "predict", "--plan", plan).encode())
+    expected = [1, 0.5, 1, 1, 1, 0.5, 2, 1] + [1, 0.5, 1, 1] * 2
+    assert (rows["forecast"] / served).to_list() == pytest.approx(expected, rel=0.05)
+    assert rows["change"].to_list() == pytest.approx((rows["forecast"] - served).to_list(), abs=1e-3)
+    assert files() == before
+    for text, message in {
+        f"item9,{week(42)},1": "unknown series",
+        f"item1,{week(3)},1": "no value for a period",
+    }.items():
+        plan.write_text(f"series,time,promo\n{text}\n")
+        assert message in command("--project", pinned.root, "predict", "--plan", plan).err
 
 
 class Remembers:

@@ -55,9 +55,9 @@ def as_cells(column: pl.Series, role: Role) -> pl.DataFrame:
     return pl.DataFrame({"value": (value > 0).cast(pl.Float64) if role == "in_stock" else value, "label": label})
 
 
-def as_text(rows: pl.DataFrame) -> pl.DataFrame:
+def as_text(rows: pl.DataFrame, *, is_text: bool = False) -> pl.DataFrame:
     """One covariate's rows. Where some are text, so are the numbers among them, as 0 is beside a and b."""
-    if rows["label"].count() == 0 or rows["value"].count() == 0:
+    if not (is_text or rows["label"].count()) or rows["value"].count() == 0:
         return rows
     numbers = id_text(rows["value"]).replace("", None)
     return rows.with_columns(label=pl.coalesce("label", numbers), value=pl.lit(None, pl.Float64))

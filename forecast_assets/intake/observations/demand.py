@@ -20,7 +20,7 @@ from forecast_assets.intake.observations.edges import (
 )
 from forecast_assets.intake.observations.identities import totals_among
 from forecast_assets.intake.observations.known import EDGES, Known
-from forecast_assets.intake.observations.quality import Account, PartialPeriod, Returns, counted, sums
+from forecast_assets.intake.observations.quality import AFTER_THE_LAST, Account, PartialPeriod, Returns, counted, sums
 from forecast_assets.intake.observations.spacing import STREAM, Spacing
 from forecast_assets.intake.periods.vintages import per_distinct
 
@@ -152,7 +152,7 @@ def demand_periods(
         rows = account.set_aside(rows, pl.col("period") >= partial.start, "the period is incomplete", warn=False)
     last = rows.select(pl.col("period").filter(_VALUE.is_not_null()).max()).item()
     through = partial.start if partial else last and calendar.start_at(calendar.index_at(last) + 1)
-    rows = account.set_aside(rows, pl.col("period") >= through, "no series has a value this late", warn=False)
+    rows = account.set_aside(rows, pl.col("period") >= through, AFTER_THE_LAST, warn=False)
     negative = rows.filter(_VALUE < 0)
     if handling == "gross":
         rows = account.set_aside(rows, _VALUE < 0, "a return", warn=False)

@@ -12,6 +12,7 @@ from forecast_assets.core.tables import distinct
 from forecast_assets.intake.formats.raw import EXAMPLES, setting
 
 Gaps = Literal["zero", "unknown"]
+AFTER_THE_LAST = "no series has a value this late"
 
 
 class Record(BaseModel):
@@ -77,6 +78,12 @@ class QualityReport(Record):
     warnings: tuple[str, ...]
     filled: int = Field(default=0, description="Periods with no row that count as zero.")
     holes: int = Field(default=0, description="Periods with no row that stay unknown, because zero is not plausible.")
+
+    def without_plan(self) -> "QualityReport":
+        """Where they hold a plan, the blank rows after the last sale are no fault."""
+        planned = sum(each.count for each in self.set_aside if each.reason == AFTER_THE_LAST)
+        others = tuple(each for each in self.set_aside if each.reason != AFTER_THE_LAST)
+        return self.model_copy(update={"set_aside": others, "nulls": max(self.nulls - planned, 0)})
 
     @property
     def gaps_in_words(self) -> str:

@@ -1,0 +1,53 @@
+"""Another plan laid over the stored one, for a forecast that is not kept."""
+
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+import polars as pl
+
+from forecast_assets.core.config.covariates import Plan
+from forecast_assets.core.errors import InputError
+from forecast_assets.intake.covariates.checks import refuse_unknown, refuse_unseen, unknown_series
+from forecast_assets.intake.covariates.plans import read_plan
+from forecast_assets.intake.covariates.reading import Context, plan_rows
+from forecast_assets.intake.covariates.rows import CELL, COVARIATES, GIVEN, as_text
+from forecast_assets.intake.formats.raw import listed, setting
+from forecast_assets.panel.panel import Panel
+from forecast_assets.pipeline.ingest import Ingested
+from forecast_assets.store.project import Product
+
+
+def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime) -> tuple[Panel, list[str]]:
+    """The panel in which the file's values for the periods ahead became known at the cutoff, and notes on the file."""
+    config, panel, manifest = product.config, ingested.panel, ingested.manifest
+    stored, known, calendar = panel.stored.covariates, config.covariates.known, config.calendar
+    if not known:
+        raise InputError(f"{config.name} has no covariate that a plan could change. Name one with {setting('known')}.")
+    plan = read_plan(Plan(path=str(file.absolute())), config, product.root, manifest.id_columns, known)
+    if not plan.columns:
+        raise InputError(
+            f"{plan.file}: has none of the known covariates, {listed(known)}. It has {listed(plan.unused)}."
+        )
+    series = pl.concat([panel.truth["series"].unique(), stored["series"].unique().drop_nulls()]).unique().sort()
+    context = Context(config, product.root, manifest.id_columns, series, manifest.through)
+    end = calendar.start_at(calendar.index_at(manifest.through) + config.horizon)
+    parts = []
+    for rows in plan_rows(context, plan, series):
+        ahead = rows.filter(GIVEN, pl.col("time").is_between(manifest.through, end, "left"))
+        refuse_unknown(unknown_series(ahead, series), series)
+        history = stored.filter(
+            GIVEN, pl.col("time") < manifest.through, pl.col("name").is_in(ahead["name"].unique().implode())
+        )
+        ahead = as_text(ahead, is_text=history["label"].count() > 0)
+        refuse_unseen(ahead, history)
+        general = ahead.filter(pl.col("series").is_null()).drop("series").join(series.to_frame("series"), how="cross")
+        parts += [general, ahead.drop_nulls("series").sort("stated_at")]
+    if (new := COVARIATES.concat(parts).unique(CELL, keep="last", maintain_order=True)).is_empty():
+        first, last = map(calendar.date_at, (manifest.through, calendar.start_at(calendar.index_at(end) - 1)))
+        raise InputError(f"{plan.file}: has no value for a period that is forecast, from {first} to {last}.")
+    new = COVARIATES.conform(new.with_columns(known_at=cutoff, stated_at=None))
+    kept = stored.join(new, on=[*CELL, "known_at"], how="anti", maintain_order="left")
+    changed = replace(panel.stored, covariates=pl.concat([kept, new]))
+    notes = [*plan.notes, *([f"{plan.file}: not used: {listed(plan.unused)}."] if plan.unused else [])]
+    return Panel.of(config, changed, panel.truth, panel.sources, panel.flags), notes
