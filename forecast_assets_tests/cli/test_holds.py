@@ -177,3 +177,15 @@ def test_the_sensor_goes_past_a_misdated_row_holds_a_thin_month_and_follows_its_
     assert actions(shop)[2:] == [("partition", "2024-04-01"), ("reissue", "2024-04-01")]
     assert (status(shop)["outcome"], "truth/plausible" in status(shop)["failing_checks"]) == ("evaluated", False)
     assert_forecasts_from(shop, 16)
+
+
+def test_a_month_that_lacks_a_day_is_unknown_and_a_quarters_budget_is_not_a_months(tmp_path):
+    days = pl.date_range(month(0), date(2023, 12, 31), eager=True)
+    meter = pl.DataFrame({"series": "a", "time": days, "value": 1.5}).filter(date(2023, 6, 9) != TIME)
+    plans = [("budget", month(at), 135) for at in (12, 15)] + [("sales_team", month(at), 45) for at in (12, 13)]
+    plan = pl.DataFrame(plans, schema=["source", "valid_time", "value"], orient="row")
+    plan.with_columns(series=pl.lit("a"), issue_time=date(2023, 12, 20)).write_csv(tmp_path / "plan.csv")
+    shop = Shop(tmp_path, settings=FAST | {"policy": "blend", "forecasts": {"path": "plan.csv"}}).send(meter)
+    done("--project", tmp_path, "run")
+    assert table(shop.product, "panel").filter(VALUE.is_null())["time"].to_list() == [utc(2023, 6, 1)]
+    assert set(table(shop.product, "sources")["source"]) == {"sales_team"}
