@@ -1,4 +1,4 @@
-"""Print the accuracy table of docs/accuracy.md: python benchmarks/accuracy.py [SET]... [--columns ...] [--data DIR]
+"""Print the accuracy tables of docs/accuracy.md: python benchmarks/accuracy.py [SET]... [--columns ...] [--data DIR]
 
 The default and `champion` run through `forecast_assets.forecast` and see the training part alone. Seasonal naive and
 AutoETS are statsforecast's own, and the scores are computed here, so neither depends on the code that is measured.
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import sales
 
 import forecast_assets
 from forecast_assets.core.calendar import Calendar
@@ -129,6 +130,12 @@ def show(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def show_header(names: tuple[str, ...]) -> None:
+    print()
+    show(*names)
+    show(*["---"] * len(names))
+
+
 def measure(data: DataSet, columns: list[str], champion_series: int) -> None:
     """`champion` is slow on the competitions, so it gets a sample, and the default is scored on that sample too."""
     default = None
@@ -147,14 +154,22 @@ def measure(data: DataSet, columns: list[str], champion_series: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", help="Default: M3, Tourism and taylor, and with --data the spare parts.")
+    parser.add_argument("sets", nargs="*", help="Default: all, but without --data only those that need no file.")
     parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=["default", *COLUMNS[3:]])
-    parser.add_argument("--data", type=Path, help="A folder with demand_carparts/ and demand_auto/.")
+    parser.add_argument("--data", type=Path, help="The folder that docs/accuracy.md describes.")
     parser.add_argument("--champion-series", type=int, default=30, help="The size of champion's seeded sample.")
     arguments = parser.parse_args()
-    show(*HEADER)
-    show(*["---"] * len(HEADER))
-    for name in arguments.sets or [*COMPETITIONS, "taylor", *(HELD_OUT if arguments.data else ())]:
+    from_files = (*HELD_OUT, *sales.TASKS, *sales.ORDERS) if arguments.data else ()
+    names = arguments.sets or [*COMPETITIONS, "taylor", *from_files, *sales.SIMULATED]
+    of_sales = [name for name in names if name in (*sales.TASKS, *sales.ORDERS, *sales.SIMULATED)]
+    if of_sales:
+        show_header(sales.HEADER)
+    for name in of_sales:
+        for row in sales.measure(name, arguments.data, [each for each in COLUMNS[:3] if each in arguments.columns]):
+            show(*row)
+    if others := [name for name in names if name not in of_sales]:
+        show_header(HEADER)
+    for name in others:
         measure(read(name, arguments.data), arguments.columns, arguments.champion_series)
 
 

@@ -23,11 +23,21 @@ def history_of(values, seasons=(12,), frequency="month", **keys):
     return History(np.atleast_2d(np.asarray(values, dtype=float)), keys.pop("end", END), seasons, frequency, **keys)
 
 
-def backtest_of(policy, config, values, extra=()):
-    """`extra` pairs further methods with functions of a fold's truth, its other points and its number."""
+def backtest_of(policy, config, values, extra=(), members=()):
+    """`extra` pairs further methods with functions of a fold's truth, its other points and its number.
+
+    `members` does the same for those that the policy's combiners are told of.
+    """
     calendar, first = config.calendar, END - values.shape[1]
-    methods = policy.methods(config)
+    methods = policy.joined(
+        config, {each.name: each for each in [*(each for each, _ in members), *policy.methods(config)]}
+    )
     folds = []
+
+    def as_known(fold, time):
+        last_lead = calendar.index_at(time) - calendar.index_at(fold.fold.origin)
+        return replace(fold, truth=np.where(fold.cases["lead"].to_numpy() <= last_lead, fold.truth, np.nan))
+
     for number, window in enumerate(policy.recipe.windows(config, first, END, ())):
         past, steps = values[:, : window.end - first], window.horizon
         live = np.flatnonzero(~np.isnan(past).all(axis=1))
@@ -39,38 +49,41 @@ def backtest_of(policy, config, values, extra=()):
             lead=np.tile(np.arange(1, steps + 1), len(live)), lead_bucket=pl.lit("M")
         )
         origin = calendar.start_at(window.end)
-        cases = cases.with_columns(issue_time=origin)
+        cases = cases.with_columns(issue_time=origin, valid_time=window.end + pl.col("lead"))
         truth = np.pad(values[live, past.shape[1] :], ((0, 0), (0, steps)), constant_values=np.nan)[:, :steps].ravel()
-        points, quantiles = _forecasts(methods, history, cases, steps, origin, config)
+        points, quantiles = _forecasts(methods.values(), history, steps)
+        points |= {method.name: make(truth, points, number) for method, make in members}
+        weights, training = {}, _training([as_known(fold, origin) for fold in folds], cases, points, origin, calendar)
+        for method in (method for method in methods.values() if method.scope == "combiner"):
+            combiner = method.create()
+            combiner.fit(training)
+            forecast = combiner.predict(Cases(cases, members=dict(points)))
+            points[method.name], weights = forecast.point, forecast.weights
         points |= {method.name: make(truth, points, number) for method, make in extra}
         fold = Fold(origin, origin, steps, window.served, layer=window.layer)
-        folds.append(ScoredFold(fold, cases, points, quantiles, truth=truth))
+        folds.append(ScoredFold(fold, cases, points, quantiles, weights=weights, truth=truth))
 
-    def as_known(fold, time):
-        last_lead = calendar.index_at(time) - calendar.index_at(fold.fold.origin)
-        return replace(fold, truth=np.where(fold.cases["lead"].to_numpy() <= last_lead, fold.truth, np.nan))
-
-    methods = {method.name: method for method in [*methods, *(method for method, _ in extra)]}
+    methods = {**methods, **{method.name: method for method, _ in extra}}
     return SimpleNamespace(config=config, methods=methods, folds=folds, as_known=as_known)
+
+
+def _training(earlier, cases, names, origin, calendar):
+    truth = np.concatenate([[], *(fold.truth for fold in earlier)])
+    points = {name: np.concatenate([[], *(f.points.get(name, f.truth * np.nan) for f in earlier)]) for name in names}
+    past, known = Cases(pl.concat([cases.clear(), *(fold.cases for fold in earlier)]), members=points), ~np.isnan(truth)
+    return Training(origin, past.rows(known), truth[known], pl.DataFrame(), calendar, (), "squared")
 
 
 def bands(policy, config, earlier, fold, method):
     return DemandDesign.bands(SimpleNamespace(config=config, recipe=policy.recipe), earlier, fold, method)
 
 
-def _forecasts(methods, history, cases, steps, origin, config):
+def _forecasts(methods, history, steps):
     points, quantiles = {}, {}
-    for method in methods:
-        model = method.create()
-        if method.scope == "combiner":
-            model.fit(
-                Training(origin, Cases(cases.clear()), np.empty(0), pl.DataFrame(), config.calendar, (), "squared")
-            )
-            points[method.name] = model.predict(Cases(cases, members=dict(points))).point
-            continue
+    for method in (method for method in methods if method.scope in ("series", "panel")):
         rows = method.applies(history) if method.applies else np.ones(len(history.values), dtype=bool)
         if rows.any():
-            forecast, at = model.forecast(history.rows(rows), steps), np.repeat(rows, steps)
+            forecast, at = method.create().forecast(history.rows(rows), steps), np.repeat(rows, steps)
             points[method.name] = np.full(len(at), np.nan)
             points[method.name][at] = forecast.point.clip(0).ravel()
             if forecast.quantiles is not None:

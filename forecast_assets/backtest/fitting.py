@@ -104,7 +104,8 @@ def run_combiners(
                 combiner = method.create()
                 combiner.fit(rolling if method.rolling and rolling is not None else training)
                 forecast = combiner.predict(replace(cases, members=members))
-                forecast = _checked(forecast, (len(cases),), len(training.levels), bounds)
+                checked = _checked(forecast, (len(cases),), len(training.levels), bounds)
+                forecast = replace(checked, weights=getattr(forecast, "weights", {}))
         except Exception as error:
             forecast = _abstention(method, error, (len(cases),))
         forecasts[method.name], points[method.name] = forecast, forecast.point

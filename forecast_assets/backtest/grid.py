@@ -1,5 +1,7 @@
 """A demand fold as arrays of series by steps, lined up with the series of another."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -36,6 +38,11 @@ class Grid:
 
     def point(self, method: str) -> Array:
         return self._steps(self.fold.points.get(method))
+
+    @cached_property
+    def weights(self) -> dict[str, Array]:
+        """Each member's mean part in each series' blend."""
+        return {name: np.nan_to_num(self._steps(each).mean(axis=1)) for name, each in self.fold.weights.items()}
 
     def complete(self, method: str) -> Mask:
         return np.asarray(np.isfinite(self.point(method)).all(axis=1))

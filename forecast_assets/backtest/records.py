@@ -65,6 +65,7 @@ class FoldForecasts:
     points: Mapping[str, Array]
     quantiles: Mapping[str, Array] = field(default_factory=dict)  # (cases, levels), for methods that give their own
     bands: Mapping[str, Array] = field(default_factory=dict)  # (cases, levels), as served: the default method's
+    weights: Mapping[str, Array] = field(default_factory=dict)  # each member's part in the default method's forecast
 
     @property
     def cases(self) -> pl.DataFrame:
@@ -94,11 +95,11 @@ class FoldForecasts:
             layout = replace(layout, series=layout.series.filter(which[:: self.fold.horizon]))
         else:
             layout = layout.filter(which)
-        parts = (self.points, self.quantiles, self.bands)
+        parts = (self.points, self.quantiles, self.bands, self.weights)
         return FoldForecasts(self.fold, layout, *({name: each[which] for name, each in part.items()} for part in parts))
 
     def with_truth(self, truth: Array) -> "ScoredFold":
-        return ScoredFold(self.fold, self.layout, self.points, self.quantiles, self.bands, truth=truth)
+        return ScoredFold(self.fold, self.layout, self.points, self.quantiles, self.bands, self.weights, truth=truth)
 
 
 @dataclass(frozen=True)

@@ -194,7 +194,7 @@ def _regressor(target: Any, settings: Mapping[str, Any]) -> Any:
 
 
 def _regressor_model(target: Any, /, lags: int | None = None, **settings: Any) -> Model:
-    return EachSeries(Autoregression(_regressor(target, settings), lags))
+    return EachSeries(Autoregression(_regressor(target, settings), lags), built_in=False, covariates=True)
 
 
 def _statsforecast_model(target: Any, /, **params: Any) -> Model:
@@ -204,7 +204,7 @@ def _statsforecast_model(target: Any, /, **params: Any) -> Model:
         )
         return model.forecast(y, horizon)["mean"]
 
-    return EachSeries(forecast)
+    return EachSeries(forecast, built_in=False)
 
 
 def _made_model(factory: Callable[..., Any], /, **params: Any) -> Model:
@@ -214,7 +214,8 @@ def _made_model(factory: Callable[..., Any], /, **params: Any) -> Model:
 
 def _function_model(function: Callable[..., Any], /, **params: Any) -> Model:
     return EachSeries(
-        lambda y, horizon, season: function(y, horizon, **_with_season(function, params, season, "season"))
+        lambda y, horizon, season: function(y, horizon, **_with_season(function, params, season, "season")),
+        built_in=False,
     )
 
 

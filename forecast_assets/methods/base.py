@@ -23,7 +23,7 @@ CASE_FEATURES = frozenset(
     {"series", "variable", "issue_time", "valid_time", "lead", "lead_bucket"}
     | {"latest_time", "latest_value"}  # sources and nowcasts: the newest clean observation at the issue time
     | {"demand_class", "length", "scale", "squared_scale"}  # demand: from the history at the origin
-    | {"noise", "dispersion", "count_unit"}  # demand: what shapes the bands
+    | {"noise", "level", "dispersion", "count_unit"}  # demand: what shapes the bands
 )
 
 
@@ -73,6 +73,7 @@ class Forecast:
     point: Array
     quantiles: Array | None = None
     effects: Mapping[str, Array] = field(default_factory=dict)  # what each known covariate adds; the rest is baseline
+    weights: Mapping[str, Array] = field(default_factory=dict)  # each member's part in a blend
 
 
 class Model(Protocol):
@@ -149,6 +150,7 @@ class Method:
     structure: str = ""  # shared by the configurations of one model; default its own name
     cost: int = 50  # the rank of its complexity; ties in a selection go to the lowest
     audit_params: Mapping[str, Any] = field(default_factory=dict)  # smaller sizes, for the sentinel's three fits
+    pools: bool = False  # a demand combiner that learns from a sample of the series' cases, and reads no `observed`
     rolling: bool = False  # a combiner trained on the rolling window only
     # The parameters and the version that a user gave. With none, only an upgrade can change the method.
     configured: tuple[Mapping[str, Any], str] | None = None

@@ -103,7 +103,7 @@ def identities(methods: Mapping[str, Method]) -> dict[str, str]:
     found = {}
     for name, method in methods.items():
         libraries = None if method.scope == "source" else _library_versions()
-        members = [builds[member] for member in method.needs if member in builds]
+        members = [builds[each] for each in method.needs if each in builds and methods[each].scope != "source"]
         found[name] = builds[name] = fingerprint(
             name, method.scope, dict(method.params), method.version, method.rolling, members, libraries
         )

@@ -75,4 +75,5 @@ def product_methods(product: Product, panel: VariablePanel) -> dict[str, Method]
     if unknown := [name for name in named if name not in methods]:
         raise ConfigError(f"{config.name}: references: '{unknown[0]}' is not a method. There are {', '.join(methods)}.")
     kept.sort(key=lambda method: method.scope == "combiner")
-    return {method.name: method for method in (_windowed(kept, config) if all_the_time else kept)}
+    kept = _windowed(kept, config) if all_the_time else kept
+    return dict(policy_of(config).joined(config, {method.name: method for method in kept}))

@@ -1,72 +1,55 @@
 """Policy `blend`: combine by default, and let a series deviate only on strong evidence.
 
 Choosing the best of many methods on a few folds mostly chooses luck. So a series leaves the blend only for a method
-that wins every fold by a wide margin, and the accuracy reported is that of choices made before their truth was known.
+that wins every fold by a wide margin.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.backtest import Backtest
+from forecast_assets.backtest.designs.cases import feeds_combiners
 from forecast_assets.backtest.grid import Grid, Names, is_sparse_class
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.threads import in_threads
-from forecast_assets.methods.base import Array, History, Mask, Method
-from forecast_assets.methods.demand.blend import GLOBAL, LEVELS, SPARSE_BATTERY, STATISTICAL, STRUCTURAL, mature_length
-from forecast_assets.methods.demand.catalog import BLEND, MODELS
-from forecast_assets.methods.demand.profile import is_dense, is_sparse
-from forecast_assets.methods.demand.rows import lengths, ratio
+from forecast_assets.methods.base import Array, Method
+from forecast_assets.methods.demand.catalog import BLEND
+from forecast_assets.methods.demand.members import blend_and_members
+from forecast_assets.methods.demand.rows import ratio
 from forecast_assets.policies.near_misses import NEAR_MISSES, near_misses
 from forecast_assets.policies.policy import Decision
-from forecast_assets.policies.series import SeriesPolicy, decide, fallback, nested
+from forecast_assets.policies.series import SeriesPolicy, decide, fallback
 from forecast_assets.scoring import demand_scores as scoring
 
 FEWEST_FOLDS = 4
 LEAST_GAIN = 0.2
 # Among the blend's many members one often wins by luck: at any lower bar, the series that left were forecast worse.
 LEAST_GAIN_OF_A_MEMBER = 0.9
+LEAST_GAIN_OF_THE_REFERENCE = 0.75
 MOST_BIAS = 0.25  # of the total truth
-
-# On finer data the structural model would read too few seasons, and carry a passing drift over too many steps.
-_STRUCTURAL_FREQUENCIES = ("month", "quarter", "year")
-_STATISTICAL = {
-    "fast": ("AdjustedTheta",),
-    "standard": ("AdjustedTheta", "DynamicOptimizedTheta", "AutoCES"),
-    "thorough": STATISTICAL,
-}
-_GLOBAL = {
-    "fast": {"rows": 120_000, "trees": 60, "networks": 2},
-    "standard": {},
-    "thorough": {"rows": 600_000, "trees": 300, "networks": 8},
-}
-
-
-def _dense_and_mature(history: History) -> Mask:
-    return is_dense(history) & (lengths(history.values) >= mature_length(history.seasons[0]))
+_ALIKE = 0.5  # the share of their weights that two blends have in common
+_NAMED_MEMBERS = 3
 
 
 class BlendPolicy(SeriesPolicy):
     def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
-        structural = (STRUCTURAL,) if config.frequency in _STRUCTURAL_FREQUENCIES else ()
-        models = [
-            MODELS[scoring.NAIVE],
-            *(replace(MODELS[name], applies=None if name in LEVELS else is_sparse) for name in SPARSE_BATTERY),
-            *(replace(MODELS[name], applies=_dense_and_mature) for name in (*_STATISTICAL[config.preset], *structural)),
-            replace(MODELS[GLOBAL], applies=is_dense, params=_GLOBAL[config.preset]),
-        ]
-        models = [model for model in models if model.name not in config.exclude]
-        return [*models, replace(BLEND, needs=tuple(model.name for model in models))]
+        return blend_and_members(config)
+
+    def joined(self, config: ProductConfig, methods: Mapping[str, Method]) -> Mapping[str, Method]:
+        """Every model can earn weight, and so can a source that is not there only to compete."""
+        sources = (name for name, each in methods.items() if each.scope == "source" and feeds_combiners(config, name))
+        models = (name for name, each in methods.items() if each.scope in ("series", "panel"))
+        return {**methods, BLEND: replace(methods[BLEND], needs=(*sources, *models))}
 
     def choose(self, backtest: Backtest) -> Decision:
         return _decision(backtest, backtest.methods)
 
 
 def blend_everywhere(backtest: Backtest) -> Decision:
-    return _decision(backtest, {BLEND.name: backtest.methods[BLEND.name]})
+    return _decision(backtest, {BLEND: backtest.methods[BLEND]})
 
 
 def _decision(backtest: Backtest, rivals: Mapping[str, Method]) -> Decision:
@@ -76,29 +59,60 @@ def _decision(backtest: Backtest, rivals: Mapping[str, Method]) -> Decision:
     scores = dict(zip(backtest.methods, each, strict=True))
     methods, gains = _departures(rivals, grids, target)
     tested = np.sum([one.n for one in scores.values()], axis=0) > 0
-    if not grids:
-        methods = fallback(target, BLEND.name)
-    picks = _explained(series.with_columns(method=methods, gain=gains, tested=tested))
-    decision = decide(picks, "blend", grids, scores, nested(backtest, series, partial(_pick, rivals), FEWEST_FOLDS))
-    bars = {name: _least_gain(rivals, name) for name in rivals if name != BLEND.name}
+    if not (whole := target.complete(BLEND)).all():
+        methods = np.where(whole | (gains > 0), methods, fallback(target))
+    picks = _explained(series.with_columns(method=methods, gain=gains, tested=tested, mix=_mix(target.weights)))
+    decision = decide(picks, "blend", grids, scores, _as_served(grids, target, methods))
+    bars = {name: _least_gain(rivals, name) for name in rivals if name != BLEND}
     missed = near_misses(picks, grids, target, scores, bars)
     return replace(decision, tables={**decision.tables, NEAR_MISSES.name: missed})
 
 
 def _least_gain(methods: Mapping[str, Method], name: str) -> float:
-    return LEAST_GAIN_OF_A_MEMBER if name in methods[BLEND.name].needs else LEAST_GAIN
+    if name == scoring.NAIVE:
+        return LEAST_GAIN_OF_THE_REFERENCE
+    params = methods[BLEND].params
+    is_built_in = any(name in each for each in (params.get("references", ()), *params.get("priors", {}).values()))
+    return LEAST_GAIN_OF_A_MEMBER if is_built_in else LEAST_GAIN
 
 
-def _pick(methods: Mapping[str, Method], earlier: Sequence[Grid], target: Grid) -> Names:
-    return _departures(methods, earlier, target)[0]
+def _as_served(grids: Sequence[Grid], target: Grid, methods: Names) -> list[Array]:
+    """Each fold's forecasts by the methods now served. The blend's weights in a fold come from the folds before it.
+
+    Where those have since moved far, the earlier blend was another forecast, and is left out if a later one is alike.
+    """
+    none = np.zeros(target.shape[0])
+    common = [
+        sum((np.minimum(each, grid.weights.get(name, 0)) for name, each in target.weights.items()), none)
+        for grid in grids
+    ]
+    alike = np.array(common).reshape(len(grids), len(none)) >= _ALIKE
+    counted = alike | ~alike.any(axis=0) | (methods != BLEND)
+    return [np.where(rows[:, None], grid.chosen(methods), np.nan) for grid, rows in zip(grids, counted, strict=True)]
+
+
+def _mix(weights: Mapping[str, Array]) -> pl.Series | pl.Expr:
+    """Each series' heaviest members in words."""
+    if not weights:
+        return pl.lit("several methods")
+    names, table = list(weights), pl.DataFrame({name: np.round(100 * each) for name, each in weights.items()})
+
+    def words(percents: tuple[float, ...]) -> str:
+        heaviest = sorted((place for place, each in enumerate(percents) if each), key=lambda place: -percents[place])
+        named = ", ".join(f"{names[place]} {percents[place]:.0f}%" for place in heaviest[:_NAMED_MEMBERS])
+        return named + " and others" * (len(heaviest) > _NAMED_MEMBERS)
+
+    distinct = table.unique()
+    distinct = distinct.with_columns(pl.Series("", [words(row) for row in distinct.rows()]))
+    return table.join(distinct, on=names, how="left", maintain_order="left")[""]
 
 
 def _departures(methods: Mapping[str, Method], earlier: Sequence[Grid], target: Grid) -> tuple[Names, Array]:
     """Each series' method, and its median gain over the blend."""
-    names = [BLEND.name, *sorted(set(methods) - {BLEND.name}, key=lambda name: (methods[name].cost, name))]
+    names = [BLEND, *sorted(set(methods) - {BLEND}, key=lambda name: (methods[name].cost, name))]
     gains = np.zeros((len(names), target.shape[0]))
     if len(earlier) >= FEWEST_FOLDS:
-        blend_losses = _losses(earlier, BLEND.name)
+        blend_losses = _losses(earlier, BLEND)
 
         def earned(name: str) -> Array:
             point, gain = target.point(name), _steady_gain(earlier, name, blend_losses)
@@ -140,9 +154,7 @@ def _explained(picks: pl.DataFrame) -> pl.DataFrame:
         )
         .when(~tested)
         .then(pl.format("The history is too short for a backtest, so {} is served without validation.", "method"))
-        .when(sparse)
-        .then(pl.lit("Demand is sparse, so this is the median of several methods. None alone proved clearly better."))
-        .otherwise(pl.lit("This is an average of several methods. None alone proved clearly better.")),
+        .otherwise(pl.format("This is an average, weighted by the backtest: {}.", "mix")),
         fallback_reason=pl.when(~tested).then(pl.lit("The history is too short for a backtest.")),
         band=pl.when(sparse)
         .then(pl.when(tested.any()).then(pl.lit("negative binomial")).otherwise(pl.lit("in-sample negative binomial")))

@@ -19,8 +19,7 @@ from forecast_assets.backtest.grid import Grid, Names
 from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Array, History, Mask, Method
-from forecast_assets.methods.demand.blend import SPARSE_BATTERY
-from forecast_assets.methods.demand.catalog import MODELS
+from forecast_assets.methods.demand.catalog import MODELS, SPARSE_BATTERY
 from forecast_assets.methods.demand.profile import is_dense, is_sparse
 from forecast_assets.methods.demand.rows import lengths
 from forecast_assets.policies.policy import Decision

@@ -42,18 +42,18 @@ def near_misses(
     picks: pl.DataFrame, grids: Sequence[Grid], target: Grid, scores: Mapping[str, Scores], bars: Mapping[str, float]
 ) -> pl.DataFrame:
     """`bars` has each rival of the blend with the gain that it needs."""
-    names = [BLEND.name, *bars]
+    names = [BLEND, *bars]
     best = np.nan_to_num([scores[name].mase for name in names], nan=np.inf).argmin(axis=0)
-    stays = (picks["method"] == BLEND.name).to_numpy() & ~np.isnan(scores[BLEND.name].mase)
+    stays = (picks["method"] == BLEND).to_numpy() & ~np.isnan(scores[BLEND].mase)
 
     def parts() -> Iterator[pl.DataFrame]:
         for place in np.unique(best[stays & (best > 0)]):
             name, rows = names[place], np.flatnonzero(stays & (best == place))
-            own, blend, ahead = _losses(grids, name, rows), _losses(grids, BLEND.name, rows), target.point(name)[rows]
+            own, blend, ahead = _losses(grids, name, rows), _losses(grids, BLEND, rows), target.point(name)[rows]
             yield picks.select(*KEY)[rows].with_columns(
                 method=pl.lit(name),
                 mase=scores[name].mase[rows],
-                blend_mase=scores[BLEND.name].mase[rows],
+                blend_mase=scores[BLEND].mase[rows],
                 backtests=np.isfinite(blend).sum(axis=1),
                 entered=np.isfinite(own + blend).sum(axis=1),
                 won=(own < blend).sum(axis=1),

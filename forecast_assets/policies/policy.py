@@ -62,6 +62,10 @@ class Policy(ABC):
     def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         """The built-in methods that it needs, members before the combiners that need them."""
 
+    def joined(self, config: ProductConfig, methods: Mapping[str, Method]) -> Mapping[str, Method]:
+        """All of a product's methods, once its own have been told of the sources and of those that a config adds."""
+        return methods
+
     @abstractmethod
     def choose(self, backtest: Backtest) -> Decision | None:
         """What follows from the backtest alone."""

@@ -19,7 +19,8 @@ from forecast_assets.serving.state import State
 
 _DEMAND_RULES = {
     "blend": "A series leaves the blend only for a method that wins every one of at least four backtests, typically by "
-    "20% or more (90% for one of the blend's own members), and is not badly biased.",
+    "20% or more (75% for SeasonalNaive, 90% for another built-in), and is not badly biased. Any method can also earn "
+    "weight in the blend.",
     "champion": "The method with the lowest mean MASE in the next backtest takes over.",
     "chain": "A more complex family takes over once it passes the acceptance rule on the select origins. "
     "`export NAME chain_decisions` lists every challenge.",

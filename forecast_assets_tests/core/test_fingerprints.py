@@ -5,7 +5,8 @@ import polars as pl
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.config.fingerprints import config_fingerprint, fitting_fingerprint
 from forecast_assets.core.identity import frame_fingerprint
-from forecast_assets.methods.demand.catalog import BLEND, MODELS
+from forecast_assets.methods.base import Method
+from forecast_assets.methods.demand.catalog import MODELS
 from forecast_assets.methods.registry import identities
 
 FRAME = pl.DataFrame({"series": ["a", "b", None], "value": [1.5, None, 0.0], "n": [1, 2, 3]})
@@ -34,7 +35,11 @@ def test_only_keys_that_change_results_change_the_configs_fingerprint():
 
 
 def test_editing_a_method_changes_its_identity_and_its_combiners_only():
-    methods = {"TSB": MODELS["TSB"], "AutoTheta": MODELS["AutoTheta"], "blend": replace(BLEND, needs=("TSB",))}
+    methods = {
+        "TSB": MODELS["TSB"],
+        "AutoTheta": MODELS["AutoTheta"],
+        "blend": Method("blend", "combiner", needs=("TSB",)),
+    }
     before = identities(methods)
     for name, expected in (("TSB", {"TSB", "blend"}), ("AutoTheta", {"AutoTheta"})):
         after = identities(methods | {name: replace(methods[name], version="2")})

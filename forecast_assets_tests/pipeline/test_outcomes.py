@@ -119,7 +119,8 @@ def test_stored_forecasts_are_not_fitted_again(tmp_path):
     first, folds = fits(sales, 10)
     assert fits(sales, 10)[0] == 0
     one_changed = sales.with_columns(value=pl.when(series="part0").then(pl.col("value") * 2).otherwise("value"))
-    assert fits(one_changed, 10)[0] == first / 6
+    of_the_panel = 2 * 6 * folds  # two models see all the series together
+    assert fits(one_changed, 10)[0] == of_the_panel + (first - of_the_panel) / 6
     run(write_product(tmp_path, "sales", one_changed), date(2023, 10, 1))
     assert fits(one_changed, 11)[0] == first / folds
 

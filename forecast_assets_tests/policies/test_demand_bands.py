@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import nbinom
 
-from forecast_assets.backtest.bands.demand import _GRID, _LEAST_MEAN, _count_quantiles, _negative_binomial
+from forecast_assets.backtest.bands.counts import _GRID, _LEAST_MEAN, _count_quantiles, _negative_binomial
 
 
 def test_count_quantiles_equal_scipys_whether_new_remembered_or_too_large_to_remember():

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtri
 
-from forecast_assets.backtest.bands.demand import in_sample
 from forecast_assets.backtest.grid import Grid
 from forecast_assets.backtest.records import FoldForecasts, ScoredFold
 from forecast_assets.methods.base import Array
@@ -18,8 +18,16 @@ def own_errors(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, 
     offsets = np.sign(grid - 0.5) * _row_quantiles(errors, np.abs(2 * grid - 1))
     quantiles = point[:, :, None] + offsets[:, None, :]
     untested = known(errors) == 0
-    quantiles[untested] = in_sample(fold.series.filter(untested), point[untested], grid)
-    return np.asarray(quantiles.reshape(-1, len(grid)))
+    quantiles[untested] = _in_sample(fold.series["noise"].to_numpy()[untested, None], point[untested], grid)
+    found, own = quantiles.reshape(-1, len(grid)), fold.quantiles.get(method)
+    return found if own is None else np.where(np.isfinite(own).all(axis=1, keepdims=True), own, found)
+
+
+def _in_sample(noise: Array, point: Array, levels: Array) -> Array:
+    """Normal quantiles, as wide as the naive forecast's errors within the history, or else as a count's."""
+    spread = np.where(np.isnan(noise), np.sqrt(np.abs(point)), noise) * np.sqrt(np.pi / 2)
+    spread = spread * np.arange(1, point.shape[1] + 1, dtype=np.float64) ** 0.25
+    return np.asarray(point[:, :, None] + spread[:, :, None] * ndtri(levels))
 
 
 def _row_quantiles(values: Array, levels: Array) -> Array:

@@ -25,7 +25,8 @@ from forecast_assets.panel.shape.table import SHAPES
 
 _CHECKED_SERIES = 20
 _AUDITED_SERIES = 40  # of each class: enough for a panel model to fit
-_AUDITED_FOLDS = 3  # where a combiner learns from earlier ones
+_POOLED_CASES = 300_000
+_AUDITED_FOLDS = 2  # where a combiner learns from earlier ones
 _CALIBRATING_FOLDS = 24
 _LATEST_PLAN = timedelta(days=7)  # into its period, and no more than a quarter of it
 _HISTORY_CELLS = 32_000_000  # of the origins that are fitted together
@@ -39,6 +40,7 @@ def _scaled(forecasts: dict[str, Forecast], factor: Array) -> dict[str, Forecast
             each.point * factor + 0.0,
             None if each.quantiles is None else each.quantiles * factor[:, None] + 0.0,
             {covariate: effect * factor for covariate, effect in each.effects.items()},
+            each.weights,
         )
         for name, each in forecasts.items()
     }
@@ -122,12 +124,14 @@ class DemandDesign(Design):
                 cases = layout.frame()
                 forecasts = _scaled(forecasts, origin.factor)
                 forecasts |= self._from_sources(fold, cases, fitter.methods)
-                combiners = fitter.of_scope("combiner")
-                training = self._training(fold, cases, [each for each in combiners if each.trains], before)
-                combined = run_combiners(combiners, training, Cases(cases), split(forecasts)[0], self.bounds)
-                forecasts |= _scaled(combined, np.sign(origin.factor))
+                for pools in (True, False):
+                    combiners = [each for each in fitter.of_scope("combiner") if each.pools == pools]
+                    training = self._training(fold, cases, [each for each in combiners if each.trains], before)
+                    combined = run_combiners(combiners, training, Cases(cases), split(forecasts)[0], self.bounds)
+                    forecasts |= _scaled(combined, np.sign(origin.factor))
                 in_order = {name: forecasts[name] for name in fitter.methods if name in forecasts}
-                yield FoldForecasts(fold, layout, *split(in_order))
+                default = forecasts.get(self.config.default_method)
+                yield FoldForecasts(fold, layout, *split(in_order), weights=default.weights if default else {})
 
     def _from_sources(self, fold: Fold, cases: pl.DataFrame, methods: Mapping[str, Method]) -> dict[str, Forecast]:
         if self.panel.sources.is_empty():
@@ -139,7 +143,8 @@ class DemandDesign(Design):
         }
 
     def _training(self, fold: Fold, cases: pl.DataFrame, learners: Sequence[Method], before: Before) -> Training:
-        earlier = before(fold) if learners else []
+        earlier, pools = before(fold) if learners else [], all(each.pools for each in learners)
+        earlier = _pooled_sample(earlier) if pools else earlier
         truth = np.concatenate([np.empty(0), *(each.truth for each in earlier)])
         points = {
             name: np.concatenate([np.empty(0), *(each.points.get(name, each.truth * np.nan) for each in earlier)])
@@ -147,7 +152,7 @@ class DemandDesign(Design):
         }
         past = Cases(pl.concat([cases.clear(), *(each.cases for each in earlier)]), members=points)
         known = ~np.isnan(truth)
-        observed = self.truth.panel(fold.origin) if learners else self.panel.vintages.clear()
+        observed = self.panel.vintages.clear() if pools else self.truth.panel(fold.origin)
         calendar, levels = self.config.calendar, self.config.quantiles
         return Training(fold.origin, past.rows(known), truth[known], observed, calendar, levels, self.panel.loss)
 
@@ -157,8 +162,6 @@ class DemandDesign(Design):
     def bands(self, earlier: Sequence[ScoredFold], forecasts: FoldForecasts, method: str) -> Array:
         levels = self.config.quantiles
         quantiles = self.recipe.bands(earlier, forecasts, method, levels)
-        if (own := forecasts.quantiles.get(method)) is not None:
-            quantiles = np.where(np.isfinite(own).all(axis=1, keepdims=True), own, quantiles)
         return around(quantiles, forecasts.points[method], np.asarray(levels))
 
     def violations(self, fold: Fold) -> list[str]:
@@ -193,3 +196,13 @@ class DemandDesign(Design):
     @staticmethod
     def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
         return served.filter(pl.col("issue_time") == pl.col("issue_time").max())
+
+
+def _pooled_sample(folds: list[ScoredFold]) -> list[ScoredFold]:
+    """The same series of each fold, where there are more cases than pooled evidence needs."""
+    if (cases := sum(len(each.truth) for each in folds)) <= _POOLED_CASES:
+        return folds
+    series = folds[-1].series["series"]
+    kept = series.gather(hash_order(series)[: max(1, len(series) * _POOLED_CASES // cases)]).implode()
+    masks = (np.repeat(each.series["series"].is_in(kept).to_numpy(), each.fold.horizon) for each in folds)
+    return [each.rows(mask).with_truth(each.truth[mask]) for each, mask in zip(folds, masks, strict=True)]

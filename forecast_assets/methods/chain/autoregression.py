@@ -23,7 +23,8 @@ class Autoregression:
     regressor: Any
     lags: int | None = None
 
-    def __call__(self, y: Array, horizon: int, season: int) -> Array:
+    def __call__(self, y: Array, horizon: int, season: int, given: Array | None = None) -> Array:
+        """`given` holds further features of each period, through the horizon."""
         from sklearn import config_context
 
         lags = self._lags(len(y), season)
@@ -34,11 +35,15 @@ class Autoregression:
         path = np.append(y / scale, np.zeros(horizon))
         windows = path[times[:, None] - lags]
         levels = windows.mean(axis=1)
+        given = np.empty((len(path), 0)) if given is None else given
+        # A window's mean holds what the covariates added to it, so their mean over the window goes with them.
+        given = np.hstack([given, np.mean([np.roll(given, lag, axis=0) for lag in lags], axis=0)])
         with config_context(assume_finite=True):
-            fitted = _seeded_clone(self.regressor).fit(windows - levels[:, None], path[times] - levels)
+            features = np.hstack([windows - levels[:, None], given[times]])
+            fitted = _seeded_clone(self.regressor).fit(features, path[times] - levels)
             for time in range(len(y), len(path)):
                 window = path[time - lags]
-                path[time] = window.mean() + fitted.predict(window[None] - window.mean()).item()
+                path[time] = window.mean() + fitted.predict(np.append(window - window.mean(), given[time])[None]).item()
         return path[len(y) :] * scale
 
     def _lags(self, length: int, season: int) -> np.ndarray:

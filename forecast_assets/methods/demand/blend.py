@@ -1,64 +1,157 @@
-"""The default forecast of demand: a fixed combination of its members, by the series' class and age.
+"""The default forecast of demand: a weighted mean of its members.
 
-Nothing is fitted, so there is nothing to overfit. A member that abstains passes its weight to the others.
+Each group of series has a prior, which the errors of earlier folds move. The simple references and then the added
+methods can earn a share of the result in the same way. A member that abstains passes its weight to the others.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
-from forecast_assets.methods.base import Array, Cases, Forecast, Training
-from forecast_assets.methods.demand.profile import SPARSE_CLASSES
-from forecast_assets.methods.demand.rows import Counts, median_of, row_mean
+from forecast_assets.methods.base import Array, Cases, Forecast, Mask, Training
+from forecast_assets.methods.demand.profile import SPARSE_CLASSES, mature_length
+from forecast_assets.methods.demand.rows import Counts, ratio
+from forecast_assets.methods.demand.weights import posterior
 
-GLOBAL = "global"
-STRUCTURAL = "Structural"
-STATISTICAL = ("AdjustedTheta", "DynamicOptimizedTheta", "AutoCES", "AutoETS", "AutoARIMA")
-LEVELS = ("HistoricAverage", "CrostonSBA", "TSB")
-SPARSE_BATTERY = ("CrostonClassic", "CrostonSBA", "TSB", "ADIDA", "IMAPA", "Naive", "HistoricAverage")
-_GLOBAL_WEIGHT = 0.6
-_GLOBAL_WEIGHT_BESIDE_STRUCTURAL = 0.5
-_GLOBAL_WEIGHT_WHILE_YOUNG = 0.25
-_STRUCTURAL_WEIGHT = 0.6  # of what the global model leaves
-
-
-def mature_length(season: int) -> int:
-    """The age from which trends and seasons are estimated: two seasons, within reason."""
-    return min(max(2 * season, 6), 24)
+GROUPS = ("mature", "young", "sparse")
+Weights = dict[str, float]
+_REST = ""  # the blend so far, beside its rivals
+_PRIOR_OF_RIVALS = 0.1  # for them all together
+_REFERENCE_ERROR = 1.3  # a reference that errs more could only make up for a bias, which does not last
+_LEAST_WEIGHT = 0.005
+_RESERVE = 1e-9  # the weight of a member that counts only where all the others abstain
+# Series share their shocks and periods their level, so evidence grows slowly with either.
+_EVIDENCE, _PERIODS_POWER, _SERIES_POWER = 1.6, 0.3, 0.08
+_SIZE_POWER = 0.5
+_HEAVIEST_SERIES = 0.95  # a quantile
 
 
+def mixed(weights: Mapping[str, Array | float], members: Mapping[str, Array]) -> Array:
+    """The weighted mean of the members that do not abstain."""
+    top, bottom = np.zeros((2, *next(iter(members.values())).shape))
+    for name, weight in weights.items():
+        given = ~np.isnan(members[name])
+        top += weight * np.where(given, members[name], 0.0)
+        bottom += weight * given
+    return ratio(top, bottom)
+
+
+@dataclass
 class Blend:
-    def __init__(self) -> None:
-        self._season = 1
+    priors: Mapping[str, Weights]  # for each of `GROUPS`
+    references: tuple[str, ...]  # a member that is in neither is an added one
+    _training: Training = field(init=False)
 
     def fit(self, training: Training) -> None:
-        self._season = training.calendar.seasons[0]
+        self._training = training
 
     def predict(self, cases: Cases) -> Forecast:
-        sparse = cases.frame["demand_class"].is_in(SPARSE_CLASSES).to_numpy()
-        absent = np.full(len(cases), np.nan)
-        members = defaultdict(lambda: absent, cases.members)
-        point = absent if sparse.all() else self._dense(members, cases.frame["length"].to_numpy())
-        if sparse.any():
-            point = np.where(sparse, median_of([members[name] for name in (*SPARSE_BATTERY, "SeasonalNaive")]), point)
-        if np.isnan(point).any() and cases.members:  # the usual members were excluded
-            point = _or(point, median_of(list(cases.members.values())))
-        return Forecast(point)
+        point = np.full(len(cases), np.nan)
+        weights: dict[str, NDArray[Any]] = {name: np.zeros(len(cases), np.float32) for name in cases.members}
+        groups, earlier = (self._groups(each.frame) for each in (cases, self._training.cases))
+        for group in np.unique(groups):
+            rows = groups == group
+            members = {name: values[rows] for name, values in cases.members.items()}
+            shares = self._shares(self.priors[GROUPS[group]], members, _Errors(self._training, earlier == group))
+            point[rows] = 0.0
+            for name, share in shares.items():
+                weights[name][rows] = share
+                point[rows] += share * np.nan_to_num(members[name])
+            point[np.flatnonzero(rows)[sum(shares.values(), np.zeros(rows.sum())) == 0]] = np.nan
+        return Forecast(
+            point, weights={name: each for name, each in weights.items() if each.max() >= _LEAST_WEIGHT / 2}
+        )
 
-    def _dense(self, members: Mapping[str, Array], length: Counts) -> Array:
-        level = median_of([members[name] for name in LEVELS])  # not the mean: a launch order weighs on SBA for years
-        mature, structural = length >= mature_length(self._season), members[STRUCTURAL]
-        statistical = row_mean(np.array([members[name] for name in STATISTICAL]).T)
-        fitted = _or(_towards(statistical, structural, _STRUCTURAL_WEIGHT), structural)
-        local = _or(np.where(mature, fitted, np.nan), level)
-        weight = np.where(np.isnan(structural), _GLOBAL_WEIGHT, _GLOBAL_WEIGHT_BESIDE_STRUCTURAL)
-        return _towards(local, members[GLOBAL], np.where(mature, weight, _GLOBAL_WEIGHT_WHILE_YOUNG))
+    def _groups(self, frame: pl.DataFrame) -> Counts:
+        young = frame["length"].to_numpy() < mature_length(self._training.calendar.seasons[0])
+        return np.where(frame["demand_class"].is_in(SPARSE_CLASSES).to_numpy(), 2, young)
+
+    def _shares(self, prior: Weights, members: Mapping[str, Array], errors: "_Errors") -> dict[str, Array]:
+        """Each member's part in each case."""
+        given = {name: each for name, values in members.items() if (each := ~np.isnan(values)).any()}
+        weights = errors.weights({name: prior[name] for name in given if name in prior}, errors.members)
+        shares = _normalised({name: weight * given[name] for name, weight in weights.items()})
+        earlier = mixed(weights, errors.members) if weights else None
+        built_in = {*self.references, *(name for each in self.priors.values() for name in each)}
+        for rivals, most in (
+            (self.references, _REFERENCE_ERROR),
+            ([each for each in given if each not in built_in], np.inf),
+        ):
+            if earlier is not None and (
+                tested := [n for n in rivals if n in given and errors.against(n, earlier) < most]
+            ):
+                earned = errors.earned(earlier, tested)
+                earlier = mixed(earned, {**errors.members, _REST: earlier})
+                shares = {name: earned[_REST] * each for name, each in shares.items()}
+                shares = _normalised(shares | {name: earned[name] * given[name] for name in tested})
+        if not np.all(served := sum(shares.values(), np.zeros(1)) > 0):  # any forecast is better than none
+            shares = _normalised({name: np.where(served, shares.get(name, 0.0), each) for name, each in given.items()})
+        return shares
 
 
-def _towards(first: Array, second: Array, weight: Array | float) -> Array:
-    return _or(first + weight * (second - first), first)
+def _normalised(shares: Mapping[str, Array]) -> dict[str, Array]:
+    total = sum(shares.values(), np.zeros(1))
+    return {name: share / np.where(total > 0, total, 1) for name, share in shares.items()}
 
 
-def _or(first: Array, second: Array) -> Array:
-    return np.where(np.isnan(first), second, first)
+class _Errors:
+    """One group's earlier cases."""
+
+    def __init__(self, training: Training, rows: Mask) -> None:
+        cases, self._truth = training.cases.rows(rows), training.truth[rows]
+        self.members, self._scale = cases.members, cases.frame["squared_scale"].to_numpy()
+        self._series, self._period = (cases.frame[name].rank("dense").to_numpy() for name in ("series", "valid_time"))
+
+    def against(self, name: str, rest: Array) -> float:
+        """A member's loss over that of the rest, on their common cases. NaN if there are none."""
+        errors = np.array([self.members.get(name, rest * np.nan), rest]) - self._truth
+        if not (rows := ~np.isnan(errors).any(axis=0)).any():
+            return np.nan
+        squares = errors[:, rows] ** 2
+        own, theirs = squares @ self._importance(self._series[rows], self._scale[rows], squares[1])
+        return float(own / theirs) if theirs > 0 else np.nan
+
+    def earned(self, rest: Array, rivals: list[str]) -> Weights:
+        """The prior lets a rival be heard and is no gift: one that has shown nothing gets nothing."""
+        start = {_REST: 1 - _PRIOR_OF_RIVALS} | dict.fromkeys(rivals, _PRIOR_OF_RIVALS / len(rivals))
+        where = np.logical_or.reduce([~np.isnan(self.members[name]) for name in rivals])
+        found = self.weights(start, {**self.members, _REST: rest}, where)
+        beyond = {name: found[name] - start[name] * found[_REST] / start[_REST] for name in rivals}
+        return {_REST: found[_REST]} | {name: each * (each >= _LEAST_WEIGHT) for name, each in beyond.items()}
+
+    def weights(self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True) -> Weights:
+        """A member with no earlier forecast is taken to have erred as the others did together, so keeps its prior."""
+        if not prior:
+            return {}
+        members = {name: members.get(name, self._truth * np.nan) for name in prior}
+        start, usual = np.array(list(prior.values())) / sum(prior.values()), mixed(prior, members)
+        points = np.array([np.where(np.isnan(each), usual, each) for each in members.values()])
+        rows = where & ~np.isnan(usual) & points.any(axis=0)  # a closed period tells nothing
+        if rows.any():
+            errors, series = points[:, rows] - self._truth[rows], self._series[rows]
+            weight = self._importance(series, self._scale[rows], (start @ errors) ** 2)
+            sizes = np.bincount(series)
+            evidence = (
+                _EVIDENCE
+                * len(np.unique(self._period[rows])) ** _PERIODS_POWER
+                * np.count_nonzero(sizes) ** _SERIES_POWER
+            )
+            start = posterior((errors * weight) @ errors.T, start, evidence)
+        return {
+            name: float(each) if each >= _LEAST_WEIGHT else _RESERVE * prior[name]
+            for name, each in zip(prior, start, strict=True)
+        }
+
+    @staticmethod
+    def _importance(series: Counts, scale: Array, squares: Array) -> Array:
+        """A large series counts for more, though less than in proportion, and no series for more than a few others."""
+        weight = np.where(scale > 0, scale, np.mean(squares) or 1.0) ** (_SIZE_POWER / 2 - 1)
+        total = np.bincount(series, weight * squares)
+        if not total.any():
+            return weight
+        most = np.quantile(total[total > 0], _HEAVIEST_SERIES, method="lower")
+        return np.asarray(weight * (most / np.maximum(total, most))[series])

@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 from forecast_assets.methods.base import Array, Forecast, History
 from forecast_assets.methods.demand.features import Examples, Windows, decomposed, plain, window_width
 from forecast_assets.methods.demand.network import Floats, Networks
-from forecast_assets.methods.demand.per_series import plausible
-from forecast_assets.methods.demand.rows import blocks, known
+from forecast_assets.methods.demand.per_series import near_history
+from forecast_assets.methods.demand.rows import blocks, known, row_mean
 
 _FEWEST_WINDOWS = 1000
 _FEWEST_KNOWN = 4  # values in a window
@@ -28,6 +28,7 @@ _ROWS_A_TREE = 200
 _ROWS_A_NETWORK = 20_000
 _TREES_WEIGHT = 1 / 3  # within the decomposed view
 _PLAIN_WEIGHT = 1 / 4
+_CHECKED_ROWS, _CLASSES = 30_000, 6
 
 Predictor = Callable[[Floats], Array]
 View = Callable[[Windows], Examples]
@@ -40,6 +41,7 @@ class Boosted:
     rows: int = 200_000
     trees: int = 100
     networks: int = 4
+    mean: bool = False  # whether to add back what the Huber loss leaves out of skewed demand
 
     def forecast(self, history: History, horizon: int) -> Forecast:
         size = self if history.served else Boosted(self.rows // 3, self.trees // 2, max(1, self.networks // 4))
@@ -51,11 +53,11 @@ class Boosted:
         import_module("sklearn.ensemble")  # first, since only thread pools that are loaded can be limited
         with threadpool_limits(1):
             point, second = (
-                _learnt(view, fit, training, width, horizon)
+                _learnt(view, fit, training, width, horizon, self.mean)
                 for view, fit in zip(views, (size._networks_and_trees, size._fewer_networks), strict=True)
             )
         point += _PLAIN_WEIGHT * np.nan_to_num(second - point)
-        point[(known(values[:, -width:]) < _FEWEST_KNOWN) | ~plausible(values, point)] = np.nan
+        point[(known(values[:, -width:]) < _FEWEST_KNOWN) | ~near_history(values, point)] = np.nan
         return Forecast(point)
 
     def _networks_and_trees(self, features: Floats, target: Array) -> Predictor:
@@ -81,7 +83,7 @@ class Boosted:
 
 
 def _learnt(
-    view: View, fit: Callable[[Floats, Array], Predictor], training: Windows, width: int, horizon: int
+    view: View, fit: Callable[[Floats, Array], Predictor], training: Windows, width: int, horizon: int, mean: bool
 ) -> Array:
     """Every series' forecast by one learner on one view of the windows; NaN with too little to learn from."""
     values = training.values
@@ -93,13 +95,34 @@ def _learnt(
     if usable.sum() < _FEWEST_WINDOWS:
         return point
     features = np.vstack([part.features for part in parts])[usable]
-    predict = fit(features, target[usable].clip(-_LARGEST_TARGET, _LARGEST_TARGET))
+    target = target[usable].clip(-_LARGEST_TARGET, _LARGEST_TARGET)
+    predict = fit(features, target)
+    shortfall = None
+    if mean:
+        size = scale / row_mean(np.abs(values))[training.rows, None]
+        classes = (np.broadcast_to(each, base.shape).ravel()[usable] for each in (_roughness(base, scale), size))
+        shortfall = _shortfall(predict, features, target, *classes)
     steps = np.broadcast_to(np.arange(horizon), point.shape)
     latest = Windows(values, np.arange(len(values)), np.full(len(values), values.shape[1]), steps)
     for block in blocks(len(values), width + 10 * horizon):
         cases = view(latest.part(block))
         point[block] = cases.base + cases.scale * predict(cases.features).reshape(cases.base.shape)
+        if shortfall is not None:
+            point[block] += cases.scale * np.interp(_roughness(cases.base, cases.scale), *shortfall)
     return point
+
+
+def _roughness(base: Array, scale: Array) -> Array:
+    return np.asarray(scale / (scale + np.abs(base).mean(axis=1, keepdims=True)))
+
+
+def _shortfall(
+    predict: Predictor, features: Floats, target: Array, roughness: Array, size: Array
+) -> tuple[Array, Array]:
+    """The error that would make the total right, in classes of roughness, since rough demand is the more skewed."""
+    groups = np.array_split(np.argsort(roughness, kind="stable")[:: 1 + len(target) // _CHECKED_ROWS], _CLASSES)
+    errors = [np.average(target[rows] - predict(features[rows]), weights=size[rows]) for rows in groups]
+    return np.array([roughness[rows].mean() for rows in groups]), np.array(errors)
 
 
 def _seasons(history: History) -> tuple[int, tuple[int, ...]]:

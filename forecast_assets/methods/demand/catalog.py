@@ -2,14 +2,32 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 
-from forecast_assets.methods.base import Array, History, Mask, Method
+from forecast_assets.methods.base import Array, History, Mask, Method, Model
 from forecast_assets.methods.demand import levels
-from forecast_assets.methods.demand.blend import GLOBAL, SPARSE_BATTERY, STATISTICAL, STRUCTURAL, Blend
 from forecast_assets.methods.demand.boosted import Boosted
 from forecast_assets.methods.demand.rows import lengths
 from forecast_assets.methods.demand.statistical import adjusted_theta, auto_arima, auto_ets, searched
 from forecast_assets.methods.demand.structural import structural
+
+BLEND = "blend"
+GLOBAL = "global"
+STRUCTURAL = "Structural"
+STATISTICAL = ("AdjustedTheta", "DynamicOptimizedTheta", "AutoCES", "AutoETS", "AutoARIMA")
+STATISTICAL_BY_PRESET = {"fast": 1, "standard": 3, "thorough": 5}  # how many of them
+SPARSE_BATTERY = ("CrostonClassic", "CrostonSBA", "TSB", "ADIDA", "IMAPA", "Naive", "HistoricAverage")
+GLOBAL_BY_PRESET = {
+    "fast": {"rows": 120_000, "trees": 60, "networks": 2},
+    "standard": {},
+    "thorough": {"rows": 600_000, "trees": 300, "networks": 8},
+}
+
+
+def _pooled(module: str, name: str, /, **params: int) -> Model:
+    """Imported only when it is run, since it loads compiled code."""
+    model: Model = getattr(import_module(f"forecast_assets.methods.pooled.{module}"), name)(**params)
+    return model
 
 
 def above_one_season(history: History) -> Mask:
@@ -36,20 +54,20 @@ MODELS: dict[str, Method] = {
         Method("AutoCES", "series", partial(searched, "AutoCES"), cost=22),
         Method("AdjustedTheta", "series", adjusted_theta, cost=23),
         Method(STRUCTURAL, "series", structural, cost=24),
+        Method("GlobalSmoothing", "panel", partial(_pooled, "smoothing", "GlobalSmoothing"), cost=25),
+        Method("Regression", "series", partial(_pooled, "regression", "Regression"), family="linear", cost=26),
         Method("AutoETS", "series", auto_ets, cost=30),
         Method("AutoARIMA", "series", auto_arima, cost=40),
+        Method(
+            "GlobalLearner",
+            "panel",
+            partial(_pooled, "learner", "GlobalLearner"),
+            family="tree",
+            cost=44,
+            audit_params={"rows": 3000, "trees": 0, "networks": 1},
+        ),
         Method(
             GLOBAL, "panel", Boosted, family="tree", cost=45, audit_params={"rows": 4000, "trees": 10, "networks": 1}
         ),
     )
 }
-
-BLEND = Method(
-    "blend",
-    "combiner",
-    Blend,
-    needs=(*STATISTICAL, STRUCTURAL, GLOBAL, *SPARSE_BATTERY, "SeasonalNaive"),
-    trains=False,
-    family="ensemble",
-    cost=0,
-)

@@ -1,8 +1,10 @@
-"""A small, seeded neural network with the Huber loss, which scikit-learn's does not offer.
+"""A small, seeded neural network with the Huber or a weighted Poisson loss, on 32-bit numbers.
 
 It is the global model's main learner. It is smooth where trees are stepped, so their errors partly cancel.
 """
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +13,8 @@ from numpy.typing import NDArray
 from forecast_assets.methods.base import Array
 
 Floats = NDArray[np.float32]
+Rows = NDArray[np.int64]
+_LARGEST_LOG_RATE = 4.0
 _HIDDEN = (64, 32)
 _BATCH_SIZES = (128, 512)  # for a small panel and a large one
 _EPOCHS = 5
@@ -24,17 +28,22 @@ _FARTHEST = 6.0  # standard deviations: beyond them an input is clipped, so that
 
 
 class Networks:
-    """The mean of `count` networks that differ in their seeds."""
+    """The mean of `count` networks that differ in their seeds. With an `exposure`, the target is a Poisson rate."""
 
-    def __init__(self, features: Floats, target: Array, count: int) -> None:
+    def __init__(self, features: Floats, target: Array, count: int, exposure: Array | None = None) -> None:
         squashed = _squashed(features)
         self._centre, self._spread = squashed.mean(axis=0), squashed.std(axis=0) + np.float32(1e-3)
         inputs = self._inputs(features)
-        self._members = [_trained(inputs, target.astype(np.float32), seed) for seed in range(count)]
+        self._is_rate = exposure is not None
+        slope = partial(_huber, target.astype(np.float32))
+        if exposure is not None:
+            slope = partial(_poisson, target.astype(np.float32), exposure.astype(np.float32))
+        self._members = [_trained(inputs, slope, seed, 0.0 if self._is_rate else 1.0) for seed in range(count)]
 
     def predict(self, features: Floats) -> Array:
         inputs = self._inputs(features)
-        return np.mean([_activations(layers, inputs)[-1][:, 0] for layers in self._members], axis=0, dtype=np.float64)
+        outputs = [_activations(layers, inputs)[-1][:, 0] for layers in self._members]
+        return np.mean([_rate(each) for each in outputs] if self._is_rate else outputs, axis=0, dtype=np.float64)
 
     def tempered(self, features: Floats, target: Array) -> Array:
         """The target after one Newton step of the Huber loss from this fit, so that least squares resists outliers."""
@@ -43,6 +52,18 @@ class Networks:
 
     def _inputs(self, features: Floats) -> Floats:
         return np.asarray(((_squashed(features) - self._centre) / self._spread).clip(-_FARTHEST, _FARTHEST))
+
+
+def _huber(target: Floats, rows: Rows, output: Floats) -> Floats:
+    return (output - target[rows]).clip(-_HUBER_DELTA, _HUBER_DELTA)
+
+
+def _poisson(target: Floats, exposure: Floats, rows: Rows, output: Floats) -> Floats:
+    return (_rate(output) - target[rows]) * exposure[rows]
+
+
+def _rate(output: Floats) -> Floats:
+    return np.exp(np.minimum(output, _LARGEST_LOG_RATE))
 
 
 def _squashed(features: Floats) -> Floats:
@@ -58,9 +79,9 @@ def _activations(layers: list[Floats], inputs: Floats) -> list[Floats]:
     return outputs
 
 
-def _gradients(layers: list[Floats], inputs: Floats, target: Floats) -> list[Floats]:
+def _gradients(layers: list[Floats], inputs: Floats, loss_slope: Callable[[Floats], Floats]) -> list[Floats]:
     *outputs, forecast = _activations(layers, inputs)
-    slope = (forecast - target[:, None]).clip(-_HUBER_DELTA, _HUBER_DELTA) / len(target)
+    slope = loss_slope(forecast[:, 0])[:, None] / len(inputs)
     gradients = []
     for layer, output in zip(layers[::-1], outputs[::-1], strict=True):
         gradients.append(np.vstack([output.T @ slope, slope.sum(axis=0)]))
@@ -69,20 +90,21 @@ def _gradients(layers: list[Floats], inputs: Floats, target: Floats) -> list[Flo
     return gradients[::-1]
 
 
-def _trained(inputs: Floats, target: Floats, seed: int) -> list[Floats]:
-    """AdamW, with a learning rate that rises briefly and then falls to zero."""
+def _trained(inputs: Floats, slope: Callable[[Rows, Floats], Floats], seed: int, start: float) -> list[Floats]:
+    """AdamW, with a learning rate that rises briefly and then falls to zero. `start` scales the first outputs."""
     random = np.random.default_rng(seed)
     layers = [
         np.vstack([random.standard_normal((size, following)) / np.sqrt(size), np.zeros(following)]).astype(np.float32)
         for size, following in pairwise((inputs.shape[1], *_HIDDEN, 1))
     ]
+    layers[-1] *= start
     means, squares = ([np.zeros_like(layer) for layer in layers] for _ in range(2))
     size = int(np.clip(len(inputs) // 100, *_BATCH_SIZES))
     batches = max(_FEWEST_BATCHES, _EPOCHS * len(inputs) // size)
     for batch in range(batches):
         rows = random.integers(len(inputs), size=size)
         rate = _LEARNING_RATE * min(1, (batch + 1) / _WARM_UP_BATCHES) * (1 - batch / batches)
-        gradients = _gradients(layers, inputs[rows], target[rows])
+        gradients = _gradients(layers, inputs[rows], partial(slope, rows))
         for layer, gradient, mean, square in zip(layers, gradients, means, squares, strict=True):
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient**2 - square)

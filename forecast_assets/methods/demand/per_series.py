@@ -20,7 +20,7 @@ _CYCLES = 8
 _FAR = 10  # times the history's range
 
 
-def plausible(values: Array, point: Array) -> Mask:
+def near_history(values: Array, point: Array) -> Mask:
     """Whether each row of forecasts is finite and not far outside its row of history."""
     low, high = (extreme.reduce(values, axis=1, initial=np.nan, keepdims=True) for extreme in (np.fmin, np.fmax))
     margin = _FAR * np.maximum(high - low, 0.1 * np.abs(high)) + 1e-9
@@ -47,7 +47,7 @@ class PerSeries:
                     paths[row] = found[(ahead.cumsum() - 1).clip(0)]
                 except Exception:  # statsforecast raises bare Exception, too
                     continue
-        paths[~plausible(history.values, paths[:, :, 0])] = np.nan
+        paths[~near_history(history.values, paths[:, :, 0])] = np.nan
         return Forecast(paths[:, :, 0].copy(), paths[:, :, 1:] if levels else None)
 
     def model_for(self, series: Array, season: int, end: int, served: bool) -> Any:

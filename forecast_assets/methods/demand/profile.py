@@ -13,6 +13,11 @@ SPARSE_CLASSES = CLASSES[2:]
 _RECENT = 24  # periods, or two seasons where that is more
 
 
+def mature_length(season: int) -> int:
+    """The age from which trends and seasons are estimated: two seasons, within reason."""
+    return min(max(2 * season, 6), 24)
+
+
 def is_sparse(history: History) -> Mask:
     """Whether the mean interval between non-zero periods is long. A series of zeros is sparse."""
     return _is_sparse(history.values)
@@ -31,7 +36,8 @@ def profile(history: History) -> pl.DataFrame:
     """A row per series. An undefined number is NaN.
 
     `scale` and `squared_scale` divide MASE and RMSSE. The rest shapes bands: `noise` is the recent error of the better
-    naive forecast, `dispersion` the variance over the mean, and `count_unit` the size of one count.
+    naive forecast, `level` the recent mean of a series that is seldom negative, `dispersion` the variance over the
+    mean, and `count_unit` the size of one count.
     """
     season = history.seasons[0]
     lag = season if (history.panel_length or history.values.shape[1]) >= 2 * season else 1
@@ -47,6 +53,7 @@ def _profile(values: Array, lag: int) -> pl.DataFrame:
     absolute, squared = zip(mean_changes(periods, lag), mean_changes(periods, 1), strict=True)
     scale = _first_positive(*absolute)
     recent = (_first_positive(mean_changes(periods[-window - step :], step)[0]) for step in (lag, 1))
+    latest = sizes(periods[-window:], True)[0]
     fractional = (values > np.floor(values)).any(axis=1)
     return pl.DataFrame(
         {
@@ -55,6 +62,7 @@ def _profile(values: Array, lag: int) -> pl.DataFrame:
             "scale": scale,
             "squared_scale": _first_positive(*squared),
             "noise": _first_positive(np.fmin(*recent), scale),
+            "level": np.where((values < 0).sum(axis=1) > known(values) / 10, np.nan, _first_positive(latest, mean)),
             "dispersion": ratio(variance, mean),
             "count_unit": np.where(fractional, mean_demand / 4, 1.0),
         }

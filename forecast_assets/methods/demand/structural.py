@@ -7,7 +7,7 @@ series gets a cautious average where a search would commit to one shape. A forec
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -27,19 +27,22 @@ _TRADING_DAYS = {0.348125: 1.0, 0.43146: 0.25, 0.30375: 0.1}
 @dataclass(frozen=True)
 class _Structural:
     season: int
+    mean: bool  # whether to add back what the roots leave out of small or skewed demand
 
     def forecast(self, y: Array, h: int) -> dict[str, Array]:
         y = y[-_CHANGES - 1 :]
         if y.min() < 0:
-            return {"mean": self._continued(y, h)}
+            return {"mean": self._continued(y, h)[0]}
         offset = 0.1 * y.mean()  # roots tame swings that grow with the level, and cannot explode as logarithms do
-        return {"mean": self._continued(np.sqrt(y + offset), h).clip(0) ** 2 - offset}
+        roots, variance = self._continued(np.sqrt(y + offset), h)
+        return {"mean": roots.clip(0) ** 2 + self.mean * variance - offset}
 
-    def _continued(self, series: Array, steps: int) -> Array:
+    def _continued(self, series: Array, steps: int) -> tuple[Array, float]:
+        """The forecasts, and the variance of the noise, which the square of a mean lacks."""
         changes = np.diff(series)[::-1]
         count, scale = len(changes), np.abs(changes).max(initial=0)
         if scale == 0:
-            return np.full(steps, series[-1])
+            return np.full(steps, series[-1]), 0.0
         whiteners, log_determinants = _whiteners(self.season)
         whiteners = whiteners[:, :count, :count]
         surprises = whiteners @ (changes / scale).astype(np.float32)
@@ -48,11 +51,13 @@ class _Structural:
         weights = np.exp(evidence[best] - evidence.max())
         loadings = (surprises[best, None] @ whiteners[best])[:, 0] * (weights / weights.sum())[:, None]
         ahead = sliding_window_view(_covariances(self.season, _CHANGES + steps)[best, 1 : count + steps], count, axis=1)
-        return np.asarray(series[-1] + scale * np.einsum("cj,csj->s", loadings, ahead).cumsum())
+        variances = (surprises[best] ** 2).mean(axis=1) * scale**2 * -_covariances(self.season, 2)[best, 1].clip(max=0)
+        path = series[-1] + scale * np.einsum("cj,csj->s", loadings, ahead).cumsum()
+        return path, float(np.average(variances, weights=weights))
 
 
-def structural() -> PerSeries:
-    return PerSeries(_Structural)
+def structural(mean: bool = False) -> PerSeries:
+    return PerSeries(partial(_Structural, mean=mean))
 
 
 @lru_cache(maxsize=2)

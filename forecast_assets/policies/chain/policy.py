@@ -20,18 +20,14 @@ from forecast_assets.core.config.chain import CALIBRATED_FOLDS
 from forecast_assets.core.tables import CHOICES
 from forecast_assets.methods.base import Array, Mask, Method
 from forecast_assets.methods.chain.catalog import chain_combiners, chain_models
-from forecast_assets.methods.demand.blend import STATISTICAL, STRUCTURAL
+from forecast_assets.methods.chain.fixed_blend import fixed_blend
 from forecast_assets.methods.demand.catalog import BLEND
-from forecast_assets.methods.demand.profile import is_dense
-from forecast_assets.policies.blend import BlendPolicy
 from forecast_assets.policies.chain import log
 from forecast_assets.policies.chain.contest import Contest, run_contest
 from forecast_assets.policies.chain.layers import Layer, score_layer
 from forecast_assets.policies.policy import Decision
 from forecast_assets.policies.series import SeriesPolicy, decide, fallback
 from forecast_assets.scoring import demand_scores as scoring
-
-_APPLIES = {"Naive": None} | dict.fromkeys((*STATISTICAL, STRUCTURAL), is_dense)  # wider than in the blend
 
 
 @dataclass(frozen=True)
@@ -52,8 +48,7 @@ class ChainPolicy(SeriesPolicy):
     recipe = Recipe(plan_windows, reads_shapes=False)
 
     def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
-        *shared, blend = BlendPolicy().methods(config)
-        models = [replace(model, applies=_APPLIES.get(model.name, model.applies)) for model in shared]
+        *models, blend = fixed_blend(config)
         models += [model for model in chain_models(config.preset) if model.params.get("base") not in config.exclude]
         running = {model.name for model in models} - set(config.exclude)
         return [*(each for each in (*models, *chain_combiners(running)) if each.name not in config.exclude), blend]
@@ -126,9 +121,9 @@ def _picks(
 ) -> pl.DataFrame:
     """Each series' method at a fold, and why: its group's champion, or else a fallback under its own name."""
     grid = Grid(fold, series)
-    methods = fallback(grid, BLEND.name).astype(object)
+    methods = fallback(grid, BLEND).astype(object)
     if groups:
-        methods[grid.complete(BLEND.name)] = BLEND.name
+        methods[grid.complete(BLEND)] = BLEND
     reasons = np.full(series.height, None, dtype=object)
     obstacles = np.full(series.height, "The history is too short for the chain's layers.", dtype=object)
     mature = _among(series, fold.series.filter(pl.col("length") >= shortest).select(KEYS))

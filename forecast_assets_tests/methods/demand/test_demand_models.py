@@ -50,7 +50,7 @@ def test_seasonal_naive_equals_statsforecast_and_reaches_back_over_a_gap():
 @pytest.mark.parametrize("name", [name for name, method in MODELS.items() if method.scope == "series"])
 def test_a_row_is_forecast_alike_with_any_other_rows_and_any_padding(name):
     method = MODELS[name]
-    values = ragged_counts(40) if method.vectorised else seasonal(2, 30, 4)
+    values = ragged_counts(40) if method.vectorised else seasonal(2, 160 if name == "Regression" else 30, 4)
     values = np.vstack([values, np.full(values.shape[1], NAN)])
     together = method.create().forecast(history_of(values, (4,)), 3).point
     padded = np.pad(values, ((0, 0), (5, 0)), constant_values=NAN)

@@ -1,0 +1,112 @@
+"""The blend's members, the series that each is run on, and their prior weights."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.methods.base import History, Mask, Method
+from forecast_assets.methods.demand.blend import GROUPS, Blend
+from forecast_assets.methods.demand.catalog import (
+    BLEND,
+    GLOBAL,
+    GLOBAL_BY_PRESET,
+    MODELS,
+    STATISTICAL,
+    STATISTICAL_BY_PRESET,
+    STRUCTURAL,
+)
+from forecast_assets.methods.demand.profile import is_dense, is_sparse, mature_length
+from forecast_assets.methods.demand.rows import lengths
+
+_LONGEST_COARSE_YEAR = 13  # periods
+_FEW_SERIES = 20
+_MOST_REGRESSIONS = 300
+_LEARNER_BY_PRESET = {
+    "fast": {"rows": 40_000, "trees": 0, "networks": 1},
+    "standard": {"rows": 80_000, "trees": 60, "networks": 2},
+    "thorough": {"rows": 300_000, "trees": 200, "networks": 4},
+}
+
+
+@dataclass(frozen=True)
+class _Member:
+    """Priors are in the order of `GROUPS`, and only their proportions among the members that forecast matter."""
+
+    name: str
+    priors: tuple[float, float, float]
+    applies: Callable[[History], Mask] | None = None  # default: the model's own rule
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+
+def _mature(history: History) -> Mask:
+    return is_dense(history) & (lengths(history.values) >= mature_length(history.seasons[0]))
+
+
+def _mature_among_few(history: History) -> Mask:
+    return _mature(history) & (len(history.values) <= _FEW_SERIES)
+
+
+def _among_hundreds(history: History) -> Mask:
+    return is_dense(history) & (len(history.values) <= _MOST_REGRESSIONS)
+
+
+_REFERENCES = ("SeasonalNaive", "Naive", "HistoricAverage")  # they have only the weight that they earn
+_SIMPLE = (
+    *(_Member(name, (0, 0, 0)) for name in _REFERENCES),
+    *(_Member(name, (0, 0, 0.02), is_sparse) for name in ("TSB", "ADIDA", "IMAPA")),
+    *(_Member(name, (0, 0, 0.005), is_sparse) for name in ("CrostonClassic", "CrostonSBA")),
+)
+
+
+def _members(config: ProductConfig) -> list[_Member]:
+    """Below a month, models of one series err more than the pooled ones and cost far more, so few series get them."""
+    preset, calendar = config.preset, config.calendar
+    statistical, learner = STATISTICAL[: STATISTICAL_BY_PRESET[preset]], _LEARNER_BY_PRESET[preset]
+    boosted = {**GLOBAL_BY_PRESET[preset], "mean": True}
+    if len(calendar.seasons) == 1 and calendar.seasons[0] <= _LONGEST_COARSE_YEAR:
+        return [
+            _Member("GlobalSmoothing", (0.03, 0.45, 0.2)),
+            _Member("GlobalLearner", (0.04, 0.45, 0.7), params=learner | {"trees": 0}),
+            _Member(GLOBAL, (0.48, 0.4, 0), is_dense, boosted),
+            _Member(STRUCTURAL, (0.27, 0, 0), _mature, {"mean": True}),
+            *(_Member(name, (0.17 / len(statistical), 0, 0), _mature) for name in statistical),
+        ]
+    thorough = preset == "thorough"
+    return [
+        _Member("GlobalSmoothing", (0.45, 0.45, 0.4)),
+        _Member("GlobalLearner", (0.15 if calendar.minutes else 0.45, 0.45, 0.5), params=learner),
+        *([_Member("Regression", (1.5, 0, 0), _among_hundreds)] if calendar.minutes else []),
+        *([_Member(GLOBAL, (0.2, 0.1, 0), is_dense, boosted)] if thorough else []),
+        *(
+            _Member(name, (0.09 / len(statistical), 0, 0), _mature if thorough else _mature_among_few)
+            for name in statistical
+        ),
+    ]
+
+
+def blend_and_members(config: ProductConfig) -> list[Method]:
+    members = [each for each in (*_SIMPLE, *_members(config)) if each.name not in config.exclude]
+    models = [
+        replace(MODELS[each.name], applies=each.applies or MODELS[each.name].applies, params=each.params)
+        for each in members
+    ]
+    priors = {
+        group: {each.name: each.priors[place] for each in members if each.priors[place]}
+        for place, group in enumerate(GROUPS)
+    }
+    needs = tuple(each.name for each in members)
+    return [
+        *models,
+        Method(
+            BLEND,
+            "combiner",
+            Blend,
+            {"priors": priors, "references": _REFERENCES},
+            "2",
+            needs,
+            family="ensemble",
+            cost=0,
+            pools=True,
+        ),
+    ]

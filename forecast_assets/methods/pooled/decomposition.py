@@ -1,0 +1,136 @@
+"""Demand as a level times the factors that repeat or are planned: short cycles, the year, covariates and a launch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+from scipy.special import exprel
+
+from forecast_assets.methods.base import Array, Forecast, History, Mask
+from forecast_assets.methods.demand.rows import Counts, blocks, lengths
+from forecast_assets.methods.pooled.cycles import cycle, phases
+from forecast_assets.methods.pooled.drivers import Drivers
+from forecast_assets.methods.pooled.launches import launch_factors, launch_orders
+from forecast_assets.methods.pooled.loops import local_means
+from forecast_assets.methods.pooled.pool import Pool
+from forecast_assets.methods.pooled.shrinkage import share
+from forecast_assets.methods.pooled.yearly import year_of, yearly
+
+_SAMPLE_CELLS = 400_000
+_FEWEST_PERIODS = 120  # that are read, however short a year is
+_SIGNED = 0.25  # the share of a series' size that lies below zero, from which it is lifted above it
+_LEAST_EXPOSURE = 1e-3
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """Some series' latest periods. Tables of factors go on through the horizon."""
+
+    history: History
+    demand: Array  # 0 where it is unknown, and in each series' own unit
+    present: Mask
+    unit: Array  # (series, 1): a value is `floor + unit * demand`
+    floor: Array
+    age: Counts  # the periods since each series began
+    launched: Mask  # whether it began after the panel did
+    cycles: Array
+    launch: Array
+    year: Array
+    panel_year: Array
+    drivers: Mapping[str, Array]  # the factor of each covariate that matters: 1 at its usual value
+    covariates: Mapping[str, Array]  # how far each of those lies from that value
+
+    @cached_property
+    def factor(self) -> Array:
+        return reduce(np.multiply, self.drivers.values(), self.cycles * self.launch * self.year)
+
+    @cached_property
+    def exposure(self) -> Array:
+        return np.where(self.present, np.maximum(self.factor[:, : self.demand.shape[1]], _LEAST_EXPOSURE), 0.0)
+
+    @property
+    def planned(self) -> list[str]:
+        return [name for name in self.drivers if name in self.history.known]
+
+    def log_effects(self) -> dict[str, Array]:
+        """Of the known covariates, over the horizon."""
+        return {name: np.log(self.drivers[name][:, self.demand.shape[1] :]) for name in self.planned}
+
+    def forecast(self, demand: Array, log_effects: Mapping[str, Array]) -> Forecast:
+        """In the series' units. The uplift over the baseline is shared by each covariate's part of its logarithm."""
+        size, total = self.unit * demand, sum(log_effects.values(), np.zeros(1))
+        return Forecast(
+            self.floor + size, effects={name: size * exprel(-total) * each for name, each in log_effects.items()}
+        )
+
+
+def stacked(parts: Sequence[Forecast]) -> Forecast:
+    effects = {name: np.vstack([part.effects[name] for part in parts]) for name in parts[0].effects}
+    return Forecast(np.vstack([part.point for part in parts]), effects=effects)
+
+
+def decomposed(history: History, horizon: int) -> tuple[Decomposition, Iterator[Decomposition]]:
+    """A sample of bounded size, and then every series in blocks, in order."""
+    pool, (series, periods) = Pool(), history.values.shape
+    read = min(
+        periods, max(_FEWEST_PERIODS, 3 * year_of(history) + 30, 12 * history.seasons[-1] * (not year_of(history)))
+    )
+    if series * read <= _SAMPLE_CELLS:
+        whole = _decomposition(history, read, horizon, pool)
+        return whole, iter([whole])
+    chosen = np.sort(np.random.default_rng(0).permutation(series)[: max(1, _SAMPLE_CELLS // read)])
+    sample = _decomposition(history.rows(chosen), read, horizon, pool)
+    return sample, (_decomposition(history.rows(rows), read, horizon, pool) for rows in blocks(series, read + horizon))
+
+
+def _latest(history: History, periods: int, horizon: int) -> History:
+    start, end = history.values.shape[1] - periods, history.values.shape[1] + horizon
+    return replace(
+        history,
+        values=np.ascontiguousarray(history.values[:, start:], dtype=np.float64),
+        times=None if history.times is None else history.times[start:end],
+        open=None if history.open is None else history.open[:, start:end],
+        known={name: values[:, start:end] for name, values in history.known.items()},
+        past={name: values[:, start:] for name, values in history.past.items()},
+    )
+
+
+def _decomposition(whole: History, periods: int, horizon: int, pool: Pool) -> Decomposition:
+    history, age = _latest(whole, periods, horizon), lengths(whole.values)
+    present = ~np.isnan(history.values)
+    values = np.where(present, history.values, 0.0)
+    signed = -np.minimum(values, 0).sum(axis=1) > _SIGNED * np.abs(values).sum(axis=1)
+    floor = np.where(signed, 2 * values.min(axis=1), 0.0)[:, None]
+    values = np.maximum(values - floor, 0) * present
+    unit = (values.sum(axis=1) / np.maximum(present.sum(axis=1), 1))[:, None]
+    demand = values / np.where(unit > 0, unit, 1.0)
+
+    year, places = year_of(history), phases(history, horizon)
+    span = max(year // 2, 12) if not places else history.seasons[-1] if not year else 4 * history.seasons[0]
+    drivers = Drivers(history, horizon, span, pool.part("drivers"))
+
+    def cycles_beside(others: Array, pool: Pool) -> Array:
+        cycles = np.ones(others.shape)
+        for name, phase in places.items():
+            exposure = (cycles * others)[:, :periods] * present
+            expected = local_means(share(demand, exposure), exposure, span) * exposure
+            cycles = cycles * cycle(demand, expected, phase, pool.part(name))
+        return cycles
+
+    # Covariates go with the calendar, as a promotion does with weekdays, so each is measured beside the other.
+    driven = np.ones((len(demand), periods + horizon))
+    cycles = cycles_beside(driven, pool.part("alone"))
+    if drivers.candidates:
+        driven = drivers.fit(demand, cycles[:, :periods] * present, places, "first")
+        cycles = cycles_beside(driven, pool.part("driven")) if drivers.factors else cycles
+    season, panel_year = yearly(demand, (cycles * driven)[:, :periods] * present, year, horizon, pool.part("year"))
+    if drivers.candidates and 0 < year < periods:
+        driven = drivers.fit(demand, (cycles * season)[:, :periods] * present, places, "second")
+
+    rate = np.where(present, share(demand, (cycles * season * driven)[:, :periods]), np.nan)
+    launched = age < whole.values.shape[1] - (history.seasons[0] if places else 0)
+    launch = launch_factors(rate, np.where(launched, periods - age, -1), horizon, pool.part("launch"))
+    present &= ~launch_orders(rate / launch[:, :periods], periods - age)
+    factors = cycles, launch, season, panel_year, drivers.factors, drivers.values
+    return Decomposition(history, demand * present, present, unit, floor, age, launched, *factors)

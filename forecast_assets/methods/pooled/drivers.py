@@ -1,0 +1,246 @@
+"""What each covariate does to demand: a factor that is 1 at the covariate's usual value.
+
+A covariate is used only if it explains more than chance would, so a useless one changes no forecast. Its effect on a
+series is drawn toward its effect on the panel.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from forecast_assets.methods.base import Array, History
+from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.methods.pooled.loops import local_means
+from forecast_assets.methods.pooled.pool import Pool
+from forecast_assets.methods.pooled.shrinkage import TINY, Evidence, share
+
+_SCREENED_SERIES = 150
+_COMMON_BAR, _VARIED_BAR = 3.5, 8.0  # standard deviations of chance
+_MOST_LABELS = 24
+_LONGEST_LEAD = 28
+_LARGEST_EFFECT = 4.0  # in logarithms
+_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Term:
+    """One column of the regression: a function of a covariate that is 0 at its usual value."""
+
+    covariate: str
+    shape: Callable[[Array, int], Array]  # of the covariate's values and the number of periods in the history
+    lag: int = 0
+    main: bool = True
+
+    def of(self, history: History, horizon: int) -> Array:
+        periods = history.values.shape[1]
+        return np.nan_to_num(shifted(self.shape(_values(history, self.covariate, horizon), periods), self.lag))
+
+
+def shifted(values: Array, lag: int) -> Array:
+    """Each period gets the value of `lag` periods before it."""
+    if not lag:
+        return values
+    moved = np.roll(values, lag, axis=1)
+    moved[:, slice(0, lag) if lag > 0 else slice(lag, None)] = np.nan
+    return moved
+
+
+def usual_value(values: Array) -> float:
+    """0 where that is often the value, as it is of a promotion or a discount, and else the median."""
+    seen = values[~np.isnan(values)]
+    return 0.0 if np.count_nonzero(seen == 0) > len(seen) / 4 else float(np.median(seen))
+
+
+def _values(history: History, name: str, horizon: int) -> Array:
+    if name in history.known:
+        return np.asarray(history.known[name], dtype=np.float64)
+    return np.pad(np.asarray(history.past[name], dtype=np.float64), ((0, 0), (0, horizon)), constant_values=np.nan)
+
+
+def _is(label: float, values: Array, periods: int) -> Array:
+    return (values == label).astype(np.float64)
+
+
+def _is_not(label: float, values: Array, periods: int) -> Array:
+    return ((values != label) & ~np.isnan(values)).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class _Distance:
+    """How far a number lies from its usual value, in logarithms if it is always positive."""
+
+    logged: bool
+    usual: float | None  # default: each series' median of late
+    span: int
+    scale: float = 1.0
+    low: float = -np.inf
+    high: float = np.inf
+
+    def __call__(self, values: Array, periods: int) -> Array:
+        if self.logged:
+            values = np.log(np.maximum(values, TINY))
+        usual = _median(values[:, max(0, periods - self.span) : periods]) if self.usual is None else self.usual
+        if self.usual is None:
+            usual = np.where(np.isnan(usual), _median(values), usual)
+        return np.asarray(((values - usual) / self.scale).clip(self.low, self.high))
+
+
+def _median(values: Array) -> Array:
+    middle = np.maximum((~np.isnan(values)).sum(axis=1, keepdims=True) - 1, 0) // 2
+    return np.take_along_axis(np.sort(values, axis=1), middle, axis=1)
+
+
+def _squared(shape: _Distance, values: Array, periods: int) -> Array:
+    return np.minimum(shape(values, periods) ** 2, 4)
+
+
+def _terms(history: History, name: str, horizon: int, span: int) -> Iterator[Term]:
+    periods, values = history.values.shape[1], _values(history, name, horizon)
+    seen = values[:, :periods][~np.isnan(values[:, :periods] + history.values)]
+    labels, counts = np.unique(seen, return_counts=True)
+    if len(labels) < 2:
+        return
+    common, lags = labels[np.argsort(-counts, kind="stable")], (0, 1, -1) if name in history.known else (0,)
+    if name in history.categories or len(labels) == 2:
+        usual = 0.0 if name not in history.categories and 0 in labels else common[0]
+        yield from (Term(name, partial(_is_not, usual), lag, not lag) for lag in lags)
+        if len(labels) > 2:
+            yield from (Term(name, partial(_is, label)) for label in common[1:_MOST_LABELS])
+        return
+    mostly_none = usual_value(seen) == 0
+    raw = _Distance(bool(labels[0] > 0), 0.0 if mostly_none else None, 2 * span)
+    distances = raw(values, periods)[:, :periods]
+    if (scale := 3 * np.sqrt(np.nanmean(distances**2))) > TINY:
+        low, high = 1.5 * np.nanmin(distances) / scale, 1.5 * np.nanmax(distances) / scale
+        shape = _Distance(raw.logged, raw.usual, raw.span, scale, min(low, -high / 2), max(high, -low / 2))
+        yield from (Term(name, shape, lag, not lag) for lag in lags)
+        yield Term(name, partial(_is_not, 0.0) if mostly_none else partial(_squared, shape))
+
+
+class Drivers:
+    """The covariates of a block of series."""
+
+    def __init__(self, history: History, horizon: int, span: int, pool: Pool) -> None:
+        self._history, self._horizon, self._span, self._pool = history, horizon, span, pool
+        names = [*history.known, *history.past]
+        self.candidates = pool.learnt("terms", lambda: [t for n in names for t in _terms(history, n, horizon, span)])
+        self.factors: dict[str, Array] = {}
+        self.values: dict[str, Array] = {}
+
+    def fit(self, demand: Array, exposure: Array, places: Mapping[str, Counts], turn: str) -> Array:
+        """Sets `factors` and `values`, and returns the product of the factors."""
+        pool, fit = self._pool.part(turn), _Fit(demand, exposure, places, self._span)
+        terms = pool.learnt("terms", lambda: self._screened(fit))
+        self.factors, self.values = {}, {}
+        product = np.ones((len(demand), demand.shape[1] + self._horizon))
+        if terms:
+            columns = np.stack([term.of(self._history, self._horizon) for term in terms], axis=1)
+            effects = fit.coefficients(columns, pool)[:, :, None] * columns
+            for name in dict.fromkeys(term.covariate for term in terms):
+                own = [place for place, term in enumerate(terms) if term.covariate == name]
+                self.factors[name] = np.exp(effects[:, own].sum(axis=1).clip(-_LARGEST_EFFECT, _LARGEST_EFFECT))
+                self.values[name] = columns[:, own[0]]
+                product *= self.factors[name]
+        return product
+
+    def _screened(self, fit: "_Fit") -> list[Term]:
+        """Twice, because a strong covariate hides a weak one."""
+        rows = slice(None, None, -(-len(fit.demand) // _SCREENED_SERIES))
+        history, fit = self._history.rows(rows), _Fit(fit.demand[rows], fit.exposure[rows], fit.places, fit.span)
+        terms = [
+            term if term.covariate in history.known else self._leading(term, history, fit) for term in self.candidates
+        ]
+        columns = [term.of(history, self._horizon) for term in terms]
+        centred, kept, effect = [fit.centred(column) for column in columns], set[int](), np.zeros(fit.demand.shape)
+        for _ in range(2):
+            test = _Test(fit.left(effect, tamed=True) * np.sqrt(fit.weight))
+            named = {terms[place].covariate for place in kept}
+            waiting = (place for place, term in enumerate(terms) if term.main or term.covariate in named)
+            found = {
+                place for place in waiting if place not in kept and test.passes(centred[place] * np.sqrt(fit.weight))
+            }
+            if not found:
+                break
+            kept |= found
+            stacked = np.stack([columns[place] for place in sorted(kept)], axis=1)
+            effect = np.einsum("sk,skt->st", fit.coefficients(stacked, Pool()), stacked)[:, : effect.shape[1]]
+        return [terms[place] for place in sorted(kept)]
+
+    def _leading(self, term: Term, history: History, fit: "_Fit") -> Term:
+        """A past covariate at the lag at which it says most beyond what demand itself said then."""
+        left, column = fit.left(np.zeros(fit.demand.shape), tamed=True), fit.centred(term.of(history, self._horizon))
+        news = column - left * share((column * left).sum(axis=1), (left**2).sum(axis=1))[:, None]
+        lags = range(1, max(2, min(_LONGEST_LEAD, left.shape[1] // 4)))
+        return Term(term.covariate, term.shape, max(lags, key=lambda lag: abs((left[:, lag:] * news[:, :-lag]).sum())))
+
+
+class _Fit:
+    """A regression with a log link, in which each series keeps a level of its own that wanders."""
+
+    def __init__(self, demand: Array, exposure: Array, places: Mapping[str, Counts], span: int) -> None:
+        self.demand, self.exposure, self.places, self.span = demand, exposure, places, span
+        self.weight = np.minimum(exposure * local_means(share(demand, exposure), exposure, span), 1)
+        self._largest = 10 * share(1.0 * (exposure > 0).sum(axis=1), (demand > 0).sum(axis=1), 1.0)[:, None]
+
+    def centred(self, column: Array) -> Array:
+        """Without what the level and the cycles can explain."""
+        column = np.ascontiguousarray(column[:, : self.demand.shape[1]])
+        column = column - local_means(column, self.weight, self.span)
+        for phase in list(self.places.values())[:1]:
+            places = (phase[: column.shape[1], None] == np.arange(phase.max() + 1)).astype(np.float64)
+            column -= share((column * self.weight) @ places, self.weight @ places)[:, phase[: column.shape[1]]]
+        return np.asarray(column * (self.weight > 0))
+
+    def left(self, effect: Array, tamed: bool) -> Array:
+        """The relative errors, or nearly their logarithms, which a few large ones cannot dominate."""
+        rate = share(self.demand, self.exposure * np.exp(effect.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT)))
+        ratio = share(rate, local_means(rate, self.weight, self.span), 1.0)
+        return self.centred(1.1 * np.log(ratio + 0.1) if tamed else np.minimum(ratio, self._largest))
+
+    def coefficients(self, columns: Array, pool: Pool) -> Array:
+        """(series, terms), by Fisher scoring."""
+        columns = columns[:, :, : self.demand.shape[1]]
+        centred = np.stack([self.centred(columns[:, place]) for place in range(columns.shape[1])], axis=1)
+        weighted = centred * self.weight[:, None]
+        information, own = weighted @ centred.transpose(0, 2, 1), np.zeros(columns.shape[:2])
+        for step in range(_STEPS):
+            left = self.left(np.einsum("sk,skt->st", own, columns), tamed=step == 0)
+            noise = 1e-4 + share((self.weight * left**2).sum(axis=1), self.weight.sum(axis=1) - columns.shape[1], 1.0)
+            score = (weighted @ left[:, :, None] + information @ own[:, :, None])[:, :, 0]
+            evidence = Evidence(information / noise[:, None, None], score / noise[:, None])
+            common = pool.learnt(f"common {step}", partial(evidence.common, np.zeros(own.shape[1]), 1.0))
+            own = evidence.own(common, pool.learnt(f"spread {step}", partial(evidence.spread, common)))
+        return own
+
+
+class _Test:
+    """Whether a column goes with the errors, in all series alike or in each its own way, beyond chance.
+
+    Series that share both the column and their shocks repeat one another, and so do periods that persist.
+    """
+
+    def __init__(self, errors: Array) -> None:
+        self._errors = _normalised(errors)
+        self._alike, self._persistence = self._errors @ self._errors.T, _persistence(self._errors)
+        self._periods = np.sqrt((errors != 0).sum(axis=1))
+
+    def passes(self, column: Array) -> bool:
+        column = _normalised(column)
+        repeated = np.clip(self._persistence * _persistence(column), 0, 0.9)
+        scores = (column * self._errors).sum(axis=1) * self._periods * np.sqrt((1 - repeated) / (1 + repeated))
+        chance = self._alike * (column @ column.T)
+        common = abs(scores.sum()) > _COMMON_BAR * np.sqrt(max(chance.sum(), 1))
+        return bool(
+            common or (scores**2).sum() - np.trace(chance) > _VARIED_BAR * np.sqrt(2 * max((chance**2).sum(), 1))
+        )
+
+
+def _normalised(rows: Array) -> Array:
+    size = np.sqrt((rows**2).sum(axis=1, keepdims=True))
+    return share(rows, size * (size > 1e-6))
+
+
+def _persistence(rows: Array) -> float:
+    return float(share((rows[:, 1:] * rows[:, :-1]).sum(), (rows**2).sum()))

@@ -1,0 +1,83 @@
+"""What the global learner sees of one series, origin and step. Nothing in it depends on the series' demand later on,
+but for the pooled factors, which are fitted on the whole history that the learner is given.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forecast_assets.methods.base import Array
+from forecast_assets.methods.demand.network import Floats
+from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.methods.pooled.cycles import phases
+from forecast_assets.methods.pooled.decomposition import Decomposition
+from forecast_assets.methods.pooled.loops import recent_sums
+from forecast_assets.methods.pooled.shrinkage import share
+
+_BASE = np.array([0, 0, 0.35, 0.3, 0.2, 0.1, 0.05])  # each memory's part in the base level
+_SHORT_AND_LONG = [3, 5]  # of the memories
+_OLD = 24  # periods, or cycles
+Column = NDArray[Any]
+
+
+class Examples:
+    def __init__(self, part: Decomposition) -> None:
+        self._part, self._periods = part, part.demand.shape[1]
+        self._phases = phases(part.history, part.factor.shape[1] - self._periods)
+        self._cycle = cycle = part.history.seasons[0] if self._phases else 1
+        memories = [1, 3, *(cycle * np.array([1, 2, 4, 12, 52]))] if self._phases else [1, 2, 4, 8, 16, 48, 1000]
+        self._memories = np.array(memories, dtype=np.float64)
+        self._weight, self._rate = np.minimum(part.exposure, 1), share(part.demand, part.exposure)
+        weighted, counted = self._rate * self._weight, part.present.cumsum(axis=1)
+        self._moments = weighted, np.where(part.demand > 0, self._weight, 0.0), self._rate * weighted
+        self._silence = counted - np.maximum.accumulate(counted * (part.demand > 0), axis=1)
+
+    def at(self, rows: Counts, ends: Counts, steps: Counts, muted: str | None = None) -> tuple[Floats, Array]:
+        """(examples, features) and the base, (origins, steps). A muted covariate has its usual value in the horizon."""
+        part, columns = self._part, ends[:, None] + steps
+        levels, sold, squares = (
+            share(*recent_sums(each, self._weight, self._memories, rows, ends)) for each in self._moments
+        )
+        level, age = levels @ _BASE, part.age[rows] - self._periods + ends
+        variation = np.maximum(share(squares, levels**2) - 1, 1e-3)
+        of_origin = [*_relative(levels.T, level), *sold.T[_SHORT_AND_LONG], *np.log(variation.T[_SHORT_AND_LONG])]
+        of_origin += [np.log1p(self._silence[rows, ends - 1]), np.log(np.clip(age, 1, _OLD * self._cycle))]
+        of_origin += [part.launched[rows] * (age < _OLD * self._cycle / 2), np.log(level * part.unit[rows, 0] + 1e-3)]
+        of_origin += [np.log(part.year[rows, ends - 1]), *(each[rows, ends - 1] for each in part.covariates.values())]
+        rows, level = rows[:, None], level[:, None]
+        found = [*(each[:, None] for each in of_origin), np.log1p(steps), np.log(part.year[rows, columns])]
+        found += [np.log(part.panel_year.clip(0.05))[columns], *self._of_cycles(rows, columns, steps, level)]
+        base = level * part.factor[rows, columns]
+        for name, values in part.covariates.items():
+            factor, near = part.drivers[name][rows, columns], [self._near(columns + shift) for shift in (0, -1, 1)]
+            found += [values[rows, each] * ((name != muted) | (each < self._periods)) for each in near]
+            found.append(np.log(factor) * (name != muted))
+            base = base / factor if name == muted else base
+        features = np.empty((len(found), *steps.shape), dtype=np.float32)
+        for place, column in enumerate(found):
+            features[place] = column
+        return features.reshape(len(found), steps.size).T, base
+
+    def _near(self, columns: Counts) -> Counts:
+        return columns.clip(0, self._part.factor.shape[1] - 1)
+
+    def _of_cycles(self, rows: Counts, columns: Counts, steps: Counts, level: Array) -> Iterator[Column]:
+        """The same place in the latest cycles, and in every second one, since pay days and leaflets often alternate."""
+        if not self._phases:
+            return
+        for cycle, count in ((self._cycle, 1), (self._cycle, 4), (2 * self._cycle, 3)):
+            top, bottom = np.zeros((2, *columns.shape))
+            for back in range(1, count + 1):
+                earlier = columns - cycle * (back + steps // cycle)
+                weight = self._weight[rows, earlier.clip(0)] * (earlier >= 0)
+                top, bottom = top + weight * self._rate[rows, earlier.clip(0)], bottom + weight
+            yield _relative(share(top, bottom, level), level)
+        yield from (phase[columns] for phase in self._phases.values())
+        if (is_open := self._part.history.open) is not None:
+            yield from (is_open[rows, self._near(columns + shift)] for shift in (-1, 1))
+
+
+def _relative(value: Array, level: Array) -> Array:
+    return np.log(0.9 * share(value, level, 1.0) + 0.1)

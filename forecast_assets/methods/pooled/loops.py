@@ -1,0 +1,134 @@
+"""The loops along each series, compiled. A period with no weight is unknown, and is passed over."""
+
+import numpy as np
+
+from forecast_assets.core.compiled import INTEGER, PLACES, ROW, TABLE, compiled
+from forecast_assets.methods.base import Array
+from forecast_assets.methods.demand.rows import Counts
+
+
+def local_means(values: Array, weights: Array, width: int) -> Array:
+    """The weighted mean of the `width` periods around each. Near a series' ends it is that of the nearest span."""
+    return _local_means(np.ascontiguousarray(values), np.ascontiguousarray(weights), width)
+
+
+@compiled(TABLE, TABLE, INTEGER)
+def _local_means(values: Array, weights: Array, width: int) -> Array:
+    means = np.zeros(values.shape)
+    top, bottom = np.zeros(values.shape[1] + 1), np.zeros(values.shape[1] + 1)
+    for row in range(len(values)):
+        first, end = values.shape[1], 0
+        for period in range(values.shape[1]):
+            weight = weights[row, period]
+            top[period + 1], bottom[period + 1] = top[period] + weight * values[row, period], bottom[period] + weight
+            if weight > 0:
+                first, end = min(first, period), period + 1
+        for period in range(first, end):
+            start = max(first, min(period - width // 2, end - width))
+            stop = min(start + width, end)
+            if bottom[stop] > bottom[start]:
+                means[row, period] = (top[stop] - top[start]) / (bottom[stop] - bottom[start])
+    return means
+
+
+@compiled(TABLE, TABLE)
+def running_medians(values: Array, weights: Array) -> Array:
+    """The median of the five known periods around each, or the nearest five. With fewer, the value itself."""
+    medians, known = values.copy(), np.empty(values.shape[1], np.int64)
+    for row in range(len(values)):
+        count = 0
+        for period in range(values.shape[1]):
+            known[count] = period
+            count += weights[row, period] > 0
+        for place in range(count if count >= 5 else 0):
+            start = max(0, min(place - 2, count - 5))
+            a, b, c = values[row, known[start]], values[row, known[start + 1]], values[row, known[start + 2]]
+            d, e = values[row, known[start + 3]], values[row, known[start + 4]]
+            low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
+            medians[row, known[place]] = max(min(low, high), min(max(low, high), e))
+    return medians
+
+
+@compiled(TABLE, TABLE, ROW, PLACES, PLACES)
+def recent_sums(values: Array, weights: Array, memories: Array, rows: Counts, ends: Counts) -> tuple[Array, Array]:
+    """Discounted sums of the values and the weights before each end, per memory. Rows, and then ends, ascend."""
+    tops, bottoms = np.empty((len(rows), len(memories))), np.empty((len(rows), len(memories)))
+    top, bottom, kept = np.zeros(len(memories)), np.zeros(len(memories)), 1 - 1 / memories
+    period = 0
+    for place in range(len(rows)):
+        row = rows[place]
+        if place and row != rows[place - 1]:
+            top[:], bottom[:], period = 0.0, 0.0, 0
+        while period < ends[place]:
+            if weights[row, period] > 0:
+                for each in range(len(kept)):
+                    top[each] = kept[each] * top[each] + values[row, period]
+                    bottom[each] = kept[each] * bottom[each] + weights[row, period]
+            period += 1
+        for each in range(len(kept)):
+            tops[place, each], bottoms[place, each] = top[each], bottom[each]
+    return tops, bottoms
+
+
+@compiled(TABLE, TABLE, TABLE, PLACES)
+def filtered(values: Array, weights: Array, settings: Array, breaks: Counts) -> tuple[Array, Array, Array]:
+    """Kalman filters with two states: a level, and a slope or a passing swing. Each column of `settings` is one filter.
+
+    Returns, per row and filter, the two states in the last period and the log likelihood with the noise's variance
+    concentrated out. A filter with a jump forgets the level at its row's break.
+    """
+    drift, is_slope, kept, shock, start, jump = (
+        settings[0],
+        settings[1],
+        settings[2],
+        settings[3],
+        settings[4],
+        settings[5],
+    )
+    shape = (len(values), settings.shape[1])
+    levels, seconds, evidence = np.full(shape, np.nan), np.zeros(shape), np.zeros(shape)
+    state = np.empty((7, shape[1]))
+    level, second, p11, p12, p22, squares, spread = state[0], state[1], state[2], state[3], state[4], state[5], state[6]
+    for row in range(len(values)):
+        count = -1
+        for period in range(values.shape[1]):
+            weight, value = weights[row, period], values[row, period]
+            if count < 0:
+                if weight > 0:
+                    count = 0
+                    for k in range(shape[1]):
+                        swing = (1 - is_slope[k]) * start[k]
+                        level[k], second[k], squares[k], spread[k] = value, 0.0, 1e-12, 1.0
+                        p11[k], p12[k], p22[k] = 1 / weight + swing, -swing, start[k]
+                continue
+            at_break = 1.0 if period == breaks[row] else 0.0
+            for k in range(shape[1]):
+                carried = is_slope[k] * kept[k]
+                level[k] += carried * second[k]
+                second[k] *= kept[k]
+                p11[k] += carried * (2 * p12[k] + carried * p22[k]) + drift[k] + at_break * jump[k]
+                p12[k] = kept[k] * (p12[k] + carried * p22[k])
+                p22[k] = kept[k] * kept[k] * p22[k] + shock[k]
+            if weight > 0:
+                count += 1
+                for k in range(shape[1]):
+                    seen = 1 - is_slope[k]
+                    first, other = p11[k] + seen * p12[k], p12[k] + seen * p22[k]
+                    variance = first + seen * other + 1 / weight
+                    error, precision = value - level[k] - seen * second[k], 1 / variance
+                    level[k] += first * error * precision
+                    second[k] += other * error * precision
+                    p11[k] -= first * first * precision
+                    p12[k] -= first * other * precision
+                    p22[k] -= other * other * precision
+                    squares[k] += error * error * precision
+                    spread[k] *= variance * weight
+                if count % 32 == 0:  # a logarithm is dear, so it is taken only before the product can overflow
+                    for k in range(shape[1]):
+                        evidence[row, k] -= np.log(spread[k]) / 2
+                        spread[k] = 1.0
+        if count >= 0:
+            for k in range(shape[1]):
+                levels[row, k], seconds[row, k] = level[k], second[k]
+                evidence[row, k] -= (np.log(spread[k]) + count * np.log(squares[k])) / 2
+    return levels, seconds, evidence

@@ -1,0 +1,113 @@
+"""Each series' level under the pooled factors, by a Bayesian average of Kalman filters.
+
+The filters range from a level that never moves to one that has just jumped, and some have a damped trend. Each counts
+by its likelihood on the series and by how often it suits the panel's other series. It needs no more than one period.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from forecast_assets.methods.base import Array, Forecast, History
+from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
+from forecast_assets.methods.pooled.launches import level_of_likes
+from forecast_assets.methods.pooled.loops import filtered, running_medians
+from forecast_assets.methods.pooled.shrinkage import TINY, share
+from forecast_assets.methods.pooled.yearly import year_of
+
+States = tuple[Array, Array, Array, Array]  # those of `filtered`, and how far each series' likelihood is trusted
+
+# Variances are in units of the noise's. drift, is_slope, kept, shock, start, jump; and then the prior.
+_FILTERS = np.array(
+    [
+        *((drift, 0, 0, 0, 0, 0, 1) for drift in (1e-4, 0.003, 0.02, 0.1, 0.5, 4)),
+        *((drift, 0, 0.7, shock, 2 * shock, 0, 0.5) for drift in (0.003, 0.05) for shock in (0.3, 3)),
+        (0.01, 0, 0.9, 0.3, 1.5, 0, 0.5),
+        (0.003, 1, 0.98, 1e-5, 0.01, 0, 0.3),
+        (0.02, 1, 0.98, 1e-3, 0.3, 0, 0.3),
+        (0.3, 1, 0.98, 0.01, 5, 0, 0.2),
+        (3, 1, 0.99, 0.3, 300, 0, 0.1),
+        (0.001, 0, 0, 0, 0, 100, 0.02),
+        (0.02, 0, 0.7, 0.3, 0.6, 100, 0.01),
+    ]
+).T.copy()
+_READ = 400  # periods, or four weeks where that is more
+_TEMPER, _ROUGHNESS = 0.8, 8
+_PRIOR_SERIES, _PANEL_TEMPER = 10, 0.5
+_DAMPING = 0.88
+_SHORTEST_STEP = 3
+_SPIKES = 0.15  # the most, as a share of the periods with demand
+_FAR = 2.5  # typical changes from the neighbouring periods
+
+
+@dataclass(frozen=True)
+class GlobalSmoothing:
+    def forecast(self, history: History, horizon: int) -> Forecast:
+        sample, parts = decomposed(history, horizon)
+        prior = fixed = _FILTERS[-1] / _FILTERS[-1].sum()
+        states = _states(sample)
+        for _ in range(5):
+            prior = (
+                _weights(states[2] * np.maximum(states[3], _PANEL_TEMPER), prior).sum(axis=0) + _PRIOR_SERIES * fixed
+            ) / (len(states[2]) + _PRIOR_SERIES)
+        usual = sample.unit[:, 0] * _levels(states, prior, horizon).mean(axis=1)
+        forecasts = []
+        for part in parts:
+            levels = _levels(states if part is sample else _states(part), prior, horizon)
+            if (new := part.age == 0).any() and (usual > 0).any():
+                part.unit[new, 0] = level_of_likes(
+                    sample.history.rows(usual > 0), usual[usual > 0], part.history.rows(new)
+                )
+                levels[new] = 1
+            forecasts.append(part.forecast(levels * part.factor[:, -horizon:], part.log_effects()))
+        return stacked(forecasts)
+
+
+def _states(part: Decomposition) -> States:
+    read = max(_READ, 4 * part.history.seasons[-1] * (not year_of(part.history)))
+    rate, weight = share(part.demand[:, -read:], part.exposure[:, -read:]), np.minimum(part.exposure[:, -read:], 1)
+    rate = _calmed(rate, weight)
+    level, second, evidence = filtered(rate, weight, _FILTERS[:-1], _breaks(rate, weight))
+    # Rough demand is skewed. Its Gaussian likelihood favours whichever filter chases the latest high value.
+    pairs = weight[:, 1:] * weight[:, :-1]
+    roughness = share(
+        (pairs * np.diff(rate) ** 2).sum(axis=1) * pairs.sum(axis=1), 2 * (pairs * rate[:, 1:]).sum(axis=1) ** 2
+    )
+    return level, second, evidence, _TEMPER / (1 + _ROUGHNESS * roughness[:, None])
+
+
+def _calmed(rate: Array, weight: Array) -> Array:
+    """With each lone spike or dip spread over the series, so that it counts in the mean and as no step."""
+    known, sold = ((each > 0).sum(axis=1, keepdims=True) for each in (weight, rate))
+    medians, ordered = running_medians(rate, weight), np.sort(np.where(weight > 0, rate, np.inf), axis=1)
+    high = known - 1 - np.minimum(np.ceil(_SPIKES * sold), np.maximum(sold - 1, 0))
+    low, high = (
+        np.take_along_axis(ordered, at.astype(np.int64), axis=1) for at in (np.ceil(_SPIKES * (known - 1)), high)
+    )
+    changes, paired = np.abs(np.diff(rate, prepend=0)), weight * np.pad(weight[:, :-1], ((0, 0), (1, 0)))
+    middle = (paired > 0).sum(axis=1, keepdims=True) // 2
+    usual = np.take_along_axis(np.sort(np.where(paired > 0, changes, np.inf), axis=1), middle, axis=1)
+    reach = _FAR * np.maximum(usual, running_medians(changes, paired) * (paired > 0))
+    calm = np.clip(rate, np.minimum(low, medians - reach), np.maximum(high, medians + reach))
+    return np.asarray(calm * share((rate * weight).sum(axis=1), (calm * weight).sum(axis=1), 1.0)[:, None])
+
+
+def _breaks(rate: Array, weight: Array) -> Counts:
+    """The period from which each series differs most from before."""
+    top, bottom = (each[:, ::-1].cumsum(axis=1) for each in (rate * weight, weight))
+    gain = share((top - bottom * share(top[:, -1:], bottom[:, -1:])) ** 2, bottom * (bottom[:, -1:] - bottom))
+    gain[(weight[:, ::-1] > 0).cumsum(axis=1) < _SHORTEST_STEP] = 0
+    return np.where(gain.max(axis=1) > TINY, rate.shape[1] - 1 - gain.argmax(axis=1), -1)
+
+
+def _weights(evidence: Array, prior: Array) -> Array:
+    weights = prior * np.exp(evidence - evidence.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _levels(states: States, prior: Array, horizon: int) -> Array:
+    level, second, evidence, temper = states
+    weights, steps = _weights(temper * evidence, prior), np.arange(1, horizon + 1)
+    paths = np.where(_FILTERS[1, :, None] > 0, (_DAMPING**steps).cumsum(), _FILTERS[2, :, None] ** steps)
+    return np.maximum((weights * level).sum(axis=1, keepdims=True) + (weights * second) @ paths, 0)

@@ -1,0 +1,102 @@
+"""What the models make of covariates, on simulations whose effects are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+
+from forecast_assets.methods.adapters import as_method
+from forecast_assets.methods.pooled.learner import GlobalLearner
+from forecast_assets.methods.pooled.regression import Regression
+from forecast_assets.methods.pooled.smoothing import GlobalSmoothing
+from forecast_assets_tests.demand_backtests import history_of
+
+SMOOTHING, LEARNER = GlobalSmoothing(), GlobalLearner(rows=12_000, trees=10, networks=1)
+BOTH = pytest.mark.parametrize("model", [SMOOTHING, LEARNER], ids=["smoothing", "learner"])
+WEEKLY, HOURLY = {"seasons": (52,), "frequency": "week"}, {"seasons": (24, 168), "frequency": "hour"}
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def promoted(random, series=30, periods=100, horizon=8):
+    """A promotion doubles demand, and the price has an elasticity of -2."""
+    shape = (series, periods + horizon)
+    known = {"promo": 1.0 * (random.random(shape) < 0.2), "price": random.choice([4.0, 5, 5, 5, 6], shape)}
+    baseline = random.uniform(50, 500, (series, 1))
+    mean = baseline * 2 ** known["promo"] * (known["price"] / 5) ** -2
+    values = (mean * random.normal(1, 0.08, shape))[:, :periods]
+    return history_of(values, known=known, served=True, **WEEKLY), mean[:, periods:], baseline
+
+
+def error(point, mean):
+    return np.abs(point - mean).sum() / mean.sum()
+
+
+@pytest.mark.parametrize(("model", "series"), [(SMOOTHING, 1), (SMOOTHING, 30), (LEARNER, 30)])
+def test_promotions_and_prices_are_forecast_and_split_from_the_baseline(random, model, series):
+    history, mean, baseline = promoted(random, series)
+    forecast = model.forecast(history, 8)
+    assert error(forecast.point, mean) < 0.04
+    assert error(forecast.point - sum(forecast.effects.values()), baseline + 0 * mean) < 0.04
+    assert np.abs(forecast.effects["promo"][history.known["promo"][:, -8:] == 0]).sum() < 0.01 * mean.sum()
+
+
+@BOTH
+def test_noise_changes_no_forecast(random, model):
+    history, _, _ = promoted(random)
+    shared = {f"shared {each}": np.tile(random.normal(size=108), (30, 1)) for each in range(5)}
+    own = {f"own {each}": random.normal(size=(30, 108)).cumsum(axis=1) for each in range(5)}
+    noisy = replace(history, known=history.known | shared | own, past={"visits": random.normal(size=(30, 100))})
+    np.testing.assert_array_equal(model.forecast(noisy, 8).point, model.forecast(history, 8).point)
+
+
+def test_each_label_has_its_own_effect_and_a_weak_series_takes_the_panels(random):
+    labels = np.tile(random.choice(3, 108, p=[0.7, 0.15, 0.15]), (200, 1))
+    labels[:, -3:] = [0, 1, 2]
+    mean = 0.5 * np.array([1, 3, 0.4])[labels]
+    given = {"known": {"event": 1.0 * labels}, "categories": {"event": ("none", "fair", "strike")}}
+    point = SMOOTHING.forecast(history_of(random.poisson(mean[:, :100]), **given, **WEEKLY), 8).point
+    np.testing.assert_allclose(np.median(point[:, -2:] / point[:, -3:-2], axis=0), [3, 0.4], rtol=0.25)
+
+
+def test_a_past_covariate_that_leads_is_used_as_far_as_it_reaches(random):
+    visits = random.lognormal(5, 0.3, (10, 106))
+    values = visits[:, :-3] * random.normal(1, 0.05, (10, 103))
+    history = history_of(values[:, :100], past={"visits": visits[:, 3:103]}, **WEEKLY)
+    point = SMOOTHING.forecast(history, 5).point
+    assert error(point[:, :3], visits[:, 100:103]) < 0.05
+    assert error(point[:, 3:], np.full((10, 2), visits.mean())) < 0.12
+
+
+def test_a_new_item_takes_the_level_of_its_likes_and_the_effect_of_its_plan(random):
+    history, mean, baseline = promoted(random)
+    kind = np.arange(30) % 3
+    size = np.array([10, 100, 1000])[kind, None] / baseline
+    values = history.values * size
+    values[:3] = np.nan
+    history = replace(history, values=values, static={"kind": 1.0 * kind}, categories={"kind": ("a", "b", "c")})
+    np.testing.assert_allclose(SMOOTHING.forecast(history, 8).point[:3], (mean * size)[:3], rtol=0.2)
+
+
+def test_the_regression_learns_each_hours_effect_and_passes_over_noise(random):
+    hours = np.arange(24 * 121)
+    load, slope = random.normal(size=len(hours)), 1 + 4.0 * (hours % 24 >= 12)
+    mean = 40 + 10 * np.sin(hours * np.pi / 12) + slope * load
+    history = history_of((mean + random.normal(size=len(hours)))[:-24], known={"load": load[None]}, **HOURLY)
+    forecast = Regression().forecast(history, 24)
+    assert np.abs(forecast.point - mean[-24:]).mean() < 0.7
+    assert np.abs(forecast.effects["load"] - (slope * load)[-24:]).mean() < 0.5
+    noise = {str(each): random.normal(size=(1, len(hours))) for each in range(10)}
+    noisy = Regression().forecast(replace(history, known=history.known | noise), 24)
+    np.testing.assert_array_equal(noisy.point, forecast.point)
+
+
+def test_a_scikit_learn_regressor_gets_the_covariates(random):
+    history, mean, _ = promoted(random, 3)
+    model = as_method(Ridge, name="ridge").create()
+    assert error(model.forecast(history, 8).point, mean) < 0.12
+    assert error(model.forecast(replace(history, known={}), 8).point, mean) > 0.2

@@ -1,0 +1,127 @@
+"""The models of mean demand, on seeded simulations of each shape and of its opposite."""
+
+import numpy as np
+import pytest
+
+from forecast_assets.methods.demand.catalog import MODELS
+from forecast_assets.methods.pooled import decomposition, loops
+from forecast_assets.methods.pooled.learner import GlobalLearner
+from forecast_assets.methods.pooled.smoothing import GlobalSmoothing
+from forecast_assets_tests.demand_backtests import history_of
+
+SMOOTHING, LEARNER = GlobalSmoothing(), GlobalLearner(rows=16_000, trees=0, networks=1)
+BOTH = pytest.mark.parametrize("model", [SMOOTHING, LEARNER], ids=["smoothing", "learner"])
+DAILY, WEEKLY = {"seasons": (7, 364), "frequency": "day"}, {"seasons": (52,), "frequency": "week"}
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def alone(rows, horizon=6, **calendar):
+    return np.vstack([SMOOTHING.forecast(history_of(row, **calendar), horizon).point for row in rows])
+
+
+def test_a_filter_gives_the_conditional_mean_and_the_likelihood_of_its_gaussian_process(random):
+    values, weights = random.normal(5, 1, (1, 40)), random.uniform(0.3, 1, (1, 40)) * (np.arange(40) % 7 != 3)
+    drift, kept, shock = 0.1, 0.7, 0.5
+    settings = np.array([[drift], [0], [kept], [shock], [shock / (1 - kept**2)], [0]])
+    level, swing, evidence = loops.filtered(values, weights, settings, np.array([-1]))
+    times = np.flatnonzero(weights[0])
+    signal = drift * np.minimum.outer(times, times) + shock / (1 - kept**2) * kept ** np.abs(times[:, None] - times)
+    covariance, seen = signal + np.diag(1 / weights[0, times]), values[0, times]
+    assert level + swing == pytest.approx((signal[-1] + 1e7) @ np.linalg.solve(covariance + 1e7, seen), abs=1e-4)
+    changes = np.diff(np.eye(len(times)), axis=0)
+    inner, steps = changes @ covariance @ changes.T, changes @ seen
+    exact = np.linalg.slogdet(inner)[1] + len(steps) * np.log(steps @ np.linalg.solve(inner, steps))
+    assert evidence == pytest.approx(-(exact + np.log(weights[0, times[1:]]).sum()) / 2)
+
+
+def test_running_medians_are_numpys(random):
+    values = random.normal(size=(50, 5))
+    np.testing.assert_array_equal(loops.running_medians(values, np.ones((50, 5)))[:, 0], np.median(values, axis=1))
+
+
+@pytest.mark.parametrize("name", ["smoothing", "learner", "global", "Structural"])
+@pytest.mark.parametrize(("draw", "mean"), [(("poisson", 2), 2), (("lognormal", 3, 0.8), np.exp(3.32))])
+def test_small_and_skewed_demand_is_forecast_at_its_mean(random, name, draw, mean):
+    values = getattr(random, draw[0])(*draw[1:], size=(100, 48))
+    sizes = {"rows": 30_000, "trees": 10, "networks": 1} if name == "global" else {}
+    model = {"smoothing": SMOOTHING, "learner": LEARNER}.get(name) or MODELS[name].factory(mean=True, **sizes)
+    assert np.nanmean(model.forecast(history_of(values), 6).point) == pytest.approx(mean, rel=0.05)
+
+
+@BOTH
+def test_sparse_items_borrow_the_weekday_of_the_panel(random, model):
+    week = np.array([0.5, 0.5, 0.6, 0.8, 1.1, 2.5, 1])
+    point = model.forecast(history_of(random.poisson(0.15 * np.tile(week, 16), (150, 112)), **DAILY), 7).point
+    np.testing.assert_allclose(point.mean(axis=0), 0.15 * week, rtol=0.2)
+    assert (point.argmax(axis=1) == 5).mean() > 0.95
+
+
+@BOTH
+def test_sparse_and_young_items_borrow_the_year_of_the_panel(random, model):
+    year = 1 + 2.0 * np.isin(np.arange(33 + 3) % 12, [10, 11])
+    values = random.poisson(0.5 * year[:33], (200, 33)) * 1.0
+    values[0] = [np.nan] * 28 + [40] * 5
+    point = model.forecast(history_of(values), 3).point
+    np.testing.assert_allclose(point[1:].mean(axis=0), 0.5 * year[33:], rtol=0.15)
+    np.testing.assert_allclose(point[0], 40 * year[33:], rtol=0.3)
+
+
+def test_a_series_keeps_its_own_pattern_and_noise_gets_none(random):
+    week = np.tile([3, 1, 1, 1, 1, 0.2, np.nan], 20)
+    values = np.vstack([100 * week, 100 * np.roll(week, 2) ** 0, *[100 * np.roll(week, 3)] * 6])
+    point = SMOOTHING.forecast(history_of(values * random.normal(1, 0.1, values.shape), **DAILY), 6).point
+    np.testing.assert_allclose(point[:2], values[:2, :6], rtol=0.1)
+    assert np.abs(alone(random.normal(100, 10, (30, 120)), 13, **WEEKLY) - 100).mean() < 2
+
+
+@pytest.mark.parametrize("periods", [8, 13, 18, 23])
+@pytest.mark.parametrize("slope", [20, -15])
+def test_a_short_steady_trend_goes_on_damped_from_where_it_is(random, periods, slope):
+    line = 500 + slope * np.arange(periods)
+    gained = (alone(line + random.normal(0, 5, (10, periods))).mean(axis=0) - line[-1]) / slope
+    assert 0.5 < gained[0] < 1.2 and 2.5 < gained[-1] < 5.5
+
+
+@pytest.mark.parametrize("calendar", [{}, WEEKLY, DAILY])
+@pytest.mark.parametrize("size", [0.5, 2])
+def test_a_lasting_step_is_followed_and_a_spike_is_not(random, calendar, size):
+    values = random.normal(100, 6, (2, 10, 110))
+    values[0, :, -4:] *= size
+    values[1, :, -1] *= 3
+    np.testing.assert_allclose(alone(values[0], **calendar).mean(axis=1), 100 * size, rtol=0.12)
+    np.testing.assert_allclose(alone(values[1], **calendar).mean(axis=1), 100, rtol=0.12)
+
+
+def test_bulk_orders_that_recur_are_demand(random):
+    values = random.normal(100, 10, (20, 100)) + 900 * (random.random((20, 100)) < 0.1)
+    assert alone(values, **WEEKLY).mean() == pytest.approx(values.mean(), rel=0.08)
+
+
+@pytest.mark.parametrize("values", [[900, 100], [900, 95, 105], [1200, 500, 100, 104, 97], [700, *[100] * 9]])
+def test_a_launch_order_fades(values):
+    np.testing.assert_allclose(alone([values]), 100, rtol=0.1)
+
+
+@BOTH
+def test_a_first_period_is_read_as_the_other_launches_went_on(random, model):
+    age = np.arange(40) - np.append(random.integers(1, 30, 79), 39)[:, None]
+    values = np.where(age < 0, np.nan, np.where(age == 0, 400, 100) * random.normal(1, 0.05, age.shape))
+    np.testing.assert_allclose(model.forecast(history_of(values), 4).point[-1], 100, rtol=0.2)
+
+
+def test_a_series_below_zero_is_forecast_there(random):
+    wave = -5 + 10 * np.sin(np.arange(60) * np.pi / 6)
+    np.testing.assert_allclose(alone([wave[:48] + random.normal(0, 0.3, 48)], 12)[0], wave[48:], atol=1.2)
+
+
+@BOTH
+def test_a_panel_larger_than_the_sample_is_forecast_in_blocks_as_well(random, model, monkeypatch):
+    monkeypatch.setattr(decomposition, "_SAMPLE_CELLS", 4000)
+    monkeypatch.setattr("forecast_assets.methods.demand.rows._BLOCK_CELLS", 3000)
+    mean = np.geomspace(50, 5000, 130)[:, None] * np.tile([1, 1, 1, 1, 2, 3, 1], 11)
+    point = model.forecast(history_of(random.poisson(mean[:, :70]), **DAILY), 7).point
+    np.testing.assert_allclose(point, mean[:, 70:], rtol=0.15)

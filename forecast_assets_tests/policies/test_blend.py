@@ -1,0 +1,131 @@
+"""The blend's weights and bands, on simulated panels."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+
+from forecast_assets.methods.base import Method
+from forecast_assets.methods.demand.weights import posterior
+from forecast_assets.policies.blend import BlendPolicy
+from forecast_assets_tests.demand_backtests import backtest_of, bands, config_for, served
+
+POLICY, PLANNER = BlendPolicy(), Method("planner", "source")
+QUICK = config_for(
+    exclude=["AdjustedTheta", "DynamicOptimizedTheta", "AutoCES", "Structural", "global", "GlobalLearner"]
+)
+BAND = [1, 5]  # the 80% band in the default grid
+
+
+def noise(rows=20, periods=48):
+    return np.random.default_rng(0).normal(100, 10, (rows, periods))
+
+
+def with_planner(values, make):
+    return backtest_of(POLICY, QUICK, values, members=[(PLANNER, make)])
+
+
+def off_by(size):
+    return lambda truth, points, fold: (
+        np.nan_to_num(truth, nan=100) + np.random.default_rng(fold).normal(0, size, len(truth))
+    )
+
+
+def weight(fold):
+    return fold.weights.get("planner", np.zeros(1))
+
+
+def band_of(values):
+    backtest = backtest_of(POLICY, QUICK, values)
+    point, quantiles = served(POLICY, backtest, POLICY.choose(backtest))
+    return point, quantiles[..., BAND]
+
+
+@pytest.mark.parametrize("evidence", [0.5, 3, 20])
+def test_the_weights_minimise_their_loss(evidence):
+    moments, prior = np.array([[4.0, 1], [1, 2]]), np.array([0.8, 0.2])
+
+    def loss(first):
+        weights = np.array([first, 1 - first])
+        return evidence / 2 * np.log(weights @ moments @ weights) + weights @ np.log(weights / prior)
+
+    assert posterior(moments, prior, evidence)[0] == pytest.approx(minimize_scalar(loss, bounds=(0, 1)).x, abs=1e-3)
+
+
+@pytest.mark.parametrize(("error", "low", "high"), [(1, 0.9, 1), (10, 0.1, 0.5), (40, 0, 0.03), (1e6, 0, 1e-9)])
+def test_an_added_forecast_earns_weight_by_its_errors_and_only_after_a_fold(error, low, high):
+    first, *_, last = with_planner(noise(), off_by(error)).folds
+    assert not weight(first).any()
+    assert low <= weight(last).mean() <= high
+    np.testing.assert_allclose(
+        sum(each * last.points[name] for name, each in last.weights.items()), last.points["blend"], rtol=0.01
+    )
+
+
+def test_a_folds_weights_owe_nothing_to_its_own_truth_or_a_later_one():
+    changed = noise()
+    changed[:, -6:] *= 3
+    before, after = (
+        with_planner(values, lambda truth, *_: np.full(len(truth), 250.0)) for values in (noise(), changed)
+    )
+    np.testing.assert_array_equal(before.folds[-3].points["blend"], after.folds[-3].points["blend"])
+    assert weight(after.folds[-1]).mean() > weight(before.folds[-1]).mean() + 0.05
+
+
+def test_a_forecast_of_a_few_series_and_steps_counts_there_and_leaves_the_others_alone():
+    some = (np.arange(120) < 30) & (np.arange(120) % 6 < 3)
+    last = with_planner(noise(), lambda *given: np.where(some, off_by(1)(*given), np.nan)).folds[-1]
+    assert weight(last)[some].min() > 0.9
+    np.testing.assert_allclose(
+        last.points["blend"][~some], backtest_of(POLICY, QUICK, noise()).folds[-1].points["blend"][~some]
+    )
+
+
+def test_the_reported_error_follows_a_forecast_that_has_taken_the_blend_over():
+    backtest = with_planner(noise(periods=20), off_by(0.5))
+    decision = POLICY.choose(backtest)
+    assert "planner" in decision.choices["reason"][0]
+    assert decision.accuracy["all"].wape < 0.012
+
+
+@pytest.mark.parametrize("others", [0, 30])
+def test_a_series_that_repeats_exactly_is_not_left_behind_seasonal_naive(others):
+    repeated = np.tile(np.random.default_rng(1).uniform(20, 200, 12), 4)[None]
+    point, _ = band_of(np.vstack([repeated, noise(others)]))
+    np.testing.assert_allclose(point[0], repeated[0, :6], rtol=0.02)
+
+
+@pytest.mark.parametrize("change", [0, 1e20])
+def test_one_series_that_dies_or_explodes_leaves_the_band_of_another(change):
+    values = noise(2)
+    usual = np.diff(band_of(values)[1][0]).mean()
+    values[1, -5:] = change
+    assert np.diff(band_of(values)[1][0]).mean() < 1.6 * usual
+
+
+def test_bands_follow_the_level_of_each_period_and_the_noise_of_each_series():
+    season, spread = np.tile(np.repeat([1.0, 6], 3), 9), np.repeat([0.05, 0.2], 100)[:, None]
+    values = 100 * season * np.random.default_rng(0).normal(1, spread, (200, 54))
+    band = band_of(values[:, :-6])[1]
+    covered = (band[..., 0] <= values[:, -6:]) & (values[:, -6:] <= band[..., 1])
+    np.testing.assert_allclose(covered.reshape(2, 100, 2, 3).mean(axis=(1, 3)), 0.8, atol=0.09)
+
+
+@pytest.mark.parametrize(("periods", "least"), [(1, 0.7), (2, 0.4), (3, 0.3)])
+def test_a_young_series_has_a_wide_band_among_steady_ones(periods, least):
+    values = 100 + (noise() - 100) / 10
+    values[0, :-periods] = np.nan
+    point, band = band_of(values)
+    widths = np.diff(band)[:, 0, 0] / point[:, 0]
+    assert widths[0] > least and widths[1:].max() < 0.06
+
+
+@pytest.mark.parametrize(("width", "expected"), [(12.8, 12.8), (3, 12.8), (60, 12.8)])
+def test_own_quantiles_are_kept_or_stretched_to_cover_and_enter_the_blend(width, expected):
+    backtest = with_planner(noise(60) + 20 * np.random.default_rng(5).normal(size=(60, 48)) * 3 + 300, off_by(10))
+    offsets = width * np.array([-1.28, -1, -0.53, 0, 0.53, 1, 1.28])
+    *earlier, last = (replace(f, quantiles={"planner": f.points["planner"][:, None] + offsets}) for f in backtest.folds)
+    own, blend = (np.diff(bands(POLICY, QUICK, earlier, last, name)[:, BAND]) / 2 for name in ("planner", "blend"))
+    np.testing.assert_allclose(own, expected, rtol=1e-9 if width == expected else 0.1)
+    np.testing.assert_allclose(blend.mean(), expected, rtol=0.25)
