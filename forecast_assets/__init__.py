@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from forecast_assets import stats
-    from forecast_assets.api import forecast
+    from forecast_assets.api import adjust, forecast
     from forecast_assets.core.errors import ForecastAssetsError, InputError, LeakageError, MixedProvenanceError
     from forecast_assets.methods.base import Cases, Forecast, History, Training
     from forecast_assets.methods.registry import register_method
@@ -22,11 +22,13 @@ __all__ = [
     "LeakageError",
     "MixedProvenanceError",
     "Training",
+    "adjust",
     "forecast",
     "register_method",
     "stats",
 ]
 _HOMES = {
+    "adjust": "api",
     "forecast": "api",
     "register_method": "methods.registry",
     **dict.fromkeys(("Cases", "Forecast", "History", "Training"), "methods.base"),

@@ -1,4 +1,4 @@
-"""Forecasting a data frame in one call."""
+"""Forecasting a data frame in one call, and adjusting a product's forecasts."""
 
 import logging
 import re
@@ -20,6 +20,7 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.planner import forecasts_table
+from forecast_assets.store.project import Project
 
 _log = logging.getLogger("forecast_assets")
 _FILE = "frame.parquet"
@@ -117,3 +118,17 @@ def forecast(
         if out is not None:
             write_outputs(published)
         return forecasts_table(published)
+
+
+def adjust(name: str, *, reason: str, project: str | Path = ".", **request: Any) -> pl.DataFrame:
+    """The command `adjust`, with its options as keywords. `total` maps columns to values, and `{}` is the grand total.
+
+    Returns the current forecasts as `forecast` does, with `statistical` and `adjustment_reason` while any is adjusted.
+    """
+    from forecast_assets.orchestration.adjusting import Request, carry_out
+    from forecast_assets.orchestration.following import follow_outside_a_run
+
+    product = Project(Path(project)).product(name)
+    _log.info("%s", "\n".join(carry_out(product, Request(reason, **request))))
+    follow_outside_a_run(product)
+    return forecasts_table(Published(product))

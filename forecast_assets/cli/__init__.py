@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from forecast_assets.cli import operate, results, rulings, start
+from forecast_assets.cli import operate, planning, results, rulings, start
 from forecast_assets.cli.options import complain
 from forecast_assets.cli.terminal import printing_safely, stopping_in_a_line
 from forecast_assets.core.errors import ForecastAssetsError
@@ -47,7 +47,7 @@ def _project(
 for _command in (
     *(start.demo, start.forecast, start.init, start.run),
     *(results.predict, results.status, results.explain, results.report, results.export),
-    *(rulings.accept, rulings.withdraw),
+    *(rulings.accept, rulings.withdraw, planning.adjust),
     *(operate.pin, operate.unpin, operate.rollback, operate.prune, operate.repair, operate.ui, operate.calibrate),
 ):
     app.command()(_command)

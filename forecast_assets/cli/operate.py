@@ -1,5 +1,6 @@
 """The operator's commands: pin, unpin, rollback, prune, repair, ui and calibrate."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,14 +18,19 @@ if TYPE_CHECKING:
 Subject = StrEnum("Subject", ["all", "gate", "sets", "chain"])
 
 
-def hand_on(product: "Product", entry: "Entry") -> None:
-    """Say what a person's entry has changed, and let everything downstream follow."""
+def hand_on(product: "Product", changes: Iterable[str]) -> None:
+    """Say what a person has changed, and let everything downstream follow."""
     from forecast_assets.orchestration.following import follow_outside_a_run
-    from forecast_assets.report.changes import what_changed
 
-    print("\n".join(what_changed(product, entry)))
+    print("\n".join(changes))
     follow_outside_a_run(product)
     print(f"The results in {product.output} are up to date.")
+
+
+def _hand_on_entry(product: "Product", entry: "Entry") -> None:
+    from forecast_assets.report.changes import what_changed
+
+    hand_on(product, what_changed(product, entry))
 
 
 def pin(
@@ -42,7 +48,7 @@ def pin(
 
     product = o.project_of(context).product(name)
     scope = Scope(series=series, variable=variable, lead_bucket=lead_bucket)
-    hand_on(product, by_hand.pin(product, scope, method, reason))
+    _hand_on_entry(product, by_hand.pin(product, scope, method, reason))
 
 
 def unpin(
@@ -59,7 +65,7 @@ def unpin(
 
     product = o.project_of(context).product(name)
     scope = Scope(series=series, variable=variable, lead_bucket=lead_bucket)
-    hand_on(product, by_hand.unpin(product, scope, reason))
+    _hand_on_entry(product, by_hand.unpin(product, scope, reason))
 
 
 def rollback(
@@ -75,7 +81,7 @@ def rollback(
     from forecast_assets.pipeline import by_hand
 
     product = o.project_of(context).product(name)
-    hand_on(product, by_hand.lift(product, reason) if lift else by_hand.rollback(product, reason, to))
+    _hand_on_entry(product, by_hand.lift(product, reason) if lift else by_hand.rollback(product, reason, to))
 
 
 def prune(

@@ -15,7 +15,7 @@ from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.pipeline import results
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.published import TABLES, Published
+from forecast_assets.pipeline.published import TABLES, Published, is_planned
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.pipeline.steps import covariates, evaluation, fold_plan, forecasts, inputs, release, served
 from forecast_assets.store.project import Product
@@ -146,7 +146,7 @@ STEPS = (
     Step(
         "served",
         ("release",),
-        "The newest forecast of each period ahead, under the release in force.",
+        "The newest forecast of each period ahead, under the release and the adjustments in force.",
         served.hand_on_served,
         TABLES["forecasts"][0],
         results.of_ledger("forecasts"),
@@ -160,6 +160,26 @@ STEPS = (
         TABLES["live_ledger"][0],
         results.of_ledger("live_ledger"),
         current=True,
+    ),
+    Step(
+        "adjustments",
+        ("served",),
+        "The numbers that people have set or moved, each with its reason and, once the truth is in, its value added.",
+        served.hand_on,
+        TABLES["adjustments"][0],
+        results.of_ledger("adjustments"),
+        current=True,
+        applies=is_planned,
+    ),
+    Step(
+        "track_record",
+        ("served", "adjustments"),
+        "What was served for each series, period and lag, before and after adjustments, and what happened.",
+        served.hand_on,
+        TABLES["track_record"][0],
+        results.of_ledger("track_record"),
+        current=True,
+        applies=is_planned,
     ),
 )
 

@@ -19,16 +19,18 @@ from forecast_assets.panel.holds import hold_of
 from forecast_assets.pipeline.ingest import Ingested, ingest, last_good, preview
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, last_complete
+from forecast_assets.pipeline.published import Published, with_adjustments
 from forecast_assets.pipeline.what_if import with_plan
+from forecast_assets.serving.history import record_prediction
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Ledger
-from forecast_assets.serving.served import InForce, record_prediction, serve, together
+from forecast_assets.serving.served import InForce, serve, together
 from forecast_assets.store.project import Product
 
 
 @dataclass(frozen=True)
 class Prediction:
-    forecasts: pl.DataFrame  # SERVED
+    forecasts: pl.DataFrame  # SERVED, and ADJUSTED once it is handed out
     release_id: str | None  # None if the release could be followed nowhere
     reasons: tuple[str, ...]  # why any of it is degraded
     stale: tuple[str, ...]
@@ -107,10 +109,14 @@ def _forecast(product: Product, ingested: Ingested, *, progress: bool, saves_fit
     return Prediction(forecasts, followed, reasons, tuple(stale_inputs(config, ingested, now)), held)
 
 
+def _adjusted(product: Product, prediction: Prediction) -> Prediction:
+    return replace(prediction, forecasts=with_adjustments(Published(product), prediction.forecasts))
+
+
 def predict(product: Product, *, progress: bool = False) -> Prediction:
     prediction = _forecast(product, _usable(product), progress=progress)
-    record_prediction(product.store, prediction.forecasts)
-    return prediction
+    record_prediction(Ledger(product.store), prediction.forecasts)
+    return _adjusted(product, prediction)
 
 
 def what_if(product: Product, plan: Path, *, progress: bool = False) -> Prediction:
@@ -119,7 +125,7 @@ def what_if(product: Product, plan: Path, *, progress: bool = False) -> Predicti
     ingested = preview(product)
     panel, notes = with_plan(product, ingested, plan, _latest_time(product.config, ingested))
     current, changed = (
-        _forecast(product, each, progress=progress, saves_fits=False)
+        _adjusted(product, _forecast(product, each, progress=progress, saves_fits=False))
         for each in (ingested, replace(ingested, panel=panel))
     )
     before = changed.forecasts.join(current.forecasts, on=list(CASE), how="left", maintain_order="left")[

@@ -22,6 +22,10 @@ from forecast_assets.panel.panel import Panel
 from forecast_assets.panel.shape.table import SHAPES
 from forecast_assets.pipeline.exceptions import EXCEPTIONS, exceptions
 from forecast_assets.pipeline.steps.inputs import current_panel
+from forecast_assets.planning.adjustments import ADJUSTED, RULE, adjusted, moves, standing_rules, unadjusted
+from forecast_assets.planning.levels import Levels
+from forecast_assets.planning.track_record import OUTCOMES, TRACK_RECORD, TRACK_SCORES, Record, record_of, track_scores
+from forecast_assets.planning.value_added import ADJUSTMENTS, VALUE_ADDED, adjustments, rule_log, value_added
 from forecast_assets.policies.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
 from forecast_assets.policies.gate.choice import PRICE, PROOFS
 from forecast_assets.policies.gate.evidence import EVIDENCE
@@ -32,6 +36,7 @@ from forecast_assets.scoring.fold_scores import join_folds
 from forecast_assets.scoring.leaderboard import COMPARISONS, DIAGNOSTICS, LEADERBOARD
 from forecast_assets.serving import served
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
+from forecast_assets.serving.history import HISTORY, history, history_before
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.live_gate import VERDICTS, live_ledger
 from forecast_assets.serving.releases import (
@@ -42,7 +47,6 @@ from forecast_assets.serving.releases import (
     approved_selections,
     load_release,
 )
-from forecast_assets.serving.served import SERVED
 from forecast_assets.serving.verification import VERIFICATION, columns_to_verify, verify, with_truth
 from forecast_assets.store.project import Product
 from forecast_assets.store.store import table_keys
@@ -163,7 +167,8 @@ def _release(published: Published) -> pl.DataFrame:
     return load_release(published.store, published.ledger.release_id())
 
 
-def _current(published: Published) -> pl.DataFrame:
+@once
+def statistical(published: Published) -> pl.DataFrame:
     """From the last entry that served anything, and the earlier ones whose forecasts reach into its partition."""
     config, entries = published.product.config, [entry for entry in published.ledger.entries() if entry.served]
     design, last_cutoff = DESIGNS[config.kind], max((entry.cutoff for entry in entries if entry.cutoff), default=None)
@@ -176,11 +181,52 @@ def _current(published: Published) -> pl.DataFrame:
     return design.current(served.together(tables), config)
 
 
+def is_planned(config: ProductConfig) -> bool:
+    """Totals, adjustments and orders need every series to be forecast at once."""
+    return DESIGNS[config.kind].issues_at_cutoffs
+
+
+def levels(published: Published) -> Levels:
+    return Levels.of(published.inputs.ids()["series"], published.manifest.id_columns)
+
+
+def with_adjustments(published: Published, forecasts: pl.DataFrame) -> pl.DataFrame:
+    if (rules := standing_rules(published.ledger)).is_empty():
+        return unadjusted(forecasts)
+    return adjusted(forecasts, rules, published.once(levels), published.config)
+
+
+@once
+def _record(published: Published) -> Record:
+    if (cutoff := published.ledger.head()) is None or not is_planned(published.config):
+        return Record(TRACK_RECORD.empty(), pl.DataFrame(schema=OUTCOMES))
+    return record_of(published.ledger, published.panel, published.once(levels), published.config, cutoff)
+
+
+def _track_scores(published: Published) -> pl.DataFrame:
+    record = _record(published).rows
+    return track_scores(record, published.once(levels)) if record.height else TRACK_SCORES.empty()
+
+
+@once
+def _rule_log(published: Published) -> pl.DataFrame:
+    return rule_log(published.ledger)
+
+
+def _adjustments(published: Published) -> pl.DataFrame:
+    if (log := _rule_log(published)).is_empty():
+        return ADJUSTMENTS.empty()
+    current, rules = statistical(published), standing_rules(published.ledger)
+    moved = moves(current, rules, published.once(levels), published.config)
+    ahead = rules[RULE][moved["rule"]].hstack(moved["before", "after"])
+    return adjustments(log, _record(published).outcomes, ahead, current.select(pl.min("valid_time")).item())
+
+
 def _verification(published: Published) -> pl.DataFrame:
     if published.head is None or published.head.cutoff is None:
         return VERIFICATION.empty()
     cutoff, panel = published.head.cutoff, published.panel
-    rows = served.history_before(published.ledger, cutoff, columns_to_verify(panel))
+    rows = history_before(published.ledger, cutoff, columns_to_verify(panel))
     return verify(with_truth(rows, panel, cutoff))
 
 
@@ -194,8 +240,12 @@ def _evidence_history(published: Published) -> pl.DataFrame:
 
 
 TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
-    "forecasts": (Table("forecasts", "The newest forecast of each period ahead.", SERVED.columns), _current),
-    "served": (SERVED, lambda published: served.history(published.ledger)),
+    "forecasts": (ADJUSTED, lambda published: with_adjustments(published, statistical(published))),
+    "served": (HISTORY, lambda published: history(published.ledger)),
+    "adjustments": (ADJUSTMENTS, _adjustments),
+    "value_added": (VALUE_ADDED, lambda published: value_added(_rule_log(published), _record(published).outcomes)),
+    "track_record": (TRACK_RECORD, lambda published: _record(published).rows),
+    "track_scores": (TRACK_SCORES, _track_scores),
     "release": (RELEASE, _release),
     "releases": (RELEASES, lambda published: approved_selections(published.ledger)),
     "approvals": (APPROVALS, lambda published: approval_log(published.ledger)),
@@ -211,7 +261,7 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "evidence_history": (EVIDENCE_HISTORY, _evidence_history),
     "verification": (VERIFICATION, _verification),
     "live_ledger": (VERDICTS, lambda published: live_ledger(published.ledger)),
-    "replay_served": (SERVED, lambda published: served.history(Ledger(published.store, replay=True))),
+    "replay_served": (HISTORY, lambda published: history(Ledger(published.store, replay=True))),
     "replay_releases": (RELEASES, lambda published: approved_selections(Ledger(published.store, replay=True))),
     "panel": (PANEL, _panel),
     "truth": (STORED_TRUTH, lambda published: published.panel.stored.truth),

@@ -17,9 +17,10 @@ from forecast_assets.policies.demotions import Demotion
 from forecast_assets.scoring.fold_scores import promotion_loss
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.figures import eligible_figures
+from forecast_assets.serving.history import predictions
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.live_gate import Hearing, is_short, one_window_from, window_of
-from forecast_assets.serving.served import predictions, served_by, together
+from forecast_assets.serving.served import served_by, together
 from forecast_assets.serving.verification import with_truth
 from forecast_assets.stats.breakdown import FEWEST_ROUNDS
 

@@ -48,6 +48,9 @@ def _forecasts(published: Published) -> Iterator[str]:
     if (causes := forecasts.select(stand_in_cause(published).drop_nulls()).to_series()).len():
         count = f"{causes.len():,} of {forecasts.height:,}"
         yield f"{count} current forecasts come from a stand-in method. Main cause: {commonest(causes)[0][0]}."
+    if (reasons := forecasts["adjustment_reason"].drop_nulls()).len():
+        count = f"{reasons.len():,} of {forecasts.height:,}"
+        yield f"{count} current forecasts are adjusted by hand. Main reason: {commonest(reasons)[0][0]}"
     low, high = _TOLERABLE_COVERAGE
     if (coverage := band_coverage(published)) is not None and not low <= coverage <= high:
         fault = "narrow" if coverage < low else "wide"

@@ -151,6 +151,9 @@ def _slice(published: Published, state: State, selection: dict[str, Any], *, det
     if selection["rule"] == "blend":
         for miss in published.table("near_misses").filter(**{name: selection[name] for name in KEY}).to_dicts():
             yield f"  {_near_miss(miss, config.horizon)}"
+    adjusted = published.table("forecasts").filter(scope.matches)["adjustment_reason"].drop_nulls()
+    for reason, count in sorted(adjusted.value_counts().iter_rows()):
+        yield f"  Adjusted by hand in {counted(count, 'forecast')}: {reason}"
     yield f"  What would change it: {what_changes(published, state, selection)}"
 
 

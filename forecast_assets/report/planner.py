@@ -35,6 +35,18 @@ def period_label(config: ProductConfig, instant: pl.Expr) -> pl.Expr:
     )
 
 
+def period_titles(config: ProductConfig, times: pl.Series) -> list[str]:
+    """The headers of consecutive periods. An hour comes twice when the clocks go back."""
+    label = period_label(config, pl.col("time"))
+    titles = pl.when(label.is_first_distinct()).then(label).otherwise(label + " (again)")
+    return times.to_frame("time").select(titles).to_series().to_list()
+
+
+def variable_title(published: Published) -> list[pl.Expr]:
+    """A column for the variable, where there are several."""
+    return [pl.col("variable").alias("Variable")] if len(published.panel.variables) > 1 else []
+
+
 def variable_order(config: ProductConfig) -> list[pl.Expr]:
     """Sort keys for the order of the config, where people tend to put first what matters most."""
     places = {name: place for place, name in enumerate(config.variables)}
@@ -74,7 +86,8 @@ def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None)
     served = published.table("forecasts") if forecasts is None else forecasts
     time = per_distinct(served["valid_time"], partial(local_time, published.config)).alias("time")
     method = ["method", "stage"] if published.config.policy == "gate" else ["method"]
-    return with_ids(published, served.select("series", "variable", time, "forecast", "lo_80", "hi_80", *method))
+    adjusted = ["statistical", "adjustment_reason"] if served["adjustment_reason"].count() else []
+    return with_ids(published, served.select(*KEY, time, "forecast", "lo_80", "hi_80", *method, *adjusted))
 
 
 def exceptions_table(published: Published) -> pl.DataFrame:

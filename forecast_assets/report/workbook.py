@@ -5,32 +5,41 @@ on every sheet that leaves some out.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from forecast_assets.core.tables import KEY
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.published import Published, is_planned
 from forecast_assets.report.accuracy import served_accuracy
 from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
 from forecast_assets.report.cells import OPTIONS, write_cells, write_text
 from forecast_assets.report.data_issues import data_issues
 from forecast_assets.report.exceptions import titled_exceptions
-from forecast_assets.report.planner import period_label, reasons, series_scores, series_served, with_ids
+from forecast_assets.report.planner import period_titles, reasons, series_scores, series_served, with_ids
+from forecast_assets.report.planning import planning_sheets
+from forecast_assets.report.planning.handed_back import FORECAST, hidden_copy
+from forecast_assets.report.sheet import Sheet, is_share
 from forecast_assets.report.summary import served_ratios
 from forecast_assets.store.files import replacing
 
 MAX_CELLS = 400_000
-_WIDE = {"Forecast": "forecast", "Low 80%": "lo_80", "High 80%": "hi_80"}
+_WIDE_SHEETS = 3
+_BANDS = {"Low 80%": "lo_80", "High 80%": "hi_80"}
 _METHOD_CELLS = 7
 _MOST_EXCEPTIONS = 10_000
 _WIDEST = 90
 _HEADER = {"bold": True, "font_color": "#FFFFFF", "bg_color": "#23456B"}
-_SHARES = {"WAPE", "Bias", "Baseline WAPE", "Error saved"}
+_MARKED = {"bold": True, "bg_color": "#FFF2CC"}
 _SCORES = {"mase": "MASE", "naive_mase": "Baseline MASE", "wape": "WAPE"}
+_HOW_TO_ADJUST = (
+    "Type over it in the sheet Forecast, save, and run: forecast-assets adjust {} --file FILE --reason TEXT. "
+    "Adjusted numbers are yellow."
+)
 _TERMS = (
     ("Low 80%, High 80%", "The actual value should fall between these two in 8 periods out of 10."),
     ("Backtest", "Forecasts made from past dates, with only what was known then, and scored on what happened."),
@@ -42,20 +51,12 @@ _DEMAND_TERMS = (
 )
 
 
-@dataclass(frozen=True)
-class Sheet:
-    name: str
-    table: pl.DataFrame
-    frozen: int = 0  # columns
-    footnote: str | None = None
-
-
 def _kept(published: Published) -> tuple[pl.DataFrame, str | None]:
     """The series that fit, in id order, and what to say if some do not."""
     forecasts = published.table("forecasts")
     sizes = series_served(published).sort(*KEY)
     ids = len(published.manifest.id_columns) + 1
-    room = max(1, MAX_CELLS // (len(_WIDE) * (forecasts["valid_time"].n_unique() + ids) + ids + _METHOD_CELLS))
+    room = max(1, MAX_CELLS // (_WIDE_SHEETS * (forecasts["valid_time"].n_unique() + ids) + ids + _METHOD_CELLS))
     if sizes.height <= room:
         return sizes.select(*KEY), None
     largest = sizes.sort("volume", descending=True, maintain_order=True).head(room).select(*KEY).sort(*KEY)
@@ -67,15 +68,24 @@ def _kept(published: Published) -> tuple[pl.DataFrame, str | None]:
 
 def _wide(published: Published, kept: pl.DataFrame, footnote: str | None) -> Iterator[Sheet]:
     rows = published.table("forecasts").join(kept, on=list(KEY), how="semi").sort("valid_time")
-    label = period_label(published.config, pl.col("valid_time"))
-    repeated = pl.col("valid_time") > pl.col("valid_time").min().over("label")  # when the clocks go back
-    rows = rows.with_columns(label=label).with_columns(
-        label=pl.when(repeated).then(pl.col("label") + " (again)").otherwise("label")
-    )
-    for name, column in _WIDE.items():
-        wide = kept.join(rows.pivot("label", index=list(KEY), values=column), on=list(KEY), maintain_order="left")
-        table = with_ids(published, wide)
-        yield Sheet(name, table, table.width - rows["label"].n_unique(), footnote)
+    times = rows["valid_time"].unique(maintain_order=True)
+    rows = rows.with_columns(label=pl.col("valid_time").replace_strict(times, period_titles(published.config, times)))
+
+    def wide(column: str) -> pl.DataFrame:
+        table = kept.join(rows.pivot("label", index=list(KEY), values=column), on=list(KEY), maintain_order="left")
+        return with_ids(published, table)
+
+    keys = (table := wide("forecast")).width - len(times)
+    forecast = Sheet(FORECAST, table, keys, footnote)
+    if rows["adjustment_reason"].count():
+        adjusted = wide("adjustment_reason")[:, keys:].select(pl.all().is_not_null()).to_numpy()
+        yield replace(forecast, marked=[(row, keys + place) for row, place in np.argwhere(adjusted).tolist()])
+        yield Sheet("Statistical", wide("statistical"), keys, footnote)
+    else:
+        yield forecast
+    yield from (Sheet(name, wide(column), keys, footnote) for name, column in _BANDS.items())
+    if is_planned(published.config):
+        yield hidden_copy(published, forecast, times)
 
 
 def _methods(published: Published, kept: pl.DataFrame) -> pl.DataFrame:
@@ -117,6 +127,7 @@ def _summary(published: Published, footnote: str | None) -> pl.DataFrame:
         *((point.question, f"{point.figure}. {point.detail}") for point in found.points),
         *(("Needs attention", text) for text in attention(published)),
         *([("Release", last.release_id)] if last else []),
+        *([("To change a number", _HOW_TO_ADJUST.format(config.name))] if is_planned(config) else []),
         ("Time zone", config.timezone),
         *_TERMS,
         *(() if config.policy == "gate" else _DEMAND_TERMS),
@@ -147,6 +158,7 @@ def _sheets(published: Published) -> Iterator[Sheet]:
         yield Sheet("Methods", _methods(published, kept), len(published.manifest.id_columns), footnote)
     if published.table("exceptions").height:
         yield _exceptions(published)
+    yield from (sheet for sheets in planning_sheets(published).values() for sheet in sheets)
     if (accuracy := _accuracy(published)).height:
         yield Sheet("Accuracy", accuracy)
     yield Sheet("Data issues", _issues(published))
@@ -157,7 +169,7 @@ def _style(column: pl.Series, *, wrap: bool) -> tuple[float, dict[str, Any]]:
     title = len(column.name) + 4
     if column.dtype.is_numeric():
         largest = column.abs().to_frame().max().item() or 0
-        digits = "0.0%" if column.name in _SHARES else "#,##0" if column.dtype.is_integer() else "#,##0.00"
+        digits = "0.0%" if is_share(column) else "#,##0" if column.dtype.is_integer() else "#,##0.00"
         return max(title, len(f"{largest:,.2f}") + 3), {"num_format": digits, "valign": "top"}
     longest = column.cast(pl.String).str.len_chars().to_frame().max().item() or 0
     return min(max(title, longest + 2), _WIDEST), {"num_format": "@", "text_wrap": wrap, "valign": "top"}
@@ -175,6 +187,11 @@ def _write(book: Any, sheet: Sheet) -> None:
     if sheet.frozen:
         page.autofilter(0, 0, table.height, table.width - 1)
     write_cells(page, table, headers, styles)
+    marked = book.add_format(_MARKED | {"num_format": "#,##0.00", "valign": "top"})
+    for row, place in sheet.marked:
+        page.write_number(row + 1, place, table[row, place], marked)
+    if sheet.hidden:
+        page.hide()
     write_text(page, table.height + 2, 0, sheet.footnote or "", book.add_format({"bold": True}))
 
 
@@ -182,5 +199,5 @@ def write_workbook(published: Published, path: Path) -> None:
     from xlsxwriter import Workbook
 
     with replacing(path) as temporary, Workbook(temporary, OPTIONS | {"in_memory": True}) as book:
-        for sheet in _sheets(published):
+        for sheet in sorted(_sheets(published), key=lambda sheet: sheet.hidden):
             _write(book, sheet)

@@ -27,7 +27,7 @@ class _LastRun(BaseModel):
 
 def tables_of(entry: Entry) -> list[str]:
     kinds = {"releases": entry.release_id, "served": entry.served, "verdicts": entry.verdicts, "price": entry.price}
-    kinds["evidence_history"] = entry.evidence
+    kinds |= {"evidence_history": entry.evidence, "adjustments": entry.adjustments}
     return [key for kind, name in kinds.items() for key in table_keys(kind, [name])]
 
 

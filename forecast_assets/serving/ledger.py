@@ -15,7 +15,7 @@ from forecast_assets.core.identity import fingerprint
 from forecast_assets.serving.state import State
 from forecast_assets.store.store import Store
 
-Action = Literal["partition", "reissue", "pin", "unpin", "rollback", "lift"]
+Action = Literal["partition", "reissue", "pin", "unpin", "rollback", "lift", "adjust", "unadjust"]
 
 
 class Entry(BaseModel):
@@ -37,6 +37,8 @@ class Entry(BaseModel):
     verdicts: str | None = None
     price: str | None = None
     evidence: str | None = None  # its row of the evidence's history, which outlives a pruned evaluation
+    author: str | None = None
+    adjustments: str | None = None  # of an `adjust` or `unadjust`: all that stand after it
 
 
 class Ledger:

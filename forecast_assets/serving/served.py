@@ -1,11 +1,11 @@
-"""Turning a release and a fold's forecasts into served forecasts, and the history of them.
+"""Turning a release and a fold's forecasts into served forecasts.
 
 A row always names the method that really made it. Where the release cannot be followed, the row says so and why.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Self
 
 import numpy as np
@@ -16,13 +16,13 @@ from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import BAND, ProductConfig
 from forecast_assets.core.config.fingerprints import config_fingerprint
-from forecast_assets.core.identity import frame_fingerprint, unedited
+from forecast_assets.core.identity import unedited
 from forecast_assets.core.tables import CASE, LEAD, STAGE, Table, quantile_column
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.releases import load_release, method_key, slice_keys
 from forecast_assets.serving.state import Pin, State
-from forecast_assets.store.store import Store, table_key, table_keys
+from forecast_assets.store.store import Store
 
 SERVED = Table(
     "served",
@@ -47,7 +47,6 @@ SERVED = Table(
     },
 )
 _SELECTED = ("method", "stage", "backtest_error", "note")
-_STAMP = "%Y%m%dT%H%M"
 
 
 @dataclass(frozen=True)
@@ -185,41 +184,5 @@ def together(tables: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat([SERVED.empty(), *tables], how="diagonal")
 
 
-def record_prediction(store: Store, served: pl.DataFrame) -> None:
-    """Named by its last valid time, so that the live gate opens only recent ones."""
-    last = served.select(pl.col("valid_time").max()).item()
-    key = table_key("predictions", f"{last:{_STAMP}}-{frame_fingerprint(served)}")
-    if not store.exists(key):
-        store.put(key, served, {"written_at": datetime.now(UTC).isoformat()})
-
-
-def predictions(store: Store, since: datetime | None = None) -> Iterator[pl.DataFrame]:
-    for key in store.keys("predictions/"):
-        if since is None or key >= f"predictions/{since:{_STAMP}}":
-            yield store.read(key)
-
-
 def served_by(store: Store, entry: Entry) -> pl.DataFrame:
     return SERVED.empty() if entry.served is None else together([store.get("served", entry.served)])
-
-
-def _with_predictions(ledger: Ledger, served: pl.DataFrame, *where: pl.Expr) -> pl.DataFrame:
-    if not ledger.replay and (predicted := [table.filter(True, *where) for table in predictions(ledger.store)]):
-        served = together([served, *predicted]).sort("mode", maintain_order=True)
-        served = served.unique([*CASE, "method", "release_id", "forecast"], keep="first", maintain_order=True)
-    return served.sort("issue_time", "variable", "series", "valid_time", maintain_order=True)
-
-
-def history(ledger: Ledger) -> pl.DataFrame:
-    """Everything served by the ledger's entries and by `predict`. The same forecast served twice is one row."""
-    served = together(ledger.store.read_all(table_keys("served", (entry.served for entry in ledger.entries()))))
-    if any(entry.action != "partition" for entry in ledger.entries()):
-        served = served.unique([*CASE, "method", "release_id", "forecast"], keep="first", maintain_order=True)
-    return _with_predictions(ledger, served)
-
-
-def history_before(ledger: Ledger, cutoff: datetime, columns: pl.Schema) -> pl.DataFrame:
-    """Some columns of the history's forecasts of times before a cutoff."""
-    names, wanted = (entry.served for entry in ledger.decisions().values()), pl.col("valid_time") < cutoff
-    served = ledger.store.stack(table_keys("served", names), columns, wanted)
-    return _with_predictions(ledger, served, wanted).select(columns.names())

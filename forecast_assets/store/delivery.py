@@ -87,6 +87,12 @@ def refuse_taken(folder: Path, names: Iterable[str]) -> None:
     )
 
 
+def put_aside(path: Path) -> Path:
+    """Make room for the next result, where an edited one has served its purpose. Gives its new place."""
+    (kept := path.parent / RECEIPTS / f"edited-{uuid4().hex[:6]}").mkdir(parents=True)
+    return path.rename(kept / path.name)
+
+
 def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[[Path, Path], bool]) -> None:
     files = (path.relative_to(drafts).as_posix() for path in drafts.rglob("*") if path.is_file())
     digests = {name: digest_of(drafts / name) for name in sorted(files, key=lambda name: (name == _SIGNED, name))}

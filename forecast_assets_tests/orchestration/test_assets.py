@@ -60,7 +60,7 @@ def test_every_step_has_a_result_of_its_declared_table_and_the_blend_has_its_ban
     results = {step.name: step.result(product, november).lazy().collect() for step in STEPS}
     for step in STEPS:
         assert set(step.table.columns) <= set(results[step.name].columns), step.name
-        assert results[step.name].height or step.name in ("sources", "live_ledger")
+        assert results[step.name].height or step.name in ("sources", "live_ledger", "adjustments")
     assert results["truth"]["time"].max() == results["panel"]["time"].max() == utc(2023, 11, 1)
     columns = ["series", "valid_time", "method", "forecast", "lo_80", "hi_80"]
     assert results["forecasts"].select(columns).equals(results["served"].select(columns))

@@ -41,7 +41,8 @@ def test_a_run_that_fails_leaves_the_earlier_outputs(product):
 
 
 def test_a_killed_runs_temporary_file_is_cleared_and_the_users_files_stay(product):
-    draft, theirs = (product.output / f".{name}.{ended_pid()}.tmp" for name in ("0123456789ab", "notes"))
+    draft = product.output / ".forecast-assets" / f".0123456789ab.{ended_pid()}.tmp"
+    theirs = product.output / f".notes.{ended_pid()}.tmp"
     draft.touch()
     theirs.touch()
     assert run_product(product, DECEMBER, DECEMBER, say=len) == 0

@@ -98,7 +98,8 @@ def test_runs_replays_and_predictions_are_the_same_after_a_prune(product, tmp_pa
         Ledger(each.store, replay=True).rewind(products.utc(2024, 1, 30))
         products.run(each, day(28), day(35))
     for name in ("served", "release", "evidence", "leaderboard", "live_ledger", "replay_served"):
-        assert_frame_equal(table(product, name), table(untouched, name), check_exact=True)
+        ours, theirs = (table(each, name).select(pl.exclude("^stood_.*$")) for each in (product, untouched))
+        assert_frame_equal(ours, theirs, check_exact=True)
     assert not prune_later(product).suspended
 
 

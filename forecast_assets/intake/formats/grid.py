@@ -25,7 +25,7 @@ HEAD = 200  # the rows in which a header is looked for
 _ROW = "row"
 
 
-def _names(header: Sequence[str]) -> list[str]:
+def column_names(header: Sequence[str]) -> list[str]:
     names: list[str] = []
     taken: set[str] = set()
     for place, cell in enumerate(header, 1):
@@ -105,7 +105,7 @@ def table_from_grid(grid: pl.DataFrame, name: str) -> tuple[RawTable, list[int]]
     for (reason,), rows in left_out.group_by("reason", maintain_order=True):
         skipped.append(Skipped(str(reason), rows.height, tuple(rows[_ROW].head(EXAMPLES))))
     body = body.filter(reasons.is_null())
-    names = _names(header.names)
+    names = column_names(header.names)
     table = RawTable(
         name,
         pl.DataFrame([body[columns[place]].alias(names[place]) for place in places]),

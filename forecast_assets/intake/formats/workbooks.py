@@ -2,6 +2,8 @@
 
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import polars as pl
 from forecast_assets.core.config.inputs import Location, Observations
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import limits
-from forecast_assets.intake.formats.grid import HEAD, table_from_grid
+from forecast_assets.intake.formats.grid import HEAD, column_names, table_from_grid
 from forecast_assets.intake.formats.headers import main_row
 from forecast_assets.intake.formats.raw import NUMBER_CELL, RawTable, damaged, folded, listed, setting
 from forecast_assets.intake.formats.spans import check_spans
@@ -77,7 +79,8 @@ def _has_fraction(cells: pl.Series) -> pl.Series:
     return cells.str.contains(r"^-?\d+\.\d+$")
 
 
-def read_workbook(path: Path, location: Location) -> RawTable:
+@contextmanager
+def _opened(path: Path, sheet: str | None) -> Iterator[Any]:
     import fastexcel
 
     try:
@@ -85,12 +88,33 @@ def read_workbook(path: Path, location: Location) -> RawTable:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 limits.WORKBOOK_BYTES.check(sum(member.file_size for member in archive.infolist()), str(path))
-                check_spans(archive, location.sheet)
-        workbook = fastexcel.read_excel(path)
+                check_spans(archive, sheet)
+        yield fastexcel.read_excel(path)
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, ParseError) as error:
+        raise damaged(path, "workbook", error) from None
+
+
+def sheet_names(path: Path) -> list[str]:
+    with _opened(path, None) as workbook:
+        return list(workbook.sheet_names)
+
+
+def read_own_sheet(path: Path, sheet: str) -> RawTable:
+    """A sheet that the product wrote: its first row is the header, and no row below is taken for a total or a note."""
+    with _opened(path, sheet) as workbook:
+        grid = _sheets(workbook, path, Location(path=str(path), sheet=sheet)).popitem()[1]
+        if grid.height < 2:
+            raise InputError(f"{path}: the sheet {sheet} holds no table.")
+        body = grid.slice(1).select(pl.all().str.strip_chars().replace("", None))
+        body.columns = column_names(grid.row(0))
+        table = RawTable(f"{path}, sheet {sheet}", body, pl.int_range(2, grid.height + 1, dtype=pl.UInt32, eager=True))
+        return _with_numbers(table, list(range(grid.width)), workbook, sheet)
+
+
+def read_workbook(path: Path, location: Location) -> RawTable:
+    with _opened(path, location.sheet) as workbook:
         grids = _sheets(workbook, path, location)
         sheet = _chosen(grids, path, location)
         table, places = table_from_grid(grids[sheet], str(path))
         table = replace(table, sheet=sheet if len(grids) > 1 else None)
         return _with_numbers(table, places, workbook, sheet) if table.frame.height else table
-    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, ParseError) as error:
-        raise damaged(path, "workbook", error) from None

@@ -158,7 +158,7 @@ def read_side_table(
     others: Kind | None = None,
     stamps: bool = False,
 ) -> SideTable:
-    """`source` is a `Location`, or a Polars or pandas frame. Columns get the names under which they are asked for.
+    """`source` is a `Location`, a `RawTable`, or a Polars or pandas frame. Columns get the names that are asked for.
 
     With `timed`, the table's time, if it has one, is given as the start of the product's period, or with
     `stamps` as it is written.
@@ -166,6 +166,8 @@ def read_side_table(
     """
     if isinstance(source, Location):
         tables = [table for table in read_tables(source, root) if table.frame.height]
+    elif isinstance(source, RawTable):
+        tables = [source]
     else:
         tables = [RawTable.of(frames.read_frame(source).table, frames.NAME)]
     request = _Request(config, id_columns, columns, required, timed, others, stamps)

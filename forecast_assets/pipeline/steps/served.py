@@ -23,6 +23,11 @@ def decided(run: Run) -> Iterator[tuple[Partition, Entry]]:
             raise MissingStepError("release")
 
 
+def hand_on(run: Run) -> Figures:
+    """For a step whose table follows from the ledger and the truth alone."""
+    return ((partition, {"ledger entry": entry.sequence}) for partition, entry in decided(run))
+
+
 def hand_on_served(run: Run) -> Figures:
     for partition, entry in decided(run):
         status, band = served_by(run.product.store, entry).select("status", "lo_80")

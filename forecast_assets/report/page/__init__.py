@@ -15,6 +15,8 @@ from forecast_assets.report.exceptions import exception_counts, titled_exception
 from forecast_assets.report.page import sections
 from forecast_assets.report.page.series import series_parts
 from forecast_assets.report.page.slices import slice_data
+from forecast_assets.report.planning import planning_sheets
+from forecast_assets.report.sheet import as_text
 from forecast_assets.report.summary import gain_words
 from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.files import replacing
@@ -37,6 +39,7 @@ def write_report(published: Published, path: Path) -> None:
         "fixed": lambda value: "–" if value is None else f"{value:,.2f}",
         "share": lambda value: "–" if value is None else f"{value:.0%}",
         "gain": lambda ratio: "–" if ratio is None else gain_words(ratio, 1),
+        "as_text": as_text,
         "day": lambda instant: config.calendar.date_at(instant).isoformat(),
     }
     page = environment.from_string(_asset("report.html.jinja")).stream(
@@ -51,6 +54,7 @@ def write_report(published: Published, path: Path) -> None:
         exceptions=titled_exceptions(published).head(_MOST_EXCEPTIONS).to_dicts(),
         exception_total=published.table("exceptions").height,
         exception_counts=exception_counts(published),
+        planning=planning_sheets(published),
         variables=sections.variables(published),
         events=sections.events(published),
         classes=sections.demand_classes(published),

@@ -5,6 +5,8 @@ const LISTED_MATCHES = 50;
 const recentPeriods = (index, series) =>
   Math.max(4 * (series.periods?.length ?? 0), Math.min(2 * index.season, 110), 48);
 
+const adjustmentReasons = (series) => [...new Set(series.adjustment_reason?.filter(Boolean))];
+
 function seriesChart(index, name, series, whole) {
   const periods = series.periods ?? [];
   const recent = recentPeriods(index, series);
@@ -19,6 +21,9 @@ function seriesChart(index, name, series, whole) {
     layers: [
       { name: "80% band", kind: "band", color, opacity: 0.16, points: along(series.low, series.high) },
       { name: "50% band", kind: "band", color, opacity: 0.26, points: along(series.innerLow, series.innerHigh) },
+      ...(adjustmentReasons(series).length
+        ? [{ name: "Before adjustments", color: "var(--muted)", width: 1.5, points: along(series.statistical) }]
+        : []),
       { name: "Forecast", color, dots: periods.length <= 18, points: along(series.point) },
       { name: "Actual", color: "var(--ink)", width: 1.5, points: history },
     ],
@@ -40,6 +45,7 @@ function seriesFacts(index, series) {
     html("p", {}, "Method: ", html("b", {}, index.texts[method]), leads ? ` at ${leads}. ` : ". ", index.texts[reason]);
   const rest = series.reasons.slice(2);
   return [
+    adjustmentReasons(series).map((why) => html("p", {}, html("b", {}, "Adjusted: "), why)),
     series.reasons.slice(0, 2).map(reason),
     rest.length > 0 && html("details", {}, html("summary", {}, "The methods at longer leads"), rest.map(reason)),
     scores.some(Boolean) && note(scores.filter(Boolean).join(" ")),

@@ -38,8 +38,11 @@ def _forecasts(published: Published) -> pl.DataFrame:
     columns = {"point": "forecast", "low": "lo_80", "high": "hi_80"}
     if {quantile_column(0.25), quantile_column(0.75)} <= set(forecasts.columns):
         columns |= {"innerLow": quantile_column(0.25), "innerHigh": quantile_column(0.75)}
+    adjusted = ["adjustment_reason"] if forecasts["adjustment_reason"].count() else []
+    columns |= {"statistical": "statistical"} if adjusted else {}
     rows = forecasts.select(
         *KEY,
+        *adjusted,
         periods=per_distinct(forecasts["valid_time"], published.config.calendar.index),
         **{name: rounded(pl.col(column)) for name, column in columns.items()},
     )

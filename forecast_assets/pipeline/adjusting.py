@@ -1,0 +1,204 @@
+"""Checking and committing adjustments. Each call is one ledger entry, or an error that changes nothing."""
+
+import getpass
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from difflib import get_close_matches
+
+import polars as pl
+
+from forecast_assets.core.calendar import TICK, Calendar
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.errors import InputError
+from forecast_assets.intake.formats.raw import RawTable, listed
+from forecast_assets.intake.spelling.times import Dating, parse_times
+from forecast_assets.pipeline.published import Published, is_planned, levels
+from forecast_assets.planning.adjustments import CELL, RULE, RULES, standing_rules, total_of
+from forecast_assets.planning.levels import GRAND
+from forecast_assets.serving.integrity import require_whole
+from forecast_assets.serving.ledger import Action, Entry
+from forecast_assets.store.project import Product
+
+_LARGEST, _MOST_PERIODS = 1e15, 10_000
+_SPANS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "3mo", "year": "1y"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a person names. An empty `total` is the grand total."""
+
+    series: str | None = None
+    total: Mapping[str, str] | None = None
+    variable: str | None = None
+    period: str | None = None
+    through: str | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    reason: str
+    author: str = field(default_factory=getpass.getuser)
+
+
+def _span(config: ProductConfig, text: str, flag: str) -> tuple[int, int]:
+    """The first and last period that a text names: the one that holds a date, or all that start in a longer span."""
+    calendar, table = config.calendar, RawTable.of(pl.DataFrame({"period": [text]}), flag, config.observations)
+    times = parse_times(table, "period", Dating.of(config, config.observations))
+    if (start := times.instants[0]) is None:
+        raise InputError(f"{flag}: '{text}' is not a period. Write it as 2024-03 or 2024-03-15.")
+    if times.grain in _SPANS and Calendar(times.grain, config.timezone).length > 1.5 * calendar.length:
+        end = times.instants.dt.convert_time_zone(config.timezone).dt.offset_by(_SPANS[times.grain])[0]
+        return calendar.index_at(start - TICK) + 1, calendar.index_at(end.astimezone(UTC) - TICK)
+    return calendar.index_at(start), calendar.index_at(start)
+
+
+def _periods(config: ProductConfig, target: Target) -> pl.Series:
+    if target.period is None:
+        raise InputError("Name the period with --period, and the last of a range with --through.")
+    first, last = _span(config, target.period, "--period")
+    last = _span(config, target.through, "--through")[1] if target.through else last
+    if not 0 <= last - first < _MOST_PERIODS:
+        raise InputError(f"--through {target.through} must be within {_MOST_PERIODS:,} periods after {target.period}.")
+    return pl.select(valid_time=config.calendar.start(pl.int_range(first, last + 1))).to_series()
+
+
+def _what(published: Published, target: Target) -> dict[str, str]:
+    """The target's series or total, as the columns of a rule."""
+    known = published.once(levels)
+    if target.series is not None and target.total is not None:
+        raise InputError("Give either --series or --total.")
+    if target.total is not None:
+        values = {known.column(name): value for name, value in target.total.items()}
+        if (members := known.members(values)).is_empty():
+            raise InputError(f"No series has {' and '.join(f'{name} {value}' for name, value in values.items())}.")
+        columns = [name for name in known.attributes if name in values]
+        total = total_of(known, columns)[known.series.index_of(members[0]) or 0]
+        return {"level": ",".join(columns) or GRAND, "total": total}
+    if target.series is None and len(known.series) != 1:
+        raise InputError("Name what to adjust: --series ID, --total COLUMN=VALUE, or --total all.")
+    if (series := known.series[0] if target.series is None else target.series) not in known.series:
+        close = get_close_matches(series, known.series.to_list(), n=1)
+        raise InputError(f"There is no series '{series}'." + (f" Did you mean '{close[0]}'?" if close else ""))
+    return {"series": series}
+
+
+def _variable(published: Published, target: Target) -> str:
+    names = list(published.panel.variables)
+    if target.variable not in names and (target.variable or len(names) > 1):
+        raise InputError(f"Name one of the variables with --variable: {listed(names)}.")
+    return target.variable or names[0]
+
+
+def _change(to: float | None, by: str | float | None) -> dict[str, str | float]:
+    if (to is None) == (by is None):
+        raise InputError("Give one of --to NUMBER, --by AMOUNT, --file WORKBOOK and --lift.")
+    text = str(by if to is None else to).replace("−", "-").strip()
+    how = "to" if by is None else "percent" if text.endswith("%") else "by"
+    try:
+        amount = float(text.removesuffix("%") if how == "percent" else text)
+    except ValueError:
+        amount = math.nan
+    if not math.isfinite(amount):
+        raise InputError(f"'{text}' is not an amount. Write --to 120, --by 20% or --by -50.")
+    if how == "percent" and amount < -100:
+        raise InputError(f"--by {text} takes away more than all of the forecast. Use --to 0.")
+    return {"how": how, "amount": amount}
+
+
+def _first_open(published: Published) -> datetime:
+    """Once a period's actual values have been read, nobody may change its forecast."""
+    calendar, first = published.config.calendar, published.table("forecasts").select(pl.min("valid_time")).item()
+    return max(first, calendar.start_at(calendar.index_at(published.manifest.through)))
+
+
+def _check(published: Published, new: pl.DataFrame) -> None:
+    config, forecasts, first = published.config, published.table("forecasts"), _first_open(published)
+    date = config.calendar.date_at
+    for rule in new.filter(pl.col("valid_time") < first).head(1).to_dicts():
+        raise InputError(
+            f"{rule['series'] or rule['total']}: the period from {date(rule['valid_time'])} is over, so it cannot be "
+            f"adjusted. The first that can starts on {date(first)}."
+        )
+    if (start := new.select(pl.min("valid_time")).item()) > (last := forecasts.select(pl.max("valid_time")).item()):
+        raise InputError(f"The period from {date(start)} has no forecast yet. The last starts on {date(last)}.")
+    lacking = new.drop_nulls("series").join(forecasts, on=CELL[:2], how="anti")
+    for series in lacking["series"].head(1):
+        raise InputError(f"'{series}' has no current forecast to adjust.")
+    for rule in new.sort("amount").unique("variable", keep="first").vstack(new.top_k(1, by="amount")).to_dicts():
+        low, high = config.bounds(rule["variable"]) if rule["how"] == "to" else (None, None)
+        low, high = -_LARGEST if low is None else low, _LARGEST if high is None or rule["level"] else high
+        if not low <= rule["amount"] <= high:
+            raise InputError(
+                f"{rule['series'] or rule['total']}, from {date(rule['valid_time'])}: {rule['amount']:g} is not "
+                f"between {low:g} and {high:g}."
+            )
+
+
+def _commit(
+    product: Product, action: Action, signed: Signature, change: Callable[[Published], pl.DataFrame | None]
+) -> Entry | None:
+    if not (signed.reason.strip() and signed.author.strip()):
+        raise InputError("Give a reason and an author for the adjustment.")
+    if not is_planned(product.config):
+        raise InputError(f"{product.name} is of kind {product.config.kind}, and only demand is adjusted.")
+    with (store := product.store).in_use(), store.locked():
+        require_whole(store)
+        published = Published(product)
+        if (last := published.ledger.last()) is None or published.table("forecasts").is_empty():
+            raise InputError(f"{product.name} has no forecast to adjust yet. Run it first.")
+        if (rules := change(published)) is None:
+            return None
+        name, state = store.keep(RULES.name, rules) if rules.height else None, published.ledger.state()
+        return published.ledger.append(
+            action, last.release_id, state, reason=signed.reason, author=signed.author, adjustments=name
+        )
+
+
+def add_rules(product: Product, signed: Signature, made: Callable[[Published], pl.DataFrame]) -> Entry | None:
+    """`made` gives the new rules, which may have reasons of their own. If it gives none, nothing is committed."""
+
+    def change(published: Published) -> pl.DataFrame | None:
+        if (new := RULES.conform(made(published))).is_empty():
+            return None
+        _check(published, new)
+        new = new.with_columns(
+            pl.col("reason").fill_null(signed.reason),
+            adjustment=len(published.ledger.entries()) + 1,
+            made_at=datetime.now(UTC),
+            author=pl.lit(signed.author),
+        )
+        start = published.table("forecasts").select(pl.min("valid_time")).item()
+        return RULES.concat([standing_rules(published.ledger).filter(pl.col("valid_time") >= start), new])
+
+    return _commit(product, "adjust", signed, change)
+
+
+def adjust(
+    product: Product, target: Target, signed: Signature, to: float | None = None, by: str | float | None = None
+) -> Entry | None:
+    def made(published: Published) -> pl.DataFrame:
+        rule = {**_change(to, by), **_what(published, target), "variable": _variable(published, target)}
+        return _periods(product.config, target).to_frame().with_columns(**{k: pl.lit(v) for k, v in rule.items()})
+
+    return add_rules(product, signed, made)
+
+
+def lift(product: Product, target: Target, signed: Signature, number: int | None = None) -> Entry | None:
+    """End the adjustments that match all that is given."""
+
+    def change(published: Published) -> pl.DataFrame:
+        wanted = {"adjustment": number, "variable": target.variable}
+        wanted |= _what(published, target) if target.series is not None or target.total is not None else {}
+        matches = [pl.col(name) == value for name, value in wanted.items() if value is not None]
+        if target.period or target.through:
+            matches.append(pl.col("valid_time").is_in(_periods(product.config, target).implode()))
+        if not matches:
+            raise InputError("Name what to lift with --number, --series, --total or --period.")
+        rules = standing_rules(published.ledger)
+        if (gone := rules.filter(*matches, pl.col("valid_time") >= _first_open(published))).is_empty():
+            raise InputError(f"No adjustment in force matches that. `export {product.name} adjustments` lists them.")
+        return rules.join(gone, on=RULE, how="anti", nulls_equal=True, maintain_order="left")
+
+    return _commit(product, "unadjust", signed, change)

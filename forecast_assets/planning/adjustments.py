@@ -1,0 +1,146 @@
+"""Numbers that people set or move. They are kept as rules, and laid over whatever is served, in the order of making.
+
+An `adjust` or `unadjust` entry of the ledger names the whole list that stands after it. Served tables never hold them,
+so the gates judge methods alone.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import takewhile
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.core.calendar import INSTANT
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.tables import CASE, KEY, Table
+from forecast_assets.intake.spelling.ids import series_key
+from forecast_assets.planning.levels import GRAND, Levels
+from forecast_assets.serving.ledger import Entry, Ledger
+from forecast_assets.serving.served import SERVED
+
+RULES = Table(
+    "adjustments",
+    "An adjustment has a row for each series or total and period.",
+    {
+        "adjustment": (pl.Int32, "Its number, which is that of its ledger entry."),
+        "made_at": (INSTANT, "When it was made."),
+        "author": (pl.String, "By whom."),
+        "reason": (pl.String, "Why."),
+        "series": (pl.String, "The series; null for a total."),
+        "level": (pl.String, "A total's columns, joined by a comma, or `total` for the grand total."),
+        "total": (pl.String, "Its values in those columns, joined by ' | '."),
+        "variable": KEY["variable"],
+        "valid_time": CASE["valid_time"],
+        "how": (pl.String, "`to` sets the number, `by` adds to it, and `percent` moves it by a share."),
+        "amount": (pl.Float64, "The number, the units or the percentage."),
+    },
+)
+RULE = ["adjustment", "series", "level", "total", "variable", "valid_time"]  # these tell rules apart
+CELL = [*KEY, "valid_time"]
+ADJUSTED = Table(
+    "forecasts",
+    "The newest forecast of each period ahead, after adjustments. A column per quantile level follows these.",
+    {
+        **SERVED.columns,
+        "statistical": (pl.Float64, "The forecast before adjustments."),
+        "adjustment_reason": (pl.String, "Why it was adjusted; null if it was not."),
+    },
+)
+_ACTIONS = ("adjust", "unadjust")
+_MOVES = pl.Schema({"row": pl.UInt32(), "rule": pl.UInt32(), "before": pl.Float64(), "after": pl.Float64()})
+
+
+def adjusting_entries(ledger: Ledger) -> list[Entry]:
+    return [entry for entry in ledger.entries() if entry.action in _ACTIONS]
+
+
+def rules_after(ledger: Ledger, entry: Entry | None) -> pl.DataFrame:
+    return ledger.store.get(RULES.name, entry.adjustments) if entry and entry.adjustments else RULES.empty()
+
+
+def standing_rules(ledger: Ledger, issued: datetime | None = None) -> pl.DataFrame:
+    """Those that stand now, or that last stood over the forecasts issued at a time."""
+    entries = takewhile(lambda entry: not (issued and entry.cutoff and entry.cutoff > issued), ledger.entries())
+    return rules_after(ledger, next((entry for entry in reversed(list(entries)) if entry.action in _ACTIONS), None))
+
+
+def total_of(levels: Levels, columns: Sequence[str]) -> pl.Series:
+    """For each of the levels' series, its total in the level of these columns."""
+    if not columns:
+        return pl.repeat(GRAND, len(levels.series), eager=True)
+    values = pl.DataFrame({str(place): levels.attributes[name] for place, name in enumerate(columns)})
+    return values.select(series_key(values.columns)).to_series()
+
+
+def _cells(rules: pl.DataFrame, levels: Levels) -> pl.DataFrame:
+    """A row for each rule and series that it covers. A total whose columns have left the config covers none."""
+    parts = [rules.drop_nulls("series")]
+    for (level,), own in rules.drop_nulls("level").group_by("level"):
+        columns = [] if level == GRAND else level.split(",")
+        if set(columns) <= set(levels.attributes):
+            members = pl.DataFrame({"series": levels.series, "total": total_of(levels, columns)})
+            parts.append(own.drop("series").join(members, on="total"))
+    return pl.concat(parts, how="diagonal")
+
+
+def moves(rows: pl.DataFrame, rules: pl.DataFrame, levels: Levels, config: ProductConfig) -> pl.DataFrame:
+    """Each `rule`'s effect on each `row` of one issue, by their places: the forecast `before` and `after`, in order."""
+    cells = _cells(rules.select(*RULE, "how", "amount").with_row_index("rule"), levels)
+    cells = cells.join(rows.select(CELL).with_row_index("row"), on=CELL).sort("adjustment", "row")
+    bounds = {name: config.bounds(name) for name in cells["variable"].unique()}
+    low, high = (
+        pl.col("variable").replace_strict({name: each[side] for name, each in bounds.items()}, return_dtype=pl.Float64)
+        for side in (0, 1)
+    )
+    before, amount, how = pl.col("before"), pl.col("amount"), pl.col("how")
+    whole, size = before.sum().over("rule"), before.abs().sum().over("rule")
+    change = pl.when(how == "by").then(amount).otherwise(whole * amount / 100)
+    wanted = pl.when(how == "to").then(amount).otherwise(whole + change)
+    share = pl.when(size > 0).then(before.abs() / size).otherwise(1 / pl.len().over("rule"))
+    after = pl.when(share == 1).then(wanted).otherwise(before + (wanted - whole) * share)
+    after = pl.when((whole == size) & (wanted >= 0)).then(wanted * share).otherwise(after)  # exact, also at zero
+    values, done = rows["forecast"].to_numpy().copy(), [pl.DataFrame(schema=_MOVES)]
+    for part in cells.partition_by("adjustment"):
+        places = part["row"].to_numpy()
+        part = part.with_columns(before=values[places])
+        part = part.with_columns(after=pl.min_horizontal(pl.max_horizontal(after, low), high))
+        values[places] = part["after"].to_numpy()
+        done.append(part.select(_MOVES.names()))
+    return pl.concat(done)
+
+
+def with_moves(rows: pl.DataFrame, moved: pl.DataFrame, rules: pl.DataFrame) -> pl.DataFrame:
+    """The rows with their adjusted `forecast`, the `statistical` one and the `adjustment_reason`."""
+    reasons = moved.with_columns(reason=rules["reason"].gather(moved["rule"]))
+    last = reasons.group_by("row").agg(pl.last("after"), pl.col("reason").unique(maintain_order=True).str.join("; "))
+    last, none = last.sort("row"), pl.repeat(None, rows.height, dtype=pl.String, eager=True)
+    return rows.with_columns(
+        statistical="forecast",
+        forecast=rows["forecast"].clone().scatter(last["row"], last["after"]),
+        adjustment_reason=none.scatter(last["row"], last["reason"]),
+    )
+
+
+def unadjusted(served: pl.DataFrame) -> pl.DataFrame:
+    rows = served.with_columns(statistical="forecast", adjustment_reason=pl.lit(None, pl.String))
+    return rows.select(*ADJUSTED.columns, pl.exclude(ADJUSTED.columns))
+
+
+def adjusted(served: pl.DataFrame, rules: pl.DataFrame, levels: Levels, config: ProductConfig) -> pl.DataFrame:
+    """ADJUSTED from one issue's SERVED. A band moves with its forecast, and widens by the root of their ratio."""
+    rows = with_moves(unadjusted(served), moves(served, rules, levels, config), rules)
+    old, new = pl.col("statistical"), pl.col("forecast")
+    spread = ["lo_80", "hi_80", *(name for name in served.columns if name.startswith("q0."))]
+    for variable in rules["variable"].unique():
+        low, high = config.bounds(variable)
+        stretch = pl.when((old > 0) & (low == 0)).then((new / old).sqrt()).otherwise(1)
+        moved = (new + (pl.col(name) - old) * stretch for name in spread)
+        rows = rows.with_columns(
+            pl.when((pl.col("variable") == variable) & (new != old))
+            .then(each.clip(-np.inf if low is None else low, high))
+            .otherwise(name)
+            .alias(name)
+            for name, each in zip(spread, moved, strict=True)
+        )
+    return rows

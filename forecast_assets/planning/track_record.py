@@ -1,0 +1,110 @@
+"""What was served for each period at each lag, before and after adjustments, beside what happened."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.tables import CASE, KEY, METHOD, Table
+from forecast_assets.panel.panel import Panel
+from forecast_assets.planning.adjustments import CELL, RULE, RULES, adjusting_entries, moves, standing_rules, with_moves
+from forecast_assets.planning.levels import Levels
+from forecast_assets.serving.history import writings
+from forecast_assets.serving.ledger import Ledger
+from forecast_assets.serving.served import SERVED
+
+SERIES_LEVEL = "series"
+_LAG = {"lag": (pl.Int32, "Periods ahead: 1 is the forecast made when the period before had closed.")}
+TRACK_RECORD = Table(
+    "track_record",
+    "For each series, period with an actual value and lag: the forecast that stood last at that lag.",
+    {
+        **KEY,
+        "valid_time": CASE["valid_time"],
+        **_LAG,
+        "issue_time": CASE["issue_time"],
+        **METHOD,
+        "statistical": (pl.Float64, "The forecast before adjustments."),
+        "forecast": (pl.Float64, "The forecast after the adjustments that stood then."),
+        "adjustment_reason": (pl.String, "Why it was adjusted; null if it was not."),
+        "actual": (pl.Float64, "What happened, as known at the last decision."),
+    },
+)
+TRACK_SCORES = Table(
+    "track_scores",
+    "The track record's errors at each lag: for the grand total, each level and the series, and for each of those.",
+    {
+        "variable": KEY["variable"],
+        "level": (pl.String, "`total`, a level's columns joined by a comma, or `series`."),
+        "name": (pl.String, "The total or the series. It is null where all of the level's are pooled."),
+        **_LAG,
+        "n": (pl.Int64, "The forecasts scored."),
+        "actual": (pl.Float64, "The sum of the absolute actual values."),
+        "error": (pl.Float64, "The sum of the absolute errors. A total's error is that of its sum."),
+        "wape": (pl.Float64, "`error` over `actual`."),
+        "bias": (pl.Float64, "The sum of forecast − actual, over `actual`."),
+        "statistical_wape": (pl.Float64, "The WAPE before adjustments."),
+        "statistical_bias": (pl.Float64, "The bias before adjustments."),
+    },
+)
+OUTCOMES = pl.Schema(
+    {name: RULES.schema[name] for name in RULE} | dict.fromkeys(("before", "after", "actual"), pl.Float64())
+)
+_READ = [*CASE, "lead", "method", "forecast"]
+
+
+@dataclass(frozen=True)
+class Record:
+    rows: pl.DataFrame  # TRACK_RECORD
+    outcomes: pl.DataFrame  # OUTCOMES: each rule's effect on each of its series' last forecast of a period
+
+
+def _stood(ledger: Ledger, panel: Panel, cutoff: datetime) -> pl.DataFrame:
+    """The last row that was served for each series, past period and lag, with its `actual` or null."""
+    schema, keys = pl.Schema({name: SERVED.schema[name] for name in _READ}), (each.key for each in writings(ledger))
+    rows = ledger.store.stack(keys, schema, pl.col("valid_time") < cutoff).rename({"lead": "lag"})
+    rows = rows.sort("issue_time", maintain_order=True).unique([*CELL, "lag"], keep="last", maintain_order=True)
+    actual = np.full(rows.height, np.nan)
+    for name, each in panel.variables.items():
+        if (own := (rows["variable"] == name).to_numpy()).any():
+            actual[own] = each.truth.at(each.truth.locate(rows.filter(own)), cutoff)
+    return rows.with_columns(actual=pl.Series(actual, nan_to_null=True))
+
+
+def record_of(ledger: Ledger, panel: Panel, levels: Levels, config: ProductConfig, cutoff: datetime) -> Record:
+    rows = _stood(ledger, panel, cutoff).with_columns(statistical="forecast")
+    outcomes = [pl.DataFrame(schema=OUTCOMES)]
+    if adjusting_entries(ledger) and rows.height:
+        issues = rows.with_columns(is_last=pl.col("issue_time") == pl.max("issue_time").over(CELL)).partition_by(
+            "issue_time"
+        )
+        for place, issue in enumerate(issues):
+            rules = standing_rules(ledger, issue["issue_time"][0])
+            moved = moves(issue, rules, levels, config)
+            issues[place] = with_moves(issue, moved, rules)
+            found = rules[RULE][moved["rule"]].hstack(moved["before", "after"])
+            outcomes.append(found.hstack(issue["actual", "is_last"][moved["row"]]).filter("is_last").drop("is_last"))
+        rows = pl.concat(issues)
+    rows = TRACK_RECORD.conform(rows.drop_nulls("actual")).sort("variable", "series", "valid_time", "lag")
+    return Record(rows, pl.concat(outcomes).drop_nulls("actual"))
+
+
+def track_scores(record: pl.DataFrame, levels: Levels) -> pl.DataFrame:
+    values, by = ["forecast", "statistical", "actual"], ["variable", "valid_time", "lag"]
+    totals = levels.sums(record, by, values).rename({"total": "name"})
+    series = record.select(*by, *values, level=pl.lit(SERIES_LEVEL), name="series")
+    size = pl.col("actual").abs().sum()
+    figures = {"n": pl.len(), "actual": size, "error": (pl.col("forecast") - pl.col("actual")).abs().sum()}
+    for prefix, column in (("", "forecast"), ("statistical_", "statistical")):
+        error = pl.col(column) - pl.col("actual")
+        figures[f"{prefix}wape"] = pl.when(size > 0).then(error.abs().sum() / size)
+        figures[f"{prefix}bias"] = pl.when(size > 0).then(error.sum() / size)
+    scores = TRACK_SCORES.concat(
+        rows.group_by("variable", "level", *name, "lag").agg(**figures)
+        for rows in (totals, series)
+        for name in ((), ("name",))
+    )
+    order = {level: place for place, level in enumerate(levels.columns)}
+    return scores.sort("variable", pl.col("level").replace_strict(order, default=len(order)), "name", "lag")

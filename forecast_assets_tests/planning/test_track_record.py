@@ -1,0 +1,78 @@
+"""The track record against an independent join, and which served row stood when."""
+
+from datetime import date
+
+import polars as pl
+import pytest
+
+from forecast_assets.core.tables import CASE
+from forecast_assets.orchestration.adjusting import Request, carry_out
+from forecast_assets.pipeline import by_hand
+from forecast_assets.pipeline.prediction import predict
+from forecast_assets.pipeline.published import Published
+from forecast_assets.policies.demotions import Scope
+from forecast_assets.report.outputs import write_outputs
+from forecast_assets_tests.plans import shop
+from forecast_assets_tests.products import run, sparse_sales, table, utc, write_product
+
+FIRST = "north | 007"
+
+
+def test_after_a_replay_of_a_year_the_errors_equal_an_independent_join(tmp_path):
+    sales = sparse_sales(3)
+    product = write_product(tmp_path, "sales", sales, horizon=3)
+    run(product, date(2023, 1, 1), date(2023, 12, 1))
+    served = table(product, "served").with_columns(time=pl.col("valid_time").dt.date())
+    joined = served.join(sales, on=["series", "time"])
+    write_outputs(Published(product))
+    book = pl.read_excel(product.output / "forecasts.xlsx", sheet_id=0)
+
+    def errors(rows):
+        error = rows["forecast"] - rows["value"]
+        return pytest.approx((error.abs().sum() / rows["value"].sum(), error.sum() / rows["value"].sum()))
+
+    assert table(product, "track_record").height == joined.height == 3 * (11 + 10 + 9)
+    for lag in (1, 3):
+        rows, shown = joined.filter(lead=lag), book["Track record"].filter(Lag=lag)
+        assert shown.filter(Level="series")["WAPE", "Bias"].row(0) == errors(rows)
+        assert shown.filter(Level="total")["WAPE", "Bias"].row(0) == errors(
+            rows.group_by("time").agg(pl.sum("forecast", "value"))
+        )
+        one = book["Errors by series"].filter(Series="part1")[f"WAPE at lag {lag}", f"Bias at lag {lag}"]
+        assert one.row(0) == errors(rows.filter(series="part1"))
+    costs = joined.group_by("series").agg(cost=(pl.col("forecast") - pl.col("value")).abs().sum())
+    assert book["Errors by series"]["Series"][:3].equals(costs.sort("cost", descending=True)["series"])
+    assert '<section id="track-record">' in (product.output / "report.html").read_text()
+
+
+def test_one_row_stands_for_each_case_and_the_record_takes_that_one(october):
+    by_hand.pin(october, Scope(series=FIRST), "TSB", "a try")
+    predict(october)
+    by_hand.unpin(october, Scope(), "no")
+    predict(october)
+    predict(october)
+    by_hand.pin(october, Scope(series=FIRST), "TSB", "yes after all")
+    served = table(october, "served")
+    case = served.filter(series=FIRST, lead=1)
+    assert case["method"].to_list() == ["blend", "TSB", "blend", "TSB"]
+    assert case["stood_until"].to_list() == [*case["stood_from"][1:], None]
+    assert case["stood_from"].is_sorted() and case["stood_from"][0] == utc(2023, 10, 1)
+    assert served.height == 18 + 9
+    assert served.filter(pl.col("stood_until").is_null()).select(*CASE).n_unique() == 18
+    run(product := shop(october.root, until=date(2023, 11, 1)))
+    record = table(product, "track_record")
+    assert record.height == 6
+    assert record.filter(series=FIRST)["method", "forecast"].rows() == [("TSB", case["forecast"][-1])]
+
+
+def test_an_adjustment_counts_only_at_the_lags_at_which_it_stood(october):
+    run(product := shop(october.root, until=date(2023, 11, 1)))
+    carry_out(product, Request("fair", to=40, series=FIRST, period="2023-12"))
+    run(product := shop(october.root, until=date(2023, 12, 1)))
+    carry_out(product, Request("smaller", to=30, series=FIRST, period="2023-12"))
+    run(product := shop(october.root))
+    rows = table(product, "track_record").filter(series=FIRST, valid_time=utc(2023, 12, 1))
+    assert rows["lag", "forecast"].rows() == [(1, 30), (2, 40), (3, rows["statistical"][2])]
+    actual, statistical = rows["actual", "statistical"].row(0)
+    added = table(product, "value_added").filter(by="all")["value_added"].item()
+    assert added == pytest.approx(abs(statistical - actual) - abs(30 - actual))
