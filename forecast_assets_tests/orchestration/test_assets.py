@@ -66,6 +66,15 @@ def test_every_step_has_a_result_of_its_declared_table_and_the_blend_has_its_ban
     assert results["forecasts"].select(columns).equals(results["served"].select(columns))
 
 
+def test_a_panel_of_older_data_or_rows_of_other_settings_are_refused(product, instance):
+    run(product, DECEMBER, until="panel")
+    write_product(product.root, "sales", sparse_sales(3, months=37), exclude=["global"])
+    assert execute(product, instance, "truth", partition_key="2024-01-01").success
+    assert "`panel` is missing" in failure(execute(product, instance, "fold_plan", partition_key="2024-01-01"))
+    write_product(product.root, "sales", sparse_sales(3, months=37), frequency="quarter")
+    assert "`truth` is missing" in failure(execute(product, instance, "panel", partition_key="2024-01-01"))
+
+
 def test_a_plan_for_other_data_is_refused(product, instance):
     run(product, DECEMBER, until="fold_plan")
     changed = write_product(product.root, "sales", sparse_sales(3, seed=1), exclude=["global"])

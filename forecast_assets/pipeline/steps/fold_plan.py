@@ -24,7 +24,7 @@ from forecast_assets.panel.inputs import Manifest
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, overdue
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
-from forecast_assets.pipeline.steps.inputs import manifest_of, stored_panel
+from forecast_assets.pipeline.steps.inputs import has_current_panel, manifest_of, stored_panel
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.store.project import Product
@@ -86,6 +86,8 @@ def plan_folds(run: Run) -> Figures:
     product, first = run.product, run.partitions[0]
     lineup = open_lineup(run)
     manifest, ledgers, evaluations = manifest_of(product), Ledgers(product), Evaluations(product.store)
+    if not has_current_panel(product, manifest):
+        raise MissingStepError("panel")
     plans: list[FoldPlan] = []
     for partition in run.partitions:
         cutoff, folds = partition.cutoff, FOLD_PLAN.empty()

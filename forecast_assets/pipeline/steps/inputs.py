@@ -8,6 +8,7 @@ from forecast_assets.core.config.fingerprints import reading_fingerprint
 from forecast_assets.core.errors import MissingStepError, StoreError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import PANEL, SOURCES
+from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
 from forecast_assets.panel.panel import Panel
 from forecast_assets.pipeline.ingest import ingest, prepare
@@ -73,6 +74,8 @@ def _label(store: Store) -> str | None:
 
 def make_panel(run: Run) -> Figures:
     product, store, manifest = run.product, run.product.store, manifest_of(run.product)
+    if manifest.settings != reading_fingerprint(product.config) and not hold_of(product):
+        raise MissingStepError("truth")
     if _label(store) != (label := _made_from(product, manifest)):
         panel = prepare(product, Inputs(product).stored(manifest))
         for name, key in _TABLES.items():
@@ -96,10 +99,14 @@ def stored_panel(product: Product) -> Panel:
     return _opened[store][1]
 
 
+def has_current_panel(product: Product, manifest: Manifest) -> bool:
+    return _label(product.store) == _made_from(product, manifest)
+
+
 def current_panel(product: Product, manifest: Manifest | None = None) -> Panel:
     """The panel of the inputs as they are stored now, whether or not a run has got that far. It stores nothing."""
     manifest = manifest or manifest_of(product)
-    if _label(product.store) == _made_from(product, manifest):
+    if has_current_panel(product, manifest):
         return stored_panel(product)
     return prepare(product, Inputs(product).stored(manifest))
 
