@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -76,6 +77,10 @@ class FoldForecasts:
         if isinstance(self.layout, Crossed):
             return self.layout.frame(names)
         return self.layout.select(cs.by_name(names, require_all=False))
+
+    @cached_property
+    def groups(self) -> pl.DataFrame:
+        return self.cases.select("series", "lead_bucket").cast(pl.Categorical)
 
     @property
     def series(self) -> pl.DataFrame:

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
 _NULL = np.uint64(0x9E3779B97F4A7C15)
-_LONG = 10_000
-_LAST_LONG = [(pl.Series(dtype=pl.String), np.zeros(0, np.uint64))]
 
 
 def fingerprint(*parts: Any) -> str:
@@ -41,16 +39,10 @@ def mix(bits: Hashes) -> Hashes:
 
 
 def _digests(texts: pl.Series) -> Hashes:
-    """The last long list is remembered, since one run hashes its panel's ids for many tables."""
-    known, digests = _LAST_LONG[0]
-    if not texts.equals(known):
-        words = texts.drop_nulls().unique()
-        codes = texts.cast(pl.Enum(words)).to_physical().fill_null(0).to_numpy()
-        joined = b"".join([hashlib.blake2b(word, digest_size=8).digest() for word in words.cast(pl.Binary).to_list()])
-        digests = np.frombuffer(joined or bytes(8), dtype="<u8")[codes]
-        if len(words) > _LONG:
-            _LAST_LONG[0] = texts, digests
-    return digests
+    words = texts.drop_nulls().unique()
+    codes = texts.cast(pl.Enum(words)).to_physical().fill_null(0).to_numpy()
+    joined = b"".join([hashlib.blake2b(word, digest_size=8).digest() for word in words.cast(pl.Binary).to_list()])
+    return np.frombuffer(joined or bytes(8), dtype="<u8")[codes]
 
 
 def _bits(column: pl.Series) -> Hashes:

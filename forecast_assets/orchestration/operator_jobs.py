@@ -30,7 +30,7 @@ class Unpin(Config):
         return Scope(series=self.series, variable=self.variable, lead_bucket=self.lead_bucket)
 
 
-class Pin(Unpin):
+class NewPin(Unpin):
     method: str = Field(description="The method to serve.")
 
 
@@ -66,7 +66,7 @@ def _handed_on(context: OpExecutionContext, product: Product, changes: Iterable[
     return f"The results in {product.output} are up to date."
 
 
-def _pin(context: OpExecutionContext, product: Product, config: Pin) -> str:
+def _pin(context: OpExecutionContext, product: Product, config: NewPin) -> str:
     """Serve a method whatever the evidence says, until it is unpinned."""
     entry = by_hand.pin(product, config.scope(), config.method, config.reason)
     return _handed_on(context, product, what_changed(product, entry))
@@ -121,7 +121,7 @@ def _job(project: Project, name: str, action: _Action, settings: type[Config]) -
 
 def operator_jobs(project: Project, name: str) -> list[JobDefinition]:
     actions: dict[_Action, type[Config]] = {
-        _pin: Pin,
+        _pin: NewPin,
         _unpin: Unpin,
         _rollback: Rollback,
         _adjust: Adjust,

@@ -23,7 +23,7 @@ from forecast_assets.policies.catalog import policy_of
 from forecast_assets.policies.demotions import Demotion, Scope
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import method_key, slice_keys
-from forecast_assets.stats.breakdown import FEWEST_ROUNDS, Record, tempered
+from forecast_assets.stats.breakdown import FEWEST_ROUNDS, ServedLosses, tempered
 from forecast_assets.store.store import table_keys
 
 VERDICTS = Table(
@@ -105,13 +105,13 @@ def window_of(scored: pl.DataFrame, config: ProductConfig, cutoff: datetime) -> 
     )
 
 
-def _record(rows: pl.DataFrame) -> Record:
+def _record(rows: pl.DataFrame) -> ServedLosses:
     power = rows["power"].item(0) if rows.height else 1
     rounds, periods, loss, promised = (rows[name].to_numpy() for name in ("round", "period", "loss", "backtest_error"))
-    return Record(rounds, periods, loss, promised**power, tempered(promised**power), power)
+    return ServedLosses(rounds, periods, loss, promised**power, tempered(promised**power), power)
 
 
-def _figures(record: Record) -> dict[str, Any]:
+def _figures(record: ServedLosses) -> dict[str, Any]:
     errors = {"live_error": record.error(record.loss), "backtest_error": record.error(record.promised)}
     return {"n": record.loss.size, "rounds": record.rounds, **errors}
 
@@ -240,7 +240,7 @@ class Hearing:
         return None
 
 
-def _lead(own: Record, reference: Record, gate: LiveGate) -> float:
+def _lead(own: ServedLosses, reference: ServedLosses, gate: LiveGate) -> float:
     """The p-value of a reference's lead over a failing method on the same cases; 1 if it is no remedy."""
     backtest = reference.error(reference.promised)
     excused = max(0, reference.error(reference.loss) - backtest)  # what the times added to the reference's error

@@ -13,7 +13,7 @@ from forecast_assets.core.tables import CHOICES, SLICE, Table
 from forecast_assets.serving.evaluations import Evaluation
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.state import Pin
-from forecast_assets.store.store import Store, table_keys
+from forecast_assets.store.store import Store
 
 RELEASE = Table(
     "release",
@@ -143,17 +143,6 @@ def approval_log(ledger: Ledger) -> pl.DataFrame:
     """Every change of release, and all that a person decided about one."""
     entries = (entry for entry in ledger.entries() if entry.approval or entry.action in _OVERRIDES)
     return APPROVALS.of({**entry.model_dump(), "approval_reason": entry.reason} for entry in entries)
-
-
-def approved_methods(ledger: Ledger) -> pl.DataFrame:
-    """For a chart: each approval's methods and `visible_at`. It skips the check of each release against its name."""
-    approvals, columns = ledger.approvals(), [*KEYS, "method"]
-    releases = ledger.store.read_all(table_keys("releases", (entry.release_id for entry in approvals)))
-    dated = (
-        release.select(*columns, visible_at=pl.lit(entry.visible_at, INSTANT))
-        for entry, release in zip(approvals, releases, strict=True)
-    )
-    return pl.concat([RELEASES.empty().select(*columns, "visible_at"), *dated])
 
 
 def approved_selections(ledger: Ledger) -> pl.DataFrame:

@@ -34,7 +34,7 @@ def tempered(promised: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Record:
+class ServedLosses:
     """A method's served cases. Rounds and periods are numbered in order of time."""
 
     round: Labels  # in which each was issued

@@ -15,22 +15,22 @@ MIN_ROUNDS = 8
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Significance:
     statistic: Array
     p_value: Array
 
 
-def _untested(differences: Array) -> Outcome:
-    return Outcome(np.full(differences.shape[:-1], np.nan), np.full(differences.shape[:-1], np.nan))
+def _untested(differences: Array) -> Significance:
+    return Significance(np.full(differences.shape[:-1], np.nan), np.full(differences.shape[:-1], np.nan))
 
 
-def _student(mean: Array, variance_of_mean: Array, degrees: int) -> Outcome:
+def _student(mean: Array, variance_of_mean: Array, degrees: int) -> Significance:
     constant = is_constant(mean, variance_of_mean)
     statistic = mean / np.sqrt(np.where(constant, np.nan, variance_of_mean))
-    return Outcome(statistic, np.where(constant, mean == 0, 2 * stdtr(degrees, -np.abs(statistic))))
+    return Significance(statistic, np.where(constant, mean == 0, 2 * stdtr(degrees, -np.abs(statistic))))
 
 
-def diebold_mariano(differences: Array, overlap: int = 1) -> Outcome:
+def diebold_mariano(differences: Array, overlap: int = 1) -> Significance:
     """Studentised by the long-run variance, against Student t(ν)."""
     rounds = differences.shape[-1]
     if rounds < MIN_ROUNDS or overlap >= rounds:
@@ -39,7 +39,7 @@ def diebold_mariano(differences: Array, overlap: int = 1) -> Outcome:
     return _student(differences.mean(axis=-1), variance, degrees_of_freedom(rounds, overlap))
 
 
-def classic_diebold_mariano(differences: Array, overlap: int = 1) -> Outcome:
+def classic_diebold_mariano(differences: Array, overlap: int = 1) -> Significance:
     """Bartlett weights and the correction of Harvey, Leybourne and Newbold (1997), as R's `dm.test` has them."""
     rounds = differences.shape[-1]
     if rounds < MIN_ROUNDS or overlap >= rounds:

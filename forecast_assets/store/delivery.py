@@ -33,7 +33,7 @@ _SIGNED = "forecasts.json"  # the one result that says who wrote it
 _log = logging.getLogger("forecast_assets")
 
 
-class Receipt(BaseModel):
+class Delivered(BaseModel):
     digests: tuple[str, ...] = ()
     result: bool = False  # of a run, as opposed to an export, which can be meant as another product's input
 
@@ -42,9 +42,9 @@ def _receipt_path(folder: Path, name: str) -> Path:
     return folder / RECEIPTS / f"{name}.json"
 
 
-def _receipt(folder: Path, name: str) -> Receipt | None:
+def _receipt(folder: Path, name: str) -> Delivered | None:
     with suppress(OSError, ValueError):
-        return Receipt.model_validate_json(_receipt_path(folder, name).read_bytes())
+        return Delivered.model_validate_json(_receipt_path(folder, name).read_bytes())
     return None
 
 
@@ -67,7 +67,7 @@ def _is_free(folder: Path, name: str, *also: str) -> bool:
     """Whether nothing is lost by replacing a file. `also` are further digests that it may have."""
     if not os.path.lexists(path := folder / name):
         return True
-    known = (*(_receipt(folder, name) or Receipt()).digests, *also)
+    known = (*(_receipt(folder, name) or Delivered()).digests, *also)
     return path.is_file() and (path.stat().st_size == 0 or digest_of(path) in known)
 
 
@@ -107,7 +107,7 @@ def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[
             (folder / name).rename(kept / name)
     for name in (name for name in digests if name not in refused):
         path = folder / name
-        receipt = Receipt(digests=(digests[name], *([digest_of(path)] if path.exists() else [])), result=results)
+        receipt = Delivered(digests=(digests[name], *([digest_of(path)] if path.exists() else [])), result=results)
         write_text(_receipt_path(folder, name), receipt.model_dump_json())
         path.parent.mkdir(parents=True, exist_ok=True)
         sync(drafts / name)

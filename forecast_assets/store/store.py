@@ -7,7 +7,6 @@ everything else is safe to write twice, and readers never wait. Pruning alone wa
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,14 +31,6 @@ class Format(BaseModel):
     version: int
 
 
-@dataclass
-class _Held:
-    name: str
-    digest: bytes  # of the file
-    table: pl.DataFrame
-    verified: bool = False
-
-
 def table_key(kind: str, name: str) -> str:
     return f"{kind}/{name}.parquet"
 
@@ -51,7 +42,7 @@ def _as_json(record: BaseModel) -> Callable[[Path], object]:
 class Store:
     def __init__(self, folder: Path) -> None:
         self._files, self._name = LocalFolder(folder), folder.name
-        self._last: dict[str, _Held] = {}  # by kind
+        self._verified: set[tuple[str, bytes]] = set()  # keys, with the digests of their files
         found = FORMAT_VERSION
         with suppress(StoreError):  # the store is new, or its check names the damage
             found = self.record(FORMAT, Format).version
@@ -166,29 +157,21 @@ class Store:
     def delete(self, key: str) -> None:
         self._files.delete(key)
 
-    def _digest(self, key: str) -> bytes:
-        with self._reading(key):
-            return hashlib.sha256(self._files.read(key)).digest()
-
     def keep(self, kind: str, table: pl.DataFrame) -> str:
         """Store a table under the hash of its content, and return that name."""
         name = frame_fingerprint(table)
         if not self.exists(key := table_key(kind, name)):
             self.put(key, table)
-            self._last[kind] = _Held(name, self._digest(key), table, verified=True)
         return name
 
     def get(self, kind: str, name: str, *, verify: bool = False) -> pl.DataFrame:
-        """A run asks for one table many times. It is decoded and verified only if its bytes are new to this store."""
-        key, held = table_key(kind, name), self._last.get(kind)
-        digest = self._digest(key)
-        if held is None or (held.name, held.digest) != (name, digest):
-            held = self._last[kind] = _Held(name, digest, self.read(key))
-        if verify and not held.verified:
-            if frame_fingerprint(held.table) != name:
+        """With `verify`, its content is held against its name, unless these very bytes have passed before."""
+        table = self.read(key := table_key(kind, name))
+        if verify and (file := (key, hashlib.sha256(self._files.read(key)).digest())) not in self._verified:
+            if frame_fingerprint(table) != name:
                 raise self.damage(key)
-            held.verified = True
-        return held.table.clone()
+            self._verified.add(file)
+        return table
 
     def unreceipted(self) -> list[str]:
         """What an earlier release wrote, or a writer that was killed."""

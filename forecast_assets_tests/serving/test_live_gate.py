@@ -7,7 +7,7 @@ from scipy.stats import ttest_1samp
 
 from forecast_assets.core.config import parse_config
 from forecast_assets.serving.live_gate import Hearing, window_of
-from forecast_assets.stats.breakdown import Record
+from forecast_assets.stats.breakdown import ServedLosses
 from forecast_assets_tests.products import utc
 
 CONFIG = parse_config({"name": "a", "frequency": "month", "observations": {"path": "x"}}, "test")
@@ -110,4 +110,4 @@ def test_the_p_value_is_that_of_the_weaker_t_test():
     for labels in (rounds, periods):
         a, b = (np.sqrt([loss[labels == each].mean() for each in set(labels)]) for loss in (own, other))
         expected.append(ttest_1samp(np.clip((a - b) / (a + b), -0.5, 0.5), 0, alternative="greater").pvalue)
-    assert Record(rounds, periods, own, own, np.ones(20), 2).p_value(other) == pytest.approx(max(expected))
+    assert ServedLosses(rounds, periods, own, own, np.ones(20), 2).p_value(other) == pytest.approx(max(expected))

@@ -4,8 +4,6 @@ The errors are out of sample and were known at the fold's origin, so a band is a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
 
 import numpy as np
 import polars as pl
@@ -13,8 +11,7 @@ import polars as pl
 from forecast_assets.backtest.records import FoldForecasts, ScoredFold
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Array
-from forecast_assets.methods.combiners.arrays import Codes, group_means, rows_by_group, shrunk
-from forecast_assets.methods.combiners.rows import Labels
+from forecast_assets.methods.combiners.arrays import Codes, group_means, shrunk
 
 _MIN_ERRORS = 20
 _PRIOR_ERRORS = 10
@@ -31,13 +28,13 @@ def error_quantiles(config: ProductConfig, earlier: Sequence[ScoredFold], fold: 
     wanted = ~np.isnan(point) if own is None else np.isnan(own).any(axis=1) & ~np.isnan(point)
     if not earlier or not wanted.any() or config.semantics(fold.cases["variable"][0]) == "event":
         return quantiles
-    frames = (*(past.cases for past in earlier), fold.cases)
-    groups = _shared(_Groups(tuple(map(id, frames)), frames))
+    series, buckets = (codes.to_physical().to_numpy() for codes in pl.concat(each.groups for each in (*earlier, fold)))
     errors = np.concatenate([past.truth - past.points.get(method, np.nan) for past in earlier])
-    size = _sizes(errors, *groups.series)
+    size = _sizes(errors, series)
     errors /= size[: len(errors)]
-    for past, new in groups.buckets:
-        known, rows = errors[past], new[wanted[new]]
+    past, new = np.split(buckets, [len(errors)])
+    for bucket in np.unique(new[wanted]):
+        known, rows = errors[past == bucket], np.flatnonzero(wanted & (new == bucket))
         known = known[~np.isnan(known)]
         if len(known) >= _MIN_ERRORS:
             spread = size[len(errors) + rows, None] * _order_statistics(known, config.quantiles)
@@ -45,39 +42,9 @@ def error_quantiles(config: ProductConfig, earlier: Sequence[ScoredFold], fold: 
     return quantiles
 
 
-@dataclass(frozen=True)
-class _Groups:
-    """The series and buckets of the earlier folds' cases, followed by those of the new fold's."""
-
-    identities: tuple[int, ...]  # safe to compare, because holding the frames keeps their ids from being reused
-    frames: tuple[pl.DataFrame, ...] = field(compare=False)
-
-    def _codes(self, column: str) -> tuple[Codes, int]:
-        joined = pl.concat([frame[column] for frame in self.frames]).to_frame()
-        labels = Labels.of(joined, column)
-        return labels.codes(joined), len(labels)
-
-    @cached_property
-    def series(self) -> tuple[Codes, int]:
-        return self._codes("series")
-
-    @cached_property
-    def buckets(self) -> list[tuple[Codes, Codes]]:
-        """Each bucket's earlier rows and new rows."""
-        codes, count = self._codes("lead_bucket")
-        past, new = np.split(codes, [len(codes) - self.frames[-1].height])
-        return list(zip(rows_by_group(past, count), rows_by_group(new, count), strict=True))
-
-
-@lru_cache(maxsize=4)
-def _shared(groups: _Groups) -> _Groups:
-    """Grouping costs more than all the rest, and is the same for every method of a fold."""
-    return groups
-
-
-def _sizes(errors: Array, series: Codes, count: int) -> Array:
+def _sizes(errors: Array, series: Codes) -> Array:
     """The typical error of each case's series, so that large and small series can share one shape of errors."""
-    size, known = group_means(np.abs(errors), series[: len(errors)], count)
+    size, known = group_means(np.abs(errors), series[: len(errors)], int(series.max()) + 1)
     usable = size > 0
     if usable.sum() < 2:
         return np.ones(len(series))

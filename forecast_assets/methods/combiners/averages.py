@@ -162,7 +162,7 @@ class OnlineExperts(_Weighted):
         return dict(zip(recent.cases.sources, weights, strict=False))
 
 
-class Blend:
+class MeanOfMembers:
     """The mean of the members that forecast a case. Where none does, it is the mean of the raw sources."""
 
     def fit(self, training: Training) -> None:

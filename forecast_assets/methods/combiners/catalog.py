@@ -7,16 +7,16 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Method
 from forecast_assets.methods.combiners.averages import (
     BestProvider,
-    Blend,
     EqualWeight,
     GroundedAverage,
     InverseMse,
+    MeanOfMembers,
     OnlineExperts,
     QuantileBlend,
 )
 from forecast_assets.methods.combiners.grounding import Centre, EwmaGrounded
 from forecast_assets.methods.combiners.nowcast import AnchoredPath, FittedPath, Path
-from forecast_assets.methods.combiners.observed import Anchored, Climatology, DampedGrounded, Persistence
+from forecast_assets.methods.combiners.observed import AnchoredMean, Climatology, DampedGrounded, Persistence
 from forecast_assets.methods.combiners.probabilities import Logistic
 from forecast_assets.methods.combiners.stacks import GbmStack, RidgeStack
 
@@ -51,7 +51,7 @@ def _points(config: ProductConfig, centre: Centre) -> list[Method]:
         _method("trimmed_mean", GroundedAverage, 23, trim=_TRIM, centre=centre, **pool),
         _method("inverse_mse", InverseMse, 24, centre=centre, **pool),
         _method("damped_grounded_equal_weight", DampedGrounded, 25, **pool),
-        _method("anchored", Anchored, 26, **pool),
+        _method("anchored", AnchoredMean, 26, **pool),
         _method("ewma_grounded", EwmaGrounded, 30, **pool),
         _method("online_experts", OnlineExperts, 31, centre=centre, **pool),
         _method("ridge_stack", RidgeStack, 40, rows=rows, **pool),
@@ -86,7 +86,7 @@ def _nowcast() -> list[Method]:
 
 
 def _blend(*members: str) -> Method:
-    return Method("blend", "combiner", Blend, needs=members, trains=False, family="combination", cost=70)
+    return Method("blend", "combiner", MeanOfMembers, needs=members, trains=False, family="combination", cost=70)
 
 
 def _method(name: str, factory: type, cost: int, *, trains: bool = True, **params: Any) -> Method:

@@ -88,7 +88,7 @@ class DampedGrounded:
         return Forecast(grounded + (1 - self._alpha[self._grounding.buckets.codes(cases.frame)]) * pull)
 
 
-class Anchored:
+class AnchoredMean:
     """The grounded mean plus its current error, which decays at the rate with the lowest training MAE.
 
     It abstains where no source forecast the latest observation.

@@ -17,7 +17,7 @@ _LATE_START_ROUNDS = 365
 
 
 @dataclass(frozen=True)
-class Standing:
+class Eligibility:
     n: int
     coverage: float | None
     why_not: str | None  # None for an eligible method
@@ -48,10 +48,10 @@ def _why_not(cases: int, coverage: float | None, valid: Indexes, min_coverage: f
     return None
 
 
-def standings(losses: SliceLosses, min_coverage: float) -> list[Standing]:
+def eligibilities(losses: SliceLosses, min_coverage: float) -> list[Eligibility]:
     """One for each of the slice's methods."""
     if not losses.present.any():
-        return [Standing(0, None, _why_not(0, None, losses.valid, min_coverage)) for _ in losses.methods]
+        return [Eligibility(0, None, _why_not(0, None, losses.valid, min_coverage)) for _ in losses.methods]
     references = losses.rows(losses.references)
     anchors = losses.present[references] if losses.present[references].any() else losses.present
     expected = anchors.any(axis=0)
@@ -64,5 +64,5 @@ def standings(losses: SliceLosses, min_coverage: float) -> list[Standing]:
         wanted = losses.cases * (expected & (losses.round >= start))
         coverage = float(wanted[present].sum() / wanted.sum()) if wanted.any() else 0.0
         cases = int(losses.cases[present].sum())
-        found.append(Standing(cases, coverage, _why_not(cases, coverage, losses.valid[:, present], min_coverage)))
+        found.append(Eligibility(cases, coverage, _why_not(cases, coverage, losses.valid[:, present], min_coverage)))
     return found

@@ -14,7 +14,7 @@ import polars as pl
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.tables import METHOD, SLICE, Table
-from forecast_assets.policies.gate.eligibility import standings
+from forecast_assets.policies.gate.eligibility import eligibilities
 from forecast_assets.policies.gate.evidence_state import EvidenceState, SliceState, place_bets, record_tries
 from forecast_assets.policies.gate.rules import RULES, Look
 from forecast_assets.scoring.leaderboard import q_values
@@ -100,17 +100,17 @@ def _standing_rows(losses: SliceLosses, config: ProductConfig, loss_name: Loss) 
             **dict.fromkeys(RULES, False),
             "method": method,
             "is_reference": method in losses.references,
-            "eligible": standing.why_not is None,
-            "why_not": standing.why_not,
-            "n": standing.n,
-            "coverage": standing.coverage,
+            "eligible": eligibility.why_not is None,
+            "why_not": eligibility.why_not,
+            "n": eligibility.n,
+            "coverage": eligibility.coverage,
             "rounds": int(rounds[row]),
             "overlap": losses.overlap,
             "loss_name": loss_name,
-            "loss": float(losses.loss[row].sum()) / standing.n if standing.n else None,
+            "loss": float(losses.loss[row].sum()) / eligibility.n if eligibility.n else None,
         }
-        for row, (method, standing) in enumerate(
-            zip(losses.methods, standings(losses, config.gate.min_coverage), strict=True)
+        for row, (method, eligibility) in enumerate(
+            zip(losses.methods, eligibilities(losses, config.gate.min_coverage), strict=True)
         )
     }
 

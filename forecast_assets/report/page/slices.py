@@ -11,7 +11,7 @@ from forecast_assets.report.page.packing import pack, rounded
 from forecast_assets.report.planner import variable_order
 from forecast_assets.report.summary import baselines, commonest, error_ratios, is_squared
 from forecast_assets.scoring.slice_losses import Slice, gate_slice
-from forecast_assets.serving.releases import KEYS, approved_methods
+from forecast_assets.serving.releases import KEYS
 from forecast_assets.serving.verification import mean_error
 
 _MOST_SLICES = 300
@@ -87,7 +87,7 @@ def _history(published: Published) -> dict[str, pl.DataFrame]:
     return {
         "looks": looks.group_by(*KEYS, "method").agg(pl.all()),
         "verdicts": verdicts.select(*KEYS, "method", day("cutoff"), "verdict", "live_error", "backtest_error"),
-        "releases": approved_methods(published.ledger).select(*KEYS, "method", day("visible_at")),
+        "releases": published.table("releases").select(*KEYS, "method", day("visible_at")),
     }
 
 
