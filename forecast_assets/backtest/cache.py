@@ -43,7 +43,11 @@ class ForecastCache:
         for method in self.identities if seen is None else self.holds(name, seen):
             if (point := table.get_column(self._column(method), default=None)) is not None:
                 quantiles = table.get_column(f"{point.name}@quantiles", default=None)
-                forecasts[method] = Forecast(point.to_numpy(), None if quantiles is None else quantiles.to_numpy())
+                mark = f"{point.name}@effect:"
+                effects = {each.name[len(mark) :]: each.to_numpy() for each in table if each.name.startswith(mark)}
+                forecasts[method] = Forecast(
+                    point.to_numpy(), None if quantiles is None else quantiles.to_numpy(), effects
+                )
         return table, forecasts
 
     def save(self, name: str, seen: str, cases: pl.DataFrame, forecasts: Mapping[str, Forecast]) -> None:
@@ -54,5 +58,8 @@ class ForecastCache:
             columns.append(pl.Series(self._column(method), forecast.point))
             if forecast.quantiles is not None:
                 columns.append(pl.Series(f"{self._column(method)}@quantiles", forecast.quantiles))
+            columns += (
+                pl.Series(f"{self._column(method)}@effect:{name}", each) for name, each in forecast.effects.items()
+            )
         labels = {self._column(method): seen for method in forecasts}
         self.store.put(table_key(self.prefix, name), cases.with_columns(columns), labels)

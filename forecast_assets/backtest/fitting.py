@@ -33,11 +33,13 @@ def _checked(forecast: Forecast, shape: tuple[int, ...], levels: int, bounds: Bo
     if point.shape != shape:
         raise ValueError(f"it returned points shaped {point.shape}, not {shape}")
     point = bounded(np.where(np.isfinite(point), point, np.nan), bounds)
+    effects = {name: np.broadcast_to(each, shape) for name, each in getattr(forecast, "effects", {}).items()}
+    effects = {name: np.where(np.isfinite(each + point), each, 0.0) for name, each in effects.items()}
     if forecast.quantiles is None:
-        return Forecast(point)
+        return Forecast(point, effects=effects)
     quantiles = np.asarray(forecast.quantiles, dtype=np.float64).reshape(*shape, levels)
     usable = np.isfinite(quantiles).all(axis=-1) & ~np.isnan(point)
-    return Forecast(point, np.where(usable[..., None], bounded(np.sort(quantiles), bounds), np.nan))
+    return Forecast(point, np.where(usable[..., None], bounded(np.sort(quantiles), bounds), np.nan), effects)
 
 
 def _abstention(method: Method, error: Exception, shape: tuple[int, ...]) -> Forecast:
@@ -54,6 +56,8 @@ def run_model(method: Method, history: History, horizon: int, bounds: Bounds) ->
             if isinstance(model, Flat):  # it only reads its history, and stays between that and zero
                 return _checked(model.forecast(history, horizon), shape, len(history.levels), bounds)
             copy = replace(history, values=history.values.copy())
+            for grid in (*copy.known.values(), *copy.past.values(), *copy.static.values()):
+                grid.flags.writeable = False  # the next model gets the same arrays
             forecast = _checked(model.forecast(copy, horizon), shape, len(history.levels), (None, None))
     except Exception as error:
         if method.scope == "panel" or shape[0] == 1:
@@ -61,16 +65,20 @@ def run_model(method: Method, history: History, horizon: int, bounds: Bounds) ->
         # Halving finds the series at fault, so that the others keep their forecasts.
         halves = [run_model(method, history.rows(half), horizon, bounds) for half in np.array_split(range(shape[0]), 2)]
         point = np.concatenate([half.point for half in halves])
+        effects = {
+            name: np.concatenate([half.effects.get(name, np.zeros_like(half.point)) for half in halves])
+            for name in {**halves[0].effects, **halves[1].effects}
+        }
         if all(half.quantiles is None for half in halves):
-            return Forecast(point)
+            return Forecast(point, effects=effects)
         none = np.full((*shape, len(history.levels)), np.nan)
         own = [none[: len(half.point)] if half.quantiles is None else half.quantiles for half in halves]
-        return Forecast(point, np.concatenate(own))
+        return Forecast(point, np.concatenate(own), effects)
     point = forecast.point
     if history.open is not None:  # a model need say nothing of a closed period
         point = np.where(np.isnan(point) & ~history.open[:, -horizon:], 0.0, point)
     point = np.where(plausible(history.values, point)[:, None], point, np.nan)
-    return _checked(Forecast(point, forecast.quantiles), shape, len(history.levels), bounds)
+    return _checked(replace(forecast, point=point), shape, len(history.levels), bounds)
 
 
 def run_models(jobs: Sequence[tuple[Method, History, NDArray[np.int64]]], bounds: Bounds) -> list[Forecast]:
@@ -83,7 +91,8 @@ def run_models(jobs: Sequence[tuple[Method, History, NDArray[np.int64]]], bounds
         each = run_model(method, history, int(steps.max()) + 1, bounds)
         is_flat = (each.point == each.point[:, :1]).all()
         point = each.point.take(steps[:1] if is_flat else steps, 1)
-        done.append(Forecast(point, None if each.quantiles is None else each.quantiles[:, steps]))
+        effects = {name: values[:, steps] for name, values in each.effects.items()}
+        done.append(Forecast(point, None if each.quantiles is None else each.quantiles[:, steps], effects))
     return done
 
 

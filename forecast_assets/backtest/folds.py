@@ -14,7 +14,7 @@ from forecast_assets.core.tables import CASE, LEAD
 from forecast_assets.panel.crossed import Crossed
 from forecast_assets.store.store import Store
 
-_PARTS = ("points", "quantiles", "bands", "weights")  # a column is named `part:method`
+_PARTS = ("points", "quantiles", "bands", "weights", "effects")  # a column is named `part:method`
 
 
 def keys_of(name: str) -> tuple[str, str]:

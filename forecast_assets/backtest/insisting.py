@@ -22,13 +22,14 @@ def _among(series: pl.Series, history: History) -> Mask:
 
 
 def _filled(held: FoldForecasts, made: FoldForecasts, method: str) -> FoldForecasts:
-    points, quantiles = dict(held.points), dict(held.quantiles)
+    points, quantiles, effects = dict(held.points), dict(held.quantiles), dict(held.effects)
     if method in made.points:
         lacking = np.isnan(points.get(method, made.points[method] * np.nan))
         points[method] = np.where(lacking, made.points[method], points.get(method, np.nan))
         if method in made.quantiles:
             quantiles[method] = np.where(lacking[:, None], made.quantiles[method], quantiles.get(method, np.nan))
-    return replace(held, points=points, quantiles=quantiles)
+        effects |= {key: np.where(lacking, each, effects.get(key, 0.0)) for key, each in made.effects.items()}
+    return replace(held, points=points, quantiles=quantiles, effects=effects)
 
 
 def insist(backtest: Backtest, model: Method, series: pl.Series, cache: Callable[[str], ForecastCache]) -> Backtest:

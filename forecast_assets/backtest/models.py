@@ -57,13 +57,18 @@ class _Results:
             if quantiles is None:
                 quantiles = np.full((*shape, forecast.quantiles.shape[-1]), np.nan)
             quantiles[rows] = forecast.quantiles
-            held = Forecast(held.point, quantiles)
-        self.forecasts[method] = held
+            held = replace(held, quantiles=quantiles)
+        effects = {name: np.zeros(shape) for name in forecast.effects if name not in held.effects} | dict(held.effects)
+        for name, effect in forecast.effects.items():
+            effects[name][rows] = effect
+        self.forecasts[method] = replace(held, effects=dict(sorted(effects.items())))
 
     def flat(self) -> dict[str, Forecast]:
         return {
             method: Forecast(
-                each.point.reshape(-1), None if each.quantiles is None else each.quantiles.reshape(each.point.size, -1)
+                each.point.reshape(-1),
+                None if each.quantiles is None else each.quantiles.reshape(each.point.size, -1),
+                {name: effect.reshape(-1) for name, effect in each.effects.items()},
             )
             for method, each in self.forecasts.items()
         }
@@ -136,7 +141,8 @@ def _reuse(results: _Results, models: Sequence[Method], cache: ForecastCache) ->
             rows = np.flatnonzero(wanted & same)
             source = match[rows] if method.scope == "series" else rows
             quantiles = None if old.quantiles is None else old.quantiles.reshape(len(before), horizon, -1)[source]
-            results.put(method.name, rows, Forecast(old.point.reshape(-1, horizon)[source], quantiles))
+            effects = {name: each.reshape(-1, horizon)[source] for name, each in old.effects.items()}
+            results.put(method.name, rows, Forecast(old.point.reshape(-1, horizon)[source], quantiles, effects))
             wanted = wanted & ~same
         if wanted.any():
             results.changed = True

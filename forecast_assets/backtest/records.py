@@ -67,6 +67,7 @@ class FoldForecasts:
     quantiles: Mapping[str, Array] = field(default_factory=dict)  # (cases, levels), for methods that give their own
     bands: Mapping[str, Array] = field(default_factory=dict)  # (cases, levels), as served: the default method's
     weights: Mapping[str, Array] = field(default_factory=dict)  # each member's part in the default method's forecast
+    effects: Mapping[str, Array] = field(default_factory=dict)  # as `effects_in` names them
 
     @property
     def cases(self) -> pl.DataFrame:
@@ -87,6 +88,11 @@ class FoldForecasts:
         """Demand: a row per series, with its profile."""
         return self.layout.series if isinstance(self.layout, Crossed) else self.layout.gather_every(self.fold.horizon)
 
+    def effects_of(self, method: str) -> dict[str, Array]:
+        """What each known covariate adds to a method's points."""
+        mark = f"{method}\t"
+        return {key.removeprefix(mark): each for key, each in self.effects.items() if key.startswith(mark)}
+
     def whole(self, which: Mask) -> Mask:
         """These cases, and the others without which their quantiles cannot be made."""
         if not isinstance(self.layout, Crossed):
@@ -100,11 +106,13 @@ class FoldForecasts:
             layout = replace(layout, series=layout.series.filter(which[:: self.fold.horizon]))
         else:
             layout = layout.filter(which)
-        parts = (self.points, self.quantiles, self.bands, self.weights)
+        parts = (self.points, self.quantiles, self.bands, self.weights, self.effects)
         return FoldForecasts(self.fold, layout, *({name: each[which] for name, each in part.items()} for part in parts))
 
     def with_truth(self, truth: Array) -> "ScoredFold":
-        return ScoredFold(self.fold, self.layout, self.points, self.quantiles, self.bands, self.weights, truth=truth)
+        return ScoredFold(
+            self.fold, self.layout, self.points, self.quantiles, self.bands, self.weights, self.effects, truth=truth
+        )
 
 
 @dataclass(frozen=True)
@@ -118,3 +126,13 @@ def split(forecasts: Mapping[str, Forecast]) -> tuple[dict[str, Array], dict[str
     """Points and own quantiles by method."""
     points = {name: forecast.point for name, forecast in forecasts.items()}
     return points, {name: each.quantiles for name, each in forecasts.items() if each.quantiles is not None}
+
+
+def effects_in(forecasts: Mapping[str, Forecast]) -> dict[str, Array]:
+    """By method and covariate. A blend has its members' effects, by their weights."""
+    effects: dict[str, Array] = {}
+    for method, forecast in forecasts.items():
+        for member, weight in (forecast.weights or {method: np.ones(1)}).items():
+            for name, effect in forecasts[member].effects.items():
+                effects[f"{method}\t{name}"] = effects.get(f"{method}\t{name}", 0.0) + weight * effect
+    return effects

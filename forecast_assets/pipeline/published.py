@@ -22,6 +22,7 @@ from forecast_assets.panel.panel import Panel
 from forecast_assets.panel.shape.table import SHAPES
 from forecast_assets.pipeline.exceptions import EXCEPTIONS, exceptions
 from forecast_assets.pipeline.steps.inputs import current_panel
+from forecast_assets.pipeline.uplift import uplift
 from forecast_assets.planning.adjustments import ADJUSTED, RULE, adjusted, moves, standing_rules, unadjusted
 from forecast_assets.planning.levels import Levels
 from forecast_assets.planning.track_record import OUTCOMES, TRACK_RECORD, TRACK_SCORES, Record, record_of, track_scores
@@ -32,6 +33,7 @@ from forecast_assets.policies.gate.evidence import EVIDENCE
 from forecast_assets.policies.gate.policy import EVIDENCE_HISTORY
 from forecast_assets.policies.gate.promotions import as_stored
 from forecast_assets.policies.near_misses import NEAR_MISSES
+from forecast_assets.scoring.covariates import UPLIFT, WORTH
 from forecast_assets.scoring.fold_scores import join_folds
 from forecast_assets.scoring.leaderboard import COMPARISONS, DIAGNOSTICS, LEADERBOARD
 from forecast_assets.serving import served
@@ -158,6 +160,13 @@ def _exceptions(published: Published) -> pl.DataFrame:
     return found.sort(-pl.col("volume"), "series", "variable", "exception", "time")
 
 
+def _uplift(published: Published) -> pl.DataFrame:
+    covariates = published.config.covariates
+    if published.evaluation is None or not (covariates.known or covariates.holidays):
+        return UPLIFT.empty()
+    return uplift(published.evaluations, published.evaluation.id, published.table("forecasts"))
+
+
 def _scores(published: Published) -> pl.DataFrame:
     files = published.latest.scores.values() if published.latest else ()
     return SCORES.concat(join_folds(published.evaluations.scores(names)) for names in files)
@@ -267,6 +276,8 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "truth": (STORED_TRUTH, lambda published: published.panel.stored.truth),
     "sources": (SOURCES, lambda published: published.panel.stored.sources),
     "covariates": (COVARIATES, lambda published: published.panel.stored.covariates),
+    "covariate_worth": _evaluated(WORTH),
+    "uplift": (UPLIFT, _uplift),
     "flags": (FLAGS, lambda published: published.panel.flags),
     "source_flags": (SOURCE_FLAGS, lambda published: source_flags(published.panel.stored.sources, published.config)),
     "scores": (SCORES, _scores),

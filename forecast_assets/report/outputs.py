@@ -14,6 +14,7 @@ from forecast_assets.core.threads import in_threads
 from forecast_assets.panel.inputs import input_files
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.accuracy import served_accuracy
+from forecast_assets.report.covariates import uplift_table
 from forecast_assets.report.export import iso, write_csv_parts, write_frame
 from forecast_assets.report.page import write_report
 from forecast_assets.report.planner import (
@@ -93,6 +94,7 @@ WRITERS: dict[str, Writer] = {
     "forecasts.csv": lambda published, path: write_frame(forecasts_table(published), path),
     "history.csv": lambda published, path: write_csv_parts(history_tables(published), path),
     "exceptions.csv": lambda published, path: write_frame(exceptions_table(published), path),
+    "uplift.csv": lambda published, path: write_frame(uplift_table(published), path),
     "series.json": _series_json,
     "forecasts.json": _forecasts_json,
     "dq_report.json": _quality_json,
@@ -102,6 +104,7 @@ _DEMAND_ONLY = {"history.csv", "exceptions.csv", "series.json"}
 
 def write_outputs(published: Published) -> list[Path]:
     names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
+    names = [name for name in names if name != "uplift.csv" or published.table("uplift").height]
     output = published.product.output
     read = {path.resolve() for path in input_files(published.product)}
     if both := next((output / name for name in names if output / name in read), None):

@@ -11,6 +11,7 @@ from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.gate.stages import with_stage
 from forecast_assets.report.accuracy import served_accuracy
+from forecast_assets.report.covariates import covariate_lines
 from forecast_assets.report.exceptions import exception_lines
 from forecast_assets.report.explain import in_lead_order
 from forecast_assets.scoring.demand_scores import Accuracy
@@ -140,4 +141,5 @@ def summary(published: Published) -> Iterator[str]:
         return
     yield from _gated(published) if published.config.policy == "gate" else _demand(published)
     yield from published.evaluation.caveats if published.evaluation else ()
+    yield from covariate_lines(published)
     yield from exception_lines(published)

@@ -18,6 +18,7 @@ from forecast_assets.report.accuracy import served_accuracy
 from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
 from forecast_assets.report.cells import OPTIONS, write_cells, write_text
+from forecast_assets.report.covariates import plan_caveat, total_uplift, worth
 from forecast_assets.report.data_issues import data_issues
 from forecast_assets.report.exceptions import titled_exceptions
 from forecast_assets.report.planner import period_titles, reasons, series_scores, series_served, with_ids
@@ -28,8 +29,8 @@ from forecast_assets.report.summary import served_ratios
 from forecast_assets.store.files import replacing
 
 MAX_CELLS = 400_000
-_WIDE_SHEETS = 3
 _BANDS = {"Low 80%": "lo_80", "High 80%": "hi_80"}
+_SPLIT = {"Baseline demand": "baseline", "Uplift": "uplift"}
 _METHOD_CELLS = 7
 _MOST_EXCEPTIONS = 10_000
 _WIDEST = 90
@@ -44,6 +45,7 @@ _TERMS = (
     ("Low 80%, High 80%", "The actual value should fall between these two in 8 periods out of 10."),
     ("Backtest", "Forecasts made from past dates, with only what was known then, and scored on what happened."),
 )
+_SPLIT_TERM = ("Baseline demand, Uplift", "The forecast with no promotion or holiday, and what those and prices add.")
 _DEMAND_TERMS = (
     ("Baseline", "Repeating last season (SeasonalNaive) or, if no history is that long, the history's average."),
     ("MASE, RMSSE", "The error over the series' own usual change. Lower is better. RMSSE suits on-and-off demand."),
@@ -51,12 +53,18 @@ _DEMAND_TERMS = (
 )
 
 
+def _beside_forecast(published: Published) -> dict[str, str]:
+    """The further sheets that have a column per period."""
+    return _BANDS | _SPLIT if total_uplift(published).height else _BANDS
+
+
 def _kept(published: Published) -> tuple[pl.DataFrame, str | None]:
     """The series that fit, in id order, and what to say if some do not."""
     forecasts = published.table("forecasts")
     sizes = series_served(published).sort(*KEY)
     ids = len(published.manifest.id_columns) + 1
-    room = max(1, MAX_CELLS // (_WIDE_SHEETS * (forecasts["valid_time"].n_unique() + ids) + ids + _METHOD_CELLS))
+    sheets = 1 + len(_beside_forecast(published))
+    room = max(1, MAX_CELLS // (sheets * (forecasts["valid_time"].n_unique() + ids) + ids + _METHOD_CELLS))
     if sizes.height <= room:
         return sizes.select(*KEY), None
     largest = sizes.sort("volume", descending=True, maintain_order=True).head(room).select(*KEY).sort(*KEY)
@@ -68,6 +76,8 @@ def _kept(published: Published) -> tuple[pl.DataFrame, str | None]:
 
 def _wide(published: Published, kept: pl.DataFrame, footnote: str | None) -> Iterator[Sheet]:
     rows = published.table("forecasts").join(kept, on=list(KEY), how="semi").sort("valid_time")
+    split = total_uplift(published).select(*KEY, "valid_time", *_SPLIT.values())
+    rows = rows.join(split, on=[*KEY, "valid_time"], how="left", maintain_order="left")
     times = rows["valid_time"].unique(maintain_order=True)
     rows = rows.with_columns(label=pl.col("valid_time").replace_strict(times, period_titles(published.config, times)))
 
@@ -83,7 +93,7 @@ def _wide(published: Published, kept: pl.DataFrame, footnote: str | None) -> Ite
         yield Sheet("Statistical", wide("statistical"), keys, footnote)
     else:
         yield forecast
-    yield from (Sheet(name, wide(column), keys, footnote) for name, column in _BANDS.items())
+    yield from (Sheet(name, wide(column), keys, footnote) for name, column in _beside_forecast(published).items())
     if is_planned(published.config):
         yield hidden_copy(published, forecast, times)
 
@@ -130,6 +140,7 @@ def _summary(published: Published, footnote: str | None) -> pl.DataFrame:
         *([("To change a number", _HOW_TO_ADJUST.format(config.name))] if is_planned(config) else []),
         ("Time zone", config.timezone),
         *_TERMS,
+        *([_SPLIT_TERM] if total_uplift(published).height else []),
         *(() if config.policy == "gate" else _DEMAND_TERMS),
     ]
     return pl.DataFrame(rows, schema=["Topic", "Summary"], orient="row")
@@ -150,6 +161,12 @@ def _exceptions(published: Published) -> Sheet:
     return Sheet("Exceptions", with_ids(published, table), frozen, more if rows.height > table.height else None)
 
 
+def _covariates(published: Published) -> Sheet:
+    titles = {"variable": "Variable", "covariate": "Covariate", "role": "Kind", "wape": "WAPE"}
+    titles |= {"wape_without": "WAPE without", "saved": "Error saved", "verdict": "Worth"}
+    return Sheet("Covariates", worth(published).select(*titles).rename(titles), footnote=plan_caveat(published))
+
+
 def _sheets(published: Published) -> Iterator[Sheet]:
     kept, footnote = _kept(published)
     yield Sheet("Summary", _summary(published, footnote))
@@ -161,6 +178,8 @@ def _sheets(published: Published) -> Iterator[Sheet]:
     yield from (sheet for sheets in planning_sheets(published).values() for sheet in sheets)
     if (accuracy := _accuracy(published)).height:
         yield Sheet("Accuracy", accuracy)
+    if worth(published).height:
+        yield _covariates(published)
     yield Sheet("Data issues", _issues(published))
 
 

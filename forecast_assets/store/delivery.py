@@ -23,6 +23,7 @@ RESULTS = (
     "forecasts.csv",
     "history.csv",
     "exceptions.csv",
+    "uplift.csv",
     "series.json",
     "forecasts.json",
     "dq_report.json",

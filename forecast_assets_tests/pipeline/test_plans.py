@@ -8,6 +8,8 @@ from forecast_assets.core.errors import LeakageError
 from forecast_assets.methods.base import Forecast
 from forecast_assets.pipeline.checks import CHECKS
 from forecast_assets.pipeline.pending import pending_partitions
+from forecast_assets.pipeline.published import Published
+from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests.command import command, done
 from forecast_assets_tests.products import run, stored, table
 from forecast_assets_tests.promotions import ahead, shop, week, write_shop
@@ -87,6 +89,25 @@ def test_a_what_if_changes_only_what_it_names_and_stores_nothing(pinned):
     }.items():
         plan.write_text(f"series,time,promo\n{text}\n")
         assert message in command("--project", pinned.root, "predict", "--plan", plan).err
+
+
+def test_a_forecast_is_its_baseline_and_its_uplifts_and_noise_is_worth_nothing(tmp_path):
+    new = shop(1, weeks=60).tail(4).with_columns(series=pl.lit("new"))
+    sales = pl.concat([shop(6, weeks=60), new]).with_columns(noise=np.random.default_rng(1).normal(size=6 * 64 + 4))
+    run(product := write_shop(tmp_path, sales, known=["promo", "noise"], static="kind"))
+    write_outputs(published := Published(product))
+    rows, served = pl.read_csv(product.output / "uplift.csv"), published.table("forecasts")
+    assert (rows["baseline"] + rows["uplift"]).to_list() == pytest.approx(served["forecast"].to_list(), abs=0.01)
+    assert rows["baseline"][:4].to_list() == pytest.approx([50] * 4, rel=0.1)
+    assert rows["uplift_promo"][:4].to_list() == pytest.approx([0, 50, 0, 0], abs=6)
+    book = pl.read_excel(product.output / "forecasts.xlsx", sheet_name=["Uplift", "Covariates"])
+    assert book["Uplift"].row(0)[1:] == pytest.approx(rows["uplift"][:4].to_list(), abs=0.01)
+    saved = dict(book["Covariates"]["Covariate", "Error saved"].rows())
+    assert saved["promo"] > 0.7
+    assert abs(saved["noise"] or 0) < 0.01
+    launch, old = (served.filter(series=name).row(0, named=True) for name in ("new", "item2"))
+    assert 50 < launch["forecast"] < 250  # its likes sell 50, 150 and 250
+    assert launch["hi_80"] - launch["lo_80"] > 4 * (old["hi_80"] - old["lo_80"])
 
 
 class Remembers:

@@ -11,6 +11,7 @@ from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.page import series, write_report
 from forecast_assets_tests.products import run, sparse_sales, write_product
+from forecast_assets_tests.promotions import shop, write_shop
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -134,3 +135,14 @@ def test_a_product_with_no_release_says_so_and_still_shows_its_history(browser, 
         assert page.locator("h1").text_content().startswith("Nothing is served yet.")
         page.locator("#chosen polyline").wait_for()
         assert page.locator("#methods, #releases, .simulated").count() == 0
+
+
+def test_the_page_shows_baseline_and_uplift_and_what_a_covariate_was_worth(browser, tmp_path):
+    run(product := write_shop(tmp_path, shop(1).rename({"promo": "<b>promo"}), known="<b>promo"))
+    write_report(Published(product), path := tmp_path / "report.html")
+    with opened(browser, path, width=400) as page:
+        assert page.locator("#chosen polyline[stroke-dasharray]").count() == 1
+        assert "Uplift: <b>promo" in page.locator("#chosen").text_content()
+        assert "<b>promo" in (worth := page.locator("#covariates").text_content())
+        assert "It saved" in worth
+        assert "assumes a plan that was kept to" in worth

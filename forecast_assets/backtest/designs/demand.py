@@ -14,7 +14,7 @@ from forecast_assets.backtest.fitting import bounded, run_combiners
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.invariants import early_truth, informed_sources, unknown_values
 from forecast_assets.backtest.models import fit_models
-from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, split
+from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, effects_in, split
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import hash_order
@@ -131,7 +131,8 @@ class DemandDesign(Design):
                     forecasts |= _scaled(combined, np.sign(origin.factor))
                 in_order = {name: forecasts[name] for name in fitter.methods if name in forecasts}
                 default = forecasts.get(self.config.default_method)
-                yield FoldForecasts(fold, layout, *split(in_order), weights=default.weights if default else {})
+                weights = default.weights if default else {}
+                yield FoldForecasts(fold, layout, *split(in_order), weights=weights, effects=effects_in(in_order))
 
     def _from_sources(self, fold: Fold, cases: pl.DataFrame, methods: Mapping[str, Method]) -> dict[str, Forecast]:
         if self.panel.sources.is_empty():

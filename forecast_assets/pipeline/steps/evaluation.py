@@ -24,6 +24,7 @@ from forecast_assets.pipeline.steps.forecasts import passed_audit
 from forecast_assets.policies.gate.evidence import examine
 from forecast_assets.policies.gate.evidence_state import EvidenceState
 from forecast_assets.policies.policy import Decision
+from forecast_assets.scoring.covariates import WORTH, covariate_worth
 from forecast_assets.scoring.fold_scores import join_folds, score_fold
 from forecast_assets.scoring.leaderboard import comparisons, diagnostics, leaderboard
 from forecast_assets.scoring.slice_losses import Slices
@@ -106,6 +107,8 @@ def _tables(decisions: Mapping[str, Decision], backtests: Iterable[Backtest]) ->
     for backtest in (backtest for backtest in backtests if backtest.plan):
         for name, table in backtest.design.tables(backtest.plan[-1]).items():
             parts.setdefault(name, []).append(table)
+        if backtest.panel.covariates:
+            parts.setdefault(WORTH.name, []).append(covariate_worth(backtest))
     for each in decisions.values():
         own = {"choices": each.choices, "series": each.series, "candidates": each.candidates}
         for name, table in {**own, **each.tables}.items():

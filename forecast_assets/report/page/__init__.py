@@ -10,6 +10,7 @@ from pathlib import Path
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
+from forecast_assets.report.covariates import plan_caveat, worth
 from forecast_assets.report.data_issues import data_issues
 from forecast_assets.report.exceptions import exception_counts, titled_exceptions
 from forecast_assets.report.page import sections
@@ -55,6 +56,8 @@ def write_report(published: Published, path: Path) -> None:
         exception_total=published.table("exceptions").height,
         exception_counts=exception_counts(published),
         planning=planning_sheets(published),
+        covariates=worth(published).to_dicts(),
+        plan_caveat=plan_caveat(published),
         variables=sections.variables(published),
         events=sections.events(published),
         classes=sections.demand_classes(published),

@@ -24,6 +24,7 @@ function seriesChart(index, name, series, whole) {
       ...(adjustmentReasons(series).length
         ? [{ name: "Before adjustments", color: "var(--muted)", width: 1.5, points: along(series.statistical) }]
         : []),
+      { name: "Baseline demand", color: "var(--c1)", dashed: true, width: 1.5, points: along(series.baseline) },
       { name: "Forecast", color, dots: periods.length <= 18, points: along(series.point) },
       { name: "Actual", color: "var(--ink)", width: 1.5, points: history },
     ],
@@ -57,13 +58,16 @@ function seriesTables(index, series) {
   const rows = (series.periods ?? []).map((at, place) => [
     index.labels[at - index.first],
     ...[series.point, series.low, series.high].map((column) => number(column[place])),
+    ...(series.baseline ? [series.baseline[place], ...(series.uplifts[place] ?? [])].map((each) => number(each)) : []),
   ]);
+  const parts = series.baseline ? ["Baseline demand", ...index.covariates.map((name) => `Uplift: ${name}`)] : [];
   const rivals = (series.rivals ?? [])
     .map((method, place) => [index.texts[method], series.rivalScores[place]])
     .filter(([, score]) => score != null)
     .sort((a, b) => a[1] - b[1]);
   return [
-    rows.length > 0 && folded("The forecast in numbers", table(["Period", "Forecast", "Low 80%", "High 80%"], rows)),
+    rows.length > 0 &&
+      folded("The forecast in numbers", table(["Period", "Forecast", "Low 80%", "High 80%", ...parts], rows)),
     rivals.length > 0 &&
       folded(
         "Every method on this series",

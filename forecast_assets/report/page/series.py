@@ -12,6 +12,7 @@ from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.core.threads import in_threads
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.pipeline.published import Published, histories
+from forecast_assets.report.covariates import total_uplift
 from forecast_assets.report.page.packing import pack, rounded
 from forecast_assets.report.planner import period_label, reasons, series_candidates, series_scores, variable_order
 
@@ -40,11 +41,16 @@ def _forecasts(published: Published) -> pl.DataFrame:
         columns |= {"innerLow": quantile_column(0.25), "innerHigh": quantile_column(0.75)}
     adjusted = ["adjustment_reason"] if forecasts["adjustment_reason"].count() else []
     columns |= {"statistical": "statistical"} if adjusted else {}
+    if (uplift := total_uplift(published)).height:
+        parts = uplift.select(*KEY, "valid_time", "baseline", "parts")
+        forecasts = forecasts.join(parts, on=[*KEY, "valid_time"], how="left", maintain_order="left")
+        columns |= {"baseline": "baseline"}
     rows = forecasts.select(
         *KEY,
         *adjusted,
         periods=per_distinct(forecasts["valid_time"], published.config.calendar.index),
         **{name: rounded(pl.col(column)) for name, column in columns.items()},
+        **{"uplifts": pl.col("parts").list.eval(rounded(pl.element()))} if uplift.height else {},
     )
     return rows.group_by(*KEY).agg(pl.all())  # each series' rows come in the order of time
 
@@ -82,6 +88,7 @@ def series_parts(published: Published) -> Iterator[str]:
         names=table.select(pl.col("series") + variable).to_series().gather(places).to_list(),
         rows=places.to_list(),
         texts=texts.to_list(),
+        covariates=published.table("uplift")["covariate"].unique(maintain_order=True).to_list(),
         part=PART,
         first=first,
         labels=labels.to_series().to_list(),

@@ -1,0 +1,108 @@
+"""What each covariate was worth in the backtest, and what it adds to each forecast."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.backtest.backtest import Backtest
+from forecast_assets.backtest.history import Origin
+from forecast_assets.backtest.records import FoldForecasts
+from forecast_assets.core.tables import CASE, KEY, Table
+from forecast_assets.methods.base import Array
+from forecast_assets.panel.covariates import holidays
+from forecast_assets.panel.covariates.closing import closed_by
+
+HOLIDAYS = "holidays"
+WORTH = Table(
+    "covariate_worth",
+    "How much of the default method's backtest error each covariate saved.",
+    {
+        "variable": KEY["variable"],
+        "covariate": (pl.String, "Its column, or `holidays`."),
+        "role": (pl.String, "known, past, static, holidays or in_stock."),
+        "wape": (pl.Float64, "The backtest's WAPE."),
+        "wape_without": (pl.Float64, "The same with its uplift spread evenly over each series; null if it has none."),
+        "closes": (pl.Boolean, "Whether it marks closed periods, whose forecast is 0."),
+        "origins": (pl.Int32, "The backtest's origins."),
+        "assumed": (pl.Int32, "Those of them whose plan is not on record, so that it is taken to have been kept to."),
+    },
+)
+UPLIFT = Table(
+    "uplift",
+    "What each known covariate adds to each current forecast. A forecast is its baseline plus all of its uplifts.",
+    {
+        **KEY,
+        "valid_time": CASE["valid_time"],
+        "forecast": (pl.Float64, "The forecast before any adjustment."),
+        "baseline": (pl.Float64, "The forecast with no promotion or holiday, at the regular price."),
+        "covariate": WORTH.columns["covariate"],
+        "uplift": (pl.Float64, "What the covariate adds; below 0 if it takes away."),
+    },
+)
+
+
+def uplifts(forecasts: FoldForecasts, method: str) -> dict[str, Array]:
+    """By covariate as the user named it, so with all that a holiday does as one."""
+    found: dict[str, Array] = {}
+    for name, effect in forecasts.effects_of(method).items():
+        name = HOLIDAYS if name in holidays.NAMES else name
+        found[name] = found.get(name, 0) + effect
+    return found
+
+
+def _errors(backtest: Backtest) -> tuple[float | None, dict[str, float]]:
+    """The default method's WAPE, and that without each covariate. A blind forecast would still hold its mean uplift."""
+    method = backtest.config.default_method
+    parts = [
+        fold.columns("series").with_columns(
+            *(pl.Series(f"of {name}", each) for name, each in uplifts(fold, method).items()),
+            truth=fold.truth,
+            point=fold.points[method],
+        )
+        for fold in backtest.folds
+        if method in fold.points
+    ]
+    cases = pl.concat(parts, how="diagonal").drop_nans(["truth", "point"]).fill_null(0) if parts else None
+    if cases is None or not (total := cases["truth"].abs().sum()):
+        return None, {}
+    point = pl.col("point")
+
+    def wape(forecast: pl.Expr) -> float:
+        return float(cases.select((forecast - pl.col("truth")).abs().sum()).item() / total)
+
+    def blind(uplift: str) -> pl.Expr:
+        rest = point - pl.col(uplift)
+        return rest * (point.sum() / rest.sum()).over("series").fill_nan(1).clip(0, 10)
+
+    return wape(point), {name[3:]: wape(blind(name)) for name in cases.columns if name.startswith("of ")}
+
+
+def _rows(backtest: Backtest) -> Iterator[dict[str, object]]:
+    config, last, (wape, without) = backtest.config, backtest.plan[-1], _errors(backtest)
+    origin = Origin.at(backtest.panel, last.origin, last.window, reads_shapes=False)
+    columns = {column.name: column for column in backtest.panel.covariates.columns}
+    tested = [fold.fold for fold in backtest.folds if not np.isnan(fold.truth).all()]
+    roles = {HOLIDAYS if role == "holidays" else name: role for name, role in config.covariates.roles.items()}
+    for name, role in roles.items():
+        grid = holidays.HOLIDAY if role == "holidays" else name
+        known = (
+            {grid: origin.history.known[grid]}
+            if grid in origin.history.known.keys() - origin.history.categories.keys()
+            else {}
+        )
+        plan = columns.get(name) if role == "known" else None
+        yield {
+            "variable": backtest.panel.name,
+            "covariate": name,
+            "role": role,
+            "wape": wape,
+            "wape_without": without.get(name),
+            "closes": bool(known) and bool(closed_by(known, origin.recorded).any()),
+            "origins": len(tested),
+            "assumed": sum(not (fold.issued or plan.is_dated(fold.origin)) for fold in tested) if plan else 0,
+        }
+
+
+def covariate_worth(backtest: Backtest) -> pl.DataFrame:
+    return WORTH.of(_rows(backtest))
