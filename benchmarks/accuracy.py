@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import published
 import sales
 
 import forecast_assets
@@ -159,15 +160,21 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="The folder that docs/accuracy.md describes.")
     parser.add_argument("--champion-series", type=int, default=30, help="The size of champion's seeded sample.")
     arguments = parser.parse_args()
-    from_files = (*HELD_OUT, *sales.TASKS, *sales.ORDERS) if arguments.data else ()
+    from_files = (*HELD_OUT, *sales.TASKS, *sales.ORDERS, *published.TASKS) if arguments.data else ()
     names = arguments.sets or [*COMPETITIONS, "taylor", *from_files, *sales.SIMULATED]
     of_sales = [name for name in names if name in (*sales.TASKS, *sales.ORDERS, *sales.SIMULATED)]
+    presets = [each for each in COLUMNS[:3] if each in arguments.columns]
     if of_sales:
         show_header(sales.HEADER)
     for name in of_sales:
-        for row in sales.measure(name, arguments.data, [each for each in COLUMNS[:3] if each in arguments.columns]):
+        for row in sales.measure(name, arguments.data, presets):
             show(*row)
-    if others := [name for name in names if name not in of_sales]:
+    if tasks := [name for name in names if name in published.TASKS]:
+        show_header(published.HEADER)
+    for name in tasks:
+        for preset in presets:
+            show(*published.measure(name, arguments.data, preset))
+    if others := [name for name in names if name not in (*of_sales, *tasks)]:
         show_header(HEADER)
     for name in others:
         measure(read(name, arguments.data), arguments.columns, arguments.champion_series)

@@ -81,6 +81,10 @@ def measure(name: str, folder: Path | None, presets: list[str]) -> Iterator[list
         preset = None if column == "default" else column
         forecasts = forecast_assets.forecast(data.train.select(*_KEY, "value"), preset=preset, **options)
         yield [*labels, column, *_scores(data, forecasts)]
+        if known := [each for each in data.test.columns if each not in (*_KEY, "value")]:
+            planned = pl.concat([data.train, data.test.with_columns(value=None)], how="vertical_relaxed")
+            forecasts = forecast_assets.forecast(planned, preset=preset, known=known, **options)
+            yield [*labels, f"{column}, with covariates", *_scores(data, forecasts)]
     if name in ORDERS:
         means = data.train.sort("time").group_by("series").agg(forecast=pl.col("value").tail(_WEEKS).mean())
         yield [*labels, f"mean of {_WEEKS} weeks", *_scores(data, data.test.select(_KEY).join(means, on="series"))]

@@ -1,6 +1,6 @@
 """The history that models see at an origin, and the cases that they forecast from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -13,7 +13,7 @@ from forecast_assets.backtest.records import Window
 from forecast_assets.core.calendar import INSTANT, TICK, Calendar
 from forecast_assets.core.identity import Hashes, fingerprint, mix
 from forecast_assets.core.leads import bucket_of
-from forecast_assets.methods.base import Array, History
+from forecast_assets.methods.base import Array, History, Method
 from forecast_assets.methods.demand.profile import profile
 from forecast_assets.methods.demand.rows import counted, known
 from forecast_assets.panel.covariates.gaps import Filled
@@ -102,12 +102,21 @@ class Origin:
         lengths = None if lengths is None else lengths[end - first :]
         return cls(truth, time, window, series, history, steps, values, shape, lengths, given.plans)
 
+    def with_drivers(self, models: Sequence[Method]) -> "Origin":
+        """With the covariates' pooled factors, if a model that needs them is run here."""
+        history, rules = self.history, {each.applies for each in models if each.adjusted}
+        if not (history.known or history.past) or not any(rule is None or rule(history).any() for rule in rules):
+            return self
+        from forecast_assets.methods.pooled.decomposition import driver_factors
+
+        return replace(self, history=replace(history, drivers=driver_factors(history, int(self.steps.max()) + 1)))
+
     @cached_property
     def seen(self) -> Hashes:
         """A hash of each series' history and covariates."""
         hashes = np.zeros(len(self.series), dtype=np.uint64)
         closed = () if self.history.open is None else np.packbits(~self.history.open, axis=1).T.astype(np.float64)
-        covariates = (self.history.known, self.history.past, self.history.static)
+        covariates = (self.history.known, self.history.past, self.history.static, self.history.drivers)
         columns = (column for group in covariates for grid in group.values() for column in np.atleast_2d(grid.T))
         if any(covariates):
             hashes += np.uint64(int(fingerprint(*map(list, covariates), self.history.categories), 16))

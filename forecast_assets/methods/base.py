@@ -50,6 +50,7 @@ class History:
     past: Mapping[str, Array] = field(default_factory=dict)  # (series, periods)
     static: Mapping[str, Array] = field(default_factory=dict)  # (series,)
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a text covariate's labels, by number
+    drivers: Mapping[str, Array] = field(default_factory=dict)  # like `known`: pooled factors, for `Method.adjusted`
 
     def rows(self, which: Any) -> Self:
         return replace(
@@ -60,6 +61,7 @@ class History:
             known={name: values[which] for name, values in self.known.items()},
             past={name: values[which] for name, values in self.past.items()},
             static={name: values[which] for name, values in self.static.items()},
+            drivers={name: values[which] for name, values in self.drivers.items()},
         )
 
 
@@ -150,6 +152,7 @@ class Method:
     structure: str = ""  # shared by the configurations of one model; default its own name
     cost: int = 50  # the rank of its complexity; ties in a selection go to the lowest
     audit_params: Mapping[str, Any] = field(default_factory=dict)  # smaller sizes, for the sentinel's three fits
+    adjusted: bool = False  # a model that reads `History.drivers`, which are worked out only for such a one
     pools: bool = False  # a demand combiner that learns from a sample of the series' cases, and reads no `observed`
     rolling: bool = False  # a combiner trained on the rolling window only
     # The parameters and the version that a user gave. With none, only an upgrade can change the method.

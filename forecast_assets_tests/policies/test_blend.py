@@ -1,11 +1,14 @@
 """The blend's weights and bands, on simulated panels."""
 
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.optimize import minimize_scalar
 
+from forecast_assets import forecast
 from forecast_assets.methods.base import Method
 from forecast_assets.methods.demand.weights import posterior
 from forecast_assets.policies.blend import BlendPolicy
@@ -129,3 +132,17 @@ def test_own_quantiles_are_kept_or_stretched_to_cover_and_enter_the_blend(width,
     own, blend = (np.diff(bands(POLICY, QUICK, earlier, last, name)[:, BAND]) / 2 for name in ("planner", "blend"))
     np.testing.assert_allclose(own, expected, rtol=1e-9 if width == expected else 0.1)
     np.testing.assert_allclose(blend.mean(), expected, rtol=0.25)
+
+
+@pytest.mark.parametrize("series", [1, 4])
+def test_members_that_cannot_read_covariates_do_not_dilute_a_monthly_promotion(series):
+    random = np.random.default_rng(0)
+    promo = random.random((series, 46)) < 0.25
+    promo[:, -6:] = [0, 1, 0, 0, 1, 0]
+    mean = 100.0 * (1 + 0.5 * promo)
+    months = pl.date_range(date(2021, 1, 1), date(2024, 10, 1), "1mo", eager=True).to_frame("month")
+    rows = pl.DataFrame({"item": [f"simulated {each}" for each in range(series)]}).join(months, how="cross")
+    units = np.where(np.arange(46) < 40, mean * random.normal(1, 0.05, mean.shape), np.nan)
+    rows = rows.with_columns(units=pl.Series(units.ravel()).fill_nan(None), promo=1.0 * promo.ravel())
+    found = forecast(rows, id="item", time="month", value="units", known=["promo"], preset="fast")
+    np.testing.assert_allclose(found["forecast"], mean[:, -6:].ravel(), rtol=0.08)

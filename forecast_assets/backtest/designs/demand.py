@@ -117,7 +117,9 @@ class DemandDesign(Design):
             group = folds[start : start + together]
             origins = in_threads(self._origin, group)
             models = fitter.of_scope("series", "panel")
-            fitted, fits = fit_models(origins, models, self.bounds, fitter.cache, fitter.workers)
+            fitted, fits = fit_models(
+                [each.with_drivers(models) for each in origins], models, self.bounds, fitter.cache, fitter.workers
+            )
             fitter.fits += fits
             layouts = in_threads(Origin.cases, origins)
             for fold, origin, layout, forecasts in zip(group, origins, layouts, fitted, strict=True):

@@ -54,7 +54,7 @@ MODELS: dict[str, Method] = {
         Method("AutoCES", "series", partial(searched, "AutoCES"), cost=22),
         Method("AdjustedTheta", "series", adjusted_theta, cost=23),
         Method(STRUCTURAL, "series", structural, cost=24),
-        Method("GlobalSmoothing", "panel", partial(_pooled, "smoothing", "GlobalSmoothing"), cost=25),
+        Method("GlobalSmoothing", "panel", partial(_pooled, "smoothing", "GlobalSmoothing"), version="2", cost=25),
         Method("Regression", "series", partial(_pooled, "regression", "Regression"), family="linear", cost=26),
         Method("AutoETS", "series", auto_ets, cost=30),
         Method("AutoARIMA", "series", auto_arima, cost=40),

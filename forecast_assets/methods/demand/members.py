@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import History, Mask, Method
+from forecast_assets.methods.demand.baseline import on_baseline
 from forecast_assets.methods.demand.blend import GROUPS, Blend
 from forecast_assets.methods.demand.catalog import (
     BLEND,
@@ -37,6 +39,13 @@ class _Member:
     priors: tuple[float, float, float]
     applies: Callable[[History], Mask] | None = None  # default: the model's own rule
     params: Mapping[str, Any] = field(default_factory=dict)
+
+    def method(self) -> Method:
+        model = MODELS[self.name]
+        model = replace(model, applies=self.applies or model.applies, params=self.params)
+        if self.name in (GLOBAL, STRUCTURAL, *STATISTICAL) and model.factory:
+            return replace(model, factory=partial(on_baseline, model.factory), version="2", adjusted=True)
+        return model
 
 
 def _mature(history: History) -> Mask:
@@ -87,10 +96,7 @@ def _members(config: ProductConfig) -> list[_Member]:
 
 def blend_and_members(config: ProductConfig) -> list[Method]:
     members = [each for each in (*_SIMPLE, *_members(config)) if each.name not in config.exclude]
-    models = [
-        replace(MODELS[each.name], applies=each.applies or MODELS[each.name].applies, params=each.params)
-        for each in members
-    ]
+    models = [each.method() for each in members]
     priors = {
         group: {each.name: each.priors[place] for each in members if each.priors[place]}
         for place, group in enumerate(GROUPS)

@@ -1,14 +1,15 @@
 """Demand as a level times the factors that repeat or are planned: short cycles, the year, covariates and a launch."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
-from scipy.special import exprel
 
 from forecast_assets.methods.base import Array, Forecast, History, Mask
-from forecast_assets.methods.demand.rows import Counts, blocks, lengths
+from forecast_assets.methods.demand.baseline import uplifts
+from forecast_assets.methods.demand.rows import Counts, blocks, last_columns, lengths
 from forecast_assets.methods.pooled.cycles import cycle, phases
 from forecast_assets.methods.pooled.drivers import Drivers
 from forecast_assets.methods.pooled.launches import launch_factors, launch_orders
@@ -58,11 +59,8 @@ class Decomposition:
         return {name: np.log(self.drivers[name][:, self.demand.shape[1] :]) for name in self.planned}
 
     def forecast(self, demand: Array, log_effects: Mapping[str, Array]) -> Forecast:
-        """In the series' units. The uplift over the baseline is shared by each covariate's part of its logarithm."""
-        size, total = self.unit * demand, sum(log_effects.values(), np.zeros(1))
-        return Forecast(
-            self.floor + size, effects={name: size * exprel(-total) * each for name, each in log_effects.items()}
-        )
+        """In the series' units."""
+        return Forecast(self.floor + self.unit * demand, effects=uplifts(self.unit * demand, log_effects))
 
 
 def stacked(parts: Sequence[Forecast]) -> Forecast:
@@ -82,6 +80,16 @@ def decomposed(history: History, horizon: int) -> tuple[Decomposition, Iterator[
     chosen = np.sort(np.random.default_rng(0).permutation(series)[: max(1, _SAMPLE_CELLS // read)])
     sample = _decomposition(history.rows(chosen), read, horizon, pool)
     return sample, (_decomposition(history.rows(rows), read, horizon, pool) for rows in blocks(series, read + horizon))
+
+
+def driver_factors(history: History, horizon: int) -> dict[str, Array]:
+    """What each covariate that matters multiplies demand by, in every period through the horizon."""
+    found = defaultdict(list)
+    for part in decomposed(history, horizon)[1]:
+        for name, factor in part.drivers.items():
+            found[name].append(np.where(part.floor < 0, 1.0, factor))
+    width = history.values.shape[1] + horizon
+    return {name: np.nan_to_num(last_columns(np.vstack(parts), width), nan=1) for name, parts in found.items()}
 
 
 def _latest(history: History, periods: int, horizon: int) -> History:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from forecast_assets.methods.base import Array, Forecast, History
 from forecast_assets.methods.demand.network import Floats, Networks
-from forecast_assets.methods.demand.rows import Counts, blocks
+from forecast_assets.methods.demand.rows import Counts
 from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
 from forecast_assets.methods.pooled.examples import Examples
 from forecast_assets.methods.pooled.shrinkage import share
@@ -24,6 +24,7 @@ Predictor = Callable[[Floats], Array]
 _FEWEST_CELLS = 1000  # of known demand
 _STEPS_AN_ORIGIN = 4
 _LARGEST_TARGET = 50.0
+_CASES_AT_A_TIME = 16_000
 _YOUNG = 6  # periods
 
 
@@ -94,7 +95,7 @@ def _forecast(part: Decomposition, predict: Predictor, horizon: int) -> Forecast
 
     def demand(muted: str | None = None) -> Array:
         found = np.empty((count, horizon))
-        for rows in (np.arange(count)[block] for block in blocks(count, 32 * horizon)):
+        for rows in np.array_split(np.arange(count), min(count, 1 + count * horizon // _CASES_AT_A_TIME)):
             steps = np.broadcast_to(np.arange(horizon), (len(rows), horizon))
             features, base = examples.at(rows, np.full(len(rows), periods), steps, muted)
             found[rows] = base * predict(features).reshape(base.shape)

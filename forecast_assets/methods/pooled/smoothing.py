@@ -12,7 +12,7 @@ from forecast_assets.methods.base import Array, Forecast, History
 from forecast_assets.methods.demand.rows import Counts
 from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
 from forecast_assets.methods.pooled.launches import level_of_likes
-from forecast_assets.methods.pooled.loops import filtered, running_medians
+from forecast_assets.methods.pooled.loops import filtered, local_means, running_medians
 from forecast_assets.methods.pooled.shrinkage import TINY, share
 from forecast_assets.methods.pooled.yearly import year_of
 
@@ -37,6 +37,7 @@ _TEMPER, _ROUGHNESS = 0.8, 8
 _PRIOR_SERIES, _PANEL_TEMPER = 10, 0.5
 _DAMPING = 0.88
 _SHORTEST_STEP = 3
+_SWING_WEEKS, _SWING_RIDGE = 4, 30
 _SPIKES = 0.15  # the most, as a share of the periods with demand
 _FAR = 2.5  # typical changes from the neighbouring periods
 
@@ -52,7 +53,7 @@ class GlobalSmoothing:
                 _weights(states[2] * np.maximum(states[3], _PANEL_TEMPER), prior).sum(axis=0) + _PRIOR_SERIES * fixed
             ) / (len(states[2]) + _PRIOR_SERIES)
         usual = sample.unit[:, 0] * _levels(states, prior, horizon).mean(axis=1)
-        forecasts = []
+        forecasts, swing = [], _swing(sample, horizon)
         for part in parts:
             levels = _levels(states if part is sample else _states(part), prior, horizon)
             if (new := part.age == 0).any() and (usual > 0).any():
@@ -60,8 +61,26 @@ class GlobalSmoothing:
                     sample.history.rows(usual > 0), usual[usual > 0], part.history.rows(new)
                 )
                 levels[new] = 1
-            forecasts.append(part.forecast(levels * part.factor[:, -horizon:], part.log_effects()))
+            forecasts.append(part.forecast(levels * swing * part.factor[:, -horizon:], part.log_effects()))
         return stacked(forecasts)
+
+
+def _swing(sample: Decomposition, horizon: int) -> Array:
+    """What the panel's last weeks say of the next ones, day by day: pay days and leaflets often alternate."""
+    periods, week = sample.demand.shape[1], sample.history.seasons[0]
+    lags = week * np.arange(1, _SWING_WEEKS + 1)
+    if sample.history.frequency != "day" or periods < 3 * lags[-1]:
+        return np.ones(horizon)
+    level = local_means(share(sample.demand, sample.exposure), sample.exposure, lags[-1])
+    excess = share(sample.demand.sum(axis=0), (level * sample.exposure).sum(axis=0), 1.0) - 1
+    usual = 1.5 * np.median(np.abs(excess))  # a holiday's rush must not come back a fortnight later
+    path = np.append(excess.clip(-usual, usual), np.zeros(horizon))
+    before = path[np.arange(lags[-1], periods)[:, None] - lags]
+    ridge = (_SWING_RIDGE * usual**2 + TINY) * np.eye(len(lags))
+    slopes = np.linalg.solve(before.T @ before + ridge, before.T @ path[lags[-1] : periods])
+    for period in range(periods, len(path)):
+        path[period] = slopes @ path[period - lags]
+    return np.asarray(1 + path[periods:].clip(-usual, usual)).clip(0)
 
 
 def _states(part: Decomposition) -> States:
@@ -85,12 +104,15 @@ def _calmed(rate: Array, weight: Array) -> Array:
     low, high = (
         np.take_along_axis(ordered, at.astype(np.int64), axis=1) for at in (np.ceil(_SPIKES * (known - 1)), high)
     )
-    changes, paired = np.abs(np.diff(rate, prepend=0)), weight * np.pad(weight[:, :-1], ((0, 0), (1, 0)))
+    changes, paired = np.diff(rate, prepend=0), weight * np.pad(weight[:, :-1], ((0, 0), (1, 0)))
     middle = (paired > 0).sum(axis=1, keepdims=True) // 2
-    usual = np.take_along_axis(np.sort(np.where(paired > 0, changes, np.inf), axis=1), middle, axis=1)
-    reach = _FAR * np.maximum(usual, running_medians(changes, paired) * (paired > 0))
+    usual = np.take_along_axis(np.sort(np.where(paired > 0, np.abs(changes), np.inf), axis=1), middle, axis=1)
+    reach = _FAR * np.maximum(usual, np.abs(running_medians(changes, paired)) * (paired > 0))
+    reach[np.abs(rate - medians) > 2 * reach] = 0  # so far off that it says nothing of the level
     calm = np.clip(rate, np.minimum(low, medians - reach), np.maximum(high, medians + reach))
-    return np.asarray(calm * share((rate * weight).sum(axis=1), (calm * weight).sum(axis=1), 1.0)[:, None])
+    # Evenly, but for the periods in which the series was low, so that a decline gets no floor.
+    room = np.minimum(calm, share((calm**2 * weight).sum(axis=1), (calm * weight).sum(axis=1))[:, None] / 2)
+    return np.asarray(calm + room * share(((rate - calm) * weight).sum(axis=1), (room * weight).sum(axis=1))[:, None])
 
 
 def _breaks(rate: Array, weight: Array) -> Counts:

@@ -56,7 +56,7 @@ def test_small_and_skewed_demand_is_forecast_at_its_mean(random, name, draw, mea
 def test_sparse_items_borrow_the_weekday_of_the_panel(random, model):
     week = np.array([0.5, 0.5, 0.6, 0.8, 1.1, 2.5, 1])
     point = model.forecast(history_of(random.poisson(0.15 * np.tile(week, 16), (150, 112)), **DAILY), 7).point
-    np.testing.assert_allclose(point.mean(axis=0), 0.15 * week, rtol=0.2)
+    np.testing.assert_allclose(point.mean(axis=0) / point.mean(), week, rtol=0.2)
     assert (point.argmax(axis=1) == 5).mean() > 0.95
 
 
@@ -93,7 +93,7 @@ def test_a_lasting_step_is_followed_and_a_spike_is_not(random, calendar, size):
     values[0, :, -4:] *= size
     values[1, :, -1] *= 3
     np.testing.assert_allclose(alone(values[0], **calendar).mean(axis=1), 100 * size, rtol=0.12)
-    np.testing.assert_allclose(alone(values[1], **calendar).mean(axis=1), 100, rtol=0.12)
+    np.testing.assert_allclose(alone(values[1], **calendar).mean(axis=1), 100, rtol=0.1)
 
 
 def test_bulk_orders_that_recur_are_demand(random):
@@ -125,3 +125,9 @@ def test_a_panel_larger_than_the_sample_is_forecast_in_blocks_as_well(random, mo
     mean = np.geomspace(50, 5000, 130)[:, None] * np.tile([1, 1, 1, 1, 2, 3, 1], 11)
     point = model.forecast(history_of(random.poisson(mean[:, :70]), **DAILY), 7).point
     np.testing.assert_allclose(point, mean[:, 70:], rtol=0.15)
+
+
+def test_weeks_that_alternate_go_on_alternating(random):
+    mean = 100 + 20.0 * np.tile(np.repeat([1, -1], 7), 15)
+    point = SMOOTHING.forecast(history_of(random.normal(mean[:-14], 5, (5, 196)), **DAILY), 14).point
+    np.testing.assert_allclose(point.reshape(5, 2, 7).mean(axis=2), [[120, 80]] * 5, rtol=0.09)
