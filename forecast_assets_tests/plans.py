@@ -16,8 +16,8 @@ SALES = sparse_sales().select(
 )
 
 
-def shop(root, until=date(2024, 1, 1), **settings):
-    sales, ids = SALES.filter(pl.col("time") < until), {"id": ["region", "item"]}
+def shop(root, until=date(2024, 1, 1), id_map=None, **settings):
+    sales, ids = SALES.filter(pl.col("time") < until), {"id": ["region", "item"], "id_map": id_map or {}}
     return write_product(root, "sales", sales, observations=ids, **{"horizon": 3, **settings})
 
 

@@ -15,6 +15,7 @@ from forecast_assets.intake.formats.files import list_files, relative_name
 from forecast_assets.intake.spelling.ids import split_keys
 from forecast_assets.panel.panel import Stored
 from forecast_assets.store.project import Product
+from forecast_assets.store.store import Store
 
 
 class Extent(BaseModel):
@@ -76,6 +77,11 @@ def file_digests(product: Product) -> dict[str, str]:
         except OSError:
             digests[relative_name(path, product.root)] = "unreadable"  # the reader says why
     return digests
+
+
+def successors(store: Store) -> dict[str, str]:
+    """The key that each renamed series now goes by. What people decided about it follows."""
+    return store.record(MANIFEST, Manifest).memory.mapped if store.exists(MANIFEST) else {}
 
 
 class Inputs:

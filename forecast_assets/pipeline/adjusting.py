@@ -2,6 +2,7 @@
 
 import getpass
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -48,6 +49,8 @@ def _span(config: ProductConfig, text: str, flag: str) -> tuple[int, int]:
     times = parse_times(table, "period", Dating.of(config, config.observations))
     if (start := times.instants[0]) is None:
         raise InputError(f"{flag}: '{text}' is not a period. Write it as 2024-03 or 2024-03-15.")
+    if times.grain == "week" and re.fullmatch(r"\d{4}\W?(0?\d|1[012])", text.strip()):
+        raise InputError(f"{flag}: '{text}' can be a week or a month. Write it as 2024-W03 or Mar 2024.")
     if times.grain in _SPANS and Calendar(times.grain, config.timezone).length > 1.5 * calendar.length:
         end = times.instants.dt.convert_time_zone(config.timezone).dt.offset_by(_SPANS[times.grain])[0]
         return calendar.index_at(start - TICK) + 1, calendar.index_at(end.astimezone(UTC) - TICK)

@@ -15,6 +15,7 @@ from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import CASE, KEY, Table
 from forecast_assets.intake.spelling.ids import series_key
+from forecast_assets.panel.inputs import successors
 from forecast_assets.planning.levels import GRAND, Levels
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.served import SERVED
@@ -56,7 +57,10 @@ def adjusting_entries(ledger: Ledger) -> list[Entry]:
 
 
 def rules_after(ledger: Ledger, entry: Entry | None) -> pl.DataFrame:
-    return ledger.store.get(RULES.name, entry.adjustments) if entry and entry.adjustments else RULES.empty()
+    if entry is None or entry.adjustments is None:
+        return RULES.empty()
+    rules = ledger.store.get(RULES.name, entry.adjustments)
+    return rules.with_columns(pl.col("series").replace(successors(ledger.store)))
 
 
 def standing_rules(ledger: Ledger, issued: datetime | None = None) -> pl.DataFrame:

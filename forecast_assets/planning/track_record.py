@@ -8,6 +8,7 @@ import polars as pl
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import CASE, KEY, METHOD, Table
+from forecast_assets.panel.inputs import successors
 from forecast_assets.panel.panel import Panel
 from forecast_assets.planning.adjustments import CELL, RULE, RULES, adjusting_entries, moves, standing_rules, with_moves
 from forecast_assets.planning.levels import Levels
@@ -61,10 +62,20 @@ class Record:
     outcomes: pl.DataFrame  # OUTCOMES: each rule's effect on each of its series' last forecast of a period
 
 
+def _served_before(ledger: Ledger, cutoff: datetime) -> pl.DataFrame:
+    """In the order of writing. Series that have since become one are added up, as their actual values are."""
+    store, keys = ledger.store, [each.key for each in writings(ledger)]
+    schema, past = pl.Schema({name: SERVED.schema[name] for name in _READ}), pl.col("valid_time") < cutoff
+    if not (renamed := successors(store)):
+        return store.stack(keys, schema, past)
+    tables = (store.stack([key], schema, past).with_columns(pl.col("series").replace(renamed)) for key in keys)
+    merged = (each.group_by(*CASE, "lead").agg(pl.first("method"), pl.sum("forecast")) for each in tables)
+    return pl.concat([pl.DataFrame(schema=schema), *merged])
+
+
 def _stood(ledger: Ledger, panel: Panel, cutoff: datetime) -> pl.DataFrame:
     """The last row that was served for each series, past period and lag, with its `actual` or null."""
-    schema, keys = pl.Schema({name: SERVED.schema[name] for name in _READ}), (each.key for each in writings(ledger))
-    rows = ledger.store.stack(keys, schema, pl.col("valid_time") < cutoff).rename({"lead": "lag"})
+    rows = _served_before(ledger, cutoff).rename({"lead": "lag"})
     rows = rows.sort("issue_time", maintain_order=True).unique([*CELL, "lag"], keep="last", maintain_order=True)
     actual = np.full(rows.height, np.nan)
     for name, each in panel.variables.items():

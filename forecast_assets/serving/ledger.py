@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from forecast_assets.core.errors import BusyError, StoreError
 from forecast_assets.core.identity import fingerprint
+from forecast_assets.panel.inputs import successors
 from forecast_assets.serving.state import State
 from forecast_assets.store.store import Store
 
@@ -105,7 +106,8 @@ class Ledger:
     def state(self, entry: Entry | None = None) -> State:
         """After an entry; by default the last."""
         entry = entry or self.last()
-        return State() if entry is None else self.store.record(self.state_key(entry), State)
+        state = State() if entry is None else self.store.record(self.state_key(entry), State)
+        return state.renamed(successors(self.store)) if state.pins else state
 
     def append(self, action: Action, release_id: str, state: State, **details: Any) -> Entry:
         """Commit. The caller holds the product's lock."""

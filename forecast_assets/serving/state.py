@@ -1,5 +1,8 @@
 """What one decision hands to the next."""
 
+from collections.abc import Mapping
+from typing import Self
+
 from pydantic import BaseModel, ConfigDict
 
 from forecast_assets.policies.demotions import Demotion, Scope
@@ -30,6 +33,13 @@ class State(BaseModel):
     proofs: str | None = None
     audited: tuple[str, ...] = ()  # the method identities that have passed the full leakage audit
     evidence: EvidenceState = EvidenceState()
+
+    def renamed(self, series: Mapping[str, str]) -> Self:
+        """With each pin on the key that its series now goes by."""
+        pins = (
+            pin.model_copy(update={"series": pin.series and series.get(pin.series, pin.series)}) for pin in self.pins
+        )
+        return self.model_copy(update={"pins": tuple(pins)})
 
     @property
     def pins_in_force(self) -> tuple[Pin, ...]:

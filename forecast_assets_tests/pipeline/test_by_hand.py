@@ -61,13 +61,12 @@ def test_a_pin_outlives_a_change_of_config(product, settings):
 
 
 def test_a_rollback_outlives_a_change_of_config_and_a_pin_covers_new_series(product):
+    more = pl.concat([sparse_sales(), sparse_sales(1, seed=5).with_columns(series=pl.lit("part6")).tail(12)])
     by_hand.pin(product, Scope(), "TSB", "all of them")
-    assert methods(predict(write_product(product.root, "sales", sparse_sales(7), horizon=3)).forecasts, "part6") == {
-        ("TSB", "ok")
-    }
+    assert methods(predict(write_product(product.root, "sales", more, horizon=3)).forecasts, "part6") == {("TSB", "ok")}
     by_hand.unpin(product, Scope(), "a mistake")
     by_hand.rollback(product, "it was no mistake")
-    longer = write_product(product.root, "sales", sparse_sales(7), horizon=5)
+    longer = write_product(product.root, "sales", more, horizon=5)
     assert methods(predict(longer).forecasts) == {("TSB", "ok")}
 
 
@@ -127,13 +126,14 @@ def test_a_plan_of_the_first_days_counts_for_its_month_and_a_later_one_only_in_p
     assert (backtest["source_issue_time"] - backtest["issue_time"]).dt.total_days().unique().to_list() == [2]
 
 
-def test_a_plan_that_comes_after_its_partition_was_run_counts_in_the_next_backtest(tmp_path):
-    early = plans([3]).filter(pl.col("issue_time") < date(2023, 12, 1))
-    run(with_plan(tmp_path, sparse_sales(months=35), early))
-    ran = run(with_plan(tmp_path, sparse_sales(), plans([3])))
-    december = ran.planned.backtests["value"].folds[-2]
-    assert december.fold.origin == utc(2023, 12, 1)
-    assert np.isfinite(december.points["planner"]).all()
+def test_a_plan_that_comes_after_its_partition_was_run_is_served_by_the_next_run(tmp_path):
+    product = with_plan(tmp_path, sparse_sales(), plans([3]).filter(pl.col("issue_time") < date(2024, 1, 1)))
+    run(product)
+    by_hand.pin(product, PART1, "planner", "they know the customer")
+    assert methods(table(product, "forecasts")) == {("planner", "ok"), ("blend", "fallback")}
+    assert [entry.action for entry in run(with_plan(tmp_path, sparse_sales(), plans([3]))).committed] == ["reissue"]
+    issued = table(product, "forecasts").filter(series="part1")["source_issue_time"]
+    assert issued.dt.date().to_list() == [date(2024, 1, 3)] * 3
 
 
 def test_a_plan_does_not_count_once_some_of_its_months_truth_is_known(tmp_path):

@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 import forecast_assets
 from forecast_assets.core.errors import InputError
+from forecast_assets.definitions import project_definitions
 from forecast_assets.orchestration.adjusting import Request, carry_out
 from forecast_assets.pipeline import by_hand
 from forecast_assets.pipeline.prediction import predict
@@ -144,6 +145,25 @@ def test_a_workbook_of_any_shape_comes_back(tmp_path, sales, settings):
     assert table(product, "forecasts").drop_nulls("adjustment_reason")["forecast", "lead"].rows() == [
         (77, settings["horizon"])
     ]
+
+
+def test_the_operators_job_adjusts_and_the_assets_follow(october):
+    job = project_definitions(october.root).resolve_job_def("sales_adjust")
+    settings = {"reason": "fair", "author": "ann", "total": ["all"], "period": "2023-10", "to": 60.0}
+    result = job.execute_in_process({"ops": {"sales__adjust": {"config": settings}}})
+    assert {"served", "adjustments", "report"} <= {
+        event.asset_key.path[-1] for event in result.get_asset_materialization_events()
+    }
+    assert october.store.read("current/served.parquet").filter(lead=1)["forecast"].sum() == pytest.approx(60)
+
+
+def test_on_weekly_data_a_month_names_the_weeks_that_start_in_it(tmp_path):
+    weeks = pl.date_range(date(2023, 6, 19), date(2024, 2, 19), "1w", eager=True)
+    run(product := write_product(tmp_path, "sales", sparse_sales(1).with_columns(time=weeks), frequency="week"))
+    with pytest.raises(InputError, match="a week or a month"):
+        adjust(product, period="2024-03", to=9)
+    adjust(product, period="Mar 2024", to=9)
+    assert table(product, "adjustments")["valid_time"].dt.day().to_list() == [4, 11, 18, 25]
 
 
 def swap_two_periods(rows):

@@ -76,3 +76,13 @@ def test_an_adjustment_counts_only_at_the_lags_at_which_it_stood(october):
     actual, statistical = rows["actual", "statistical"].row(0)
     added = table(product, "value_added").filter(by="all")["value_added"].item()
     assert added == pytest.approx(abs(statistical - actual) - abs(30 - actual))
+
+
+def test_the_record_adjustments_and_pins_follow_a_series_to_its_new_id(october):
+    by_hand.pin(october, Scope(series=FIRST), "TSB", "a try")
+    carry_out(october, Request("fair", to=40, series=FIRST, period="2023-10", through="2023-11"))
+    merged = table(october, "forecasts").filter(pl.col("series").is_in(["south | d", "south | e"]), lead=1)
+    run(product := shop(october.root, date(2023, 11, 1), {FIRST: "north | 7", "south | d": "south | e"}))
+    assert table(product, "forecasts").filter(series="north | 7")["method", "forecast"].row(0) == ("TSB", 40)
+    record = dict(table(product, "track_record")["series", "forecast"].rows())
+    assert (len(record), record["north | 7"], record["south | e"]) == (5, 40, pytest.approx(merged["forecast"].sum()))
