@@ -52,7 +52,7 @@ def export(published: Published, table: str, out: Path, layout: str = "table") -
         )
     if layout == "hubverse":
         with to_folder(published.product, out) as drafts:
-            write_hubverse(rows, published.config, drafts, out)
+            write_hubverse(rows, published.config, drafts, out, (published.manifest.forecasts or {}).get("medians", ()))
         return rows.height
     rows = to_nixtla(rows, published.config) if layout == "nixtla" else rows
     with to_file(published.product, out) as draft:

@@ -1,6 +1,7 @@
 """One made-up panel, laid out as planners, pivot tables and statistics offices do. Each gives every value back."""
 
-from datetime import date
+import os
+from datetime import date, datetime, timedelta
 from itertools import cycle
 
 import pytest
@@ -34,6 +35,27 @@ SHEETS = {
         *([*row, sum(row[1:]), 2.5] for row in DOWN),
     ],
     "units under the header": [["Title"], [], ["date", "Tea", "Coffee"], ["", "kg", "kg"], *DOWN],
+    "metadata beside dates that stand last": [
+        ["Tea", "Coffee", ""],
+        ["kg", "bags", "Unit"],
+        ["A1K", "A2K", "Series ID"],
+        *([tea, coffee, month] for month, tea, coffee in DOWN),
+    ],
+    "day counts under no name": [["", "Tea", "Coffee"], *([(at - date(1899, 12, 30)).days, *row] for at, *row in DOWN)],
+    "months as decimals": [["Month", "Tea", "Coffee"], *([float(f"{at:%Y.%m}"), *row] for at, *row in DOWN)],
+    "a total and an average": [["Item", *MONTHS], *ACROSS, ["Total", *BOTH], ["Average", *(sum / 2 for sum in BOTH)]],
+    "a budget marked above": [
+        ["", "Actual", *[""] * 23, "Budget"],
+        ["Item", *months(26)],
+        *([*row, 9, 9] for row in ACROSS),
+    ],
+    "a budget marked below": [
+        ["Item", *months(26)],
+        ["", *["Actual"] * 24, "Forecast", "Forecast"],
+        *([*row, 9, 9] for row in ACROSS),
+    ],
+    "an outline": [["Row Labels", *MONTHS], ["Europe", *BOTH], ["Drinks", *BOTH], *ACROSS, ["Grand Total", *BOTH]],
+    "provisional figures": [["geo", *MONTHS, "2024-01-01"], *([*row[:-1], f"{row[-1]} ep", ": c"] for row in ACROSS)],
     "metadata under the header": [
         ["", "Tea", "Coffee"],
         ["Unit", "$m", "$m"],
@@ -103,7 +125,8 @@ SHEETS = {
 def test_a_sheet_needs_no_flags(tmp_path, name, suffix):
     width = max(map(len, SHEETS[name]))
     rows = [[*row, *[""] * (width - len(row))] for row in SHEETS[name]]
-    assert read(save(tmp_path / f"sales.{suffix}", rows)).values == panel(Tea=TEA, Coffee=COFFEE)
+    values = read(save(tmp_path / f"sales.{suffix}", rows)).values
+    assert {cell: value for cell, value in values.items() if value is not None} == panel(Tea=TEA, Coffee=COFFEE)
 
 
 @pytest.mark.parametrize(
@@ -174,3 +197,43 @@ def test_quarters_across_a_year(tmp_path):
     rows = [["Year", "Q1", "Q2", "Q3", "Q4"], [2022, 1, 2, 3, 4], [2023, 5, 6, "", ""]]
     found = read(save(tmp_path / "a.csv", rows))
     assert (found.config.frequency, max(found.values.items())) == ("quarter", (("total", date(2023, 4, 1)), 6))
+
+
+def test_items_that_add_up_by_chance_are_no_outline(tmp_path):
+    rows = [["Item", *MONTHS], ["Big", *(2 * value for value in BOTH)], ["Mix", *BOTH], *ACROSS, ["Twin", *COFFEE]]
+    assert read(save(tmp_path / "a.csv", rows)).observed.ids.height == 5
+
+
+def test_zeros_for_the_periods_after_a_sheet_was_saved_are_no_sales(tmp_path):
+    path = save(tmp_path / "a.csv", [["Item", *months(36)], *([*row, *[0] * 12] for row in ACROSS)])
+    assert len(read(path).values) == 72
+    os.utime(path, (datetime(2024, 1, 9).timestamp(),) * 2)
+    assert read(path).values == panel(Tea=TEA, Coffee=COFFEE)
+
+
+DAYS = {date(2024, 1, 1) + timedelta(at): 100 + at for at in range(182)}  # from a Monday
+
+
+@pytest.mark.parametrize(
+    ("side", "shift", "weekdays"), [("Week", 0, 7), ("Week", 6, 7), ("Week ending", 6, 5), ("Week starting", -1, 5)]
+)
+def test_weekdays_across_are_days(tmp_path, side, shift, weekdays):
+    weeks = [list(DAYS)[at : at + weekdays] for at in range(0, 182, 7)]
+    rows = [[week[0] + timedelta(shift), *map(DAYS.get, week)] for week in weeks]
+    found = read(save(tmp_path / "a.csv", [[side, *(f"{day:%a}" for day in weeks[0])], *rows]))
+    assert found.values == {("total", day): DAYS[day] for week in weeks for day in week}
+
+
+def test_numbers_up_to_31_are_days_only_if_short_months_lack_some(tmp_path):
+    by_place = {(day.month, day.day): value for day, value in DAYS.items()}
+    header = ["Month", *range(1, 32)]
+    rows = [[f"{at:%b %Y}", *(by_place.get((at.month, day), 0) for day in range(1, 32))] for at in months(6, 2024)]
+    assert read(save(tmp_path / "a.xlsx", [header, *rows])).values == {("total", at): DAYS[at] for at in DAYS}
+    assert read(save(tmp_path / "a.csv", [header, *([at, *range(50, 81)] for at in MONTHS)])).observed.ids.height == 31
+
+
+@pytest.mark.parametrize("header", [range(24), [f"{hour:02}:00" for hour in range(1, 25)]])
+def test_clock_times_across_are_hours(tmp_path, header):
+    rows = [["Date", *header], *([day, *range(100, 124)] for day in list(DAYS)[:20])]
+    truth = read(save(tmp_path / "a.csv", rows)).observed.truth
+    assert truth.height == 480 and (truth["time"].dt.hour() + 100.0 == truth["value"]).all()

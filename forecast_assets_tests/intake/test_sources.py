@@ -318,6 +318,19 @@ def test_an_exported_hub_describes_every_file_that_it_holds(tmp_path):
     assert pl.read_csv(tmp_path / "target-data/oracle-output.csv")["oracle_value"].to_list() == [1, 1, 2, 2]
 
 
+def test_a_hub_model_of_only_medians_is_exported_as_medians(tmp_path):
+    for kind in ("mean", "median"):
+        path = tmp_path / f"hub/model-output/a-{kind}/2024-12-07-a-{kind}.csv"
+        write(path, HUB_HEADER, f"2024-12-07,x,1,2024-12-14,06,{kind},NA,3")
+    issued = read_sources(config := hub_product(deadline_days=-3), tmp_path)
+    forecasts = issued.rows.rename({"source": "method", "value": "forecast"})
+    write_hubverse(forecasts, config, tmp_path / "out", medians=issued.report.medians)
+    kinds = {
+        file.parent.name: pl.read_csv(file)["output_type"].item() for file in tmp_path.glob("out/model-output/*/*")
+    }
+    assert kinds == {"a-mean": "mean", "a-median": "median"}
+
+
 def test_a_methods_name_cannot_leave_the_export_folder(tmp_path):
     forecasts, _ = forecasts_and_rows(product(), lambda start: start)
     renamed = forecasts.with_columns(pl.col("method").replace({"blend": "../a", "team-model": "..?A"}))

@@ -98,7 +98,8 @@ def propose_covariates(
             notes += [f"{plan.file} gives {listed(names)}."] if names else []
     if named := "; ".join(f"{role} {listed(names)}" for role, names in roles.items() if names):
         notes.append(f"Covariates: {named}.")
-    if left := [name for name in free(unused) if not (words_of(name) & _REMARKS or part_named(name))]:
+    usable = [name for name in free(unused) if is_long or _flag_for(name) == "static"]
+    if left := [name for name in usable if not (words_of(name) & _REMARKS or part_named(name))]:
         flags = " ".join(f"--{_flag_for(name)} '{name}'" for name in left[:5])
         notes.append(
             f"To use a column that is not used, say what it is, as in {flags}. See also {setting('holidays')}."

@@ -17,7 +17,7 @@ TOTAL_WORDS = (
     r"(?:grand |sub-? ?)?(?:totals?|totale|totaal|totalt|sum|summe|gesamt|gesamtsumme|gesamtergebnis|somme|suma)"
 )
 TOTAL_LABEL = rf"(?i)\b{TOTAL_WORDS}\b|^all\b"  # a series' name that may stand for the sum of others
-_TOTAL = rf"(?i)^{TOTAL_WORDS}(?: general| général)?\s*:?$"
+_TOTAL = rf"(?i)^(?:{TOTAL_WORDS}(?: general| général)?|average|avg\.?|mittelwert|durchschnitt)\s*:?$"
 _PERIOD = r"(?:(?:fy ?)?(?:19|20)\d\d|q(?:tr)? ?[1-4])"
 _PERIOD_TOTAL = rf"(?i)^(?:{_PERIOD} {TOTAL_WORDS}|{TOTAL_WORDS} {_PERIOD})$"
 _AMOUNT = r"^[-+−(]?\p{Sc}?\s?[\d.,'’\s]*\p{Sc}?[)%-]?$"
@@ -57,7 +57,7 @@ def _reasons(body: pl.DataFrame, header: dict[str, str | None]) -> pl.Series:
     amounts_only = rows["labelled"].clone().scatter(rows["labelled"].arg_true(), words.to_series() == 1)
     filled, first = pl.col("filled"), pl.col("first")
     # A series that is called Total fills its rows, and has many of them.
-    is_total = pl.lit(amounts_only) & ((filled < filled.max()) | (pl.col("labelled").sum() == 1))
+    is_total = pl.lit(amounts_only) & ((filled < filled.max()) | pl.when("labelled").then(first).is_unique())
     # Under a broad table, a legend has two cells: a sign and its meaning.
     is_legend = (filled == 2) & (len(cells) > 5) & pl.col("last").str.contains(r"^\p{L}{3}\D*$")
     is_last = ((filled > 1) & ~is_legend).cum_sum(reverse=True) == 0

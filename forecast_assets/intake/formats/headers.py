@@ -1,5 +1,6 @@
 """Which rows of a sheet are its header, and what they call each column. A row of data is never part of it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ Row = Sequence[str | None]
 
 _SAMPLE = 12  # rows
 _JOINT = " / "
+_PLANS = re.compile(r"(?i)(budget|forecast|fcst|plan|target|projection|projected|prognose)(s|ed|ned)?")
+_METADATA = re.compile(r"(?i)\b(units?|type|id|code|series|frequency|measure|einheit)\b")
 _CORNERS = ("time", "date", "period", "year", "month")
 
 
@@ -37,6 +40,12 @@ def _amounts(row: Row) -> set[int]:
     return {place for place, cell in enumerate(row) if cell and is_number(cell)} - set(periods_in(row))
 
 
+def _marks_plans(row: Row) -> bool:
+    """Whether a row says which of the periods beside it are sales, and which a budget."""
+    words = {cell for cell in row[1:] if cell}
+    return 1 < len(words) <= 4 and any(map(_PLANS.fullmatch, words)) and not _has_digits(row[1:])
+
+
 def _first_full_row(head: Sequence[Row]) -> int | None:
     """The first row that fills the columns in use. One may be unnamed, as an index is."""
     filled = {at: {place for place, cell in enumerate(row) if cell} for at, row in enumerate(head)}
@@ -44,7 +53,8 @@ def _first_full_row(head: Sequence[Row]) -> int | None:
     uses = Counter(place for places in filled.values() for place in places)
     in_use = {place for place, count in uses.items() if 2 * count > len(filled)}
     needed = in_use - {min(in_use)} if len(in_use) > 2 else in_use
-    candidates = [at for at, places in filled.items() if needed <= places]
+    above_periods = {at for at, row in enumerate(head[:-1]) if _marks_plans(row) and periods_in(head[at + 1])}
+    candidates = [at for at, places in filled.items() if needed <= places and at not in above_periods]
     for at, following in pairwise(candidates):
         stands_apart = any(not any(row) for row in head[at:following])
         only_groups = (
@@ -142,6 +152,9 @@ def read_header(head: Sequence[Row]) -> Header | None:
     years = _columns([row[:3] for row in sample], _is_year)
     years = [place for place in years if not any(map(str.isdigit, head[main][place] or ""))]
     years = [place for place in years if not read_part(head[main][place] or "")]
+    if main and len(numbers) > 1 and dates == [len(numbers)] == [numbers[-1] + 1]:
+        # The dates stand last, and the row that names the series leaves their column blank.
+        main -= all(head[main - 1][: dates[0]]) and bool(_METADATA.search(head[main][dates[0]] or ""))
     top, end = main, _end(head, main, numbers, dates or years[:1])
     levels: list[Row] = list(head[main:end])
 
@@ -162,7 +175,10 @@ def read_header(head: Sequence[Row]) -> Header | None:
         for place in range(len(names)):  # a label's name is in any of the rows, and nearest to its values
             cells = [row[place] for row in beside if row[place]]
             names[place] = (cells[-1] or "") if cells and place < min(periods) else names[place]
-        for place, (period, *own) in _telling(periods, levels).items():
+        parts = _telling(periods, levels)
+        for row in filter(_marks_plans, map(_spread, (above, *levels))):
+            parts = {at: own if row[at] in own else [*own, row[at]] for at, own in parts.items()}
+        for place, (period, *own) in parts.items():
             names[place] = _JOINT.join([period, *own])
             measures |= {place: (period, _JOINT.join(own))} if own else {}
     else:

@@ -44,8 +44,8 @@ def _text(path: Path, location: Location) -> tuple[str, tuple[str, ...]]:
     data = path.read_bytes()
     encoding = location.encoding or chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
     try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeError:
+        text = data.decode(str(encoding))
+    except (UnicodeError, LookupError):
         raise InputError(
             f"{path}: cannot be read as {location.encoding or 'a'} text file. "
             f"Save it as CSV in UTF-8, or name its encoding with {setting('encoding')}."

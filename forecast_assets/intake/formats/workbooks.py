@@ -1,5 +1,6 @@
 """A workbook's table: which sheet holds it, and its cells with the types that they have there."""
 
+import logging
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from forecast_assets.intake.formats.headers import main_row
 from forecast_assets.intake.formats.raw import NUMBER_CELL, RawTable, damaged, folded, listed, setting
 from forecast_assets.intake.formats.spans import check_spans
 from forecast_assets.intake.layouts.sheets import evident_sheets
+
+logging.getLogger("fastexcel.types.dtype").setLevel(logging.ERROR)  # it reports each empty column
 
 
 def _cells(workbook: Any, sheet: str) -> pl.DataFrame:

@@ -120,12 +120,19 @@ def time_columns(table: RawTable, taken: Sequence[str | None], *, has_calendar: 
         and all(holds_years(table.frame[one]) for one in dated)
     ):
         return _in_parts(table, parts, has_calendar=has_calendar)
+    dated = dated or [name for name in free[:1] if _is_unnamed(name) and _holds_day_counts(table.frame[name])]
     if len(dated := sale_dates(dated)) != 1:
         raise ask(table, "time", dated)
     if grain_of(dated[0]):
         raise InputError(f"{table.name}: the first row holds data ('{dated[0]}'). Add a header row of column names.")
     hours = [parts["hour"]] if "hour" in parts else []
     return dated if has_clock(table, dated) else [*dated, *(clocks or hours)[:1]]
+
+
+def _holds_day_counts(column: pl.Series) -> bool:
+    """Whether it holds Excel's counts of days, from 1982 to 2064 and in even steps, as where a format was lost."""
+    texts = sample_of(column)[:100]
+    return len(texts) > 3 and all(re.fullmatch(r"[3-5]\d{4}", text) for text in texts) and bool(periods_in(texts))
 
 
 def has_clock(table: RawTable, time: Sequence[str]) -> bool:

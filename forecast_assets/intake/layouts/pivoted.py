@@ -14,6 +14,7 @@ from forecast_assets.intake.formats import limits
 from forecast_assets.intake.formats.grid import TOTAL_LABEL
 from forecast_assets.intake.formats.raw import RawTable, listed, setting
 from forecast_assets.intake.layouts.columns import series_columns, time_columns
+from forecast_assets.intake.layouts.days import DaysAcross, cell_times, days_across
 from forecast_assets.intake.layouts.parsed import (
     Parsed,
     Reading,
@@ -45,6 +46,26 @@ def _totals(labels: pl.Series, sheet: NDArray[np.float64]) -> pl.Series:
             is_total[at] = sheet[at].any() and any(np.allclose(sheet[at], sums) for sums in (group, above, everything))
             above, group = (above, 0 * group) if is_total[at] else (above + sheet[at], group + sheet[at])
     return pl.Series(is_total)
+
+
+def _group_rows(sheet: NDArray[np.float64]) -> pl.Series:
+    """The rows that hold the sums of those below them, as a pivot table's outline has them for each group.
+
+    An outline opens with one and has several. A group of one item counts only beside larger groups.
+    """
+    is_group, rest = np.zeros(len(sheet), dtype=bool), np.arange(len(sheet))
+    while len(sheet) > 3 and (sheet[0] >= sheet[1]).all() and (sheet >= 0).all():  # the innermost groups first
+        rows = sheet[rest]
+        ends = np.concatenate([[0.0], rows.sum(axis=1).cumsum()])
+        stops = np.searchsorted(ends, ends[1:] + np.diff(ends) * (1 - 1e-6)).clip(max=len(rows))
+        sums = np.concatenate([np.zeros((1, rows.shape[1])), rows.cumsum(axis=0)])
+        found = np.isclose(sums[stops] - sums[1:], rows, atol=1e-6).all(axis=1) & ((rows > 0).sum(axis=1) >= 6)
+        several = found & (stops - np.arange(len(rows)) > 2)
+        found[1:] &= np.maximum.accumulate(stops * several)[:-1] <= np.arange(1, len(rows))  # members are no groups
+        if not several.any() or found.sum() + is_group.sum() < 2:
+            break
+        is_group[rest[found]], rest = True, rest[~found]
+    return pl.Series(is_group & is_group[0])
 
 
 def _places(table: RawTable, columns: list[str]) -> pl.Series:
@@ -128,7 +149,9 @@ def parse_wide(table: RawTable, reading: Reading) -> Parsed:
     _refuse_misspelled_period(table, periods, times)
     if not variable:
         _refuse_merged_cells(table, list(ids.values()), labels["series"])
-    labels = labels.with_columns(is_total=_totals(labels["series"], _sheet(cells, periods).T))
+    sheet = _sheet(cells, periods).T
+    is_total = _totals(labels["series"], sheet)
+    labels = labels.with_columns(is_total=is_total if variable else is_total | _group_rows(sheet))
     rows = stamps_of(times).join(labels, how="cross", maintain_order="left_right").hstack(cells)
     return Parsed(rows, tuple(ids), _unused(table, *periods, *ids.values(), variable), times, (numbers,))
 
@@ -154,9 +177,21 @@ def parse_columns(table: RawTable, reading: Reading) -> Parsed:
     return Parsed(rows, (*ids, header), _unused(table, *taken, *columns), times, (numbers,))
 
 
+def _parse_days(table: RawTable, reading: Reading, days: DaysAcross) -> Parsed:
+    leading = [name for name in table.columns[: table.columns.index(days.across[0])] if name not in days.side]
+    labels, ids, variable = _row_labels(table, reading, leading)
+    cells, numbers = _cells(table.without(*days.side, *ids.values()), days.across)
+    times = cell_times(table, days, cells["blank"], cells["value"].fill_null(0) == 0, reading)
+    rows = pl.concat([pl.concat([labels] * len(days.across)), stamps_of(times), cells], how="horizontal")
+    unused = _unused(table, *days.side, *days.across, *ids.values(), variable)
+    return Parsed(rows.with_columns(is_total=False), tuple(ids), unused, times, (numbers,))
+
+
 def parse_calendar(table: RawTable, reading: Reading) -> Parsed:
     """One row per year and one column per month, quarter or week, or the other way round."""
     if (crossing := crossing_of(table)) is None:
+        if days := days_across(table):
+            return _parse_days(table, reading, days)
         raise InputError(
             f"{table.name}: a calendar table has years down the side and months across, or the other way round, "
             f"but the columns are {listed(table.columns)}. Correct the header, or {setting('layout')}."

@@ -154,5 +154,10 @@ def _only_data(cells: pl.DataFrame, parsed: Parsed, account: Account) -> pl.Data
     # What is not data is in no total, so these rows are counted with no value.
     cells = cells.with_columns(value=pl.when(~pl.col("is_total")).then("value"))
     cells = account.set_aside(cells, pl.col("is_total"), "totals row")
+    time, saved_at = pl.col("time"), pl.col("saved_at")
+    # A sheet's formulas give 0 for the periods to come, and for the present one until it is filled in.
+    to_come = (time.max() > saved_at) & (time >= time.filter(time <= saved_at).max())
+    is_unfilled = to_come & (time > time.filter(pl.col("value") != 0).max()) & (pl.col("value") == 0)
+    cells = account.set_aside(cells, is_unfilled.fill_null(False), "a 0 for a period that is still to come")
     is_remark = pl.col("series").cast(pl.String).str.contains(NO_ID) & pl.col("value").is_null()
     return account.set_aside(cells, pl.col("blank") | is_remark, "empty cell", warn=False)

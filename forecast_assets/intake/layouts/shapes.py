@@ -7,6 +7,7 @@ from forecast_assets.core.config.inputs import Observations
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import RawTable, folded, listed, setting
 from forecast_assets.intake.layouts.contents import holds, holds_dates, holds_years
+from forecast_assets.intake.layouts.days import days_across
 from forecast_assets.intake.layouts.names import QUANTITY, part_named, words_of
 from forecast_assets.intake.spelling.dates import grain_of, parts_in, periods_in, read_part
 
@@ -51,7 +52,7 @@ def shape_of(table: RawTable, declared: Observations) -> Shape:
         return declared.layout
     if declared.layout not in ("auto", "lines") or declared.time:
         return "long"
-    if crossing_of(table):
+    if crossing_of(table) or days_across(table):
         return "calendar"
     time = table.find("time", "ds")
     if not (table.measures or period_columns(table)) or (time and holds_dates(table.frame[time])):

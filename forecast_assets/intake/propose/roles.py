@@ -9,6 +9,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import RawTable, listed, setting
 from forecast_assets.intake.layouts import columns
 from forecast_assets.intake.layouts.contents import holds_numbers, holds_years, sample_of
+from forecast_assets.intake.layouts.days import days_across
 from forecast_assets.intake.layouts.names import part_named
 from forecast_assets.intake.layouts.parsed import joined_time
 from forecast_assets.intake.layouts.shapes import Shape, chosen_measures, crossing_of, period_columns, shape_of
@@ -71,6 +72,8 @@ def roles_of(table: RawTable, declared: Observations, *, has_calendar: bool, has
     if shape == "calendar":
         if not ids and (crossing := crossing_of(table)):
             ids = columns.id_columns(table, crossing.across, [crossing.side], variable)
+        elif not ids and (days := days_across(table)):
+            ids = columns.id_columns(table, days.across, days.side, variable)
         return Roles(shape, {"id": ids, "variable": variable})
     time, value = stated("time"), stated("value")
     known_at = stated("known_at") or usual("known_at", "as_of", taken=time)

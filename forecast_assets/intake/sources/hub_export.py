@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import timedelta
 from pathlib import Path
 
@@ -29,13 +29,14 @@ def _stamp(config: ProductConfig, variables: Iterable[str]) -> pl.Expr:
     return stamp.dt.to_string("%Y-%m-%dT%H:%M:%SZ").alias("target_time")
 
 
-def _outputs(rows: pl.DataFrame, tasks: list[str], config: ProductConfig) -> pl.DataFrame:
-    """A point is a median if it is the middle quantile throughout its file, as with a source of only quantiles."""
+def _outputs(rows: pl.DataFrame, tasks: list[str], config: ProductConfig, medians: list[str]) -> pl.DataFrame:
+    """A point is a median if its source says so, or if it is the middle quantile throughout its file."""
     levels = [level for level in config.quantiles if quantile_column(level) in rows.columns]
     is_middle = (
         pl.col("forecast").eq_missing(pl.col(quantile_column(0.5))) if 0.5 in levels else pl.repeat(False, pl.len())
     )
-    point = pl.when(is_middle.all().over("method", "reference_date")).then(pl.lit("median")).otherwise(pl.lit("mean"))
+    is_median = is_middle.all().over("method", "reference_date") | pl.col("method").is_in(medians)
+    point = pl.when(is_median).then(pl.lit("median")).otherwise(pl.lit("mean"))
     quantiles = ((pl.lit("quantile"), f"{level:g}", quantile_column(level)) for level in levels)
     parts = (
         rows.select("method", *tasks, output_type=kind, output_type_id=pl.lit(name), value=pl.col(column).cast(float))
@@ -62,7 +63,9 @@ def _distinct(names: pl.Series, spell: Callable[[str, str], str]) -> dict[str, s
     return spelled
 
 
-def write_hubverse(forecasts: pl.DataFrame, config: ProductConfig, folder: Path, hub: Path | None = None) -> None:
+def write_hubverse(
+    forecasts: pl.DataFrame, config: ProductConfig, folder: Path, hub: Path | None = None, medians: Collection[str] = ()
+) -> None:
     """A whole hub into `folder`, with the truth if there is any. `hub` is its final place, if that is another.
 
     A round's date is the local day of the issue, less the config's deadline. Of a method's issues on one day, the
@@ -95,7 +98,7 @@ def write_hubverse(forecasts: pl.DataFrame, config: ProductConfig, folder: Path,
         .unique([*tasks, "method"], keep="last", maintain_order=True)
     )
     rows = guarded(rows)
-    outputs = _outputs(rows, tasks, config)
+    outputs = _outputs(rows, tasks, config, [models[name] for name in medians if name in models])
     for (model, day), own in outputs.partition_by("method", "reference_date", as_dict=True).items():
         own.drop("method").write_csv(place(f"model-output/{model}/{day}-{model}.csv"))
     for method, model in models.items():

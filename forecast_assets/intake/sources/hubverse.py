@@ -62,6 +62,10 @@ def model_output_columns(table: RawTable, intake: Intake) -> Columns:
         raise InputError(f"{table.name}: a hub's file is named <round>-<model_id>, such as 2024-12-07-team-model.csv.")
     if from_path is not None and round_column is None:
         table, round_column = _with(table, round=pl.lit(from_path["round"])), "round"
+    medians = table.filter(parse_ids(table, table.column("output_type")).str.to_lowercase() == "median")
+    if medians.frame.height:
+        own = from_path["model"] if from_path else str(entry.name)
+        intake.ledger.medians.update(parse_ids(medians, source) if source else [own])
     valid_time = named(table, entry.valid_time, "valid_time") if entry.valid_time else table.find(*_DATES)
     if valid_time is None:
         table, valid_time = _with_target_date(table, str(round_column), intake.config), "target_date"

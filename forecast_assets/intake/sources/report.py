@@ -29,6 +29,7 @@ class SourceReport(BaseModel):
     set_aside: tuple[Tally, ...]
     changed: tuple[Tally, ...] = Field(description="Values that are used, but not exactly as they were written.")
     notes: tuple[str, ...] = Field(description="What was assumed.")
+    medians: tuple[str, ...] = Field((), description="The sources whose points are stated to be medians.")
 
 
 class SourceAccount:
@@ -38,6 +39,7 @@ class SourceAccount:
         self.files: list[str] = []
         self.read = 0
         self.notes: list[str] = []
+        self.medians: set[str] = set()
         self._set_aside: dict[str, Tally] = {}
         self._changed: dict[str, Tally] = {}
 
@@ -73,6 +75,7 @@ class SourceAccount:
             set_aside=tuple(self._set_aside.values()),
             changed=tuple(self._changed.values()),
             notes=tuple(dict.fromkeys(self.notes)),
+            medians=tuple(sorted(self.medians)),
         )
 
 

@@ -15,10 +15,11 @@ from forecast_assets.intake.formats.raw import NUMBER_CELL, AmbiguousError, RawT
 
 Mark = Literal[".", ","]
 
-NULL_TOKENS = r"(?i)^(|-+|–|—|\.+|…|:|\?|\((s|d|x|na)\)|\[[a-z]\]|n/?a|n\.a\.?|#n/a|<na>|nan|nat|null|none|nil|missing|\\n|[-+]?(inf|infinity|∞)|#[a-z/0]+[!?])$"  # noqa: E501
+NULL_TOKENS = r"(?i)^(|-+|–|—|\.+|…|:( [bcdenpruz]{1,3})?|\?|\((s|d|x|na)\)|\[[a-z]\]|n/?a|n\.a\.?|#n/a|<na>|nan|nat|null|none|nil|missing|\\n|[-+]?(inf|infinity|∞)|#[a-z/0]+[!?])$"  # noqa: E501
 _NULL = re.compile(NULL_TOKENS)
 _NUMBER = re.compile(r"(?i)'?[-+−–(]?\s*[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?\s*[)-]?|true|false")
 _CURRENCY = re.compile(f"[$¢-¥฿\u20a0-\u20c0{NUMBER_CELL}]")
+_REMARK = r"(\d)( [bdepru]{1,3}| ?[(\[][bepr][)\]]| ?\*+)$"  # a statistics office's sign for provisional and the like
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 _WITNESSES = 100  # columns
 _FLAGS = {"true": "1", "false": "0"}
@@ -39,7 +40,7 @@ def is_null(text: str) -> bool:
 @lru_cache(maxsize=65_536)
 def is_number(text: str) -> bool:
     """Whether a text looks like a number under some decimal mark. 31.03.2024 does not."""
-    bare = _CURRENCY.sub("", text).strip()
+    bare = re.sub(_REMARK, r"\1", _CURRENCY.sub("", text).strip())
     return _NUMBER.fullmatch(bare) is not None and not re.search(r"\.\d\d?\.|\d{4}\.\d+\.", bare)
 
 
@@ -47,6 +48,7 @@ def _plain(text: pl.Series) -> pl.Series:
     """Without currency signs, with one kind of minus in front, and with _ for a space or apostrophe among digits."""
     return (
         text.str.replace_all(r"^'|\s*\p{Sc}\s*", "")
+        .str.replace(_REMARK, "$1")
         .str.replace(r"^[−–]\s*", "-")
         .str.replace(r"^\((.+)\)$", "-$1")
         .str.replace(r"^(.+)-$", "-$1")

@@ -246,6 +246,8 @@ def parse_times(table: RawTable, column: str, dating: Dating) -> Times:
         walls = _typed(distinct)
     else:
         cells = id_text(cells)
+        if cells.head(10_000).str.contains(r"^\d{4}\.0[1-9]$").any():  # as a number, October's 2024.10 has lost its 0
+            cells = cells.str.replace(r"^(\d{4}\.[1-5])$", "${1}0")
         distinct = cells.unique(maintain_order=True)
         distinct = distinct.filter(~distinct.str.contains(NULL_TOKENS))
 
