@@ -57,10 +57,11 @@ def test_an_asset_alone_does_its_own_step_or_names_the_one_that_is_missing(produ
 def test_every_step_has_a_result_of_its_declared_table_and_the_blend_has_its_bands(product):
     run(product, OCTOBER, DECEMBER)
     november = Partition.containing(product.config, NOVEMBER)
-    results = {step.name: step.result(product, november).lazy().collect() for step in STEPS}
-    for step in STEPS:
+    steps = [step for step in STEPS if step.applies(product.config)]
+    results = {step.name: step.result(product, november).lazy().collect() for step in steps}
+    for step in steps:
         assert set(step.table.columns) <= set(results[step.name].columns), step.name
-        assert results[step.name].height or step.name in ("sources", "live_ledger", "adjustments")
+        assert results[step.name].height or step.name in ("live_ledger", "adjustments")
     assert results["truth"]["time"].max() == results["panel"]["time"].max() == utc(2023, 11, 1)
     columns = ["series", "valid_time", "method", "forecast", "lo_80", "hi_80"]
     assert results["forecasts"].select(columns).equals(results["served"].select(columns))

@@ -175,10 +175,10 @@ def read_header(head: Sequence[Row]) -> Header | None:
         for place in range(len(names)):  # a label's name is in any of the rows, and nearest to its values
             cells = [row[place] for row in beside if row[place]]
             names[place] = (cells[-1] or "") if cells and place < min(periods) else names[place]
-        parts = _telling(periods, levels)
+        told = _telling(periods, levels)
         for row in filter(_marks_plans, map(_spread, (above, *levels))):
-            parts = {at: own if row[at] in own else [*own, row[at]] for at, own in parts.items()}
-        for place, (period, *own) in parts.items():
+            told = {at: own if row[at] in own else [*own, row[at]] for at, own in told.items()}
+        for place, (period, *own) in told.items():
             names[place] = _JOINT.join([period, *own])
             measures |= {place: (period, _JOINT.join(own))} if own else {}
     else:

@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -86,17 +86,14 @@ class Rows:
     wide: bool  # whether every table is pivoted
     has_offsets: bool  # whether stamps were taken at the local time that is written in them
     calendar: Calendar  # the product's
-    _spacings: dict[tuple[int, str], tuple[pl.DataFrame, Spacing]] = field(default_factory=dict)
 
     def on(self, calendar: Calendar) -> "Rows":
         """For a product with this calendar."""
-        return replace(self, calendar=calendar, _spacings={}) if calendar.weeks else self
+        return replace(self, calendar=calendar) if calendar.weeks else self
 
     def spacing(self, rows: pl.DataFrame, timezone: str) -> Spacing:
-        """Of these rows or some of them. A proposal asks twice, mostly of the very same frame."""
-        if (key := (id(rows), timezone)) not in self._spacings:
-            self._spacings[key] = rows, spacing_of(rows, timezone, self.unused, self.calendar)
-        return self._spacings[key][1]
+        """Of these rows or some of them."""
+        return spacing_of(rows, timezone, self.unused, self.calendar)
 
 
 def read_rows(tables: Sequence[RawTable], reading: Reading, root: Path, account: Account) -> Rows:
