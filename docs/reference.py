@@ -1,8 +1,9 @@
 """Writes config.md, cli.md and tables.md from the descriptions in the code: python docs/reference.py"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from enum import EnumType
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -12,33 +13,57 @@ from typer.main import get_command
 from forecast_assets.cli import app
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.base import Section
+from forecast_assets.core.tables import CASE, LEAD, METHOD, SLICE, STAGE, Column, Table
 from forecast_assets.pipeline.published import TABLES
 
 BY_KIND = {"kind", "policy", "cadence", "horizon", "name"}  # their defaults depend on other keys
+SHARED = {**CASE, **LEAD, **METHOD, **STAGE}
+OF_A_SLICE = {name: column for name, column in SLICE.items() if column != SHARED[name]}
 
 CONFIG = """# Config reference
 
-A product is one YAML file in `configs/`, named after it. `forecast-assets init` writes one. An unknown key is an error
-with a suggestion. Durations are written like `5min`, `2h`, `90d` or `4w`.
+```yaml
+# configs/sales.yaml
+frequency: month
+horizon: 6
+observations: {path: sales.csv, id: sku, time: month, value: units}
+```
 
-`cadence` follows the frequency: a day for daily and finer data, a week for weekly, otherwise a month. `horizon` is 6
-months, 13 weeks, 14 days, 4 quarters or 3 years; below a day it is one day, and for a nowcast one hour.
+A product is one YAML file in `configs/`, and takes its name from that file. `forecast-assets init` writes one for you.
+An unknown key is an error, which suggests the key that you may have meant. Durations are written like `5min`, `2h`,
+`90d` or `4w`.
+
+By default, `cadence` is a day for daily and finer data, a week for weekly data, and otherwise a month. The default
+`horizon` is 6 months, 13 weeks, 14 days, 4 quarters or 3 years. For data finer than a day it is one day, and for a
+nowcast it is one hour.
 """
 CLI = """# Command reference
 
-`forecast-assets [--project DIR] COMMAND`. The project folder, by default the current one, holds `configs/`, `store/`,
-`output/` and Dagster's home, `.dagster/`. `forecast` makes its own project in `DIR/.project`.
+```sh
+forecast-assets --project planning run sales
+```
 
-Exit codes: 0 done, 1 failed, 2 bad input or config, 3 pending, 75 busy.
+`--project` names the project folder, which is the current folder by default. It holds `configs/`, `store/`, `output/`
+and Dagster's home, `.dagster/`. The command `forecast` needs no project, and makes its own in `.project` inside its
+`--out` folder.
+
+The exit code is 0 when the command is done, 1 when it failed, 2 for bad or held input or a bad config, 3 when data is
+pending, 75 when the product is busy, and 130 or 143 after a signal.
 """
 TABLE = """# Table reference
 
-`forecast-assets export NAME TABLE --out FILE` writes any of these. Instants are UTC, and a period is named by its
-start. Boards and evidence are those of the newest complete evaluation.
+```sh
+forecast-assets export sales leaderboard --out leaderboard.csv
+```
 
-`backtest` is every method's forecast of every case, with its quantiles and its truth. It, `served` and `forecasts` can
-also be written with `--layout nixtla` or `--layout hubverse`.
+`export` writes any table on this page. Times are in UTC, and a period is named by its start. The leaderboard and the
+evidence come from the newest complete backtest.
+
+You can also export `backtest`, which has every method's forecast of every case, with its quantiles and its truth.
+`backtest`, `served` and `forecasts` can be written with `--layout nixtla` or `--layout hubverse` too.
 """
+SLICES = "A slice is the part of a product that gets one method. In a table of slices, two columns can be null."
+COLUMN_HEADS = ("Column", "Type", "Meaning")
 
 
 def row(*cells: object) -> str:
@@ -75,7 +100,7 @@ def section(title: str, model: type[Section], seen: set[type]) -> Iterator[str]:
     inner = {}
     for name, field in model.model_fields.items():
         key, types = field.alias or name, list(parts(field.annotation))
-        choices = [f"`{value}`" for each in types if get_origin(each) is Literal for value in get_args(each)]
+        choices = {f"`{value}`": None for each in types if get_origin(each) is Literal for value in get_args(each)}
         nested = next((each for each in types if isinstance(each, type) and issubclass(each, Section)), None)
         words = [
             field.description or "",
@@ -116,17 +141,35 @@ def commands() -> Iterator[str]:
             yield "\nIt also takes every option of `forecast` but `--out`."
 
 
+def defined(columns: Iterable[tuple[str, Column]]) -> Iterator[str]:
+    return (row(f"`{name}`", kind.base_type(), text) for name, (kind, text) in columns)
+
+
+def columns_of(table: Table) -> Iterator[str]:
+    """In the table's order, with one row for each run of shared columns."""
+    shared = [*SHARED.items(), *OF_A_SLICE.items()]
+    for is_shared, run in groupby(table.columns.items(), shared.__contains__):
+        if not is_shared:
+            yield from defined(run)
+            continue
+        columns = dict(run)
+        of_slices = " and [slices](#slices)" * any(each in OF_A_SLICE.items() for each in columns.items())
+        yield row(", ".join(f"`{name}`" for name in columns), "", f"See [shared columns](#shared-columns){of_slices}.")
+
+
 def tables() -> Iterator[str]:
+    yield heading("Shared columns", *COLUMN_HEADS, about="Many tables have these columns.")
+    yield from defined(SHARED.items())
+    yield heading("Slices", *COLUMN_HEADS, about=SLICES)
+    yield from defined(OF_A_SLICE.items())
     first: dict[int, str] = {}
     for name, (table, _) in TABLES.items():
         if (twin := first.setdefault(id(table.columns), name)) != name:
             replay = "From the replay ledger. " if name.startswith("replay") else ""
             yield f"\n## `{name}`\n\n{replay}{table.description} It has the columns of [`{twin}`](#{twin})."
             continue
-        yield heading(f"`{name}`", "Column", "Type", "Meaning", about=table.description)
-        yield from (
-            row(f"`{column}`", table.schema[column].base_type(), text) for column, (_, text) in table.columns.items()
-        )
+        yield heading(f"`{name}`", *COLUMN_HEADS, about=table.description)
+        yield from columns_of(table)
 
 
 def pages() -> dict[str, str]:
