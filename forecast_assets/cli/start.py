@@ -81,14 +81,23 @@ def forecast(
     in_stock: o.InStock = None,
     plan: o.Plan = None,
     methods: o.Methods = None,
+    accept: Annotated[
+        bool, Option("--accept", help="Keep a last period that lacks most series or seems to be in other units.")
+    ] = False,
 ) -> None:
     """Forecast a file with no config. Whatever is not given is inferred, and printed."""
     from forecast_assets.cli.running import run_product
+    from forecast_assets.pipeline import rulings
+    from forecast_assets.pipeline.ingest import ingest
     from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
     proposal = propose_one_shot(file, out, **_stated(context))
     _print_inferred(proposal.notes)
-    raise typer.Exit(run_product(start_over(proposal, out), one_shot=True, observed=proposal.observed))
+    product = start_over(proposal, out)
+    if accept:
+        ingest(product, proposal.observed)
+        rulings.accept(product)
+    raise typer.Exit(run_product(product, one_shot=True, observed=proposal.observed))
 
 
 def init(

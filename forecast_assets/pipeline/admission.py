@@ -137,7 +137,8 @@ def _first(product: Product, known: Known, observed: Observed, ruling: Ruling) -
     if not ruling.accepts and (reasons := list(_odd_last_period(config, observed))):
         start = config.calendar.start_at(config.calendar.index_at(observed.through) - 1)
         observed = read(product, replace(known, doubted=start))
-        warnings = [f"{' '.join(reasons)} That period is left out, and is the first to be forecast."]
+        advice = "If it is right, take it in with `forecast --accept` or, in a product, with `accept`."
+        warnings = [f"{' '.join(reasons)} That period is left out, and is the first to be forecast. {advice}"]
     truth = as_given(observed.truth)
     memory = Memory(edges=observed.edges.sort("period").tail(_REMEMBERED).rows(), totals=observed.totals)
     extent = _extent(truth, observed.report.first, observed.through)
@@ -164,7 +165,7 @@ def _corrected(
 
 def _reach(observed: Observed, stored: pl.DataFrame) -> Reach:
     files = observed.rows.group_by("file", "saved_at").agg(first=_TIME.min(), last=_TIME.max()).drop_nulls("first")
-    reach = Reach(tuple(files.select("first", "last").rows()))
+    reach = Reach(tuple(files.select("first", "last").rows()), stored, observed.edges)
     if part := observed.report.partial_period:
         start, last = part.start, part.last_row
     elif observed.edges.height:
@@ -222,7 +223,8 @@ def _memory(known: Known, observed: Observed, before: Memory, late: pl.DataFrame
 def _not_yet_added(late: pl.DataFrame, memory: Memory) -> pl.DataFrame:
     late = late.cast(dict.fromkeys(KEY, pl.String))
     added = pl.DataFrame(memory.late_lines, schema=late.select(_LINE).schema, orient="row")
-    return late.join(added, on=_LINE, how="anti")
+    late, added = (rows.with_columns(nth=pl.int_range(pl.len()).over(_LINE)) for rows in (late, added))
+    return late.join(added, on=[*_LINE, "nth"], how="anti")
 
 
 def admit(product: Product, observed: Observed | None = None, ruling: Ruling | None = None) -> Admission:

@@ -104,6 +104,7 @@ def test_a_rolling_export_with_a_backdated_line_and_a_mistyped_year(shop):
 
 def test_two_months_of_lines_that_end_on_the_28th_as_all_do_are_whole(shop):
     run(shop.send(months(LINES, 0, 14)).product)
+    done("--project", shop.send(LINES.filter(NEW, TIME.dt.day() < 14)).root, "run")
     done("--project", shop.send(months(LINES, 14, 16)).root, "run")
     assert_frame_equal(shop.history(), TABLE)
 
@@ -142,7 +143,13 @@ def test_a_one_shot_forecast_leaves_out_a_mistyped_year_a_total_and_a_part_of_a_
     assert (history.height, history["value"].sum()) == (3 * 14, months(lines, 1, 15)["value"].sum())
 
 
-def test_the_sensor_goes_past_a_misdated_row_holds_a_thin_month_and_follows_its_correction(tmp_path, monkeypatch):
+def test_a_one_shot_forecast_keeps_an_odd_last_month_when_told_to(tmp_path):
+    (rows := where(TABLE.filter(NUMBER <= 3), NEW, value=VALUE * 20)).write_csv(file := tmp_path / "sales.csv")
+    done("forecast", file, "--out", tmp_path / "out", "--preset", "fast", "--horizon", 1, "--accept")
+    assert pl.read_csv(tmp_path / "out/history.csv")["value"].sum() == rows["value"].sum()
+
+
+def test_the_sensor_goes_past_misdated_rows_holds_a_thin_month_and_follows_its_correction(tmp_path, monkeypatch):
     monkeypatch.setenv(SECRET_VARIABLE, SECRET)
     monkeypatch.setenv("FORECAST_ASSETS_SENSOR_SECONDS", "1")
     with Receiver() as receiver, dg.DagsterInstance.ephemeral() as instance:
@@ -173,7 +180,8 @@ def test_the_sensor_goes_past_a_misdated_row_holds_a_thin_month_and_follows_its_
         assert event["reason"] == check.description == status(shop)["message"] and len(actions(shop)) == 2
 
         assert sensed(where(TABLE.filter(NEW), NUMBER == 1, value=0.0), "april.csv").passed
-        assert sensed(TABLE.filter(NEW), "april.csv").passed
+        mistyped = TABLE.filter(NEW, NUMBER == 1).with_columns(time=month(27))
+        assert sensed(pl.concat([TABLE.filter(NEW), mistyped]), "april.csv").passed
     assert actions(shop)[2:] == [("partition", "2024-04-01"), ("reissue", "2024-04-01")]
     assert (status(shop)["outcome"], "truth/plausible" in status(shop)["failing_checks"]) == ("evaluated", False)
     assert_forecasts_from(shop, 16)

@@ -14,6 +14,9 @@ from forecast_assets_tests.exports import SERIES, TIME, VALUE, Shop, by_month, m
 LINES = order_lines()
 TABLE = by_month(LINES)
 NEW, NUMBER = month(15) <= TIME, SERIES.cast(int)
+DAYS = pl.DataFrame(
+    {"series": "001", "time": pl.date_range(month(0), month(16), closed="left", eager=True), "value": 2.0}
+)
 DATA = {"lines": LINES, "long": TABLE}
 
 
@@ -44,6 +47,10 @@ HELD = {
     "renamed": ("long", lambda rows: months(rows, 13, 16).with_columns(SERIES.replace("005", "X")), "'005' as 'X'"),
     "a month is skipped": ("lines", lambda rows: rows.filter(NEW).with_columns(TIME.dt.offset_by("1mo")), "1 period"),
     "a month in the wrong year": ("long", lambda rows: where(rows, NEW, time=TIME.dt.offset_by("1y")), "12 periods"),
+    "a month in last year": ("long", lambda rows: rows.filter(NEW).with_columns(time=month(3)), "year may be mistyped"),
+    "a row in last year": ("long", lambda rows: where(rows.filter(NEW), NUMBER == 9, time=month(3)), "affects '009'."),
+    "the month's second half": ("lines", lambda rows: rows.filter(date(2024, 4, 15) < TIME), "03-28 and 2024-04-19"),
+    "a hole": ("lines", lambda rows: rows.filter(date(2023, 9, 11) != TIME, date(2023, 9, 19) != TIME), "only 40 rows"),
 }
 
 
@@ -89,8 +96,29 @@ def test_a_rolling_export_is_judged_by_how_the_stored_months_end(tmp_path):
     assert_frame_equal(shop.history(), by_month(lines))
 
 
-def test_a_backdated_line_in_a_rolling_export_is_added_once(tmp_path):
-    shop, late = shop_of(tmp_path, "lines"), line("004", date(2023, 5, 7), 9)
+@pytest.mark.parametrize("layout", ["lines", "long"])
+def test_an_export_of_the_month_so_far_changes_nothing(layout, tmp_path):
+    rows = order_lines(2, 16, days=range(1, 29)) if layout == "lines" else DAYS
+    shop = Shop(tmp_path, layout).send(months(rows, 0, 15))
+    shop.take_in()
+    assert shop.send(rows.filter(NEW, TIME.dt.day() < 14)).take_in() is None
+    assert_frame_equal(shop.history(), by_month(months(rows, 0, 15)))
+    assert shop.send(rows.filter(NEW)).take_in() is None
+    assert_frame_equal(shop.history(), by_month(rows))
+
+
+def test_an_invoice_of_several_lines_with_a_mistyped_year_is_set_aside(tmp_path):
+    rows = order_lines(4, 16, days=range(1, 29))
+    shop = Shop(tmp_path, "lines").send(months(rows, 0, 15))
+    shop.take_in()
+    invoice = [line(f"00{each}", date(2025, 4, 15), 5) for each in (1, 2, 3, 4)]
+    assert shop.send(pl.concat([rows.filter(NEW), *invoice])).take_in() is None
+    assert_frame_equal(shop.history(), by_month(rows))
+
+
+@pytest.mark.parametrize("day", [date(2023, 5, 7), date(2023, 12, 28), date(2023, 12, 31)])
+def test_a_backdated_line_in_a_rolling_export_is_added_once(day, tmp_path):
+    shop, late = shop_of(tmp_path, "lines"), line("004", day, 9)
     for first, end in ((12, 15), (13, 16)):
         assert shop.send(pl.concat([late, months(LINES, first, end)])).take_in() is None
         assert_frame_equal(shop.history(), by_month(pl.concat([late, months(LINES, 0, end)])))

@@ -156,7 +156,7 @@ def demand_periods(
     negative = rows.filter(_VALUE < 0)
     if handling == "gross":
         rows = account.set_aside(rows, _VALUE < 0, "a return", warn=False)
-    if has_several and step is not None:
+    if has_several and step is not None and rows.height:
         rows = _without_thin_periods(rows, config, spacing, account)
     truth = _summed(rows, lines=lines) if has_several or lines else rows.select(*_PERIOD, "known_at", "value")
     truth = truth.rename({"period": "time"})

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 import polars as pl
 
@@ -26,14 +27,23 @@ def uncovered(earlier: pl.Series, later: pl.Series) -> int:
     return int(lacking.arg_max() or 0) + 1 if (lacking > 0).any() else 0
 
 
+def _begins_inside(period: dict[str, Any], rows: pl.DataFrame) -> bool:
+    """Whether the export's lines of a stored period are its last ones again, rather than late ones."""
+    if period["last_own"] is None or period["last_own"] < period["last"] or period["first_own"] > period["last"]:
+        return False
+    # An export that began on the period's last stamp would have that stamp's other lines too.
+    fewest = rows.filter(period["period"] < _PERIOD).group_by("time").len().select(pl.col("len").quantile(0.1)).item()
+    return bool(2 * period["rows_own"] > (fewest or 0))
+
+
 def late_lines_until(rows: pl.DataFrame, stored: pl.DataFrame) -> datetime | None:
     """The last stored period of which the export holds only a few late lines, before those that it repeats."""
     own = edges_of(rows)
     shared = stored.filter(own["period"].min() <= _PERIOD).join(own, on="period", how="left", suffix="_own")
     shared = shared.sort("period").with_columns(pl.col("rows_own").fill_null(0))
     before = shared.head(uncovered(shared["rows"], shared["rows_own"]))
-    if before.height and (before["last_own"] >= before["last"]).fill_null(False)[-1]:
-        before = before.head(-1)  # the export begins inside this period
+    if before.height and _begins_inside(before.row(-1, named=True), rows):
+        before = before.head(-1)
     if before.is_empty() or (body := own.filter(before["period"][-1] < _PERIOD)).is_empty():
         return None
     return before["period"][-1] if before["rows_own"].sum() <= max(2, body.select(pl.max("rows")).item() / 4) else None

@@ -31,6 +31,8 @@ def _ranks(labels: pl.Series, ordered: pl.Series) -> pl.Series:
 def sorted_truth(parts: list[pl.DataFrame], keys: pl.Series) -> pl.DataFrame:
     """`keys` are the parts' series, sorted."""
     truth = pl.concat(part.select(TRUTH.schema.names()) for part in parts)
+    if truth.is_empty():
+        return TRUTH.empty()
     if truth["known_at"].count():
         truth = truth.sort("known_at")
     variables = distinct(truth, "variable").cast(pl.String).sort()

@@ -224,10 +224,14 @@ def _demand(
     if gaps == "auto":
         gaps = "unknown" if declared.returns == "signed" and not lines else spacing.gaps(lines=lines)
     demand = demand_periods(rows, config, spacing, account, known, id_columns, lines=lines, gaps=gaps)
-    if demand.through is None or demand.truth["value"].count() == 0:
-        raise InputError(
-            f"{origin}: the data covers no complete {config.frequency}. Choose a shorter {setting('frequency')}."
+    is_under_way = known.span and demand.partial and demand.partial.start == known.span[1]
+    if demand.through is None or (demand.truth["value"].count() == 0 and not is_under_way):
+        advice = (
+            f"Export all rows from {calendar.date_at(known.span[1])} on, where the stored periods end."
+            if known.span
+            else f"Choose a shorter {setting('frequency')}."
         )
+        raise InputError(f"{origin}: the data covers no complete {config.frequency}. {advice}")
     return Part(demand.rows, demand.truth, demand.through, lines, gaps, demand)
 
 
@@ -291,14 +295,14 @@ def observe(
     holes = absent.holes if main.gaps == "zero" else truth.clear()
     ended = ended_series(parts, config.calendar, account)
     warn_of_oddities(parts, ids, account)
-    if main.demand and main.demand.partial and (new := _unseen(rows, main.demand.partial.start)):
+    if truth.height and main.demand and main.demand.partial and (new := _unseen(rows, main.demand.partial.start)):
         account.warn(f"No complete period has a row of {counted(new, 'series')}, which cannot be forecast yet.")
     report = QualityReport(
         files=tuple(sorted(distinct(everything, "file"))),
         layout="lines" if main.lines else "long",
         gaps=main.gaps,
         series=len(keys),
-        first=truth.select(_TIME.min()).item(),
+        first=truth.select(_TIME.min()).item() or main.through,
         through=main.through,
         rows=read.count + everything.height - read.frame.height,
         used=truth.height,

@@ -40,7 +40,8 @@ def _first_beyond(days: pl.DataFrame, shortest: timedelta) -> datetime | None:
     total = float(days["count"].sum())
     days = days.with_columns(gap=_TIME.diff().abs(), beyond=_COUNT.cum_sum(reverse=True))
     gap, beyond = pl.col("gap"), pl.col("beyond")
-    body = days.filter(beyond > max(2, min(0.01 * total, 50)))
+    is_one_invoice = (beyond == _COUNT) & (gap > 27 * _DAY) & (gap.median() < 6 * _DAY)
+    body = days.filter(beyond > max(2, min(0.01 * total, 50)), ~is_one_invoice.fill_null(False))
     if body.height < 3:  # such as one month's table, which has no pace to go by
         found = days.slice(max(body.height, 1)).filter(gap > max(45 * _DAY, shortest), 8 * beyond <= total)
         return found["time"][0] if found.height else None

@@ -1,11 +1,20 @@
 """What is implausible about new data, given what the store holds. Each reason is a sentence that names the series."""
 
 from forecast_assets.panel.doubts.comparison import Comparison
-from forecast_assets.panel.doubts.history import cut_short, rewritten_periods, rewritten_series
-from forecast_assets.panel.doubts.new_periods import other_units, skipped_periods, thin_periods
+from forecast_assets.panel.doubts.history import (
+    cut_short,
+    last_years_dates,
+    lost_rows,
+    rewritten_periods,
+    rewritten_series,
+)
+from forecast_assets.panel.doubts.new_periods import other_units, skipped_days, skipped_periods, thin_periods
 from forecast_assets.panel.doubts.renames import renamed_ids
 
-_RULES = (cut_short, rewritten_series, rewritten_periods, skipped_periods, thin_periods, other_units)
+_RULES = (
+    *(cut_short, rewritten_series, rewritten_periods, lost_rows, last_years_dates),
+    *(skipped_periods, skipped_days, thin_periods, other_units),
+)
 
 
 def doubts(variable: Comparison) -> list[str]:

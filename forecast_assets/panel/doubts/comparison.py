@@ -1,7 +1,7 @@
 """One variable as the store has it, beside what the files say of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import polars as pl
 
 from forecast_assets.core.calendar import Calendar
 from forecast_assets.intake.formats.raw import listed
+from forecast_assets.intake.observations.known import EDGES
 
 CELL = ("series", "time")
 
@@ -18,6 +19,8 @@ class Reach:
     """How far the export's rows go, and how far those before it went."""
 
     files: tuple[tuple[datetime, datetime], ...] = ()  # each one's first and last stamp
+    stored: pl.DataFrame = field(default_factory=EDGES.empty)
+    given: pl.DataFrame = field(default_factory=EDGES.empty)
     stored_last: datetime | None = None  # the last stamp of the export's last period, as the store knew it
     last: datetime | None = None
     is_partial: bool = False  # whether that period was left out

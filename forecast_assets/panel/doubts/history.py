@@ -1,6 +1,7 @@
 """Data that would lose or rewrite stored history. Cancelled lines, late lines and corrected values are ordinary."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 import polars as pl
 
@@ -10,6 +11,7 @@ from forecast_assets.panel.doubts.comparison import Comparison, amount, named
 _TIME, _VALUE, _WAS = pl.col("time"), pl.col("value"), pl.col("was")
 _FAR = 1.8  # a factor, so that a history that is counted twice is beyond it
 _RECENT = 6  # periods
+_LOST, _MANY_ROWS = 0.25, 20
 
 
 def cut_short(data: Comparison) -> Iterator[str]:
@@ -25,6 +27,51 @@ def cut_short(data: Comparison) -> Iterator[str]:
         yield (
             f"The export looks cut short: it stops on {data.day(last)}, but the store has later rows of that period, "
             f"up to {data.day(stored_last)}. It affects {named(lower)}."
+        )
+
+
+def lost_rows(data: Comparison) -> Iterator[str]:
+    """A stored period that loses far more of its rows than are ever cancelled, and of its total with them."""
+    totals = data.stored.group_by("time").agg(total=_VALUE.sum())
+    found = (
+        data.revised.group_by("time")
+        .agg("series", lost=(_WAS - _VALUE).sum())
+        .join(totals, on="time")
+        .join(data.reach.stored.select(time="period", had="rows"), on="time")
+        .join(data.reach.given.select("rows", time="period"), on="time")
+        .filter(
+            pl.col("had") - pl.col("rows") >= (_LOST * pl.col("had")).clip(_MANY_ROWS),
+            pl.col("lost") >= _LOST / 2 * pl.col("total"),
+        )
+    )
+    for row in found.sort("time").head(1).iter_rows(named=True):
+        yield (
+            f"The export has only {row['rows']:,} rows in the period from {data.day(row['time'])}, of which the store "
+            f"has seen {row['had']:,}. It affects {named(row['series'])}."
+        )
+
+
+def last_years_dates(data: Comparison) -> Iterator[str]:
+    """Values that are due now, but would replace those of a year ago: a whole file's, or single series'."""
+    calendar = data.calendar
+    if not data.is_demand or data.revised.is_empty() or calendar.minutes is not None:
+        return
+    day = calendar.date_at(data.end) - timedelta(days=360 if calendar.length > timedelta(days=1) else 365)
+    number = calendar.index_at(calendar.midnight_at(day))
+    start, end = calendar.start_at(number), calendar.start_at(number + 1)
+    revised = data.revised.filter(pl.len().over("series") == 1, start == _TIME, _VALUE != 0)
+    if data.through > data.end:
+        due = data.given.filter(data.end == _TIME, _VALUE.is_not_null())
+        going = data.stored.filter(_TIME.max() == _TIME, not data.zeros)  # a missing row must be no mere zero
+        revised = revised.join(due, on="series", how="anti").join(going, on="series", how="semi")
+    elif 2 * revised.height <= data.stored.filter(start == _TIME, _VALUE != 0).height or not any(
+        start <= first and last < end for first, last in data.reach.files
+    ):
+        return
+    if revised.height and end < data.end:
+        yield (
+            f"The year may be mistyped. The period from {data.day(data.end)} is due, but the stored values from "
+            f"{data.day(start)} would be replaced instead. It affects {named(revised['series'])}."
         )
 
 

@@ -1,7 +1,7 @@
 """New periods that are unlike all before them. Peaks, closings, launches and a few delistings are ordinary."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cache
 from itertools import pairwise
 from math import sqrt
@@ -17,12 +17,12 @@ from forecast_assets.panel.doubts.comparison import CELL, Comparison, amount, na
 _TIME, _VALUE, _PERIOD = pl.col("time"), pl.col("value"), pl.col("period")
 _WEEK, _MONTH = timedelta(days=7), timedelta(days=28)
 _EARLIER = 8  # periods that show what is usual
+_DUE_ROWS = 10  # in a silence, for it to be no chance
 THIN = 0.7  # of the series that were to be expected
 
 
-def _is_christmas(calendar: Calendar, first: int, last: int) -> bool:
-    """Whether these periods are short, and lie in or beside the days from Christmas Eve to New Year."""
-    start, end = calendar.start_at(first), calendar.start_at(last + 1)
+def _is_christmas(calendar: Calendar, start: datetime, end: datetime) -> bool:
+    """Whether this time is short, and lies in or beside the days from Christmas Eve to New Year."""
     days = (calendar.date_at(start) + timedelta(days=each) for each in range((end - start).days + 1))
     return end - start < _MONTH and any(
         (day.month, day.day) >= (12, 24) or (day.month, day.day) < (1, 3) for day in days
@@ -52,13 +52,37 @@ def skipped_periods(data: Comparison) -> Iterator[str]:
         # A silence inside one file is a closing, unless it is very long. Where it is unknown, it does little harm.
         is_missed = data.zeros and not any(first <= start and end <= last for first, last in data.reach.files)
         is_long = end - start >= (_WEEK if is_missed else 2 * _MONTH) and (is_missed or skipped > 1.5 * longest + 1)
-        if end >= data.end and is_long and not _is_christmas(calendar, before + 1, after - 1):
+        if end >= data.end and is_long and not _is_christmas(calendar, start, end):
             series = data.stored.filter(calendar.start_at(before) == _TIME)["series"]
             yield (
                 f"No series has a row in the {counted(skipped, 'period')} from {data.day(start)}, though later ones "
                 f"have come. An export may be missing, or have the wrong dates. It affects {named(series)}."
             )
         longest = skipped
+
+
+def skipped_days(data: Comparison) -> Iterator[str]:
+    """A part of a new period that no export covers, so that its total would be too low."""
+    calendar, edges = data.calendar, data.reach.stored.sort("period")
+    if not data.is_demand or data.through <= data.end or edges.height < 3:
+        return
+    pause = (pl.col("first") - pl.col("last").shift()).max()
+    longest, covered, rows = edges.select(pause, pl.max("last"), pl.col("rows").tail(_EARLIER).median()).row(0)
+    for first, last in sorted(data.reach.files):
+        gap, number = first - covered, calendar.index_at(covered)
+        inside = min(first, data.through) - max(covered, data.end)  # the part in new, complete periods
+        if (
+            gap > 2 * longest
+            and inside >= _WEEK
+            and rows * (inside / calendar.length) >= _DUE_ROWS
+            and calendar.index_at(first) <= number + 1
+            and not _is_christmas(calendar, covered, first)
+        ):
+            yield (
+                f"No export covers the days between {data.day(covered)} and {data.day(first)}, so a period's total "
+                f"would be too low. It affects {named(data.given.filter(data.end <= _TIME)['series'].unique())}."
+            )
+        covered = max(covered, last)
 
 
 def _has_paused_before(rows: pl.DataFrame, absent: pl.DataFrame, until: int) -> bool:
@@ -86,7 +110,7 @@ def _thin(data: Comparison, calendar: Calendar, rows: pl.DataFrame, share: float
         cohort, stayed, step = present(since), staying(since, period), period - since
         earlier = [each for each in range(since - step, since - step - lag * _EARLIER, -lag) if present(each).height]
         shares = [staying(each, each + step).height / present(each).height for each in earlier]
-        if not shares or _is_christmas(calendar, period, period):
+        if not shares or _is_christmas(calendar, calendar.start_at(period), calendar.start_at(period + 1)):
             continue
         usual = float(np.median(shares))
         expected, chance = usual * cohort.height, min(usual, 0.96)
