@@ -103,7 +103,7 @@ def test_a_product_with_sources_starts_where_they_do(infer, tmp_path):
         ("A,2024-01-01,5", ["A,2024-02-01,6"], "Add a header row"),
         ("sku,Jan 2024,Fbe 2024,Mar 2024,Apr 2024", ["A,1,2,3,4"], "'Fbe 2024' is not a period"),
         ("year,period,qty", ["2024,1,5"], "a month, a quarter or a week"),
-        ("region,sku,2024-01,2024-02", ["N,A,1,2", ",B,1,2", "S,A,1,1", ",B,4,4"], "row 3: is blank"),
+        ("region,sku,2024-01,2024-02", ["N,A,1,2", ",B,1,2", "S,A,1,1", "S,C,1,1", ",B,4,4"], "row 3: is blank"),
         ("sku,qty", ["A,5"], "no column of dates"),
     ],
 )

@@ -56,6 +56,16 @@ SHEETS = {
     ],
     "an outline": [["Row Labels", *MONTHS], ["Europe", *BOTH], ["Drinks", *BOTH], *ACROSS, ["Grand Total", *BOTH]],
     "provisional figures": [["geo", *MONTHS, "2024-01-01"], *([*row[:-1], f"{row[-1]} ep", ": c"] for row in ACROSS)],
+    "items named once": [
+        ["Item", "Month", "Qty"],
+        *([name if month == MONTHS[0] else "", month, value] for (name, month), value in panel(Tea=TEA).items()),
+        ["Tea Total", "", sum(TEA)],
+        *([name if month == MONTHS[0] else "", month, value] for (name, month), value in panel(Coffee=COFFEE).items()),
+    ],
+    "months named once": [
+        ["Month", "Item", "Qty"],
+        *(row for month, tea, coffee in DOWN for row in ([month, "Tea", tea], ["", "Coffee", coffee])),
+    ],
     "metadata under the header": [
         ["", "Tea", "Coffee"],
         ["Unit", "$m", "$m"],

@@ -34,6 +34,7 @@ def side(tmp_path):
         "sku,Year,Month,price\n007,2024,3,1.5\n007,2024,4,2\n",
         "Details,Values,\nsku,price,date\n,-,\n007,1.5,2024-03-31\n007,2,2024-04-02\n",
         "sku,Mar-24,Apr-24\n007,1.5,2\n",
+        ",Actual,Plan\nsku,Mar 2024,Apr 2024\n007,1.5,2\n",
         pl.DataFrame({"sku": "007", "time": [date(2024, 3, 1), date(2024, 4, 1)], "price": [1.5, 2]}),
     ],
 )

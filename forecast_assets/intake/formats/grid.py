@@ -5,13 +5,15 @@ A row is left out only on evidence in the row itself, and always with a reason, 
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise, takewhile
+from pathlib import Path
 from unicodedata import normalize
 
 import polars as pl
 
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.headers import read_header
-from forecast_assets.intake.formats.raw import EXAMPLES, RawTable, Skipped, folded, setting
+from forecast_assets.intake.formats.raw import EXAMPLES, RawTable, Skipped, folded, listed, setting
 
 TOTAL_WORDS = (
     r"(?:grand |sub-? ?)?(?:totals?|totale|totaal|totalt|sum|summe|gesamt|gesamtsumme|gesamtergebnis|somme|suma)"
@@ -75,6 +77,24 @@ def _reasons(body: pl.DataFrame, header: dict[str, str | None]) -> pl.Series:
     ).to_series()
 
 
+def _merged_columns(cells: pl.DataFrame) -> list[str]:
+    """The first columns, if they name each group on its first row only, as merged cells and pivot tables do.
+
+    Each name then stands once, and the next column tells a group's rows apart by labels that recur in other groups.
+    """
+    if cells.width < 3 or cells.height < 4 or cells[0, 0] is None or cells[:, 0].null_count() < 0.4 * cells.height:
+        return []
+    cells = cells.filter(~pl.coalesce(cells.columns).str.contains(rf"(?i)\b{TOTAL_WORDS}\b"))
+    groups = list(takewhile(lambda name: cells[name].has_nulls(), cells.columns))
+    if not groups or len(groups) > cells.width - 2 or None in cells.row(0)[: len(groups)]:
+        return []
+    names, labels = cells[groups[0]].drop_nulls(), cells[:, len(groups)]
+    nests = not any((cells[outer].is_not_null() & cells[inner].is_null()).any() for outer, inner in pairwise(groups))
+    recurs = len(names) == 1 or labels.n_unique() <= 0.75 * len(labels)
+    keys = cells.select(pl.col(groups).forward_fill(), labels)
+    return groups if nests and recurs and names.is_unique().all() and keys.n_unique() == keys.height else []
+
+
 def table_from_grid(grid: pl.DataFrame, name: str) -> tuple[RawTable, list[int]]:
     """The table in a grid of text, and the places of its columns in the grid.
 
@@ -106,11 +126,14 @@ def table_from_grid(grid: pl.DataFrame, name: str) -> tuple[RawTable, list[int]]
         skipped.append(Skipped(str(reason), rows.height, tuple(rows[_ROW].head(EXAMPLES))))
     body = body.filter(reasons.is_null())
     names = column_names(header.names)
+    cells = pl.DataFrame([body[columns[place]].alias(names[place]) for place in places])
+    merged = _merged_columns(cells)
     table = RawTable(
         name,
-        pl.DataFrame([body[columns[place]].alias(names[place]) for place in places]),
+        cells.with_columns(cells[column].forward_fill() for column in merged),
         body[_ROW],
         skipped=tuple(skipped),
+        notes=(f"{Path(name).name}: a blank in {listed(merged)} is read as the cell above it.",) if merged else (),
         repeated=frozenset(folded(text) for text, count in Counter(header.names).items() if text and count > 1),
         measures={names[place]: measure for place, measure in header.measures.items()},
     )

@@ -105,7 +105,7 @@ def read_delimited(path: Path, location: Location) -> RawTable:
     text, notes = _text(path, location)
     separator = _separator(text, location)
     table, _ = table_from_grid(unguarded(_grid(text.rstrip("\x1a"), separator, str(path))), str(path))
-    return replace(table, separator=separator, notes=notes)
+    return replace(table, separator=separator, notes=(*notes, *table.notes))
 
 
 register_format(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")(read_workbook)

@@ -68,6 +68,9 @@ def _time(table: RawTable, request: _Request, taken: Sequence[str]) -> list[str]
 
 def _unpivoted(table: RawTable, request: _Request) -> RawTable:
     """With periods across, the cells are the one column of values that is asked for and not there."""
+    alone = {column: period for column, (period, _) in table.measures.items()}
+    if len(set(alone.values())) == len(alone):  # each period is marked as actual or as planned
+        table = replace(table, frame=table.frame.rename(alone), measures={})
     if not (request.timed and (periods := period_columns(table))):
         return table
     wanted = [name for name, kind in request.columns.items() if kind in ("number", "any") and not table.find(name)]
