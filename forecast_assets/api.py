@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import frames
 from forecast_assets.pipeline.ingest import ingest
@@ -20,10 +21,17 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.planner import forecasts_table
+from forecast_assets.report.planning.orders import orders_file
+from forecast_assets.report.planning.totals import totals_file
 from forecast_assets.store.project import Project
 
 _log = logging.getLogger("forecast_assets")
-_FILE = "frame.parquet"
+_FILE, _STOCK = "frame.parquet", "stock.parquet"
+_TABLES: dict[str, Callable[[Published], pl.DataFrame]] = {
+    "forecasts": forecasts_table,
+    "totals": totals_file,
+    "orders": orders_file,
+}
 
 
 def _as_file(frame: Any, file: Path) -> tuple[Path, str | None]:
@@ -38,6 +46,8 @@ def _as_file(frame: Any, file: Path) -> tuple[Path, str | None]:
 def _reworded(message: str, scratch: Path) -> str:
     """A message without the name of a frame's temporary file."""
     message = re.sub(rf"{re.escape(str(scratch))}/plan\d*\.parquet", "the plan", message)
+    if (scratch / _STOCK).exists():
+        message = re.sub(rf"(\S*/)?{re.escape(_STOCK)}", "the stock", message)
     if not (scratch / _FILE).exists():
         return message
     return re.sub(rf"({re.escape(str(scratch))}/|(\.\./)+(\S*/)?)?{re.escape(_FILE)}", frames.NAME, message)
@@ -69,6 +79,9 @@ def forecast(
     holidays: str | Sequence[str] = (),
     in_stock: str | Sequence[str] = (),
     plan: Any = None,
+    totals: str | Sequence[str | Sequence[str]] = (),
+    stock: Any = None,
+    table: str = "forecasts",
     out: str | Path | None = None,
     **spelling: Any,
 ) -> pl.DataFrame:
@@ -81,8 +94,14 @@ def forecast(
     `known`, `past`, `static`, `holidays` and `in_stock` name covariates. `plan` is a frame or a file that holds some of
     them, or a list of such tables.
 
-    Returns the id columns, then `time`, `forecast`, `lo_80`, `hi_80` and `method`.
+    `totals` names levels, such as `["state", "state,purpose"]`. `stock` is a frame or a file, and `spelling` also takes
+    the other keys of `orders`, such as `lead_time`.
+
+    Returns the id columns, then `time`, `forecast`, `lo_80`, `hi_80` and `method`. With `table` set to "totals" or
+    "orders", it returns what that CSV file holds.
     """
+    if table not in _TABLES:
+        raise InputError(f"`table` is one of {', '.join(_TABLES)}, not '{table}'.")
     with _scratch() as scratch:
         file, week_start = _as_file(frame, scratch / _FILE)
         if week_start and spelling.get("week_start") is None:
@@ -104,7 +123,11 @@ def forecast(
             "holidays": holidays,
             "in_stock": in_stock,
             "plan": [_as_file(each, scratch / f"plan{place or ''}.parquet")[0] for place, each in enumerate(plans)],
+            "totals": totals or (GRAND if table == "totals" else ()),
+            "stock": None if stock is None else _as_file(stock, scratch / _STOCK)[0],
         }
+        if table == "orders":
+            spelling.setdefault("review", 1)
         settings = {"methods": list(methods)} if methods else {}
         proposal = propose_one_shot(file, folder, settings, **options, **spelling)
         for note in proposal.notes:
@@ -117,7 +140,7 @@ def forecast(
         published = Published(product)
         if out is not None:
             write_outputs(published)
-        return forecasts_table(published)
+        return _TABLES[table](published)
 
 
 def adjust(name: str, *, reason: str, project: str | Path = ".", **request: Any) -> pl.DataFrame:

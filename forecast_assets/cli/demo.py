@@ -1,4 +1,4 @@
-"""The demo: real shipments, and simulated weather providers whose story the rules produce by themselves."""
+"""The demo: real shipments, a simulated grocer's plan, and simulated weather providers that the rules judge."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import polars as pl
 from forecast_assets.cli.options import project_flag
 from forecast_assets.cli.running import run_product
 from forecast_assets.core.errors import ForecastAssetsError, InputError
-from forecast_assets.intake import competitions, simulated
+from forecast_assets.intake import competitions, simulated, simulated_shop
 from forecast_assets.intake.propose.proposal import Proposal
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.export import write_frame
@@ -26,6 +26,7 @@ _PRODUCTS: dict[str, dict[str, Any]] = {
         "horizon": 6,
         "observations": {"path": _SHIPMENTS_PATH},
     },
+    simulated_shop.NAME: simulated_shop.PRODUCT,
     **simulated.WEATHER_PRODUCTS,
 }
 
@@ -48,11 +49,13 @@ def _set_up(project: Project) -> None:
     for name, text in demo_configs().items():
         if not project.config_path(name).exists():
             write_text(project.config_path(name), text)
-    weather = simulated.simulate_weather(0)
+    weather, shop = simulated.simulate_weather(0), simulated_shop.simulate_shop(0)
     for path, table in {
         _SHIPMENTS_PATH: pl.concat(competitions.load("m3-monthly", "MICRO")),
         simulated.OBSERVATIONS_PATH: weather.observations,
         simulated.FORECASTS_PATH: weather.forecasts,
+        simulated_shop.SALES_PATH: shop.sales,
+        simulated_shop.STOCK_PATH: shop.stock,
     }.items():
         if not (project.root / path).exists():
             write_frame(table, project.root / path)
@@ -69,7 +72,7 @@ def _story(published: Published) -> Iterator[str]:
 
 def run_demo(project: Project) -> None:
     _set_up(project)
-    for name in (*simulated.WEATHER_RUNS, SHIPMENTS):
+    for name in (*simulated.WEATHER_RUNS, simulated_shop.NAME, SHIPMENTS):
         product = project.product(name)
         print(f"\n== {name}: {product.config.description}", flush=True)
         if run_product(product, *simulated.WEATHER_RUNS.get(name, ()), say=lambda _: None):
@@ -77,4 +80,5 @@ def run_demo(project: Project) -> None:
         published = Published(product)
         print("\n".join([*(_story(published) if name == _REPLAYED else ()), *summary(published)]))
     print(f"\nOutput: {project.root / 'output'}. Open {SHIPMENTS}/report.html there.")
+    print(f"Totals, promotions and orders are in {simulated_shop.NAME}/report.html.")
     print(f"See it in Dagster: forecast-assets {project_flag(project)}ui")

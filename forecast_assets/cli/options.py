@@ -70,6 +70,18 @@ Methods = Annotated[
     Option("--method", metavar="NAME", help="A method to add: a registered name or a dotted path. Repeats."),
 ]
 
+Totals = Annotated[
+    list[str] | None,
+    Option("--total", metavar="COL[,COL]", help="A level to total by: id or static columns. Repeats."),
+]
+Stock = Annotated[Path | None, Option(metavar="FILE", help="The stock to order for: the id columns, quantity and due.")]
+LeadTime = Annotated[int | None, Option(metavar="N", help="An order is on the shelf after this many periods.")]
+Review = Annotated[int | None, Option(metavar="N", help="The periods until the next order. Default: 1.")]
+ServiceLevel = Annotated[float | None, Option(help="The chance of not running out in a cycle. Default: 0.95.")]
+HoldingCost = Annotated[float | None, Option(help="Instead: the cost of a unit that is left at a period's end.")]
+ShortageCost = Annotated[float | None, Option(help="With it: the cost of a unit of lost sales.")]
+Backorders = Annotated[bool | None, Option("--backorders", help="Demand that cannot be served waits, and is not lost.")]
+
 Series = Annotated[str | None, Option(help="One series. Several id values are joined by ' | '.")]
 Variable = Annotated[str | None, Option(help="One variable.")]
 LeadBucket = Annotated[str | None, Option(help="One lead bucket, such as 24-48h.")]

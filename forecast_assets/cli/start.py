@@ -26,6 +26,7 @@ _INFERRED = (
         "returns",
     ),
     *("known", "past", "static", "holidays", "in_stock", "plan", "methods"),
+    *("totals", "stock", "lead_time", "review", "service_level", "holding_cost", "shortage_cost", "backorders"),
 )
 
 
@@ -43,7 +44,7 @@ def _print_inferred(notes: tuple[str, ...]) -> None:
 
 
 def demo(context: typer.Context) -> None:
-    """Forecast real M3 shipments and replay simulated weather providers, in the project folder."""
+    """Forecast real M3 shipments, plan a simulated grocer and replay simulated weather, in the project folder."""
     from forecast_assets.cli.demo import run_demo
 
     run_demo(o.project_of(context))
@@ -84,6 +85,14 @@ def forecast(
     accept: Annotated[
         bool, Option("--accept", help="Keep a last period that lacks most series or seems to be in other units.")
     ] = False,
+    totals: o.Totals = None,
+    stock: o.Stock = None,
+    lead_time: o.LeadTime = None,
+    review: o.Review = None,
+    service_level: o.ServiceLevel = None,
+    holding_cost: o.HoldingCost = None,
+    shortage_cost: o.ShortageCost = None,
+    backorders: o.Backorders = None,
 ) -> None:
     """Forecast a file with no config. Whatever is not given is inferred, and printed."""
     from forecast_assets.cli.running import run_product
@@ -132,12 +141,19 @@ def init(
     in_stock: o.InStock = None,
     plan: o.Plan = None,
     methods: o.Methods = None,
+    totals: o.Totals = None,
+    stock: o.Stock = None,
+    lead_time: o.LeadTime = None,
+    review: o.Review = None,
+    service_level: o.ServiceLevel = None,
+    holding_cost: o.HoldingCost = None,
+    shortage_cost: o.ShortageCost = None,
+    backorders: o.Backorders = None,
     force: Annotated[bool, Option("--force", help="Replace the product's config if it has one.")] = False,
 ) -> None:
     """Write a commented config for a product, inferred from its files."""
-    from forecast_assets.core.config import parse_config
     from forecast_assets.intake.propose.inference import propose
-    from forecast_assets.pipeline.covariates import check_covariates
+    from forecast_assets.pipeline.proposals import confirmed
     from forecast_assets.store.files import write_text
 
     project = o.project_of(context)
@@ -147,7 +163,7 @@ def init(
     proposal = propose(
         name, observations, project.root, forecasts=forecasts, cadence=cadence and str(cadence), **_stated(context)
     )
-    check_covariates(parse_config(proposal.settings, name), project.root, proposal.observed)
+    proposal = confirmed(proposal, project.root)
     _print_inferred(proposal.notes)
     write_text(path, proposal.yaml())
     print(f"Wrote {path}. Check it, then: forecast-assets {o.project_flag(project)}run {name}")

@@ -12,12 +12,12 @@ import polars as pl
 
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import RawTable, listed
 from forecast_assets.intake.spelling.times import Dating, parse_times
 from forecast_assets.pipeline.published import Published, is_planned, levels
 from forecast_assets.planning.adjustments import CELL, RULE, RULES, standing_rules, total_of
-from forecast_assets.planning.levels import GRAND
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Action, Entry
 from forecast_assets.store.project import Product

@@ -10,7 +10,7 @@ from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.errors import InputError
 from forecast_assets.pipeline.lineup import Lineup
-from forecast_assets.pipeline.published import Published, statistical
+from forecast_assets.pipeline.published import Published, as_served
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.serving import overrides
 from forecast_assets.serving.integrity import require_whole
@@ -22,7 +22,7 @@ from forecast_assets.store.project import Product
 
 def _served_again(published: Published, lineup: Lineup, cutoff: datetime, release: InForce) -> pl.DataFrame:
     """The issues behind the current forecasts, from the data that the last decision saw and the newest plans."""
-    config, standing, now = lineup.config, statistical(published), datetime.now(UTC)
+    config, standing, now = lineup.config, as_served(published), datetime.now(UTC)
     if standing.is_empty():
         return standing
     first, last = standing.select(pl.min("issue_time").alias("first"), pl.max("issue_time")).row(0)

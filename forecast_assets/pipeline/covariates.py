@@ -1,33 +1,22 @@
 """Taking in a product's covariates, and what its user has to know of them. Nothing here writes."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.records import Window
-from forecast_assets.core.config import ProductConfig
 from forecast_assets.intake.covariates.checks import checked
 from forecast_assets.intake.covariates.reading import Context, read_covariates
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.intake.observations.reading import Observed, read_observations
 from forecast_assets.panel.covariates.arrivals import in_time_for, merge_covariates
 from forecast_assets.panel.inputs import Extent, Inputs
 from forecast_assets.panel.panel import Panel
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
-
-
-def check_covariates(config: ProductConfig, root: Path, observed: Observed | None) -> None:
-    """Fail as the first run would."""
-    if config.covariates.roles or config.covariates.plan:
-        observed = observed or read_observations(config, root)
-        context = Context(config, root, observed.id_columns, observed.ids["series"], observed.through)
-        checked(read_covariates(context), observed.truth, COVARIATES.empty(), context)
 
 
 def admit_covariates(

@@ -39,6 +39,7 @@ from forecast_assets.panel.panel import Panel, Stored
 from forecast_assets.pipeline.admission import Admission, Ruling, admit, meaning_of, protected
 from forecast_assets.pipeline.covariates import admit_covariates, short_plans
 from forecast_assets.pipeline.methods import reserved_names
+from forecast_assets.planning.orders.stock import read_stock
 from forecast_assets.serving.integrity import lasting_damage, require_whole
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.webhooks import notify
@@ -125,6 +126,7 @@ def _with_sources(
     covariates = admit_covariates(product, observed.id_columns, truth, extent, on_covariates, renamed)
     panel = prepare(product, Stored(truth, sources, extent.through if admission.zeros else None, covariates))
     on_covariates += short_plans(panel, extent)
+    on_covariates += read_stock(config, product.root, observed.id_columns, truth, covariates).notes
     if issued is not None:
         warnings += check_overlap(panel.sources, panel.truth, config)
         if nulled := panel.sources["value"].null_count():

@@ -7,7 +7,8 @@ from typing import Any
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.intake.propose.proposal import Proposal
-from forecast_assets.store.delivery import RESULTS, refuse_taken
+from forecast_assets.pipeline.proposals import confirmed
+from forecast_assets.store.delivery import ON_REQUEST, RESULTS, refuse_taken
 from forecast_assets.store.files import write_text
 from forecast_assets.store.project import Product, Project
 
@@ -23,6 +24,8 @@ def propose_one_shot(file: Path, out: Path, settings: dict[str, Any] | None = No
         raise InputError(f"{file} would be overwritten by the results, or read with them. Choose another --out.")
     refuse_taken(out, RESULTS)
     proposal = propose(NAME, file, out.resolve() / PROJECT_FOLDER, nowcast=False, **options)
+    proposal = confirmed(proposal, out.resolve() / PROJECT_FOLDER)
+    refuse_taken(out, [name for name, key in ON_REQUEST.items() if key in proposal.settings])
     observations = {**proposal.settings["observations"], "wait": False}
     return replace(
         proposal, settings={**proposal.settings, **(settings or {}), "observations": observations, "output": ".."}

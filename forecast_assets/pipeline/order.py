@@ -17,7 +17,16 @@ from forecast_assets.pipeline import results
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.published import TABLES, Published, is_planned
 from forecast_assets.pipeline.run import Figures, Run
-from forecast_assets.pipeline.steps import covariates, evaluation, fold_plan, forecasts, inputs, release, served
+from forecast_assets.pipeline.steps import (
+    covariates,
+    evaluation,
+    fold_plan,
+    forecasts,
+    inputs,
+    planning,
+    release,
+    served,
+)
 from forecast_assets.store.project import Product
 
 
@@ -32,12 +41,14 @@ class Step:
     current: bool = False  # whether users' own assets can read it, and its newest is kept in the store's `current/`
     in_order: bool = False  # whether a partition depends on the one before it
     applies: Callable[[ProductConfig], bool] = lambda config: True
+    amends: str | None = None  # an earlier step whose current table it changes
 
     def __call__(self, run: Run) -> dict[Partition, Mapping[str, Any]]:
         """Do the step. Gives figures for the partitions in which it had something to do."""
         figures = dict(self.work(run))
-        if self.current:
-            self.refresh(run.product, max(figures, default=None))
+        for step in (self, *(each for each in STEPS if each.name == self.amends)):
+            if step.current:
+                step.refresh(run.product, max(figures, default=None))
         return figures
 
     def refresh(self, product: Product, done: Partition | None = None) -> None:
@@ -162,8 +173,19 @@ STEPS = (
         current=True,
     ),
     Step(
-        "adjustments",
+        "totals",
         ("served",),
+        "Each level's totals, with which the series are reconciled where the backtest shows that to be better.",
+        planning.make_totals,
+        TABLES["totals"][0],
+        results.of_ledger("totals"),
+        current=True,
+        applies=lambda config: bool(config.totals),
+        amends="served",
+    ),
+    Step(
+        "adjustments",
+        ("served", "totals"),
         "The numbers that people have set or moved, each with its reason and, once the truth is in, its value added.",
         served.hand_on,
         TABLES["adjustments"][0],
@@ -180,6 +202,16 @@ STEPS = (
         results.of_ledger("track_record"),
         current=True,
         applies=is_planned,
+    ),
+    Step(
+        "orders",
+        ("adjustments",),
+        "How much of each series to order now, from its forecasts, the errors of their sums and the stock.",
+        planning.make_orders,
+        TABLES["orders"][0],
+        results.of_ledger("orders"),
+        current=True,
+        applies=lambda config: config.orders is not None,
     ),
 )
 

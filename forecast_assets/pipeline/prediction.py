@@ -21,6 +21,7 @@ from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.pipeline.published import Published, with_adjustments
 from forecast_assets.pipeline.what_if import with_plan
+from forecast_assets.planning.totals.tables import reconciled
 from forecast_assets.serving.history import record_prediction
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Ledger
@@ -110,7 +111,8 @@ def _forecast(product: Product, ingested: Ingested, *, progress: bool, saves_fit
 
 
 def _adjusted(product: Product, prediction: Prediction) -> Prediction:
-    return replace(prediction, forecasts=with_adjustments(Published(product), prediction.forecasts))
+    rows = reconciled(product.store, product.config, prediction.forecasts)
+    return replace(prediction, forecasts=with_adjustments(Published(product), rows))
 
 
 def predict(product: Product, *, progress: bool = False) -> Prediction:

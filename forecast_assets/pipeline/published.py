@@ -12,11 +12,12 @@ import polars as pl
 from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table
+from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table, distinct
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
 from forecast_assets.panel.arrivals import STORED_TRUTH
+from forecast_assets.panel.covariates.given import Covariates
 from forecast_assets.panel.inputs import Inputs, Manifest
 from forecast_assets.panel.panel import Panel
 from forecast_assets.panel.shape.table import SHAPES
@@ -25,6 +26,9 @@ from forecast_assets.pipeline.steps.inputs import current_panel
 from forecast_assets.pipeline.uplift import uplift
 from forecast_assets.planning.adjustments import ADJUSTED, RULE, adjusted, moves, standing_rules, unadjusted
 from forecast_assets.planning.levels import Levels
+from forecast_assets.planning.orders.tables import ORDER_REPLAY, ORDERS, current_orders
+from forecast_assets.planning.stored import kept
+from forecast_assets.planning.totals.tables import BANDS, TOTALS, TOTALS_ACCURACY, reconciled, totals_table
 from forecast_assets.planning.track_record import OUTCOMES, TRACK_RECORD, TRACK_SCORES, Record, record_of, track_scores
 from forecast_assets.planning.value_added import ADJUSTMENTS, VALUE_ADDED, adjustments, rule_log, value_added
 from forecast_assets.policies.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
@@ -177,7 +181,7 @@ def _release(published: Published) -> pl.DataFrame:
 
 
 @once
-def statistical(published: Published) -> pl.DataFrame:
+def as_served(published: Published) -> pl.DataFrame:
     """From the last entry that served anything, and the earlier ones whose forecasts reach into its partition."""
     config, entries = published.product.config, [entry for entry in published.ledger.entries() if entry.served]
     design, last_cutoff = DESIGNS[config.kind], max((entry.cutoff for entry in entries if entry.cutoff), default=None)
@@ -196,7 +200,31 @@ def is_planned(config: ProductConfig) -> bool:
 
 
 def levels(published: Published) -> Levels:
-    return Levels.of(published.inputs.ids()["series"], published.manifest.id_columns)
+    """Of the series that have sold, and of the new items that are forecast."""
+    series = pl.concat([published.inputs.ids()["series"], distinct(as_served(published), "series")])
+    covariates = Covariates(published.config, published.inputs.covariates())
+    return Levels.of(series, published.manifest.id_columns, covariates, published.ledger.head() or published.known_by)
+
+
+@once
+def statistical(published: Published) -> pl.DataFrame:
+    return reconciled(published.store, published.config, as_served(published))
+
+
+def _planned(table: Table, key: str) -> Callable[[Published], pl.DataFrame]:
+    """What the step for a config key has stored for the current forecasts."""
+
+    def read(published: Published) -> pl.DataFrame:
+        issued = published.ledger.head() if getattr(published.config, key) else None
+        return table.empty() if (found := kept(published.store, issued, table.name)) is None else found
+
+    return read
+
+
+def _totals(published: Published) -> pl.DataFrame:
+    if not published.config.totals or (forecasts := published.table("forecasts")).is_empty():
+        return TOTALS.empty()
+    return totals_table(published.config, published.once(levels), forecasts, _planned(BANDS, "totals")(published))
 
 
 def with_adjustments(published: Published, forecasts: pl.DataFrame) -> pl.DataFrame:
@@ -251,6 +279,10 @@ def _evidence_history(published: Published) -> pl.DataFrame:
 TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "forecasts": (ADJUSTED, lambda published: with_adjustments(published, statistical(published))),
     "served": (HISTORY, lambda published: history(published.ledger)),
+    "totals": (TOTALS, _totals),
+    "totals_accuracy": (TOTALS_ACCURACY, _planned(TOTALS_ACCURACY, "totals")),
+    "orders": (ORDERS, lambda each: current_orders(each.store, each.config, each.table("forecasts"))),
+    "order_replay": (ORDER_REPLAY, _planned(ORDER_REPLAY, "orders")),
     "adjustments": (ADJUSTMENTS, _adjustments),
     "value_added": (VALUE_ADDED, lambda published: value_added(_rule_log(published), _record(published).outcomes)),
     "track_record": (TRACK_RECORD, lambda published: _record(published).rows),

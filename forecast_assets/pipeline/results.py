@@ -46,10 +46,10 @@ def scores(product: Product, partition: Partition) -> pl.DataFrame:
     return ScoreReader(evaluations).read(list(stored_folds(evaluations, name).values())) if name else SCORES.empty()
 
 
+def published_at(product: Product, partition: Partition) -> Published:
+    """The results as they stood until the next partition was decided."""
+    return Published(product, Ledgers(product).of(partition).until(partition.cutoff))
+
+
 def of_ledger(table: str) -> Result:
-    """A published table as it stood until the next partition was decided."""
-
-    def read(product: Product, partition: Partition) -> pl.DataFrame:
-        return Published(product, Ledgers(product).of(partition).until(partition.cutoff)).table(table)
-
-    return read
+    return lambda product, partition: published_at(product, partition).table(table)

@@ -13,10 +13,11 @@ import polars as pl
 
 from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.tables import CASE, KEY, Table
 from forecast_assets.intake.spelling.ids import series_key
 from forecast_assets.panel.inputs import successors
-from forecast_assets.planning.levels import GRAND, Levels
+from forecast_assets.planning.levels import Levels
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.served import SERVED
 

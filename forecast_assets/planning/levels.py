@@ -2,18 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from difflib import get_close_matches
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
+from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import folded, listed
-from forecast_assets.intake.spelling.ids import series_key, split_keys
+from forecast_assets.intake.spelling.ids import id_text, series_key, split_keys
+from forecast_assets.panel.covariates.given import Covariates
 
-GRAND = "total"
+SERIES_LEVEL = "series"
+BLANK = "(blank)"  # the group of the series that have no value in a column
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,22 @@ class Levels:
     columns: Mapping[str, tuple[str, ...]]  # by level, the grand total first
 
     @classmethod
-    def of(cls, series: pl.Series, id_columns: Sequence[str]) -> "Levels":
+    def of(cls, series: pl.Series, id_columns: Sequence[str], covariates: Covariates, as_of: datetime) -> "Levels":
         series = series.unique().sort().alias("series")
         ids = split_keys(series, id_columns).get_columns()[-len(id_columns) :]
-        return cls(series, dict(zip(id_columns, ids, strict=False)), {GRAND: ()})
+        attributes = dict(zip(id_columns, ids, strict=False))
+        taken = set(map(folded, id_columns))
+        for name in (name for name in covariates.config.covariates.static if folded(name) not in taken):
+            attributes[name] = _attribute(covariates, name, series, as_of)
+        levels = cls(series, attributes, {})
+        named = [tuple(map(levels.column, level)) for level in covariates.config.totals if level != (GRAND,)]
+        return cls(series, attributes, {GRAND: ()} | {",".join(level): level for level in named})
+
+    def among(self, series: pl.Series) -> "Levels":
+        kept = self.series.is_in(series.implode())
+        return Levels(
+            self.series.filter(kept), {name: each.filter(kept) for name, each in self.attributes.items()}, self.columns
+        )
 
     def column(self, name: str) -> str:
         """As the data spells it."""
@@ -67,11 +84,23 @@ class Levels:
         return groups.sort("place", "total").drop("place")
 
     @cached_property
+    def peers(self) -> NDArray[np.int64]:
+        """For each total, the number of totals at its level."""
+        return self.totals.select(pl.len().over("level").cast(pl.Int64)).to_series().to_numpy()
+
+    @cached_property
     def codes(self) -> NDArray[np.int64]:
         """(levels, series): the row in `totals` of the total that holds a series."""
         rows = self.totals.select("level", "total").with_row_index("code")
         found = self._membership.join(rows, on=["level", "total"], maintain_order="left")
         return found["code"].cast(pl.Int64).to_numpy().reshape(len(self.columns), -1)
+
+    @cached_property
+    def matrix(self) -> csr_array:
+        """(totals, series): ones that add series up."""
+        members = np.tile(np.arange(len(self.series)), len(self.columns))
+        shape = self.totals.height, len(self.series)
+        return csr_array((np.ones(members.size), (self.codes.ravel(), members)), shape=shape)
 
     def sums(self, rows: pl.DataFrame, by: Sequence[str], columns: Sequence[str]) -> pl.DataFrame:
         """Rows that have a `series`, added up to every total: level, total, `by` and `columns`."""
@@ -82,3 +111,24 @@ class Levels:
             rows.with_columns(code=codes[members]).group_by("code", *by).agg(pl.sum(*columns)) for codes in self.codes
         ).sort("code", *by)
         return self.totals.select("level", "total")[added["code"]].hstack(added.drop("code"))
+
+    def spelled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The levels' own columns in place of `total`. One that has the name of another column gets `_id` after it."""
+        members = rows.select("level", "total").join(self.totals, on=["level", "total"], maintain_order="left")
+        columns = [
+            self.attributes[name]
+            .gather(members["member"])
+            .set(~rows["level"].is_in([level for level, own in self.columns.items() if name in own]), None)
+            .alias(f"{name}_id" if name in rows.columns and name != "total" else name)
+            for name in dict.fromkeys(name for own in self.columns.values() for name in own)
+        ]
+        return pl.DataFrame([rows["level"], *columns, *rows.drop("level", "total")])
+
+
+def _attribute(covariates: Covariates, name: str, series: pl.Series, as_of: datetime) -> pl.Series:
+    for column in (each for each in covariates.of_role("static") if each.name == name):
+        grid = column.grid(as_of, series, 0, 1, np.zeros(1, np.int64))
+        values = pl.Series(np.broadcast_to(grid.values[:, 0], len(series))).fill_nan(None)
+        texts = pl.Series(grid.labels).gather(values.cast(pl.UInt32)) if grid.labels else id_text(values)
+        return texts.fill_null("").replace("", BLANK)
+    return pl.repeat(BLANK, len(series), eager=True)

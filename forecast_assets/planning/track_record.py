@@ -11,12 +11,12 @@ from forecast_assets.core.tables import CASE, KEY, METHOD, Table
 from forecast_assets.panel.inputs import successors
 from forecast_assets.panel.panel import Panel
 from forecast_assets.planning.adjustments import CELL, RULE, RULES, adjusting_entries, moves, standing_rules, with_moves
-from forecast_assets.planning.levels import Levels
+from forecast_assets.planning.levels import SERIES_LEVEL, Levels
+from forecast_assets.planning.totals.tables import reconciled
 from forecast_assets.serving.history import writings
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.served import SERVED
 
-SERIES_LEVEL = "series"
 _LAG = {"lag": (pl.Int32, "Periods ahead: 1 is the forecast made when the period before had closed.")}
 TRACK_RECORD = Table(
     "track_record",
@@ -85,7 +85,7 @@ def _stood(ledger: Ledger, panel: Panel, cutoff: datetime) -> pl.DataFrame:
 
 
 def record_of(ledger: Ledger, panel: Panel, levels: Levels, config: ProductConfig, cutoff: datetime) -> Record:
-    rows = _stood(ledger, panel, cutoff).with_columns(statistical="forecast")
+    rows = reconciled(ledger.store, config, _stood(ledger, panel, cutoff)).with_columns(statistical="forecast")
     outcomes = [pl.DataFrame(schema=OUTCOMES)]
     if adjusting_entries(ledger) and rows.height:
         issues = rows.with_columns(is_last=pl.col("issue_time") == pl.max("issue_time").over(CELL)).partition_by(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-_SHARES = ("WAPE", "Bias", "Baseline WAPE", "Error saved", "Helped", "Share")
+_SHARES = ("WAPE", "Bias", "Baseline WAPE", "Error saved", "Helped", "Share", "Chance of", "Service level", "Fill rate")
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Sheet:
     footnote: str | None = None
     marked: Sequence[tuple[int, int]] = ()  # the row and column of each number that stands out
     hidden: bool = False
+    on_page: bool = True  # False where the page has a view of its own
 
 
 def is_share(column: pl.Series) -> bool:

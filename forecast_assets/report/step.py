@@ -29,7 +29,7 @@ def _write(run: Run) -> Figures:
 
 REPORT = Step(
     "report",
-    ("live_ledger", "adjustments", "track_record"),
+    ("live_ledger", "adjustments", "track_record", "orders"),
     "report.html, forecasts.xlsx, and the forecasts and the data quality report as CSV and JSON.",
     _write,
     FILES,

@@ -19,6 +19,8 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.store.files import clear_leftovers, digest_of, sync, temporary_in, write_text
 
 RECEIPTS = ".forecast-assets"
+# By the config key that asks for each. Otherwise these names are the user's, whose order lines may well be orders.csv.
+ON_REQUEST = {"totals.csv": "totals", "orders.csv": "orders"}
 RESULTS = (
     "forecasts.csv",
     "history.csv",
@@ -92,6 +94,14 @@ def put_aside(path: Path) -> Path:
     """Make room for the next result, where an edited one has served its purpose. Gives its new place."""
     (kept := path.parent / RECEIPTS / f"edited-{uuid4().hex[:6]}").mkdir(parents=True)
     return path.rename(kept / path.name)
+
+
+def retire(folder: Path, names: Iterable[str]) -> None:
+    """Delete results that are no longer written, unless they were edited: they would pass for current ones."""
+    for name in names:
+        if (receipt := _receipt(folder, name)) and receipt.result and _is_free(folder, name):
+            (folder / name).unlink(missing_ok=True)
+            _receipt_path(folder, name).unlink(missing_ok=True)
 
 
 def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[[Path, Path], bool]) -> None:

@@ -22,6 +22,12 @@ def test_the_demo_tells_its_story(tmp_path, monkeypatch):
     assert str(tmp_path / "output") in printed
 
     project = Project(tmp_path)
+    grocer = project.product("grocer")
+    assert table(grocer, "totals")["level"].n_unique() == 4
+    assert table(grocer, "orders")["order"].sum() > 0
+    pasta = table(grocer, "forecasts").filter(series="Harbour | Pasta")["forecast"]
+    assert pasta[2] > 1.5 * pasta[1]  # its promotion
+    assert "Simulated data" in (grocer.output / "report.html").read_text()
     hourly = project.product("weather_hourly")
     releases = table(hourly, "releases")
     assert simulated.EQUAL_CHALLENGER not in releases["method"]

@@ -15,6 +15,7 @@ from forecast_assets.core.config.inputs import Location, Observations
 from forecast_assets.core.config.methods import BacktestSettings, MethodEntry
 from forecast_assets.core.config.operations import Compute, Webhook
 from forecast_assets.core.config.overrides import Override
+from forecast_assets.core.config.planning import Level, Orders, with_planning
 from forecast_assets.core.config.sources import Forecasts, Provenance
 from forecast_assets.core.config.variables import Semantics, Variable
 from forecast_assets.core.fiscal import PATTERNS, YearStart
@@ -68,6 +69,10 @@ class ProductConfig(Section):
     observations: Observations = Field(description="The truth.")
     forecasts: Annotated[tuple[Forecasts, ...], ONE_OR_MANY] = Field((), description="One or more source tables.")
     covariates: Covariates = Field(Covariates(), description="Demand: prices, promotions, holidays and the like.")
+    totals: Annotated[tuple[Level, ...], ONE_OR_MANY, Invalidates.NOTHING] = Field(
+        (), description="Demand: levels to total by, each one id or static column, or several joined by a comma."
+    )
+    orders: Annotated[Orders | None, Invalidates.INPUTS] = Field(None, description="Demand: how stock is ordered.")
     variables: dict[str, Variable] = Field({}, description="The variables to forecast. Default: all.")
     quality_control: bool = Field(True, description="False turns off every rule that nulls a sample or a source.")
     quantiles: tuple[Annotated[Number, Field(gt=0, lt=1)], ...] = Field(
@@ -130,7 +135,7 @@ class ProductConfig(Section):
             data["year_start"] = str(start)
             if start.year:
                 data.setdefault("week_start", WEEKDAYS[date(start.year, start.month, start.day).weekday()])
-        return data
+        return with_planning(data)
 
     @field_validator("timezone")
     @classmethod
@@ -157,6 +162,8 @@ class ProductConfig(Section):
             raise ValueError(f"policy {self.policy} is for kind demand; kind {self.kind} uses policy gate")
         if self.kind != "demand" and self.covariates != Covariates():
             raise ValueError(f"covariates are for kind demand, not {self.kind}")
+        if self.kind != "demand" and (self.totals or self.orders):
+            raise ValueError(f"totals and orders are for kind demand, not {self.kind}")
         if self.kind == "sources" and not self.forecasts:
             raise ValueError("kind sources needs a forecasts section")
         if self.kind == "nowcast" and (self.calendar.minutes or 60) >= 60:
@@ -182,7 +189,8 @@ class ProductConfig(Section):
     @property
     def locations(self) -> tuple[Location, ...]:
         """Every table that the product reads."""
-        return (self.observations, *self.forecasts, *self.covariates.plan)
+        stock = [self.orders.stock] if self.orders and self.orders.stock else []
+        return (self.observations, *self.forecasts, *self.covariates.plan, *stock)
 
     @property
     def provenance(self) -> Provenance:

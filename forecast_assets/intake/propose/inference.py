@@ -12,6 +12,7 @@ import polars as pl
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig, parse_config
 from forecast_assets.core.config.covariates import ROLES
+from forecast_assets.core.config.planning import Orders
 from forecast_assets.core.tables import distinct
 from forecast_assets.intake.covariates.proposal import propose_covariates, without_covariates
 from forecast_assets.intake.formats.files import relative_name
@@ -227,7 +228,7 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     notes = [*read.assumed, *on_calendar]
 
     proposal = Proposal(settings, ())
-    nowcast = nowcast and "covariates" not in settings
+    nowcast = nowcast and not settings.keys() & {"covariates", "totals", "orders"}
     if nowcast and forecasts is None and may_gate and is_log and (_draft(settings).calendar.minutes or 60) < 60:
         proposal = _nowcast(settings, variables, rows)
     elif signed and not has_sources:
@@ -272,14 +273,17 @@ def propose(
 ) -> Proposal:
     """Infer a product's config, and fail here if the data cannot be read with it. Paths are as the user typed them.
 
-    `spelling` takes the calendar's keys, such as `timezone`, `methods`, and the keys of `observations` and of
-    `covariates`. None means not stated.
+    `spelling` takes the calendar's keys, such as `timezone`, `methods`, `totals`, and the keys of `observations`,
+    `covariates` and `orders`. None means not stated.
     With `nowcast`, a log that is finer than an hour and has no forecasts becomes a product of that kind.
     """
     product = {key: spelling.pop(key, None) for key in ("timezone", "week_start", "year_start")}
     covariates = _stated(**{role: _names(spelling.pop(role, None)) for role in ROLES})
     covariates |= _stated(plan=[relative_name(Path(each), root) for each in spelling.pop("plan", None) or ()])
     methods = [each if isinstance(each, dict) else str(each) for each in spelling.pop("methods", None) or ()]
+    orders = _stated(**{key: spelling.pop(key, None) for key in Orders.model_fields})
+    orders |= _stated(stock=relative_name(Path(orders["stock"]), root) if "stock" in orders else None)
+    totals = [each if isinstance(each, str) else ",".join(each) for each in _names(spelling.pop("totals", None))]
     path = relative_name(observations, root)
     settings = _stated(
         name=name,
@@ -290,6 +294,8 @@ def propose(
         cadence=cadence,
         observations=_stated(path=path, id=_names(id), time=_names(time), value=_names(value), **spelling),
         covariates=covariates or None,
+        totals=totals,
+        orders=orders or None,
         methods=methods,
         **product,
     )

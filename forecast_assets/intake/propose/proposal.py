@@ -10,10 +10,16 @@ from pydantic import BaseModel
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.covariates import Covariates
 from forecast_assets.core.config.inputs import Observations
+from forecast_assets.core.config.planning import Orders
 from forecast_assets.core.config.sources import Forecasts
 from forecast_assets.intake.observations.reading import Observed
 
-_SECTIONS: dict[str, type[BaseModel]] = {"observations": Observations, "forecasts": Forecasts, "covariates": Covariates}
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "observations": Observations,
+    "forecasts": Forecasts,
+    "covariates": Covariates,
+    "orders": Orders,
+}
 
 
 @dataclass(frozen=True)

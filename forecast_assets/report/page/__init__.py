@@ -16,13 +16,14 @@ from forecast_assets.report.exceptions import exception_counts, titled_exception
 from forecast_assets.report.page import sections
 from forecast_assets.report.page.series import series_parts
 from forecast_assets.report.page.slices import slice_data
+from forecast_assets.report.page.totals import totals_data
 from forecast_assets.report.planning import planning_sheets
 from forecast_assets.report.sheet import as_text
 from forecast_assets.report.summary import gain_words
 from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.files import replacing
 
-_SCRIPTS = ("elements.js", "chart.js", "series.js", "slices.js")
+_SCRIPTS = ("elements.js", "chart.js", "series.js", "slices.js", "totals.js")
 _MOST_EXCEPTIONS = 300
 
 
@@ -66,6 +67,7 @@ def write_report(published: Published, path: Path) -> None:
         issues=data_issues(published),
         retention=last_verification(published.store),
         slices=slice_data(published),
+        totals_parts=totals_data(published),
         series_parts=series_parts(published),
     )
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:

@@ -1,10 +1,15 @@
 """The plan as people read it. Each part's sheets go into the workbook, and make a section of the page."""
 
 from forecast_assets.pipeline.published import Published, once
-from forecast_assets.report.planning import adjustments, track_record
+from forecast_assets.report.planning import adjustments, orders, totals, track_record
 from forecast_assets.report.sheet import Sheet
 
-_PARTS = {"Adjustments": adjustments.sheets, "Track record": track_record.sheets}
+_PARTS = {
+    "Totals": totals.sheets,
+    "Orders": orders.sheets,
+    "Adjustments": adjustments.sheets,
+    "Track record": track_record.sheets,
+}
 
 
 @once

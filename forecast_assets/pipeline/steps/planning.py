@@ -1,0 +1,77 @@
+"""Steps `totals` and `orders`. They store what the backtest teaches, and their tables follow the current forecasts."""
+
+from functools import partial
+
+import polars as pl
+
+from forecast_assets.backtest.folds import Folds
+from forecast_assets.backtest.workers import Workers
+from forecast_assets.core.errors import MissingStepError
+from forecast_assets.core.tables import distinct
+from forecast_assets.pipeline.partitions import Partition
+from forecast_assets.pipeline.published import Published, as_served, levels
+from forecast_assets.pipeline.results import evaluation_of, published_at
+from forecast_assets.pipeline.run import Figures, Ledgers, Run
+from forecast_assets.pipeline.steps.fold_plan import stored_folds
+from forecast_assets.pipeline.steps.served import decided
+from forecast_assets.planning.orders.stock import STOCK, read_stock, terms_of
+from forecast_assets.planning.orders.tables import BASIS, ORDER_REPLAY, current_orders, replay_table, with_spread
+from forecast_assets.planning.stored import keep
+from forecast_assets.planning.totals.own import own_forecasts
+from forecast_assets.planning.totals.tables import BANDS, MOVES, TOTALS_ACCURACY, reconcile
+from forecast_assets.planning.trials import Trial, trials
+
+
+def _trials(published: Published, partition: Partition, served: pl.DataFrame, series: pl.Series) -> list[Trial]:
+    if (evaluation := evaluation_of(published.product, partition)) is None:
+        raise MissingStepError("fold_plan")
+    variable = served["variable"][0]
+    folds = [Folds(published.store).get(each) for each in stored_folds(published.evaluations, evaluation)[variable]]
+    return trials(published.panel.variables[variable], folds, served, series, partition.cutoff)
+
+
+def make_totals(run: Run) -> Figures:
+    config, store = run.product.config, run.product.store
+    with Workers(config.compute, progress=run.progress) as workers:
+        for partition, _ in decided(run):
+            published, parts = published_at(run.product, partition), []
+            for name, panel in published.panel.variables.items():
+                if config.semantics(name) == "sum" and (served := as_served(published).filter(variable=name)).height:
+                    known = pl.concat([panel.truth.known_series(partition.cutoff), distinct(served, "series")])
+                    found = published.once(levels).among(known)
+                    tried = _trials(published, partition, served, found.series)
+                    own = partial(own_forecasts, panel, tried, partition.cutoff, store, workers)
+                    parts.append(reconcile(config, name, found, tried, own))
+            accuracy = TOTALS_ACCURACY.concat(each.accuracy for each in parts)
+            tables = {
+                MOVES.name: MOVES.concat(each.moves for each in parts),
+                BANDS.name: BANDS.concat(each.bands for each in parts),
+                TOTALS_ACCURACY.name: accuracy,
+            }
+            keep(store, partition.cutoff, tables)
+            ways = accuracy.filter("used")["way"].unique(maintain_order=True)
+            yield partition, {"totals": tables[BANDS.name].n_unique(["level", "total"]), "reconciled": ", ".join(ways)}
+
+
+def make_orders(run: Run) -> Figures:
+    """The stock table is today's, so only the newest partition gets orders."""
+    config, store, head = run.product.config, run.product.store, Ledgers(run.product).real.head()
+    for partition, _ in decided(run):
+        published = published_at(run.product, partition)
+        if config.orders is None or partition.cutoff != head or (forecasts := published.table("forecasts")).is_empty():
+            continue
+        stored = published.panel.stored
+        stock = read_stock(
+            config, run.product.root, published.manifest.id_columns, stored.truth, stored.covariates
+        ).rows
+        series = pl.concat([forecasts["series"], stock["series"]]).unique().sort()
+        terms, tried = terms_of(config.orders, stock, series), _trials(published, partition, forecasts, series)
+        season, backorders = config.calendar.seasons[0], config.orders.backorders
+        tables = {
+            STOCK.name: stock,
+            BASIS: with_spread(terms, tried, season),
+            ORDER_REPLAY.name: replay_table(terms, tried, season, backorders=backorders),
+        }
+        keep(store, partition.cutoff, tables)
+        order = current_orders(store, config, forecasts, save=True)["order"]
+        yield partition, {"series to order": (order > 0).sum(), "units": order.sum()}

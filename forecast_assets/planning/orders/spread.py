@@ -1,0 +1,148 @@
+"""How far demand over several periods can stray from its forecast.
+
+Errors go together along the horizon, so the variance of the sum is fitted as such, to the backtest's own sums. The sum
+is a negative binomial count, or a gamma amount where it varies less than a count would.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Self
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from forecast_assets.methods.base import Array, Mask
+from forecast_assets.methods.demand.profile import ADI_LIMIT, CV2_LIMIT
+from forecast_assets.methods.demand.rows import Counts, ratio
+from forecast_assets.planning.trials import Trial
+from forecast_assets.stats.counts import negative_binomial_quantiles
+
+_GROWTH = 0.4  # of the variance with the number of periods, beyond that of independent errors
+_HALF_LIFE, _MEMORY = 18, 6  # periods, or a season where that is more; and how many half-lives are read
+_LEAST_COUNTED, _LARGEST_COUNT = 1.02, 200  # a dispersion and a mean
+_NOTHING, _LARGEST_DRAW = 1e-9, 1e15
+_FITTED_CASES = 3000
+_PRIOR = 0.5  # the loss that it takes to move a setting by one step of its size
+_FACTORS = tuple(1.25 ** np.arange(-12, 12))
+_SHARED = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What each series' recent history says."""
+
+    level: Array
+    dispersion: Array  # the variance of a period over its mean
+    kind: Counts  # 0 if it sells in most periods; else 1, or 2 if its amounts vary much
+
+    @classmethod
+    def of(cls, history: Array, season: int) -> Self:
+        half_life = max(_HALF_LIFE, season / 2)
+        values = np.maximum(history[:, -int(_MEMORY * half_life) :], 0)
+        values = np.where(np.logical_or.accumulate(values > 0, axis=1), values, np.nan)
+
+        def mean(values: Array) -> Array:
+            weights = 0.5 ** (np.arange(values.shape[1])[::-1] / half_life)
+            return ratio(np.nan_to_num(values) @ weights, ~np.isnan(values) @ weights)
+
+        level, known, sold = mean(values), (~np.isnan(values)).sum(axis=1), np.where(values > 0, values, np.nan)
+        short, seasonal = (mean((values[:, lag:] - values[:, :-lag]) ** 2) / 2 for lag in (1, season))
+        is_sparse = known >= ADI_LIMIT * (values > 0).sum(axis=1)
+        variance = np.where(is_sparse | (known < 2 * season), short, np.fmin(short, seasonal))
+        # A young series is taken to be a count whose level is a third off.
+        level, youth = np.nan_to_num(level), 1 / (1 + (known / 3) ** 3)
+        young = 1 + level / 9
+        dispersion = young + (1 - youth) * np.nan_to_num(ratio(variance, level) - young)
+        is_lumpy = mean(sold**2) >= (1 + CV2_LIMIT) * mean(sold) ** 2
+        return cls(level, np.where(is_sparse, np.maximum(dispersion, 1), dispersion), is_sparse * (1 + is_lumpy))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Each series' variance, whatever its forecast: a typed-over number gets a safety stock to match."""
+
+    level: Array
+    dispersion: Array
+    factor: Array  # of the variance that the history suggests
+    shared: Array  # the error of the level, as a share of it
+
+    def rows(self, which: Mask | Counts) -> Self:
+        return type(self)(*(getattr(self, each.name)[which] for each in fields(self)))
+
+    def variances(self, point: Array) -> tuple[Array, Array]:
+        """Of forecasts that are NaN past each series' cycle: the variance of independent periods, and of their sum."""
+        periods, total = np.maximum((~np.isnan(point)).sum(axis=1), 1), np.nansum(point, axis=1)
+        height = np.nan_to_num(ratio(point, self.level[:, None]), nan=1.0).clip(1, 25)
+        alone = self.dispersion * np.nansum(point * np.sqrt(height), axis=1)
+        whole = self.factor * alone * periods**_GROWTH + (self.shared * total) ** 2
+        return np.minimum(alone, whole), whole
+
+
+def _quantiles(chance: Array, mean: Array, variance: Array) -> Array:
+    variance = np.maximum(variance, 1e-9 * mean**2)
+    small = (variance >= _LEAST_COUNTED * mean) & (mean < _LARGEST_COUNT)
+    found = np.empty(len(mean))
+    found[small] = negative_binomial_quantiles(chance[small], mean[small], variance[small] / mean[small])
+    found[~small] = np.ceil(gammaincinv((mean**2 / variance)[~small], chance[~small]) * (variance / mean)[~small])
+    return found
+
+
+def through(point: Array, periods: Counts) -> Array:
+    """Forecasts up to each series' last period, and NaN after it. Past the horizon, their mean goes on."""
+    point = np.maximum(np.nan_to_num(point), 0)
+    beyond = np.repeat(point.mean(axis=1, keepdims=True), max(periods.max() - point.shape[1], 0), axis=1)
+    return np.where(np.arange(periods.max()) < periods[:, None], np.hstack([point, beyond])[:, : periods.max()], np.nan)
+
+
+def _fitted(spread: Spread, point: Array, truth: Array, chance: Array) -> tuple[float, float]:
+    """The factor and the shared error that give the wanted quantile of the sums its least pinball loss."""
+    total, weight = np.nansum(point, axis=1), (spread.variances(point)[1] + 1) ** -0.5
+
+    @cache
+    def loss(factor: float, shared: float) -> float:
+        tried = Spread(spread.level, spread.dispersion, spread.factor * factor, spread.shared + shared)
+        miss = truth - _quantiles(chance, total, tried.variances(point)[1])
+        pinball = np.minimum(weight * np.maximum(chance * miss, (chance - 1) * miss), 1e6).sum()
+        return float(pinball + _PRIOR * (np.log(factor) ** 2 + (shared / 0.2) ** 2))
+
+    def near(options: Sequence[float], value: float) -> Sequence[float]:
+        return options[max(options.index(value) - 2, 0) : options.index(value) + 3]
+
+    best, last = (1.0, 0.0), None
+    while best != last:
+        around = ((factor, shared) for factor in near(_FACTORS, best[0]) for shared in near(_SHARED, best[1]))
+        best, last = min(around, key=lambda pair: loss(*pair)), best
+    return best
+
+
+def spread_at(trials: Sequence[Trial], noises: Sequence[Noise], periods: Counts, chance: Array) -> Spread:
+    """At the last trial's origin, from the sums over `periods` that were known by then. `chance` is the aim."""
+    now, end, cases = noises[-1], trials[-1].fold.end, []
+    for trial, noise in zip(trials[:-1], noises, strict=False):
+        reach = np.minimum(periods, trial.point.shape[1])
+        point = through(trial.point, reach)
+        truth = np.where(np.isnan(point), 0, np.maximum(trial.truth[:, : point.shape[1]], 0)).sum(axis=1)
+        point = np.pad(point, ((0, 0), (0, periods.max() - point.shape[1])), constant_values=np.nan)
+        usable = (trial.fold.end + reach <= end) & ~np.isnan(truth) & (np.nansum(point, axis=1) > _NOTHING)
+        cases.append(np.column_stack([noise.kind, noise.level, noise.dispersion, chance, truth, point])[usable])
+    factor, shared = np.ones(len(periods)), np.zeros(len(periods))
+    table = np.vstack([np.empty((0, 5 + periods.max())), *cases])
+    for kind in np.unique(table[:, 0]):
+        own = np.random.default_rng(0).permutation(table[table[:, 0] == kind])[:_FITTED_CASES]
+        plain = Spread(own[:, 1], own[:, 2], np.ones(len(own)), np.zeros(len(own)))
+        factor[now.kind == kind], shared[now.kind == kind] = _fitted(plain, own[:, 5:], own[:, 4], own[:, 3])
+    return Spread(now.level, now.dispersion, factor, shared)
+
+
+def sample_paths(point: Array, alone: float, whole: float, count: int, seed: int) -> Array:
+    """(periods, count). The sum is drawn first, and then shared out among the periods with their own noise."""
+    if (total := point.sum()) <= _NOTHING:
+        return point[:, None]
+    random, counted = np.random.default_rng(seed), _LEAST_COUNTED * total <= whole < _LARGEST_DRAW
+    alone, whole = (max(each - counted * total, 1e-9 * total**2) for each in (alone, whole))
+    sums = random.gamma(total**2 / whole, whole / total, count)
+    shares = random.standard_gamma(point[:, None] * max(total / alone, 0.05), (len(point), count))
+    shares += 1e-300 * point[:, None]
+    rates = shares / shares.sum(axis=0) * sums
+    return random.poisson(rates).astype(np.float64) if counted else rates

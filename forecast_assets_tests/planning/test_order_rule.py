@@ -1,0 +1,87 @@
+"""The order rule on arrays: against sums worked out by hand, scipy's distributions, and simulated demand."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from forecast_assets.backtest.records import Fold
+from forecast_assets.planning.orders.replay import replay
+from forecast_assets.planning.orders.rule import Terms, advise
+from forecast_assets.planning.orders.spread import Noise, Spread, spread_at
+from forecast_assets.planning.trials import Trial
+from forecast_assets_tests.products import utc
+
+
+def terms(count=1, **given):
+    usual = {"lead_time": 2, "review": 1, "service_level": 0.95, "holding_cost": np.nan, "shortage_cost": np.nan}
+    values = usual | {"pack": 1, "minimum": 0} | given
+    return Terms(**{name: np.full(count, value) for name, value in values.items()}, seed=np.arange(count))
+
+
+def advice(point, receipts, dispersion=0.0, backorders=False, **given):
+    own = terms(**given)
+    independent = own.periods**-0.4
+    spread = Spread(np.array([max(point)]), np.array([dispersion]), independent, np.zeros(1))
+    arrays = (np.array([each], float) for each in (point, receipts))
+    return advise(next(arrays), spread, own, next(arrays), 40_000, backorders=backorders)
+
+
+@pytest.mark.parametrize(
+    ("receipts", "given", "order"),
+    [
+        ([25, 0, 0], {}, 5),
+        ([5, 0, 0], {}, 10),  # what the lead time lacks is lost
+        ([5, 0, 0], {"backorders": True}, 25),
+        ([0, 14, 0], {}, 6),  # the first period's sales are lost, and 4 are left
+        ([20, 0, 7], {}, 3),
+        ([40, 0, 0], {"minimum": 50}, 0),
+        ([25, 0, 0], {"pack": 4}, 8),
+        ([25, 0, 0], {"pack": 4, "minimum": 10}, 12),
+        ([20, 0, 0, 50], {"review": 2}, 10),  # a late delivery does not serve the cycle's start
+        ([3], {"lead_time": 0}, 7),
+        ([0] * 6, {"lead_time": 5, "backorders": True}, 60),  # past the horizon
+    ],
+)
+def test_certain_demand_gets_exactly_what_is_missing(receipts, given, order):
+    found = advice([10.0] * 4, receipts, **given)
+    assert (found.order[0], found.stockout_chance[0]) == (order, 0)
+
+
+def test_a_level_is_the_quantile_of_the_sum():
+    found, total = advice([4.0] * 3, [0] * 3, 3.0, backorders=True), stats.nbinom(6, 1 / 3)
+    assert found.order[0] == total.ppf(0.95) < 3 * stats.nbinom(2, 1 / 3).ppf(0.95)
+    assert found.stockout_chance[0] == pytest.approx(total.sf(found.order[0]), abs=0.004)
+    assert found.safety_stock[0] == pytest.approx(found.order[0] - 12)
+
+
+def test_costs_order_at_the_critical_ratio():
+    costs = {"service_level": np.nan, "holding_cost": 0.2, "shortage_cost": 1.0, "lead_time": 0}
+    assert advice([8.0], [0], 2.0, **costs).order[0] == stats.nbinom(8, 0.5).ppf(1 / 1.2)
+
+
+def test_the_replay_keeps_stock_as_a_shop_would():
+    own = terms(lead_time=1, service_level=np.nan, holding_cost=0.5, shortage_cost=2.0)
+    demand, five = np.array([[4.0, 2, 9, np.nan, 1]]), lambda period, receipts: np.array([5.0])
+    lost = replay(five, demand, np.array([3.0]), own, backorders=False)  # it ends the periods with 0, 3, 0, 5 and 9
+    assert (lost.cycles, lost.stock, lost.cost) == (3, 17 / 4, 0.5 * 17 + 2 * 1)
+    assert (lost.service_level, lost.fill_rate) == pytest.approx((2 / 3, 11 / 12))
+    waiting = replay(five, demand, np.array([3.0]), own, backorders=True)  # -1, 2, -2, 3 and 7
+    assert waiting.cost == 0.5 * 12 + 2 * 2
+
+
+def test_the_service_level_holds_where_errors_go_together():
+    random, count = np.random.default_rng(0), 500
+    levels = random.uniform(20, 60, (count, 1)) * np.exp(random.normal(0, 0.12, (count, 52)).cumsum(axis=1))
+    sales, trials = random.poisson(levels).astype(float), []
+    for end in (32, 36, 40, 44, 48):
+        point = np.repeat(sales[:, end - 3 : end].mean(axis=1, keepdims=True), 4, axis=1)
+        fold = Fold(utc(2024, 1, 1), utc(2024, 1, 1), 4, end=end)
+        trials.append(Trial(fold, sales[:, :end], point, sales[:, end : end + 4]))
+    own, noises = terms(count, lead_time=3), [Noise.of(each.history, 12) for each in trials]
+
+    def met(known):
+        spread = spread_at(trials[-known:], noises[-known:], own.periods, own.chance)
+        found = advise(point, spread, own, np.zeros((count, 4)), 500, backorders=True)
+        return np.mean(sales[:, 48:].sum(axis=1) <= found.order)
+
+    assert met(1) < 0.92 < met(5) < 0.98
