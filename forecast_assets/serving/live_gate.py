@@ -143,9 +143,13 @@ class Hearing:
             release.filter(~pl.col("pinned")), on=[*slice_keys(release), "method"], how="semi", maintain_order="left"
         )
         groups = watched.select(*keys, "method").with_row_index("row").group_by(*keys, "method").agg("row")
+        heard = []
         for *group, method, rows in zip(*groups.sort(*keys, "method"), strict=True):
             scope, own = Scope(**dict(zip(keys, group, strict=True))), watched[rows]
-            verdict = self._judge(scope, method, own)
+            heard.append((scope, method, own, self._judge(scope, method, own)))
+        classes = [each for each in self.demotions if each.at == self.cutoff and each.demand_class]
+        for scope, method, own, alone in heard:
+            verdict = self._follow(scope, method, own, classes) or alone
             self.verdicts.append({**scope.fields, "method": method, "mode": own["mode"][0], **verdict})
         return VERDICTS.of({**verdict, "cutoff": self.cutoff} for verdict in self.verdicts).with_columns(
             pl.col(pl.Float64).round_sig_figs(12)  # sums in another order differ in their last bits
@@ -186,13 +190,33 @@ class Hearing:
         if not record.suffices(gate.min_cases):
             return {**whole, "verdict": "too few cases" if whole["n"] < gate.min_cases else "too few rounds"}
         within = whole["live_error"] <= gate.ratio * whole["backtest_error"]
-        out = {each.method for each in self.demotions if each.fields == scope.fields}
-        if method in out:  # a rollback still serves it
+        if method in (out := self._demoted_in(scope)):  # a rollback still serves it
             return {**whole, "verdict": "passed" if within else "still demoted"}
         failing = record.failures(gate.ratio, gate.min_cases)
         found = self._replacement(scope, rows, failing, out | {method}) if failing else None
         if found is None:
             return {**whole, "verdict": "passed" if within else "replacement blocked"}
+        return self._demote(scope, method, found)
+
+    def _follow(self, scope: Scope, method: str, rows: pl.DataFrame, others: list[Demotion]) -> dict[str, Any] | None:
+        """A class too small to show a break follows one in which the method has just been demoted, if it agrees."""
+        gate = self.config.live_gate
+        for other in (each for each in others if (each.variable, each.method) == (scope.variable, method)):
+            latest = rows.filter(pl.col("round") >= self.window["round"].unique().top_k(FEWEST_ROUNDS).min())
+            if not 0 < latest.height < gate.min_cases or {method, other.replacement} & self._demoted_in(scope):
+                continue
+            own = _record(latest)
+            figures, theirs = _figures(own), own.error(self.shadow(latest, other.replacement))
+            error = figures["live_error"]
+            if error > theirs and error > gate.ratio * figures["backtest_error"]:
+                lead = {"replacement": other.replacement, "replacement_error": theirs, "earlier_error": None}
+                return self._demote(scope, method, figures | lead)
+        return None
+
+    def _demoted_in(self, scope: Scope) -> set[str]:
+        return {each.method for each in self.demotions if each.fields == scope.fields}
+
+    def _demote(self, scope: Scope, method: str, found: dict[str, Any]) -> dict[str, Any]:
         self.demotions.append(
             Demotion(
                 **scope.fields,

@@ -19,10 +19,10 @@ def month(number):
     return utc(2024 + number // 12, number % 12 + 1, 1)
 
 
-def heard(months, blend=1, naive=1, promised=1, surprise=0):
+def heard(months, blend=1, naive=1, promised=1, surprise=0, lumpy=False):
     """After so many months. `blend` and `naive` multiply the methods' errors, and `promised` their backtest errors.
 
-    Both miss a `surprise` in the first series.
+    Both miss a `surprise` in the first series. `lumpy` marks the series of a second class.
     """
     cases = [
         (str(number), number, issued, issued + step, month(issued), month(issued + step), step + 1)
@@ -41,6 +41,7 @@ def heard(months, blend=1, naive=1, promised=1, surprise=0):
         power=2.0,
         **{name: pl.lit(value, pl.String) for name, value in labels.items()},
     )
+    rows = rows.with_columns(demand_class=pl.when(lumpy).then(pl.lit("lumpy")).otherwise("demand_class"))
     release = rows.select("series", "variable", "lead_bucket", "method", "backtest_error", pinned=False).unique()
     references = release.with_columns(
         pl.col("backtest_error") * BACKTEST["SeasonalNaive"], method=pl.lit("SeasonalNaive")
@@ -72,6 +73,16 @@ def test_a_method_that_triples_its_error_is_out_within_three_periods(shared):
     verdict, (demotion,) = heard(12, blend=times(3, shared >= 9))
     assert (verdict["verdict"], verdict["rounds"], demotion.replacement) == ("demoted", 3, "SeasonalNaive")
     assert (verdict["live_error"], verdict["replacement_error"]) == pytest.approx((3, 1.3), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("broken", "classes"),
+    [(SERIES >= 0, {"smooth", "lumpy"}), (SERIES != 5, {"smooth"})],
+    ids=["everywhere", "in the others"],
+)
+def test_a_class_of_one_series_follows_the_others_if_its_own_cases_agree(broken, classes):
+    _, demotions = heard(12, blend=times(3, (ISSUED >= 9) & broken), lumpy=(SERIES == 5) & (ISSUED <= 9))
+    assert {each.demand_class for each in demotions} == classes
 
 
 def test_a_hard_stretch_excuses_a_method_only_as_far_as_it_hurt_the_reference():
