@@ -62,6 +62,7 @@ MODELS: dict[str, Method] = {
             "GlobalLearner",
             "panel",
             partial(_pooled, "learner", "GlobalLearner"),
+            version="2",
             family="tree",
             cost=44,
             audit_params={"rows": 3000, "trees": 0, "networks": 1},

@@ -25,12 +25,13 @@ _FEWEST_CELLS = 1000  # of known demand
 _STEPS_AN_ORIGIN = 4
 _LARGEST_TARGET = 50.0
 _CASES_AT_A_TIME = 16_000
+_BINS, _BINNED_ROWS = 62, 5000
 _YOUNG = 6  # periods
 
 
 @dataclass(frozen=True)
 class GlobalLearner:
-    """The sizes are the most for a served forecast. A backtest trains on half the rows, and errs a little more."""
+    """The sizes are the most for a served forecast. A backtest trains a smaller model, which errs a little more."""
 
     rows: int = 80_000
     trees: int = 60
@@ -40,11 +41,12 @@ class GlobalLearner:
         nothing = Forecast(np.full((len(history.values), horizon), np.nan))
         if np.count_nonzero(~np.isnan(history.values)) < _FEWEST_CELLS:
             return nothing
+        size = self if history.served else GlobalLearner(self.rows // 2, self.trees, max(1, self.networks // 2))
         if self.trees:
             import_module("sklearn.ensemble")  # first, since only thread pools that are loaded can be limited
         with threadpool_limits(1):
             sample, parts = decomposed(history, horizon)
-            rows, ends, steps = _chosen(sample, horizon, self.rows if history.served else self.rows // 2)
+            rows, ends, steps = _chosen(sample, horizon, size.rows)
             features, base = Examples(sample).at(rows, ends, steps)
             cells = rows[:, None], ends[:, None] + steps
             usable = (sample.present[cells] & (base > 0)).ravel()
@@ -53,7 +55,7 @@ class GlobalLearner:
                 return nothing
             weight = (base * np.sqrt(sample.unit[rows])).ravel()[usable]  # halfway between series and units
             weight = np.minimum(weight, np.quantile(weight, 0.99))
-            predict = self._fitted(features[usable], target, weight / weight.mean())
+            predict = size._fitted(features[usable], target, weight / weight.mean())
             return stacked([_forecast(part, predict, horizon) for part in parts])
 
     def _fitted(self, features: Floats, target: Array, weight: Array) -> Predictor:
@@ -69,11 +71,20 @@ class GlobalLearner:
             max_leaf_nodes=int(np.clip(len(target) // 1500, 4, 31)),
             min_samples_leaf=100,
             max_features=0.3,
-            max_bins=63,
+            max_bins=_BINS + 1,
             early_stopping=False,
             random_state=0,
-        ).fit(features, target, weight)
+        ).fit(_coarse(features), target, weight)
         return lambda cases: (trees.predict(cases) + networks.predict(cases)) / 2
+
+
+def _coarse(features: Floats) -> Floats:
+    """Each feature at the nearest of a few quantiles. scikit-learn's own weighted ones cost as much as the trees."""
+    sample, coarse = features[:: 1 + len(features) // _BINNED_ROWS], np.empty(features.shape, np.float32, order="F")
+    for place, quantiles in enumerate(np.quantile(sample, np.linspace(0, 1, _BINS), axis=0, method="nearest").T):
+        values = np.unique(quantiles)
+        coarse[:, place] = values[np.searchsorted((values[1:] + values[:-1]) / 2, features[:, place])]
+    return coarse
 
 
 def _chosen(sample: Decomposition, horizon: int, most: int) -> tuple[Counts, Counts, Counts]:
