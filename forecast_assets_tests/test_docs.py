@@ -19,8 +19,11 @@ BLOCK = re.compile(r"(?:Save this as `(?P<file>[^`]+)`:\n\n)?```(?P<language>\w+
 @pytest.mark.parametrize(
     ("tutorial", "expected"),
     [
-        ("planner", ["8 series", "seasonal naive", "N1402, value: ", "24 forecasts, status: ok"]),
         ("promotions", ["Covariate 'promo': It saved", "assumes a plan that was kept to", "Nothing was stored"]),
+        (
+            "planner",
+            ["8 series", "seasonal naive", "N1402, value: ", "Totals: 3 at", "Orders: ", "24 forecasts, status: ok"],
+        ),
         ("engineer", ["cycle is on trial", "4 forecasts, status: ok"]),
         ("analyst", ["5 source(s)", "temperature, 12-24h: ", "2025-06-02 to 2025-06-09: evaluated"]),
     ],

@@ -25,9 +25,11 @@ from forecast_assets.report.planner import (
     series_served,
     with_ids,
 )
+from forecast_assets.report.planning.orders import orders_file
+from forecast_assets.report.planning.totals import totals_file
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.scoring.demand_scores import NAIVE
-from forecast_assets.store.delivery import delivering
+from forecast_assets.store.delivery import ON_REQUEST, delivering, retire
 from forecast_assets.store.files import replacing, write_text
 
 
@@ -95,6 +97,8 @@ WRITERS: dict[str, Writer] = {
     "history.csv": lambda published, path: write_csv_parts(history_tables(published), path),
     "exceptions.csv": lambda published, path: write_frame(exceptions_table(published), path),
     "uplift.csv": lambda published, path: write_frame(uplift_table(published), path),
+    "totals.csv": lambda published, path: write_frame(totals_file(published), path),
+    "orders.csv": lambda published, path: write_frame(orders_file(published), path),
     "series.json": _series_json,
     "forecasts.json": _forecasts_json,
     "dq_report.json": _quality_json,
@@ -104,11 +108,13 @@ _DEMAND_ONLY = {"history.csv", "exceptions.csv", "series.json"}
 
 def write_outputs(published: Published) -> list[Path]:
     names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
-    names = [name for name in names if name != "uplift.csv" or published.table("uplift").height]
-    output = published.product.output
+    unwanted = [name for name, key in ON_REQUEST.items() if not getattr(published.config, key)]
+    unwanted += [] if published.table("uplift").height else ["uplift.csv"]
+    output, names = published.product.output, [name for name in names if name not in unwanted]
     read = {path.resolve() for path in input_files(published.product)}
     if both := next((output / name for name in names if output / name in read), None):
         raise InputError(f"{both} is input of {published.config.name}, and would be overwritten. Set another `output`.")
     with delivering(output, results=True) as drafts:
         in_threads(lambda name: WRITERS[name](published, drafts / name), names)
+    retire(output, unwanted)
     return [output / name for name in names]

@@ -14,6 +14,8 @@ from forecast_assets.report.accuracy import served_accuracy
 from forecast_assets.report.covariates import covariate_lines
 from forecast_assets.report.exceptions import exception_lines
 from forecast_assets.report.explain import in_lead_order
+from forecast_assets.report.planning.orders import orders_lines
+from forecast_assets.report.planning.totals import totals_lines
 from forecast_assets.scoring.demand_scores import Accuracy
 from forecast_assets.serving.releases import KEYS
 
@@ -142,4 +144,6 @@ def summary(published: Published) -> Iterator[str]:
     yield from _gated(published) if published.config.policy == "gate" else _demand(published)
     yield from published.evaluation.caveats if published.evaluation else ()
     yield from covariate_lines(published)
+    yield from totals_lines(published)
+    yield from orders_lines(published)
     yield from exception_lines(published)

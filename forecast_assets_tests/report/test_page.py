@@ -146,3 +146,18 @@ def test_the_page_shows_baseline_and_uplift_and_what_a_covariate_was_worth(brows
         assert "<b>promo" in (worth := page.locator("#covariates").text_content())
         assert "It saved" in worth
         assert "assumes a plan that was kept to" in worth
+
+
+def test_a_reader_goes_from_the_total_down_to_a_series(browser, tmp_path):
+    number = pl.col("series").str.tail(1).cast(int)
+    sales = sparse_sales(8).with_columns(kind=pl.format("<b>{}", number % 2), shelf=number // 4)
+    product = write_product(tmp_path, "parts", sales, totals=["kind", "kind,shelf"], preset="fast", horizon=2)
+    run(product)
+    write_report(published := Published(product), report_of(published))
+    with opened(browser, report_of(published), 400) as page:
+        drill = page.locator("#drill")
+        for name in ("<b>1", "<b>1 | 0", "part3"):
+            drill.get_by_role("button", name=name, exact=True).click()
+        assert drill.locator("h3").text_content() == "Total › kind: <b>1 › kind,shelf: <b>1 | 0"
+        assert sorted(drill.locator("table button").all_text_contents()) == ["part1", "part3"]
+        page.wait_for_function("document.querySelector('#chosen h3').textContent === 'part3'")

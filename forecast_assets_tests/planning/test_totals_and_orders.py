@@ -1,0 +1,191 @@
+"""Totals and orders as a planner meets them: in the files of a run, after an adjustment, and with bad input."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.sparse import csr_array
+
+import forecast_assets
+from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.pipeline.partitions import Partition
+from forecast_assets.pipeline.prediction import predict
+from forecast_assets.pipeline.results import published_at
+from forecast_assets.planning.totals.reconciliation import gaps, least_squares
+from forecast_assets.store.project import Project
+from forecast_assets_tests.command import command, done
+from forecast_assets_tests.plans import edited, typing
+from forecast_assets_tests.products import run, table, write_product
+
+SLOW = ["global", "Structural", "AdjustedTheta", "GlobalLearner"]
+STOCK = "store,item,quantity,due,pack,lead_time\nN,i0,3,,6,\nN,i0,4,2024-02-10,,\nS,i1,500,,,\nS,i2,0,,,4\n"
+
+
+def growing(items=12):
+    """Simulated: sales grow by a launch in each quarter, which only the totals can foresee. Item i3 never sells."""
+    random, rows = np.random.default_rng(0), []
+    for store in "NS":
+        for item in range(items):
+            for month in range(3 * item - 2, 36) if item else range(36):
+                units = random.poisson(20) * (item != 3)
+                rows.append((store, f"i{item}", "ab"[item % 2], date(2021 + month // 12, month % 12 + 1, 1), units))
+    return pl.DataFrame(rows, schema=["store", "item", "group", "month", "units"], orient="row")
+
+
+def write_shop(root, sales=None, stock=STOCK, **settings):
+    (root / "stock.csv").write_text(stock)
+    usual = {
+        "observations": {"id": ["store", "item"], "time": "month", "value": "units"},
+        "totals": ["group", "store", "store,group"],
+        "orders": {"stock": "stock.csv", "lead_time": 2},
+        "horizon": 6,
+        "preset": "fast",
+        "exclude": SLOW,
+    }
+    return write_product(root, "shop", growing() if sales is None else sales, **(usual | settings))
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    product = write_shop(tmp_path_factory.mktemp("shop"))
+    done("--project", product.root, "run", "--from", "2023-11", "--to", "2023-12")
+    return product
+
+
+def assert_totals_are_sums(folder):
+    series = pl.read_csv(folder / "forecasts.csv").join(growing()["item", "group"].unique(), on="item")
+    totals = pl.read_csv(folder / "totals.csv")
+    assert totals.columns == ["level", "group", "store", "time", "forecast", "lo_80", "hi_80"]
+    assert totals["level"].unique(maintain_order=True).to_list() == ["total", "group", "store", "store,group"]
+    for (level,), rows in totals.group_by("level"):
+        keys = [*([] if level == "total" else level.split(",")), "time"]
+        sums = series.group_by(keys).agg(pl.sum("forecast")).sort(keys)
+        assert rows.sort(keys)["forecast"].to_list() == pytest.approx(sums["forecast"].to_list())
+    assert totals.select((pl.col("forecast").is_between("lo_80", "hi_80") & (pl.col("lo_80") >= 0)).all()).item()
+    return totals, series
+
+
+def test_series_are_reconciled_and_the_gates_judge_them_as_they_were(shop):
+    totals, series = assert_totals_are_sums(shop.output)
+    assert set(table(shop, "totals_accuracy").filter("used")["way"]) != {"bottom-up"}
+    served = table(shop, "served").filter(pl.col("issue_time") == pl.col("issue_time").max())
+    assert series["forecast"].sum() > 1.02 * served["forecast"].sum()
+    assert series.filter(item="i3")["forecast"].max() == 0
+    top = totals.filter(level="total")
+    assert (top["hi_80"] - top["lo_80"]).sum() < 0.8 * (series["hi_80"] - series["lo_80"]).sum()
+    assert predict(shop).forecasts["forecast"].sum() == pytest.approx(series["forecast"].sum())
+    assert pl.read_parquet(shop.store.where("current/served.parquet")).equals(table(shop, "forecasts"))
+
+
+def test_the_track_record_holds_what_was_published(shop):
+    then = published_at(shop, Partition.containing(shop.config, date(2023, 11, 1))).table("forecasts").filter(lead=1)
+    assert table(shop, "track_record")["statistical"].sum() == pytest.approx(then["forecast"].sum())
+
+
+def test_orders_follow_the_stock_table(shop):
+    orders = {(row["store"], row["item"]): row for row in pl.read_csv(shop.output / "orders.csv").to_dicts()}
+    first, forecasts = orders["N", "i0"], table(shop, "forecasts").filter(series="N | i0")["forecast"]
+    assert (first["stock"], first["on_order"], first["order"] % 6) == (3, 4, 0)
+    assert first["demand_until_cycle"] == pytest.approx(forecasts[:2].sum(), abs=1e-3)
+    assert first["demand_in_cycle"] < first["order"] < 3 * first["demand_in_cycle"]
+    assert (orders["S", "i1"]["order"], orders["N", "i3"]["order"], orders["S", "i2"]["lead_time"]) == (0, 0, 4)
+    assert max(row["stockout_chance"] for row in orders.values()) <= 0.05
+    replay = table(shop, "order_replay")
+    assert replay["service_level"][0] > 0.8
+    assert replay.filter(rule="cover")["stock"].is_sorted()
+    assert {"Totals", "Orders"} <= set(pl.read_excel(shop.output / "forecasts.xlsx", sheet_id=0))
+
+
+def test_totals_and_orders_follow_an_adjustment(shop):
+    before, order = table(shop, "totals").filter(total="a")["forecast"], table(shop, "orders")["order"]
+    months = {"period": "2024-01", "through": "2024-06"}
+    forecast_assets.adjust("shop", project=shop.root, total={"group": "a"}, by="100%", reason="A customer", **months)
+    totals, _ = assert_totals_are_sums(shop.output)
+    assert totals.filter(level="group", group="a")["forecast"].to_list() == pytest.approx((2 * before).to_list())
+    after = table(shop, "orders")
+    is_moved = after["series"].str.contains("[02468]$")
+    assert (after["order"] > 1.5 * order).filter(is_moved).all()
+    assert after["order"].filter(~is_moved).equals(order.filter(~is_moved))
+
+    workbook = edited(shop.output / "forecasts.xlsx", shop.root / "typed.xlsx", typing((1, 4, 900)))
+    forecast_assets.adjust("shop", project=shop.root, file=workbook, reason="A fair")
+    assert assert_totals_are_sums(shop.output)[0].filter(level="store", store="N")["forecast"][2] > 900
+    first = pl.read_csv(shop.output / "orders.csv").row(0, named=True)
+    assert first["demand_in_cycle"] == 900 < first["order"]
+
+
+def test_python_gives_levels_to_order_up_to_and_grows_the_horizon():
+    sales = pl.DataFrame({"time": pl.date_range(date(2024, 1, 1), date(2024, 10, 1), "1mo", eager=True), "value": 10})
+    level = forecast_assets.forecast(sales, horizon=1, lead_time=3, review=2, table="orders").row(0, named=True)
+    assert (level["stock"], level["note"], level["demand_in_cycle"]) == (None, None, pytest.approx(20, rel=0.02))
+    assert 50 <= level["order"] == level["order_up_to"] <= 60
+    stock = pl.DataFrame({"quantity": [5], "lead_time": [8]})
+    assert forecast_assets.forecast(sales, stock=stock).height == 9
+
+
+@pytest.mark.parametrize(
+    ("stock", "words"),
+    [
+        ("store,item,quantity\nN,i0,1\nN,i99,2\n", "row 3: there is no series 'N | i99'"),
+        ("store,item,quantity,lead_time\nN,i0,1,-2\n", "column 'lead_time', row 2: -2 is not a whole number"),
+        ("store,item,quantity,service_level\nN,i0,1,95\n", "95 is not a chance"),
+        ("store,item,quantity,pack\nN,i0,1,6\nN,i0,1,12\n", "row 3: 'N | i0' has another value"),
+        ("store,item,quantity,holding_cost\nN,i0,1,2\n", "only one of holding_cost and shortage_cost"),
+        ("store,item,quantity\nN,i0,-4\n", "-4 is negative"),
+        ("item,quantity\ni0,4\n", "has no column 'store'"),
+        ("store,item,quantity\n", "stock.csv"),
+    ],
+)
+def test_a_bad_stock_table_is_refused_and_nothing_is_stored(stock, words, tmp_path):
+    product = write_shop(tmp_path, growing(2), stock)
+    with pytest.raises(ForecastAssetsError) as error:
+        run(product)
+    assert words in str(error.value)
+    assert not product.store.keys("inputs/")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--lead-time", "-1"], "lead_time"),
+        (["--service-level", "0.9", "--holding-cost", "1", "--shortage-cost", "2"], "either service_level"),
+        (["--total", "colour"], "colour"),
+        (["--total", "group"], "two values of 'N | i0'"),
+    ],
+)
+def test_bad_options_leave_no_results(options, words, tmp_path):
+    sales = growing(2)
+    sales[5, "group"] = "b"
+    sales.write_csv(tmp_path / "sales.csv")
+    ids = ["--id", "store", "--id", "item"]
+    finished = command("forecast", tmp_path / "sales.csv", "--out", tmp_path / "out", *ids, *options)
+    assert finished.code == 2
+    assert words in finished.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_init_writes_totals_and_orders(tmp_path):
+    growing(2).write_csv(tmp_path / "sales.csv")
+    options = ["--id", "store", "--id", "item", "--total", "store, group", "--lead-time", "9", "--backorders"]
+    done("--project", tmp_path, "init", "shop", "--observations", tmp_path / "sales.csv", *options)
+    config = Project(tmp_path).product("shop").config
+    assert (config.totals, config.covariates.static) == ((("store", "group"),), ("group",))
+    assert (config.horizon, config.orders.backorders) == (10, True)
+
+
+def test_least_squares_equals_the_textbook_projection():
+    random, matrix = np.random.default_rng(0), np.array([[1.0, 1, 1, 1], [1, 1, 0, 0], [0, 0, 1, 1], [1, 0, 1, 0]])
+    point, own = random.uniform(5, 50, (4, 1)), random.uniform(40, 90, (4, 1))
+    summing = np.vstack([matrix, np.eye(4)])
+    peers = np.array([1, 2, 2, 5])
+    weights = np.diag(1 / (summing @ point)[:, 0] / [*(peers / 10), 1, 1, 1, 1])
+    expected = np.linalg.solve(summing.T @ weights @ summing, summing.T @ weights @ np.vstack([own, point]))
+    assert point + least_squares(csr_array(matrix), point, own - matrix @ point, peers) == pytest.approx(expected)
+
+
+def test_a_closure_that_only_the_series_know_of_is_not_made_up_for():
+    usual, closed, own = np.full((2, 3), 50.0), np.array([[50.0] * 3, [0.0] * 3]), np.full((1, 3), 104.0)
+    *earlier, last = gaps(csr_array(np.ones((1, 2))), [usual, usual, usual, closed], [own] * 4)
+    assert earlier[0] == pytest.approx(4, rel=0.01)
+    assert last.max() < 0.5
