@@ -168,6 +168,14 @@ SERIES = Table(
         "mase": (pl.Float64, "The policy's backtest MASE."),
         "wape": (pl.Float64, "The policy's backtest WAPE."),
         "score_note": (pl.String, "Why a score is null."),
+        "actual": (pl.Float64, "The absolute truth of the policy's backtest cases, added up."),
+        "error": (pl.Float64, "Forecast − truth on them, added up. Over `actual`, it is the bias."),
+        "absolute_error": (pl.Float64, "Their absolute errors, added up. Over `actual`, it is the WAPE."),
+        "baseline_method": (pl.String, "SeasonalNaive, or HistoricAverage where no history is long enough for it."),
+        "compared_mase": (pl.Float64, "The policy's MASE on the cases that the baseline also forecast."),
+        "baseline_mase": (pl.Float64, "The baseline's MASE on those cases."),
+        "compared_rmsse": (pl.Float64, "The policy's RMSSE on them."),
+        "baseline_rmsse": (pl.Float64, "The baseline's RMSSE on them."),
     },
 )
 CANDIDATES = Table(

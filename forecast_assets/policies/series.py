@@ -12,7 +12,7 @@ from forecast_assets.core.tables import CHOICES, KEY, SERIES
 from forecast_assets.methods.base import Array
 from forecast_assets.policies.demotions import replaced
 from forecast_assets.policies.policy import FIGURES, Ballot, Decision, Election, Policy, Tables
-from forecast_assets.scoring.demand_scores import Scores, accuracy, candidates, score
+from forecast_assets.scoring.demand_scores import Scores, accuracy, baseline_among, candidates, score
 
 
 class SeriesPolicy(Policy):
@@ -70,6 +70,7 @@ def decide(
     chosen = score(grids, [grid.chosen(methods) for grid in grids], picks.height)
     policy = score(grids, policy_points, picks.height)
     validated = np.sum([one.n for one in scores.values()], axis=0) > 0
+    sums = {"actual": policy.truth, "error": policy.error, "absolute_error": policy.absolute}
     picks = picks.with_columns(
         rule=pl.lit(rule),
         n=chosen.n,
@@ -78,6 +79,7 @@ def decide(
         validated=validated,
         mase=policy.mase,
         wape=policy.wape,
+        **{name: np.where(policy.n > 0, each, np.nan) for name, each in sums.items()},
     ).fill_nan(None)
     note = (
         pl.when(pl.Series(policy.n == 0))
@@ -91,10 +93,12 @@ def decide(
     warning = (
         f"{unvalidated:,} of {picks.height:,} series have too little history for a backtest and are not validated."
     )
+    rivals = candidates(picks, scores)
+    overall, compared = accuracy(picks, grids, policy_points, baseline_among(rivals))
     return Decision(
         choices=CHOICES.conform(picks.drop("lead_bucket", strict=False)),
-        series=SERIES.conform(picks.with_columns(score_note=note)),
-        candidates=candidates(picks, scores),
-        accuracy=accuracy(picks, grids, policy_points),
+        series=SERIES.conform(picks.with_columns(*compared, score_note=note)),
+        candidates=rivals,
+        accuracy=overall,
         warnings=(warning,) if unvalidated else (),
     )

@@ -1,16 +1,20 @@
-"""The answer that the report and the workbook open with: what is served, how much better it is, and how sure that is.
+"""The answer that the report and the workbook open with: what is served, how accurate it is, and how sure that is.
 
 Every sentence comes from a stored figure, and a loss to the baseline is said as plainly as a gain.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
+from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.published import Published, once
 from forecast_assets.policies.gate.stages import ON_TRIAL, PROVED, with_stage
-from forecast_assets.report.planner import AVERAGE, demand_baseline, period_label, series_scores
+from forecast_assets.report.accuracy import IN_GROUP, demand_baseline, pooled, series_scores, served_accuracy
+from forecast_assets.report.exceptions import exception_counts
+from forecast_assets.report.planner import period_label
 from forecast_assets.report.summary import (
     against,
     commonest,
@@ -20,9 +24,10 @@ from forecast_assets.report.summary import (
     served_ratios,
     tested_groups,
 )
-from forecast_assets.scoring.demand_scores import NAIVE
+from forecast_assets.scoring.demand_scores import AVERAGE, NAIVE
 
 SERVED, BETTER, SURE = "What is served", "How much better it is", "How sure we are"
+ACCURATE, EXCEPTIONS = "How accurate it was", "Which series need a look"
 GROUPS = {"dense": "regular", "sparse": "on-and-off"}
 _FEW_FOLDS = 3
 _BASELINES = {
@@ -83,34 +88,24 @@ def _range(ratios: list[float]) -> str:
     return f"{small.partition('%')[0]}–{large}"
 
 
-def _comparisons(published: Published, baseline: str) -> dict[str, float]:
-    """A sentence for each group of series, with the policy's error over the baseline's."""
-    if baseline == NAIVE:
-        tested = tested_groups(published)
-        several = len({each.variable for each in tested}) > 1
-        rows = [
-            (
-                f"{each.accuracy.series:,} {GROUPS[each.group]} series{f' of {each.variable}' if several else ''}",
-                each.score,
-                each.ours,
-                each.naive,
-            )
-            for each in tested
-        ]
-    else:
-        scores = series_scores(published).select("mase", "naive_mase").drop_nulls()
-        ours, theirs = scores.mean().row(0)
-        rows = [(f"{scores.height:,} series", "MASE", ours, theirs)]
-    return {
-        f"On {series}: {score} {ours:.2f} against {theirs:.2f}.": ours / theirs
-        for series, score, ours, theirs in rows
-        if theirs
-    }
+def _comparisons(published: Published) -> tuple[dict[str, float], pl.DataFrame]:
+    """A sentence for each group of series with the policy's error over the baseline's, and those series' scores."""
+    tested, sentences, parts = tested_groups(published), {}, []
+    several = len({each.variable for each in tested}) > 1
+    for each in (each for each in tested if each.naive):
+        series, score = (
+            series_scores(published).filter(IN_GROUP[each.group], variable=each.variable),
+            each.score.lower(),
+        )
+        parts.append(series.select(ours=f"compared_{score}", theirs=f"baseline_{score}").drop_nulls())
+        which = f"{parts[-1].height or each.accuracy.series:,} {GROUPS[each.group]} series"
+        which += f" of {each.variable}" if several else ""
+        sentences[f"On {which}: {each.score} {each.ours:.2f} against {each.naive:.2f}."] = each.ours / (each.naive or 1)
+    return sentences, pl.concat(parts or [pl.DataFrame()])
 
 
-def _demand_certainty(published: Published) -> Point:
-    scores = series_scores(published).drop_nulls(["mase", "naive_mase"])
-    wins = scores.filter(pl.col("mase") < pl.col("naive_mase")).height
+def _demand_certainty(published: Published, scores: pl.DataFrame) -> Point:
+    wins = scores.filter(pl.col("ours") < pl.col("theirs")).height
     folds = max((each.accuracy.folds for each in tested_groups(published)), default=0)
     caution = "That is little evidence." if folds < _FEW_FOLDS else "The gain in future can differ."
     return Point(
@@ -120,26 +115,60 @@ def _demand_certainty(published: Published) -> Point:
     )
 
 
+def _accuracy(published: Published) -> Iterator[tuple[str, Point]]:
+    """Each variable's WAPE and bias, as a clause and as a point."""
+    variables = served_accuracy(published)
+    for variable in variables:
+        if (found := pooled(published, variable)) is None:
+            continue
+        series, of = series_scores(published).filter(variable=variable), f" of {variable}" * (len(variables) > 1)
+        overruled = int(series["overruled"].sum())
+        left_out = {"too young to test": series.height - found.series - overruled, "pinned or demoted": overruled}
+        detail = (
+            f"In the backtest of {found.series:,} series, the errors came to {found.wape:.0%} of the actual values, "
+            f"and the forecasts ran {found.lean} in total."
+        ) + "".join(f" Left out as {why}: {count:,}." for why, count in left_out.items() if count)
+        clause = f"the WAPE{of} was {found.wape:.0%} and the forecasts ran {found.lean}"
+        yield (
+            clause,
+            Point(ACCURATE + f": {variable}" * bool(of), f"WAPE {found.wape:.0%}, bias {found.bias:+z.0%}", detail),
+        )
+
+
+def _exceptions(published: Published) -> Iterator[Point]:
+    if count := published.table("exceptions").select(*KEY).n_unique():
+        detail = f"{exception_counts(published).capitalize()}. They are listed under Exceptions, the largest first."
+        yield Point(EXCEPTIONS, f"{count:,} series", detail)
+
+
 def _demand(published: Published) -> Answer:
-    methods = series_methods(published)
+    methods, accuracy = series_methods(published), dict(_accuracy(published))
     counts = commonest(methods)
     which = f"All use {counts[0][0]}." if len(counts) == 1 else f"Methods: {method_counts(counts)}."
     served = Point(SERVED, f"{len(methods):,} series", f"{_span(published)} {which if counts else ''}")
+    first, clauses = (*accuracy.values(), *_exceptions(published), served), list(accuracy)[:1]
     opening = f"{len(methods):,} series {'is' if len(methods) == 1 else 'are'} forecast"
-    baseline = demand_baseline(published)
-    if not (compared := _comparisons(published, baseline)):
+    compared, scores = _comparisons(published)
+    if not compared:
         why = "No baseline has an error to compare with" if tested_groups(published) else "No backtest has a score"
-        return Answer(
-            f"{opening}, but the history is too short or too flat to say how well.",
-            (served, Point(BETTER, "Not measured", f"{why}. Treat the forecasts as a first guess.")),
+        rest = (
+            f". In the backtest, {clauses[0]}."
+            if clauses
+            else ", but the history is too short or too flat to say how well."
         )
-    gain = _range(list(compared.values()))
+        return Answer(
+            opening + rest, (*first, Point(BETTER, "Not measured", f"{why}. Treat the forecasts as a first guess."))
+        )
+    baseline, gain = demand_baseline(published), _range(list(compared.values()))
     link = {"mixed results": "against", "about the same": "error as"}.get(gain, "than")
     short = "" if baseline == NAIVE else ", as the history is too short to repeat a season"
     detail = f"The baseline is {_BASELINES[baseline]} ({baseline}){short}. {' '.join(compared)}"
+    if scores.height and (others := series_scores(published).height - scores.height):
+        detail += f" Left out as too young or too flat to compare: {others:,}."
+    versus = f"with {gain} {link} {_BASELINES[baseline]}"
     return Answer(
-        f"{opening}, with {gain} {link} {_BASELINES[baseline]} in the backtest.",
-        (served, Point(BETTER, gain.capitalize(), detail), _demand_certainty(published)),
+        f"{opening}. In the backtest, {clauses[0]}, {versus}." if clauses else f"{opening}, {versus} in the backtest.",
+        (*first, Point(BETTER, gain.capitalize(), detail), _demand_certainty(published, scores)),
     )
 
 

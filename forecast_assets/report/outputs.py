@@ -13,7 +13,7 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.core.threads import in_threads
 from forecast_assets.panel.inputs import input_files
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.accuracy import served_accuracy
+from forecast_assets.report.accuracy import series_scores, served_accuracy
 from forecast_assets.report.covariates import uplift_table
 from forecast_assets.report.export import iso, write_csv_parts, write_frame
 from forecast_assets.report.page import write_report
@@ -37,7 +37,7 @@ def series_table(published: Published) -> pl.DataFrame:
     """Each demand series with the method that really served it, and why."""
     served = series_served(published)
     selected = published.table("release").group_by(*KEY).agg(selected=pl.col("reason").first())
-    series = published.table("series").drop("method").join(served, on=list(KEY), maintain_order="left")
+    series = series_scores(published).drop("method", "note").join(served, on=list(KEY), maintain_order="left")
     series = series.join(selected, on=list(KEY), how="left", maintain_order="left")
     return series.with_columns(
         reason=pl.coalesce("selected", "reason"), fallback_reason=pl.coalesce("note", "fallback_reason")
@@ -48,7 +48,7 @@ def _series_json(published: Published, path: Path) -> None:
     naive = published.table("candidates").filter(method=NAIVE)
     naive = naive.select(*KEY, seasonal_naive_mase="mase", seasonal_naive_wape="wape")
     series = series_table(published).rename({"demand_class": "class"})
-    for part in (naive, series_candidates(published).drop("most_cases")):
+    for part in (naive, series_candidates(published)):
         series = series.join(part, on=list(KEY), how="left", maintain_order="left")
     write_frame(with_ids(published, series.fill_nan(None)), path)
 

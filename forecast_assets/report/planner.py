@@ -10,11 +10,8 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.periods.vintages import continues, per_distinct
 from forecast_assets.pipeline.published import Published, histories, once
-from forecast_assets.report.accuracy import served_scores
 from forecast_assets.report.export import iso
-from forecast_assets.scoring.demand_scores import NAIVE
 
-AVERAGE = "HistoricAverage"
 _HISTORY_ROWS = 500_000
 _LABELS = {"year": "%Y", "quarter": "%Y Q%q", "month": "%b %Y", "week": "%-d %b %Y", "day": "%-d %b %Y"}
 
@@ -142,35 +139,7 @@ def reasons(published: Published) -> pl.DataFrame:
 
 
 @once
-def demand_baseline(published: Published) -> str:
-    """Seasonal naive; or, where no history is long enough for it, the average of the history."""
-    scored = published.table("candidates").select("method", "mase").drop_nulls()["method"]
-    return AVERAGE if (scored == AVERAGE).any() and not (scored == NAIVE).any() else NAIVE
-
-
-@once
 def series_candidates(published: Published) -> pl.DataFrame:
-    """Each demand series' list of `candidates`, and the `most_cases` on which one of them is scored."""
+    """Each demand series' list of `candidates`."""
     by_series = published.table("candidates").fill_nan(None).lazy().group_by(*KEY, maintain_order=True)
-    return by_series.agg(candidates=pl.struct(pl.exclude(*KEY)), most_cases=pl.max("n")).collect(engine="in-memory")
-
-
-@once
-def series_scores(published: Published) -> pl.DataFrame:
-    """Each demand series' class and backtest scores, beside the baseline's MASE where that is on the same cases.
-
-    The other policies spend some folds on choosing, so only the blend is scored on all that the candidates are.
-    """
-    baseline = published.table("candidates").filter(method=demand_baseline(published))
-    baseline = baseline.join(series_candidates(published).drop("candidates"), on=list(KEY))
-    same_cases = (pl.col("n") == pl.col("most_cases")) & (published.config.policy == "blend")
-    naive = baseline.filter(same_cases).select(*KEY, naive_mase="mase")
-    series = (
-        published.table("series")
-        .drop("method", "reason")
-        .with_columns(note=pl.coalesce("fallback_reason", "score_note"))
-        .update(
-            served_scores(published).filter("overruled").select(*KEY, "mase", "wape"), on=list(KEY), include_nulls=True
-        )
-    )
-    return series.join(naive, on=list(KEY), how="left", maintain_order="left").fill_nan(None)
+    return by_series.agg(candidates=pl.struct(pl.exclude(*KEY))).collect(engine="in-memory")

@@ -10,13 +10,13 @@ from forecast_assets.intake.observations.quality import counted
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.gate.stages import with_stage
-from forecast_assets.report.accuracy import served_accuracy
+from forecast_assets.report.accuracy import pooled, served_accuracy
 from forecast_assets.report.covariates import covariate_lines
 from forecast_assets.report.exceptions import exception_lines
 from forecast_assets.report.explain import in_lead_order
 from forecast_assets.report.planning.orders import orders_lines
 from forecast_assets.report.planning.totals import totals_lines
-from forecast_assets.scoring.demand_scores import Accuracy
+from forecast_assets.scoring.demand_scores import NAIVE, Accuracy
 from forecast_assets.serving.releases import KEYS
 
 _BASELINES = {"demand": "SeasonalNaive", "sources": "best_provider", "nowcast": "persistence"}
@@ -118,11 +118,14 @@ def _demand(published: Published) -> Iterator[str]:
         groups = [each for each in tested if each.variable == variable]
         if not any(accuracy.series for accuracy in variables[variable].values()):
             yield f"Accuracy{of}: not validated. The history is too short for a backtest."
+        if whole := pooled(published, variable):
+            yield f"Backtest{of}, {whole.series:,} series: WAPE {whole.wape:.0%}, and the forecasts ran {whole.lean}."
         for each in groups:
+            baseline = "seasonal naive" if each.accuracy.baseline == NAIVE else "with no whole season, the average"
             naive = (
                 "seasonal naive could not run"
                 if each.naive is None
-                else f"seasonal naive {each.naive:.3f}, so {gain_words(each.ours, each.naive)}"
+                else f"{baseline} {each.naive:.3f}, so {gain_words(each.ours, each.naive)}"
             )
             cases = f"{each.accuracy.series:,} {each.group} series at {counted(each.accuracy.folds, 'origin')}"
             yield f"Backtest{of}, {cases}: {each.score} {each.ours:.3f}; {naive}."

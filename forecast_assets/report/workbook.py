@@ -14,14 +14,14 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published, is_planned
-from forecast_assets.report.accuracy import served_accuracy
+from forecast_assets.report.accuracy import pooled, series_scores, served_accuracy
 from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
 from forecast_assets.report.cells import OPTIONS, write_cells, write_text
 from forecast_assets.report.covariates import plan_caveat, total_uplift, worth
 from forecast_assets.report.data_issues import data_issues
 from forecast_assets.report.exceptions import titled_exceptions
-from forecast_assets.report.planner import period_titles, reasons, series_scores, series_served, with_ids
+from forecast_assets.report.planner import period_titles, reasons, series_served, with_ids
 from forecast_assets.report.planning import planning_sheets
 from forecast_assets.report.planning.handed_back import FORECAST, hidden_copy
 from forecast_assets.report.sheet import Sheet, is_share
@@ -31,12 +31,18 @@ from forecast_assets.store.files import replacing
 MAX_CELLS = 400_000
 _BANDS = {"Low 80%": "lo_80", "High 80%": "hi_80"}
 _SPLIT = {"Baseline demand": "baseline", "Uplift": "uplift"}
-_METHOD_CELLS = 7
+_METHOD_CELLS = 8
 _MOST_EXCEPTIONS = 10_000
 _WIDEST = 90
 _HEADER = {"bold": True, "font_color": "#FFFFFF", "bg_color": "#23456B"}
 _MARKED = {"bold": True, "bg_color": "#FFF2CC"}
-_SCORES = {"mase": "MASE", "naive_mase": "Baseline MASE", "wape": "WAPE"}
+_COMPARED = {"series": "Series compared", "baseline": "Baseline", "mase": "MASE", "naive_mase": "Baseline MASE"}
+_COMPARED |= {
+    "rmsse": "RMSSE",
+    "naive_rmsse": "Baseline RMSSE",
+    "wape": "WAPE, compared",
+    "naive_wape": "Baseline WAPE",
+}
 _HOW_TO_ADJUST = (
     "Type over it in the sheet Forecast, save, and run: forecast-assets adjust {} --file FILE --reason TEXT. "
     "Adjusted numbers are yellow."
@@ -102,8 +108,14 @@ def _methods(published: Published, kept: pl.DataFrame) -> pl.DataFrame:
     rows = kept.join(reasons(published), on=list(KEY), maintain_order="left_right")
     if published.config.policy == "gate":
         return with_ids(published, rows.select(*KEY, Leads="leads", Method="method", Reason="reason"))
-    rows = rows.join(series_scores(published), on=list(KEY), how="left", maintain_order="left")
-    scores = (pl.col(name).alias(title) for name, title in _SCORES.items() if rows[name].count())
+    rows = rows.join(series_scores(published).drop("method", "reason"), on=list(KEY), how="left", maintain_order="left")
+    figures = rows.select(
+        pl.col("wape").alias("WAPE"),
+        pl.when(pl.col("actual") > 0).then(pl.col("error") / pl.col("actual")).alias("Bias"),
+        pl.coalesce("compared_mase", "mase").alias("MASE"),
+        pl.col("baseline_mase").alias("Baseline MASE"),
+    )
+    scores = (column for column in figures if column.count())
     columns = [pl.col("method").alias("Method"), pl.col("demand_class").alias("Pattern"), *scores]
     return with_ids(published, rows.select(*KEY, *columns, Reason="reason", Note="note"))
 
@@ -116,15 +128,15 @@ def _accuracy(published: Published) -> pl.DataFrame:
         titles |= {"stage": "Stage"} if slices["stage"].count() else {}
         table = slices.select(*titles, (1 - pl.col("ratio")).alias("Error saved")).rename(titles)
         return table if table["Series"].count() else table.drop("Series")
-    titles = {"series": "Series tested", "folds": "Past dates", **_SCORES, "naive_wape": "Baseline WAPE"}
-    titles |= {"rmsse": "RMSSE", "naive_rmsse": "Baseline RMSSE", "bias": "Bias"}
-    return pl.DataFrame(
-        {"Variable": variable, "Series": GROUPS.get(group, group)}
-        | {title: getattr(accuracy, name) for name, title in titles.items()}
-        for variable, groups in served_accuracy(published).items()
-        for group, accuracy in groups.items()
-        if accuracy.series
-    )
+    rows = []
+    for variable, groups in served_accuracy(published).items():
+        for group, accuracy in groups.items():
+            whole = pooled(published, variable, group) or accuracy
+            row = {"Variable": variable, "Series": GROUPS.get(group, group), "Series tested": whole.series}
+            row |= {"Past dates": accuracy.folds, "WAPE": whole.wape, "Bias": whole.bias}
+            if whole.series:
+                rows.append(row | {title: getattr(accuracy, name) for name, title in _COMPARED.items()})
+    return pl.DataFrame(rows)
 
 
 def _summary(published: Published, footnote: str | None) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts, blocks
 from forecast_assets.scoring.metrics import METRICS, RELATIVE_BIAS, Metric
 
-NAIVE = "SeasonalNaive"
+NAIVE, AVERAGE = "SeasonalNaive", "HistoricAverage"
 _SUMS = ("n", "n_scaled", "scaled_absolute", "scaled_squared", "error", "absolute", "truth")  # of `add_errors`
 
 
@@ -40,7 +40,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """The out-of-sample error of a policy as a whole, beside seasonal naive's on the same cases. None is undefined."""
+    """The out-of-sample error of a policy as a whole, beside the baseline's on the same cases. None is undefined."""
 
     series: int = 0
     folds: int = 0
@@ -54,6 +54,7 @@ class Accuracy:
     naive_median_mase: float | None = None
     naive_rmsse: float | None = None
     naive_wape: float | None = None
+    baseline: str = NAIVE  # whose figures the naive ones are
 
 
 def score(grids: Sequence[Grid], points: Sequence[Array], series: int) -> Scores:
@@ -87,12 +88,20 @@ def candidates(series: pl.DataFrame, scores: Mapping[str, Scores]) -> pl.DataFra
     )
 
 
-def accuracy(series: pl.DataFrame, grids: Sequence[Grid], points: Sequence[Array]) -> dict[str, Accuracy]:
-    """The accuracy of a policy that forecast `points`, for all, dense and sparse series.
+def baseline_among(candidates: pl.DataFrame) -> str:
+    """Seasonal naive; or, where no history is long enough for it, the average of the history."""
+    scored = candidates.select("method", "mase").drop_nulls()["method"]
+    return AVERAGE if (scored == AVERAGE).any() and not (scored == NAIVE).any() else NAIVE
 
-    Both it and seasonal naive are scored on their common cases. Only where a group has none is the policy scored alone.
+
+def accuracy(
+    series: pl.DataFrame, grids: Sequence[Grid], points: Sequence[Array], baseline: str
+) -> tuple[dict[str, Accuracy], pl.DataFrame]:
+    """The accuracy of a policy that forecast `points`, for all, dense and sparse series, and each series' part in it.
+
+    Both it and the baseline are scored on their common cases. Only where a group has none is the policy scored alone.
     """
-    naive_points = [grid.point(NAIVE) + 0 * point for grid, point in zip(grids, points, strict=True)]
+    naive_points = [grid.point(baseline) + 0 * point for grid, point in zip(grids, points, strict=True)]
     common_points = [point + 0 * naive for point, naive in zip(points, naive_points, strict=True)]
     naive, common = (score(grids, forecasts, series.height) for forecasts in (naive_points, common_points))
     sparse = is_sparse_class(series)
@@ -106,10 +115,13 @@ def accuracy(series: pl.DataFrame, grids: Sequence[Grid], points: Sequence[Array
             folds=sum(bool(steps.any()) for steps in reached),
             steps=max((int(steps.sum()) for steps in reached), default=0),
             bias=own.pooled(RELATIVE_BIAS, rows),
+            baseline=baseline,
             **_summary(own, rows),
             **{f"naive_{name}": value for name, value in _summary(naive, rows).items()},
         )
-    return result
+    sides = {"compared": common, "baseline": naive}
+    parts = {f"{side}_{name}": getattr(scores, name) for side, scores in sides.items() for name in ("mase", "rmsse")}
+    return result, pl.DataFrame(parts).fill_nan(None).with_columns(baseline_method=pl.lit(baseline))
 
 
 def _summary(scores: Scores, rows: Mask) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def browser():
 def opened(browser, path, width=1200):
     """The page, which must log nothing, open no dialog, ask for nothing and fit its window."""
     faults = []
-    with browser.new_context(offline=True, viewport={"width": width, "height": 900}) as context:
+    with browser.new_context(offline=True, viewport={"width": width, "height": 900}, has_touch=width < 760) as context:
         page = context.new_page()
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error.stack))
@@ -83,6 +83,56 @@ def test_search_ignores_case_and_accents_and_works_from_the_keyboard(browser, sa
         page.locator("#chosen").get_by_role("heading", name=second, exact=True).wait_for()
 
 
+@pytest.fixture(scope="module")
+def lookalikes(tmp_path_factory):
+    """Ids that are easy to confuse, with forecasts that are easy to round wrongly."""
+    names = ["85123A", "85123a", "11 | 1", "1 | 11", "1 | 110", "", "dead"]
+    sales = sparse_sales(7).with_columns(pl.col("series").replace({f"part{n}": name for n, name in enumerate(names)}))
+    sales = sales.with_columns(pl.col("value") * pl.col("series").replace_strict({"85123A": 5, "11 | 1": 3}, default=1))
+    run(product := write_product(tmp_path_factory.mktemp("lookalikes"), "parts", sales, horizon=2, preset="fast"))
+    published, path = Published(product), product.root / "report.html"
+    table, typed = published.table, pl.col("series").replace_strict({"dead": 0.0000178}, default=117.48)
+    published.table = lambda name: table(name).with_columns(forecast=typed) if name == "forecasts" else table(name)
+    write_report(published, path)
+    return path
+
+
+@pytest.mark.parametrize("width", [1200, 390])
+def test_a_search_opens_the_exact_id_and_its_numbers_are_rounded_once(browser, lookalikes, width):
+    with opened(browser, lookalikes, width) as page:
+        assert page.locator("#chosen h3").text_content() == "85123A"
+        for name in ("85123a", "85123A", "1 | 11"):
+            find(page, name, name)
+        find(page, "11|1", "11 | 1")
+        page.get_by_text("The forecast in numbers").click()
+        numbers = page.locator("#chosen details[open] td")
+        assert numbers.first.text_content() == "117"
+        find(page, "dead", "dead")
+        assert numbers.first.text_content() == "0"
+        page.get_by_label("Search series").fill("nothing")
+        assert page.locator("#chosen").text_content() == "No series matches “nothing”."
+        find(page, "", "85123A")
+        assert page.locator("#matches button").last.text_content() == "(blank id)"
+        page.keyboard.press("Tab")
+        page.keyboard.press("Tab")
+        assert page.locator("#chosen :focus").count() == 1
+        assert "from 2021-01-01 to 2023-12-31" in page.locator("#data").text_content()
+
+
+def test_on_a_phone_a_tapped_value_stays_and_methods_have_whole_names_and_counts(browser, sales):
+    with opened(browser, report_of(sales), width=390) as page:
+        page.locator("#chosen polyline").first.wait_for()
+        page.locator("#chosen svg").tap()
+        assert "Actual: " in page.locator("#chosen .tip").text_content()
+        names = page.locator("#matrix th[scope=row]")
+        assert names.evaluate_all("cells => cells.every(cell => cell.scrollWidth <= cell.clientWidth)")
+        cases = sales.table("leaderboard").filter(method="TSB")["n"].sum()
+        assert names.filter(has_text="TSB").locator("small").text_content() == f"{cases} cases"
+        find(page, "00123", "00123")
+        own = sales.table("candidates").filter(series="00123", method="TSB")["n"].item()
+        assert page.locator("#chosen tr", has_text="TSB").locator("td").last.text_content() == str(own)
+
+
 def test_ids_and_descriptions_that_look_like_markup_stay_text(browser, sales):
     with opened(browser, report_of(sales)) as page:
         assert set(page.locator("#matches button").all_text_contents()) == set(sales.table("forecasts")["series"])
@@ -95,6 +145,7 @@ def test_demand_opens_with_its_measured_gain_and_shows_only_what_applies(browser
     accuracy = sales.evaluation.accuracy["value"]["sparse"]
     with opened(browser, report_of(sales)) as page:
         assert f"{1 - accuracy.rmsse / accuracy.naive_rmsse:.0%} less error" in page.locator("h1").text_content()
+        assert page.locator(".figure").first.text_content().startswith("WAPE ")
         assert page.get_by_role("note").text_content().startswith("Simulated data.")
         assert page.locator("#classes").is_visible()
         assert page.locator("#evidence, #chain, #served").count() == 0
@@ -123,8 +174,10 @@ def test_the_chain_lists_every_decision(browser, tmp_path):
         reasons = published.table("chain_decisions")["reason"].to_list()
         assert reasons
         assert page.locator("#chain td.prose").all_text_contents() == reasons
-        # The chain is scored on sealed origins and the candidates on all, so they are not set side by side.
-        assert "for the baseline" not in page.locator("#chosen").text_content()
+        # The chain is scored on sealed origins and the candidates on all, so the baseline is on the sealed ones too.
+        find(page, "part0", "part0")
+        sealed = published.table("series").filter(series="part0")["baseline_mase"].item()
+        assert f"against {sealed:.2f} for the baseline" in page.locator("#chosen").text_content()
 
 
 def test_a_product_with_no_release_says_so_and_still_shows_its_history(browser, tmp_path):

@@ -7,6 +7,7 @@ and they put it on the page only as text nodes.
 from importlib.resources import files
 from pathlib import Path
 
+from forecast_assets.core.calendar import TICK
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.answer import GROUPS, answer
 from forecast_assets.report.attention import attention
@@ -43,6 +44,7 @@ def write_report(published: Published, path: Path) -> None:
         "gain": lambda ratio: "–" if ratio is None else gain_words(ratio, 1),
         "as_text": as_text,
         "day": lambda instant: config.calendar.date_at(instant).isoformat(),
+        "day_before": lambda instant: config.calendar.date_at(instant - TICK).isoformat(),
     }
     page = environment.from_string(_asset("report.html.jinja")).stream(
         style=_asset("report.css"),

@@ -158,11 +158,9 @@ function chart({
     cursor.setAttribute("visibility", "hidden");
   }
 
-  fill(
-    picture,
-    { onpointermove: point, onpointerdown: point, onpointerleave: leave, onblur: leave, onkeydown: press },
-    [],
-  );
+  // A finger leaves as soon as it has tapped, so its value stays until the chart loses the focus.
+  const onpointerleave = (event) => event.pointerType === "mouse" && leave();
+  fill(picture, { onpointermove: point, onpointerdown: point, onpointerleave, onblur: leave, onkeydown: press }, []);
   const frame = html("div", { class: "chart" }, picture, tip, legend(level ? [...named, IDEAL] : named));
   new ResizeObserver(() => {
     if (frame.clientWidth && frame.clientWidth !== width) {

@@ -35,6 +35,15 @@ function number(value) {
   return value.toLocaleString("en-US", digits).replace("-", "−");
 }
 
+const FEW_CASES = "Methods with under half of the cases come last.";
+
+/** An order for rows with `cases`: a score on a few of them must not rank beside one on all. */
+function fewCasesLast(rows, order) {
+  const most = Math.max(...rows.map((row) => row.cases));
+  const few = (row) => 2 * row.cases < most;
+  return (a, b) => few(a) - few(b) || order(a, b);
+}
+
 const percent = (share) => (share == null ? "–" : `${number(Math.round(share * 100) || 0)}%`);
 const dayLabel = (day) => new Date(day * 864e5).toISOString().slice(0, 10);
 

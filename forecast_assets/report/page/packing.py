@@ -8,11 +8,13 @@ from typing import Any
 import polars as pl
 
 _FASTEST = 1
+_SLACK = 1e-9  # 1.005 * 1000 is just under 1005
 
 
 def rounded(number: pl.Expr) -> pl.Expr:
-    """To the digits that the page can show. The rest would be most of the file."""
-    return pl.when(number.abs() >= 100).then(number.round(1)).otherwise(number.round_sig_figs(4))
+    """To one digit more than the page shows. It is cut toward zero, so the page's own rounding is the only one."""
+    scale = 10.0 ** (3 - number.abs().log10().floor()).clip(1, 22)
+    return number.sign() * (number.abs() * scale + _SLACK).floor() / scale
 
 
 def _rows(table: pl.DataFrame) -> str:

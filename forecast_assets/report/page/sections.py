@@ -9,7 +9,8 @@ import polars as pl
 from forecast_assets.core.tables import KEY
 from forecast_assets.methods.demand.profile import CLASSES
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.planner import series_scores, series_served, variable_order
+from forecast_assets.report.accuracy import series_scores
+from forecast_assets.report.planner import series_served, variable_order
 from forecast_assets.report.summary import served_ratios
 
 _ACTIONS = {"pin": "Pinned", "unpin": "Unpinned", "rollback": "Rolled back", "lift": "Rollback lifted"}
@@ -55,9 +56,9 @@ def events(published: Published) -> list[Event]:
 def demand_classes(published: Published) -> list[dict[str, Any]]:
     volumes = series_served(published).select(*KEY, "volume")
     series = series_scores(published).join(volumes, on=list(KEY), how="left")
-    compared = pl.col("mase").is_not_null() & pl.col("naive_mase").is_not_null()
+    own = pl.when(pl.col("compared_mase").count() > 0).then(pl.median("compared_mase")).otherwise(pl.median("mase"))
     rows = series.group_by("demand_class").agg(
-        pl.col("mase", "naive_mase").filter(compared | ~compared.any()).median(), pl.sum("volume"), count=pl.len()
+        pl.sum("volume"), mase=own, naive_mase=pl.median("baseline_mase"), count=pl.len()
     )
     shares = rows.with_columns(
         share=pl.col("count") / pl.sum("count"), volume=(pl.col("volume") / pl.sum("volume")).fill_nan(None)

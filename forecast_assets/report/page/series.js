@@ -1,6 +1,23 @@
 // The search, and the chosen series. Only the part that holds it is unpacked.
 
 const LISTED_MATCHES = 50;
+const unfolded = new Set(); // the titles of the folds that the reader has opened, on any series
+
+function folded(title, ...content) {
+  const ontoggle = ({ target }) => (target.open ? unfolded.add(title) : unfolded.delete(title));
+  return html("details", { open: unfolded.has(title) ? "" : null, ontoggle }, html("summary", {}, title), content);
+}
+
+/** A forecast far below one unit is 0, unless the series itself is measured in fractions. */
+function withoutDust(series) {
+  const largest = Math.max(0, ...(series.values ?? []).map(Math.abs));
+  if (largest > 0 && largest < 1) return series;
+  const swept = (value) => (value && Math.abs(value) < 0.005 ? 0 : value);
+  for (const name of ["point", "low", "high", "innerLow", "innerHigh", "statistical", "baseline"]) {
+    series[name] &&= series[name].map(swept);
+  }
+  return series;
+}
 
 const recentPeriods = (index, series) =>
   Math.max(4 * (series.periods?.length ?? 0), Math.min(2 * index.season, 110), 48);
@@ -35,11 +52,12 @@ function seriesFacts(index, series) {
   if (!series.reasons) return note("This series has no current forecast.");
   const scores = [
     series.demand_class && `Pattern: ${series.demand_class}.`,
+    series.wape != null && `Backtest WAPE ${percent(series.wape)}.`,
+    series.bias != null && `Bias ${series.bias > 0 ? "+" : ""}${percent(series.bias)}.`,
     series.mase != null &&
-      `Backtest MASE ${series.mase.toFixed(2)}${
-        series.naive_mase == null ? "" : `, against ${series.naive_mase.toFixed(2)} for the baseline`
+      `MASE ${series.mase.toFixed(2)}${
+        series.baseline_mase == null ? "" : `, against ${series.baseline_mase.toFixed(2)} for the baseline`
       }.`,
-    series.wape != null && `WAPE ${percent(series.wape)}.`,
     series.note,
   ];
   const reason = ({ method, leads, reason }) =>
@@ -48,13 +66,12 @@ function seriesFacts(index, series) {
   return [
     adjustmentReasons(series).map((why) => html("p", {}, html("b", {}, "Adjusted: "), why)),
     series.reasons.slice(0, 2).map(reason),
-    rest.length > 0 && html("details", {}, html("summary", {}, "The methods at longer leads"), rest.map(reason)),
+    rest.length > 0 && folded("The methods at longer leads", rest.map(reason)),
     scores.some(Boolean) && note(scores.filter(Boolean).join(" ")),
   ];
 }
 
 function seriesTables(index, series) {
-  const folded = (title, content) => html("details", {}, html("summary", {}, title), content);
   const rows = (series.periods ?? []).map((at, place) => [
     index.labels[at - index.first],
     ...[series.point, series.low, series.high].map((column) => number(column[place])),
@@ -62,9 +79,9 @@ function seriesTables(index, series) {
   ]);
   const parts = series.baseline ? ["Baseline demand", ...index.covariates.map((name) => `Uplift: ${name}`)] : [];
   const rivals = (series.rivals ?? [])
-    .map((method, place) => [index.texts[method], series.rivalScores[place]])
-    .filter(([, score]) => score != null)
-    .sort((a, b) => a[1] - b[1]);
+    .map((method, place) => ({ method, score: series.rivalScores[place], cases: series.rivalCases[place] }))
+    .filter(({ score }) => score != null);
+  rivals.sort(fewCasesLast(rivals, (a, b) => a.score - b.score));
   return [
     rows.length > 0 &&
       folded("The forecast in numbers", table(["Period", "Forecast", "Low 80%", "High 80%", ...parts], rows)),
@@ -72,9 +89,10 @@ function seriesTables(index, series) {
       folded(
         "Every method on this series",
         table(
-          ["Method", "Backtest MASE"],
-          rivals.map(([method, score]) => [method, score.toFixed(2)]),
+          ["Method", "Backtest MASE", "Cases"],
+          rivals.map(({ method, score, cases }) => [index.texts[method], score.toFixed(2), number(cases)]),
         ),
+        note(FEW_CASES),
       ),
   ];
 }
@@ -83,17 +101,23 @@ async function showSeries() {
   const [head, ...parts] = document.querySelectorAll(".series-part");
   const index = await unpack(head);
   const plain = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
-  const keys = index.names.map(plain);
+  const tight = (text) => text.replace(/\s*\|\s*/g, "|");
+  const keys = index.names.map((name) => tight(plain(name)));
+  const nameAt = (place) => index.names[place].replace(/^(?= · |$)/, "(blank id)");
   let chosen = null;
   let whole = false;
 
   async function choose(place) {
     chosen = place;
-    for (const button of byId("matches").children) button.setAttribute("aria-current", button.value === `${place}`);
+    for (const button of byId("matches").children) {
+      const current = button.value === `${place}`;
+      button.setAttribute("aria-current", current);
+      button.tabIndex = current ? 0 : -1; // the list is one Tab stop, and the arrow keys move inside it
+    }
     const row = index.rows[place];
-    const series = (await unpack(parts[Math.floor(row / index.part)])).series[row % index.part];
+    const series = withoutDust((await unpack(parts[Math.floor(row / index.part)])).series[row % index.part]);
     if (chosen !== place) return;
-    const name = index.names[place];
+    const name = nameAt(place);
     const holder = html("div", {}, seriesChart(index, name, series, whole));
     const toggle = (event) => {
       whole = event.target.checked;
@@ -111,19 +135,31 @@ async function showSeries() {
   }
 
   function search() {
-    const query = plain(byId("search").value.trim());
-    const words = query.split(/\s+/);
-    const [exact, partial] = [[], []];
+    const typed = byId("search").value.trim();
+    const query = tight(plain(typed));
+    const words = query.split(/[\s|]+/);
+    const is = (name, text) => name === text || name.startsWith(`${text} · `);
+    const closestFirst = [
+      (key, place) => is(tight(index.names[place]), tight(typed)),
+      (key) => is(key, query),
+      (key) => key.startsWith(query),
+      (key) => key.includes(query),
+      () => true,
+    ];
+    const ranks = closestFirst.map(() => []);
     keys.forEach((key, place) => {
-      if (words.every((word) => key.includes(word))) (key === query ? exact : partial).push(place);
+      if (!words.every((word) => key.includes(word))) return;
+      ranks[query ? closestFirst.findIndex((fits) => fits(key, place)) : 0].push(place);
     });
-    const found = exact.concat(partial);
+    const found = ranks.flat();
     const listed = found.slice(0, LISTED_MATCHES);
-    const button = (place) => html("button", { value: place, onclick: () => choose(place) }, index.names[place]);
+    const button = (place) => html("button", { value: place, onclick: () => choose(place) }, nameAt(place));
     show("matches", () => listed.map(button));
     const more = found.length > listed.length ? `, first ${listed.length} listed` : "";
     byId("found").textContent = found.length ? `${number(found.length)} series${more}` : "No series matches.";
-    return found.length ? choose(found[0]) : null;
+    if (found.length) return choose(found[0]);
+    chosen = null;
+    show("chosen", () => note(typed ? `No series matches “${typed}”.` : "There is no series yet."));
   }
 
   byId("search").addEventListener("input", search);

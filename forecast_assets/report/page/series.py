@@ -12,9 +12,10 @@ from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.core.threads import in_threads
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.pipeline.published import Published, histories
+from forecast_assets.report.accuracy import series_scores
 from forecast_assets.report.covariates import total_uplift
 from forecast_assets.report.page.packing import pack, rounded
-from forecast_assets.report.planner import period_label, reasons, series_candidates, series_scores, variable_order
+from forecast_assets.report.planner import period_label, reasons, series_candidates, variable_order
 
 PART = 1000  # series
 _VALUES = 6_000_000
@@ -59,11 +60,15 @@ def _details(published: Published, texts: pl.Enum) -> Iterator[pl.DataFrame]:
     """Methods and reasons are given by their places among the `texts`."""
     coded = reasons(published).with_columns(pl.col("method", "reason").cast(texts).to_physical())
     yield coded.group_by(*KEY).agg(reasons=pl.struct("method", "reason", "leads"))
-    scores = pl.col("mase", "naive_mase", "wape").round(2)
-    yield series_scores(published).select(*KEY, "demand_class", scores, "note")
+    bias, mase = pl.col("error") / pl.col("actual"), pl.coalesce("compared_mase", "mase").round(2)
+    scores = pl.col("baseline_mase", "wape").round(2)
+    yield series_scores(published).select(*KEY, "demand_class", scores, "note", mase=mase, bias=bias.round(2))
     each, field = pl.col("candidates").list.eval, pl.element().struct.field
     yield series_candidates(published).select(
-        *KEY, rivals=each(field("method").cast(texts).to_physical()), rivalScores=each(field("mase").round(2))
+        *KEY,
+        rivals=each(field("method").cast(texts).to_physical()),
+        rivalScores=each(field("mase").round(2)),
+        rivalCases=each(field("n")),
     )
 
 
@@ -76,7 +81,7 @@ def series_parts(published: Published) -> Iterator[str]:
         table = table.join(details, on=list(KEY), how="left")
     # Demand opens on its largest series. Sizes mean nothing across sensors' units, so those go by name.
     order = [-pl.col("size").fill_null(0)] if config.kind == "demand" else variable_order(config)
-    places = table.select(pl.arg_sort_by(pl.col("point").is_null(), *order, *KEY)).to_series()
+    places = table.select(pl.arg_sort_by(pl.col("point").is_null(), pl.col("series") == "", *order, *KEY)).to_series()
     starts, ends = pl.col("start"), pl.col("start") + pl.col("values").list.len()
     first, last = table.select(
         first=pl.min_horizontal(starts.min(), pl.col("periods").list.min().min()).fill_null(0),

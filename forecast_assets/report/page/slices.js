@@ -25,14 +25,15 @@ function matrix(view) {
   const rows = distinct(view.rows("board").map((row) => row.method)).map((method) => {
     const values = slices.map((slice) => saved(method, slice));
     const known = values.filter((value) => value != null);
-    return { method, values, mean: known.length ? known.reduce((a, b) => a + b) / known.length : -1e9 };
+    const cases = view.rows("board").reduce((sum, row) => sum + (row.method === method ? row.n : 0), 0);
+    return { method, values, cases, mean: known.length ? known.reduce((a, b) => a + b) / known.length : -1e9 };
   });
-  rows.sort((a, b) => b.mean - a.mean);
+  rows.sort(fewCasesLast(rows, (a, b) => b.mean - a.mean));
   const references = view
     .rows("board")
     .filter((row) => row.is_reference)
     .map((row) => row.method);
-  const always = new Set([...references, ...slices.map((slice) => slice.served)]);
+  const always = new Set([...references, picks.baseline, ...slices.map((slice) => slice.served)]);
   const cell = (method, value, slice) => {
     const served = slice.served === method;
     const depth = Math.min(Math.abs(value ?? 0), 0.5) * 70;
@@ -42,9 +43,10 @@ function matrix(view) {
     const text = whyNot && value != null ? `${percent(value)}*` : percent(value);
     return html("td", { class: served ? "served" : null, style, title }, text, tied && " ●");
   };
-  const line = ({ method, values }, place) => {
+  const line = ({ method, values, cases }, place) => {
     const role = method === picks.baseline ? "baseline" : data.gated && references.includes(method) && "reference";
-    const name = html("th", { scope: "row", title: method }, method, role && tag(role));
+    const count = html("small", {}, `${number(cases)} ${cases === 1 ? "case" : "cases"}`);
+    const name = html("th", { scope: "row" }, method, role && tag(role), count);
     const hidden = place >= LISTED_METHODS && !always.has(method) ? "" : null;
     return html(
       "tr",
@@ -68,7 +70,7 @@ function matrix(view) {
   return [
     scrolling(html("table", { class: "matrix" }, head, lines)),
     folded.length > 0 && html("details", { ontoggle: unfold }, html("summary", {}, `All ${rows.length} methods`)),
-    html("div", { class: "legend" }, `The baseline is ${picks.baseline}. ${key} ${errorNote(view)}`),
+    html("div", { class: "legend" }, `The baseline is ${picks.baseline}. ${key} ${errorNote(view)} ${FEW_CASES}`),
   ];
 }
 

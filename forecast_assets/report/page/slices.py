@@ -6,8 +6,9 @@ import polars as pl
 import polars.selectors as cs
 
 from forecast_assets.pipeline.published import Published
+from forecast_assets.report.accuracy import demand_baseline
 from forecast_assets.report.explain import what_changes
-from forecast_assets.report.page.packing import pack, rounded
+from forecast_assets.report.page.packing import pack
 from forecast_assets.report.planner import variable_order
 from forecast_assets.report.summary import baselines, commonest, error_ratios, is_squared
 from forecast_assets.scoring.slice_losses import Slice, gate_slice
@@ -32,8 +33,11 @@ def _slices(published: Published) -> pl.DataFrame:
     slices = published.table("leaderboard").group_by(KEYS).agg(pl.min("lead"), pl.first("loss_name"))
     config = published.config
     pools = {name: gate_slice(config, Slice(None, "", name)).lead_bucket for name in slices["lead_bucket"].unique()}
+    usual = baselines(published)
+    if config.policy != "gate":  # the headline's
+        usual = dict.fromkeys(usual, demand_baseline(published))
     return slices.sort(*variable_order(config), "series", "lead").with_columns(
-        pool=pl.col("lead_bucket").replace(pools), baseline=pl.col("variable").replace(baselines(published))
+        pool=pl.col("lead_bucket").replace(pools), baseline=pl.col("variable").replace(usual)
     )
 
 
@@ -50,6 +54,21 @@ def _selections(published: Published, slices: pl.DataFrame) -> pl.DataFrame:
     changes = pl.Series([what_changes(published, state, row) for row in chosen.to_dicts()], dtype=pl.String)
     chosen = chosen.select(*KEYS, "reason", served="method", changes=changes)
     return slices.join(chosen, on=KEYS, how="left", nulls_equal=True, maintain_order="left")
+
+
+def _ratios(published: Published) -> pl.DataFrame:
+    """A baseline that is no reference is compared through the default method, where both have all of its cases."""
+    ratios, name = error_ratios(published), demand_baseline(published)
+    columns = [*KEYS, "method", "reference", "ratio"]
+    if published.config.policy == "gate" or name in ratios["reference"]:
+        return ratios.select(columns)
+    default = published.config.default_method
+    whole = published.table("leaderboard").filter(method=default).select(*KEYS, "n", "method", ratio=1.0)
+    over = pl.concat([whole, ratios.filter(pl.col("method") != default, reference=default).select(whole.columns)])
+    over = over.join(whole, on=[*KEYS, "n"], how="semi", nulls_equal=True)
+    base = over.filter(pl.col("ratio") > 0, method=name).select(*KEYS, base="ratio", reference="method")
+    through = over.join(base, on=KEYS, nulls_equal=True).with_columns(pl.col("ratio") / pl.col("base"))
+    return pl.concat([through.select(columns), ratios.select(columns)])
 
 
 def _as_errors(table: pl.DataFrame) -> pl.DataFrame:
@@ -82,7 +101,7 @@ def _history(published: Published) -> dict[str, pl.DataFrame]:
         return published.config.calendar.local(pl.col(name)).dt.date().cast(pl.Int32).alias("day")
 
     looks = published.table("evidence_history").drop_nulls("log_e").sort("cutoff")
-    looks = looks.select(*KEYS, "method", day("cutoff"), rounded(pl.col("log_e", "log_e_needed")).name.keep())
+    looks = looks.select(*KEYS, "method", day("cutoff"), pl.col("log_e", "log_e_needed").round(6))
     verdicts = published.table("live_ledger")
     return {
         "looks": looks.group_by(*KEYS, "method").agg(pl.all()),
@@ -98,8 +117,7 @@ def slice_data(published: Published) -> SliceData | None:
     scopes = every.head(_MOST_SLICES).select(_SCOPE).unique()
 
     def shown(table: pl.DataFrame) -> pl.DataFrame:
-        rows = table.join(scopes, on=_SCOPE, how="semi", nulls_equal=True, maintain_order="left")
-        return rows.with_columns(rounded(cs.float()).name.keep())
+        return table.join(scopes, on=_SCOPE, how="semi", nulls_equal=True, maintain_order="left")
 
     slices, config = shown(every), published.config
     board = _as_errors(published.table("leaderboard"))
@@ -109,7 +127,7 @@ def slice_data(published: Published) -> SliceData | None:
     verification = _verification(published)
     tables = {
         "board": board.select(*KEYS, "method", "is_reference", "n", "loss", "bias", "band_coverage"),
-        "ratios": error_ratios(published).select(*KEYS, "method", "reference", "ratio"),
+        "ratios": _ratios(published),
         "evidence": evidence.select(*KEYS, "method", "in_mcs", "why_not", "near_tie", *_ERRORS),
         "price": published.table("price"),
         **_history(published),
