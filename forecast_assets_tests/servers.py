@@ -124,6 +124,7 @@ class _Handler(BaseHTTPRequestHandler):
             event = Webhook(SECRET).verify(body, headers)
         self.server.requests.append({"headers": headers, "event": event})
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
+        self.send_header("retry-after", "600")
         self.send_header("location", "/elsewhere")
         self.end_headers()
 

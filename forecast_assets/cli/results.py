@@ -128,5 +128,5 @@ def export(
     from forecast_assets.pipeline.published import Published
     from forecast_assets.report import formats
 
-    rows = formats.export(Published(o.project_of(context).product(name)), table, out, layout)
+    rows = formats.export(Published(o.project_of(context).product_to_read(name)), table, out, layout)
     print(f"Wrote {rows:,} rows to {out}.")

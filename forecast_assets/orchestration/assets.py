@@ -159,7 +159,7 @@ def _asset(
                 yield from _evaluations(_checked_alone(context, runs, config.name), step, selected, None)
                 return
             recorded = runs.of(config.name, context.partition_keys)
-            with recorded.watching():
+            with recorded.watching(), recorded.leased(context.instance, context.run.run_id):
                 try:
                     yield from _materialize(context, recorded, step)
                 except LeakageError:

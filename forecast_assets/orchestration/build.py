@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 
 from dagster import (
+    AssetKey,
     AssetSelection,
     AssetSpec,
     DefaultScheduleStatus,
@@ -15,7 +16,7 @@ from dagster import (
 )
 
 from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.orchestration.assets import asset_key, product_assets, retention_check
+from forecast_assets.orchestration.assets import ALL_STEPS, asset_key, product_assets, retention_check
 from forecast_assets.orchestration.instance import PRODUCT_TAG
 from forecast_assets.orchestration.operator_jobs import operator_jobs
 from forecast_assets.orchestration.partitions import partitions_of
@@ -35,11 +36,19 @@ def job_name(name: str) -> str:
     return f"{prefix_of(name)}_run"
 
 
+def _broken(name: str, error: Exception, taken: set[AssetKey]) -> Definitions:
+    """A product that cannot be built keeps the assets that users' own depend on, with its last tables."""
+    text = f"`{error}`" if isinstance(error, ForecastAssetsError) else f"`configs/{name}.yaml: {error!r}`"
+    steps = ["config_error", *(step.name for step in ALL_STEPS)]
+    specs = (
+        AssetSpec(asset_key(name, step), description=text, group_name="broken", metadata={"product": name})
+        for step in steps
+    )
+    return Definitions([spec.with_io_manager_key(CURRENT) for spec in specs if spec.key not in taken])
+
+
 def _product_definitions(project: Project, name: str, including: Sequence[Partition]) -> Definitions:
-    try:
-        product = project.product(name)
-    except ForecastAssetsError as error:  # one broken config does not take the other products down
-        return Definitions([AssetSpec(asset_key(name, "config_error"), description=f"`{error}`", group_name="broken")])
+    product = project.product(name)
     config, verifying = product.config, f"{prefix_of(name)}_verify"
     assets, check = product_assets(config, partitions_of(product, including)), retention_check(config, verifying)
     run = define_asset_job(
@@ -70,6 +79,16 @@ def build_definitions(
         # Starting a process costs more than most steps do, and models are fitted in processes of their own.
         executor=in_process_executor,
     )
+    products, errors = [], {}
     with warnings.catch_warnings(action="ignore", category=PreviewWarning):  # checks per partition
-        products = [_product_definitions(project, name, including) for name in names or project.names()]
+        for name in names or project.names():
+            try:
+                products.append(_product_definitions(project, name, including))
+            except Exception as error:  # whatever is wrong with one product, the others go on
+                if names:
+                    raise
+                errors[name] = error
+        for name, cause in errors.items():
+            taken = {spec.key for spec in Definitions.merge(shared, *products).resolve_all_asset_specs()}
+            products.append(_broken(name, cause, taken))
     return Definitions.merge(shared, *products)

@@ -70,7 +70,7 @@ def open_instance(project: Project) -> DagsterInstance:
 
 
 def process_tag() -> dict[str, str]:
-    return {PROCESS_TAG: Process().model_dump_json()}
+    return {PROCESS_TAG: Process.this().model_dump_json()}
 
 
 def fail_orphans(instance: DagsterInstance) -> None:

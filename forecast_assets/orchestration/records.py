@@ -1,8 +1,10 @@
 """The record of a Dagster run, which `status` shows and the webhook is told of."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, date, datetime
+from threading import Event, Thread
 
 from dagster import (
     DagsterEventType,
@@ -18,18 +20,19 @@ from forecast_assets.panel.holds import signature
 from forecast_assets.pipeline.checks import Result
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Run
-from forecast_assets.pipeline.run_record import RunRecord, last_run, save_record
+from forecast_assets.pipeline.run_record import Process, RunRecord, last_run, save_record
 from forecast_assets.pipeline.steps.fold_plan import stored_plan
 from forecast_assets.serving.ledger import Ledger
-from forecast_assets.serving.webhooks import notify
+from forecast_assets.serving.webhooks import deliver_due, notify
 from forecast_assets.store.project import Project
 
 RUNS, STOPPED = "forecast_runs", "It was stopped."
+_RENEWAL_SECONDS = 60
 _STOPS = (KeyboardInterrupt, DagsterExecutionInterruptedError)
 
 
 def prefix_of(name: str) -> str:
-    return name.replace("-", "_")
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
 class Recorded:
@@ -59,6 +62,25 @@ class Recorded:
         save_record(self._store, self.record)
 
     @contextmanager
+    def leased(self, instance: DagsterInstance, run_id: str) -> Iterator[None]:
+        """Keep telling other machines that this run is alive."""
+        ended = Event()
+
+        def renew() -> None:
+            while not ended.wait(_RENEWAL_SECONDS):
+                with suppress(Exception):  # the next renewal can succeed, and a step that needs these will say so
+                    instance.add_run_tags(run_id, process_tag())
+                    self.record.process = Process.this()
+                    self.save()
+
+        (renewing := Thread(target=renew, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            renewing.join()
+
+    @contextmanager
     def watching(self) -> Iterator[None]:
         """Remember the run's first error."""
         try:
@@ -82,9 +104,10 @@ class Recorded:
         record.finished_at = datetime.now(UTC)
         with suppress(StoreError):  # the disk being full can be the very failure
             self.save()
+        deliver_due(product)
         # A retry that fails in the same way is no news.
         if record.outcome == "failed" and (self._earlier.outcome, self._earlier.message) != ("failed", record.message):
-            notify(product.config, "run.failed", {"partition": record.last_partition, "reason": record.message})
+            notify(product, "run.failed", {"partition": record.last_partition, "reason": record.message})
 
 
 class Runs(ExitStack):

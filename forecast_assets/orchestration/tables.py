@@ -26,7 +26,7 @@ class ProductTables(PolarsParquetIOManager):
 
     def _product(self, output: OutputContext | None) -> Product:
         assert output is not None
-        return Project(Path(self.project)).product(str(output.definition_metadata["product"]))
+        return Project(Path(self.project)).product_to_read(str(output.definition_metadata["product"]))
 
     def handle_output(self, context: OutputContext, obj: Any) -> None:
         if "product" in context.definition_metadata:

@@ -33,6 +33,7 @@ from forecast_assets.panel.inputs import MANIFEST, input_files
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.pending import last_ended, pending_partitions
 from forecast_assets.serving.ledger import Ledger
+from forecast_assets.serving.webhooks import deliver_due
 from forecast_assets.store.project import Product, Project
 
 _RUN_KEY_TAG = "dagster/run_key"
@@ -127,7 +128,8 @@ def file_sensor(project: Project, name: str, job: Any) -> SensorDefinition:
     )
     def watch(context: SensorEvaluationContext) -> RunRequest | SkipReason:
         cursor = _Cursor.model_validate_json(context.cursor or "{}")
-        result = _tick(context.instance, project.product(name), cursor)
+        deliver_due(product := project.product(name))
+        result = _tick(context.instance, product, cursor)
         context.update_cursor(cursor.model_dump_json())
         return result
 

@@ -1,7 +1,7 @@
 """What is checked on each partition, from what is stored. Orchestration turns each into an asset check."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import pairwise
@@ -74,7 +74,8 @@ def _data_quality(product: Product, _: Partition) -> Result:
         aside := sum(each["count"] for each in sources["set_aside"])
     ) > _MOST_LOST * sources["read"]:
         faults.append(f"{aside:,} of {sources['read']:,} source values were set aside")
-    return _unless(faults, "Totals reconcile with the files.", rows=report["rows"], warnings=len(manifest.warnings))
+    result = _unless(faults, "Totals reconcile with the files.", rows=report["rows"], warnings=len(manifest.warnings))
+    return replace(result, message=" ".join([result.message, *manifest.warnings]))
 
 
 def _plausible(product: Product, _: Partition) -> Result:

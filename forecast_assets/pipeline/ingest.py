@@ -218,7 +218,7 @@ def ingest(product: Product, observed: Observed | None = None) -> Ingested:
             return last_good(product)
         ingested = _read_and_store(product, observed)
     if (hold := ingested.hold) and (before is None or before.reasons != hold.reasons):
-        notify(product.config, "data.held", {"reason": hold.describe(product.name), "reasons": hold.reasons})
+        notify(product, "data.held", {"reason": hold.describe(product.name), "reasons": hold.reasons})
     return ingested
 
 

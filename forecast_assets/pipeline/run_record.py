@@ -2,7 +2,7 @@
 
 import os
 import socket
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 import psutil
@@ -12,18 +12,24 @@ from forecast_assets.store.store import Store
 
 RunOutcome = Literal["running", "evaluated", "pending", "held", "not_applicable", "failed"]
 _CLOCK_DRIFT = 5  # seconds
+_LEASE = timedelta(minutes=30)
 
 
 class Process(BaseModel):
     host: str = Field(default_factory=socket.gethostname)
     pid: int = Field(default_factory=os.getpid)
     created: float = Field(default_factory=lambda: psutil.Process().create_time())
+    seen_at: datetime | None = None  # a run renews this
+
+    @classmethod
+    def this(cls) -> "Process":
+        return cls(seen_at=datetime.now(UTC))
 
     @property
     def is_gone(self) -> bool:
-        """Known only for a process on this machine. After a restart, its id can be a younger process's."""
+        """On another machine, once its lease has run out. Here, a restart can give its id to a younger process."""
         if self.host != socket.gethostname():
-            return False
+            return datetime.now(UTC) - (self.seen_at or datetime.fromtimestamp(self.created, UTC)) > _LEASE
         try:
             process = psutil.Process(self.pid)
             return process.status() == psutil.STATUS_ZOMBIE or process.create_time() > self.created + _CLOCK_DRIFT
@@ -34,7 +40,7 @@ class Process(BaseModel):
 class RunRecord(BaseModel):
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     finished_at: datetime | None = None
-    process: Process = Field(default_factory=Process)
+    process: Process = Field(default_factory=Process.this)
     first_partition: str | None = None
     last_partition: str | None = None
     outcome: RunOutcome = "running"

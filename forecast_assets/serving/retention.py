@@ -134,7 +134,7 @@ def prune(product: Product, *, dry_run: bool, now: datetime | None = None) -> Ve
             for key in (*keys, *(key for key in verifications(store) if key < _audit_key(now - _AUDITS_KEPT))):
                 store.delete(key)
     if doubts:
-        notify(product.config, "retention.suspended", {"doubts": doubts[:20]})
+        notify(product, "retention.suspended", {"doubts": doubts[:20]})
     return verification
 
 

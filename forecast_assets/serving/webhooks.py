@@ -1,4 +1,7 @@
-"""Notifications, signed by the Standard Webhooks convention. A failed delivery is logged and never fails a run."""
+"""Notifications by the Standard Webhooks convention. An event stays in the store until it is delivered or given up.
+
+A failed delivery is logged and never fails a run.
+"""
 
 import base64
 import hmac
@@ -6,51 +9,106 @@ import json
 import logging
 import os
 import time
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from forecast_assets.core.config import ProductConfig
+import requests
+from pydantic import BaseModel
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
+
+from forecast_assets.core.errors import StoreError
 from forecast_assets.core.identity import fingerprint
+from forecast_assets.store.project import Product
 
 Event = Literal["release.promoted", "release.demoted", "run.failed", "data.held", "retention.suspended"]
 _log = logging.getLogger("forecast_assets")
-_PAUSES = (0.0, 0.5, 2.0)  # seconds before each attempt
-_TIMEOUT = 5
+_PAUSES = (5, 300, 1800, *(hours * 3600 for hours in (2, 5, 10, 14, 20, 24)))  # seconds after each failed attempt
+_TIMEOUT = 15
+_OUTBOX, _GONE = "outbox/events/", "outbox/gone/"
 
 
-def _signature(secret: str, message: str) -> str:
-    """A `whsec_` secret is base64, as the convention has it. Any other is used as it is."""
-    key = base64.b64decode(secret.removeprefix("whsec_") + "==") if secret.startswith("whsec_") else secret.encode()
-    return "v1," + base64.b64encode(hmac.digest(key, message.encode(), "sha256")).decode()
+class Message(BaseModel):
+    id: str
+    event: Event
+    body: str
+    created: datetime
+    due: datetime
+    attempts: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"{_OUTBOX}{self.created:%Y%m%dT%H%M%S%f}-{self.id}.json"
 
 
-def notify(config: ProductConfig, event: Event, data: dict[str, Any]) -> bool:
-    """Whether the event was delivered."""
-    if config.webhook is None:
-        return False
-    import requests
+def _gone_key(url: str) -> str:
+    return f"{_GONE}{fingerprint(url)}.json"
 
-    if not (secret := os.environ.get(config.webhook.secret_env)):
-        _log.warning("The %s webhook was not sent: %s is not set.", event, config.webhook.secret_env)
-        return False
-    payload = {"type": event, "timestamp": datetime.now(UTC).isoformat(), "data": {"product": config.name, **data}}
-    body, message_id, failure = json.dumps(payload, default=str), f"msg_{fingerprint(payload)}", ""
-    for pause in _PAUSES:
-        time.sleep(pause)
-        stamp = str(int(time.time()))
-        try:
-            headers = {
-                "content-type": "application/json",
-                "webhook-id": message_id,
-                "webhook-timestamp": stamp,
-                "webhook-signature": _signature(secret, f"{message_id}.{stamp}.{body}"),
-            }
-            answer = requests.post(config.webhook.url, body, headers=headers, timeout=_TIMEOUT, allow_redirects=False)
-        except (requests.RequestException, ValueError) as error:
-            failure = type(error).__name__  # its text would repeat the URL, which can hold a token
-            continue
-        if 200 <= answer.status_code < 300:
-            return True
-        failure = f"status {answer.status_code}"
-    _log.warning("The %s webhook failed after %d attempts: %s.", event, len(_PAUSES), failure)
-    return False
+
+def notify(product: Product, event: Event, data: dict[str, Any]) -> None:
+    if product.config.webhook is None:
+        return
+    now = datetime.now(UTC)
+    payload = {"type": event, "timestamp": now.isoformat(), "data": {"product": product.name, **data}}
+    body = json.dumps(payload, default=str)
+    message = Message(id=f"msg_{fingerprint(payload)}", event=event, body=body, created=now, due=now)
+    with suppress(StoreError):  # a full disk can be the very news
+        product.store.put_record(message.key, message)
+    _attempt(product, message, now)
+
+
+def deliver_due(product: Product, now: datetime | None = None) -> None:
+    """Try the waiting events again, oldest first, until one fails."""
+    now = now or datetime.now(UTC)
+    for key in product.store.keys(_OUTBOX) if product.config.webhook else ():
+        with suppress(StoreError):  # another process has just delivered it
+            if (message := product.store.record(key, Message)).due <= now and not _attempt(product, message, now):
+                return
+
+
+def _post(url: str, secret: str, message: Message) -> requests.Response:
+    stamp, key = str(int(time.time())), base64.b64decode(secret.removeprefix("whsec_") + "==")
+    signature = hmac.digest(key, f"{message.id}.{stamp}.{message.body}".encode(), "sha256")
+    headers = {
+        "content-type": "application/json",
+        "webhook-id": message.id,
+        "webhook-timestamp": stamp,
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+    return requests.post(url, message.body, headers=headers, timeout=_TIMEOUT, allow_redirects=False)
+
+
+def _attempt(product: Product, message: Message, now: datetime) -> bool:
+    """Whether the event is done with. If not, it is stored with the time of its next attempt."""
+    store, webhook, failure, wait = product.store, product.config.webhook, "", 0.0
+    assert webhook is not None
+    with suppress(StoreError):
+        if store.exists(_gone_key(webhook.url)):
+            _log.warning("The %s webhook was dropped: its address has answered 410. Set another.", message.event)
+        elif not (secret := os.environ.get(webhook.secret_env)):
+            failure = f"{webhook.secret_env} is not set"
+        else:
+            try:
+                answer = _post(webhook.url, secret, message)
+            except requests.RequestException as error:
+                failure = type(error).__name__  # its text would repeat the URL, which can hold a token
+            except ValueError:
+                failure = f"{webhook.secret_env} does not hold a base64 key"
+            else:
+                if answer.status_code == requests.codes.gone:
+                    store.put_record(_gone_key(webhook.url), message)
+                    return _attempt(product, message, now)
+                failure = "" if 200 <= answer.status_code < 300 else f"status {answer.status_code}"
+                with suppress(InvalidHeader):
+                    wait = Retry().parse_retry_after(answer.headers.get("retry-after", "0"))
+        if failure:
+            again = message.attempts < len(_PAUSES)
+            outlook = "It will be tried again" if again else "It is given up"
+            _log.warning("The %s webhook failed: %s. %s.", message.event, failure, outlook)
+            if again:
+                due = now + timedelta(seconds=min(max(_PAUSES[message.attempts], wait), _PAUSES[-1]))
+                store.put_record(message.key, message.model_copy(update={"due": due, "attempts": message.attempts + 1}))
+                return False
+        store.delete(message.key)
+    return True

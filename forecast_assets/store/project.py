@@ -1,12 +1,20 @@
 """A project folder: `configs/`, `store/`, `output/` and Dagster's home."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from forecast_assets.core.config import ProductConfig, load_config
+from pydantic import RootModel
+
+from forecast_assets.core.config import ProductConfig, load_config, parse_config
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.store.store import Store
+
+_log = logging.getLogger("forecast_assets")
+_Keys = RootModel[dict[str, Any]]
+_CONFIG = "config.json"
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,11 @@ class Product:
     @property
     def output(self) -> Path:
         return (self.root / (self.config.output or f"output/{self.name}")).resolve()
+
+    def remember_config(self) -> None:
+        """For reading the results while the config's file is broken. A webhook's address can hold a token."""
+        keys = self.config.model_dump(mode="json", exclude_unset=True, exclude={"webhook"})
+        self.store.put_record(_CONFIG, _Keys(keys))
 
 
 @dataclass(frozen=True)
@@ -66,4 +79,22 @@ class Project:
         config = load_config(path)
         if config.name != path.stem:
             raise ConfigError(f"{path}: name: '{config.name}' differs from the file's name. Leave the key out.")
+        if twin := self._twin(config.name):
+            raise ConfigError(f"{path}: name: its assets would have the same keys as those of '{twin}'. Rename one.")
         return Product(config, self.root)
+
+    def _twin(self, name: str) -> str | None:
+        """Of names that differ only in - and _, the one that has been run keeps the keys, or else the first."""
+        alike = [each for each in self.names() if each.replace("-", "_") == name.replace("-", "_")]
+        first = min(alike, key=lambda each: not (self.root / "store" / each).exists())
+        return None if first == name else first
+
+    def product_to_read(self, name: str) -> Product:
+        """If its config is broken, as it was when it last decided."""
+        try:
+            return self.product(name)
+        except ConfigError as error:
+            if name not in self.names() or not (store := Store(self.root / "store" / name)).exists(_CONFIG):
+                raise
+            _log.warning("%s Reading the results with the config of the last decision.", f"{error}".rstrip(".") + ".")
+            return Product(parse_config(store.record(_CONFIG, _Keys).root, store.where(_CONFIG)), self.root)

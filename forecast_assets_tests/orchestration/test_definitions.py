@@ -89,8 +89,11 @@ def test_every_asset_and_check_explains_itself_and_a_broken_config_hides_no_othe
     (product.root / "configs" / "broken.yaml").write_text("frequency: fortnight")
     definitions = project_definitions(product.root)
     dg.Definitions.validate_loadable(definitions)
-    broken, *specs = sorted(definitions.resolve_all_asset_specs(), key=lambda spec: spec.key.path)
-    assert "broken.yaml" in broken.description
+    assert (
+        "broken.yaml"
+        in definitions.resolve_assets_def(key := dg.AssetKey(["broken", "served"])).get_asset_spec(key).description
+    )
+    specs = [spec for spec in definitions.resolve_all_asset_specs() if spec.group_name != "broken"]
     assert len(specs) == 12
     assert all(spec.description and spec.metadata["dagster/column_schema"].columns for spec in specs)
     assets = [definitions.get_assets_def(spec.key) for spec in specs]

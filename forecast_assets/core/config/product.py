@@ -144,6 +144,13 @@ class ProductConfig(Section):
             raise ValueError(f"'{zone}' is not an IANA time zone, such as UTC or Europe/Paris")
         return zone
 
+    @field_validator("start")
+    @classmethod
+    def _plausible_year(cls, start: date | None) -> date | None:
+        if start and not 1700 <= start.year <= 2200:
+            raise ValueError(f"{start} is not between the years 1700 and 2200")
+        return start
+
     @field_validator("quantiles")
     @classmethod
     def _with_band(cls, levels: tuple[float, ...]) -> tuple[float, ...]:
@@ -153,6 +160,8 @@ class ProductConfig(Section):
     @classmethod
     def _names_alone(cls, variables: Any) -> Any:
         if isinstance(variables, list | tuple):
+            if any(isinstance(name, dict | list) for name in variables):
+                raise ValueError("list names alone, or write `name: {…}` for each with no dash in front")
             return {name: {} for name in variables}
         return {name: entry or {} for name, entry in variables.items()} if isinstance(variables, dict) else variables
 

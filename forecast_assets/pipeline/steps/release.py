@@ -8,7 +8,6 @@ from itertools import pairwise
 import polars as pl
 
 from forecast_assets.core.calendar import TICK
-from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import BusyError, MissingStepError
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.evaluation import BOARDS, ScoreReader
@@ -26,6 +25,7 @@ from forecast_assets.serving.releases import KEYS, carried, load_release, save_r
 from forecast_assets.serving.served import InForce, serve, together
 from forecast_assets.serving.state import State
 from forecast_assets.serving.webhooks import notify
+from forecast_assets.store.project import Product
 from forecast_assets.store.store import Store
 
 _LISTED = 50  # switches in a notification
@@ -43,12 +43,13 @@ def release(run: Run) -> Figures:
             ledger = ledgers.of(each.partition)
             entry = ledger.decisions().get(evaluation.cutoff)
             if is_new := _is_open(each, ledger, entry):
+                run.product.remember_config()
                 entry = _commit(each, evaluation, ledger, reader)
         if entry is None:
             yield each.partition, {"decision": "None: the ledger had passed this partition."}
             continue
         if is_new and not ledger.replay:
-            announce(run.product.config, ledger, entry)
+            announce(run.product, ledger, entry)
         figures = {
             "release_id": entry.release_id,
             "approvals": int(entry.approval is not None),
@@ -183,16 +184,16 @@ def _what_changed(changes: pl.DataFrame, is_first: bool) -> str:
     )
 
 
-def announce(config: ProductConfig, ledger: Ledger, entry: Entry) -> None:
+def announce(product: Product, ledger: Ledger, entry: Entry) -> None:
     """Tell the product's webhook what a new entry changed."""
-    if config.webhook is None:
+    if product.config.webhook is None:
         return
     store, about = ledger.store, {"partition": entry.partition, "release_id": entry.release_id}
     if entry.verdicts and (demoted := store.get("verdicts", entry.verdicts).filter(verdict="demoted")).height:
-        notify(config, "release.demoted", {**about, "verdicts": demoted.head(_LISTED).to_dicts()})
+        notify(product, "release.demoted", {**about, "verdicts": demoted.head(_LISTED).to_dicts()})
     if entry.approval is not None:
         before = ledger.entries()[entry.sequence - 2].release_id if entry.sequence > 1 else None
         changes = switches(load_release(store, entry.release_id), load_release(store, before))
         if (promoted := changes.filter(pl.col("rule") != "live_gate")).height:
             listed = promoted.select(*KEYS, "previous", "method", "stage", "reason").head(_LISTED).to_dicts()
-            notify(config, "release.promoted", {**about, "slices": promoted.height, "selections": listed})
+            notify(product, "release.promoted", {**about, "slices": promoted.height, "selections": listed})

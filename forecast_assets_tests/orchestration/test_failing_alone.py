@@ -1,0 +1,81 @@
+"""One product's broken config or dead run stops nothing else."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import polars as pl
+import pytest
+
+from forecast_assets.definitions import project_definitions
+from forecast_assets.orchestration import records
+from forecast_assets.orchestration.instance import PROCESS_TAG, fail_orphans
+from forecast_assets.pipeline.partitions import Partition
+from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.run_record import Process, last_run
+from forecast_assets.report.status import status_of
+from forecast_assets.store.project import Project
+from forecast_assets_tests.command import command
+from forecast_assets_tests.products import run, sparse_sales, table, write_product
+
+CONFIG = "frequency: month\nobservations: {path: sales.csv}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "key"),
+    [
+        ("other", "variables:\n  - units: {semantics: sum}", "variables"),
+        ("other", "start: 0998-01-01", "start"),
+        ("old_parts", "", "name"),
+        ("my sales", "", "name"),
+    ],
+)
+def test_only_the_broken_product_is_marked_with_its_file_and_key(name, text, key, tmp_path):
+    write_product(tmp_path, "old-parts", sparse_sales(2))
+    (tmp_path / "configs" / f"{name}.yaml").write_text(CONFIG + text)
+    definitions = project_definitions(tmp_path)
+    dg.Definitions.validate_loadable(definitions)
+    assert definitions.resolve_job_def("old_parts_run").tags["forecast-assets/product"] == "old-parts"
+    [error] = (spec for spec in definitions.resolve_all_asset_specs() if spec.key.path[-1] == "config_error")
+    assert f"{name}.yaml: {key}:" in error.description
+    assert f"{name}.yaml: {key}:" in status_of(Project(tmp_path), name).message
+
+
+def test_a_broken_products_last_forecast_is_still_exported_and_read_downstream(tmp_path):
+    run(product := write_product(tmp_path, "sales", sparse_sales(2, 12)))
+    expected = table(product, "forecasts")
+    (tmp_path / "configs" / "sales.yaml").write_text("horizon: [")
+    exported = command("--project", tmp_path, "export", "sales", "forecasts", "--out", tmp_path / "last.parquet")
+    assert (exported.code, "not valid YAML" in exported.err) == (0, True)
+    assert pl.read_parquet(tmp_path / "last.parquet").equals(expected)
+
+    @dg.asset(ins={"forecasts": dg.AssetIn(["sales", "served"])})
+    def rows(forecasts: pl.DataFrame):
+        return forecasts.height
+
+    definitions = dg.Definitions.merge(project_definitions(tmp_path), dg.Definitions([rows]))
+    assert definitions.resolve_implicit_global_asset_job_def().execute_in_process().output_for_node("rows") == 12
+
+
+def test_a_run_on_another_machine_is_failed_once_its_lease_has_run_out():
+    def add(minutes):
+        process = Process(host="elsewhere", seen_at=datetime.now(UTC) - timedelta(minutes=minutes))
+        tags = {PROCESS_TAG: process.model_dump_json()}
+        return instance.add_run(dg.DagsterRun("job", status=dg.DagsterRunStatus.STARTED, tags=tags)).run_id
+
+    instance = dg.DagsterInstance.ephemeral()
+    runs = add(5), add(45)
+    fail_orphans(instance)
+    assert [instance.get_run_by_id(each).status.value for each in runs] == ["STARTED", "FAILURE"]
+
+
+def test_a_long_step_renews_its_lease(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "_RENEWAL_SECONDS", 0.01)
+    product, instance = write_product(tmp_path, "sales", sparse_sales(2)), dg.DagsterInstance.ephemeral()
+    recorded = records.Recorded(Run(product, [Partition.numbered(product.config, 600)]))
+    run_id, began = instance.add_run(dg.DagsterRun("job")).run_id, datetime.now(UTC)
+    with recorded.leased(instance, run_id):
+        while not product.store.exists("last_run.json"):
+            time.sleep(0.01)
+    tagged = Process.model_validate_json(instance.get_run_by_id(run_id).tags[PROCESS_TAG])
+    assert min(tagged.seen_at, last_run(product.store).process.seen_at) > began
