@@ -13,7 +13,7 @@ from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.figures import slice_figures
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import load_release, pinned, save_release
-from forecast_assets.serving.state import Hold, Pin, State
+from forecast_assets.serving.state import Pin, RolledBack, State
 from forecast_assets.store.store import Store
 
 
@@ -85,7 +85,7 @@ def rolled_back_state(ledger: Ledger, reason: str, to: str | None) -> State:
         to = path[-2]
     if to not in (entry.release_id for entry in ledger.approvals()):
         raise InputError(f"'{to}' was never approved. `export NAME approvals` lists the releases that were.")
-    hold = Hold(release_id=to, reason=reason, sequence=len(ledger.entries()) + 1)
+    hold = RolledBack(release_id=to, reason=reason, sequence=len(ledger.entries()) + 1)
     return ledger.state().model_copy(update={"hold": hold})
 
 

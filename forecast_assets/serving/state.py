@@ -15,7 +15,7 @@ class Pin(Scope):
     sequence: int  # of its ledger entry
 
 
-class Hold(BaseModel):
+class RolledBack(BaseModel):
     """A rollback in force."""
 
     release_id: str
@@ -28,7 +28,7 @@ class State(BaseModel):
 
     elected: str | None = None  # the policy's own selections, before pins and rollbacks; stored like a release
     pins: tuple[Pin, ...] = ()
-    hold: Hold | None = None
+    hold: RolledBack | None = None
     demotions: tuple[Demotion, ...] = ()
     proofs: str | None = None
     audited: tuple[str, ...] = ()  # the method identities that have passed the full leakage audit

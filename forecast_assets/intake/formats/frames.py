@@ -18,20 +18,20 @@ NAME = "the frame"
 
 
 @dataclass(frozen=True)
-class Frame:
+class GivenFrame:
     table: pl.DataFrame
     week_start: str | None = None  # if pandas knows the weeks
 
 
-def read_frame(frame: Any) -> Frame:
+def read_frame(frame: Any) -> GivenFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return Frame(frame.lazy().collect())
+        return GivenFrame(frame.lazy().collect())
     if type(frame).__module__.startswith("pandas") and hasattr(frame, "reset_index"):
         return _from_pandas(frame.to_frame(frame.name or "value") if frame.ndim == 1 else frame)
     raise InputError(f"Expected a Polars or pandas frame, or a path, and got {type(frame).__name__}.")
 
 
-def _from_pandas(frame: Any) -> Frame:
+def _from_pandas(frame: Any) -> GivenFrame:
     import pandas as pd
 
     names = [str(name.start_time if isinstance(name, pd.Period) else name) for name in frame.columns]
@@ -50,7 +50,7 @@ def _from_pandas(frame: Any) -> Frame:
             name += " (index)"
         index[name] = labels
     starts = map(_week_start, (*levels, frame.columns, *(column.dtype for column in cells)))
-    return Frame(pl.DataFrame(index | columns), next(filter(None, starts), None))
+    return GivenFrame(pl.DataFrame(index | columns), next(filter(None, starts), None))
 
 
 def _column(cells: Any) -> pl.Series:

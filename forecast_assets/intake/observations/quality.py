@@ -15,17 +15,17 @@ Gaps = Literal["zero", "unknown"]
 AFTER_THE_LAST = "no series has a value this late"
 
 
-class Record(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class SetAside(Record):
+class SetAside(_Frozen):
     reason: str
     count: int
     examples: tuple[str, ...]
 
 
-class Totals(Record):
+class Totals(_Frozen):
     """in_files − set_aside − revised + floored = in_truth, for one variable."""
 
     variable: str
@@ -37,14 +37,14 @@ class Totals(Record):
     reconciled: bool
 
 
-class PartialPeriod(Record):
+class PartialPeriod(_Frozen):
     start: datetime
     last_row: datetime
     rows: int
     amount: float
 
 
-class Returns(Record):
+class Returns(_Frozen):
     handling: str
     rows: int
     amount: float
@@ -52,12 +52,12 @@ class Returns(Record):
     floored_amount: float
 
 
-class Ended(Record):
+class Ended(_Frozen):
     count: int
     examples: tuple[str, ...]
 
 
-class QualityReport(Record):
+class QualityReport(_Frozen):
     """rows = used + merged + the counts under set_aside. A row of a wide table counts once for each of its values."""
 
     files: tuple[str, ...]
