@@ -24,7 +24,10 @@ def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime
     stored, known, calendar = panel.stored.covariates, config.covariates.known, config.calendar
     if not known:
         raise InputError(f"{config.name} has no covariate that a plan could change. Name one with {setting('known')}.")
-    plan = read_plan(Plan(path=str(file.absolute())), config, product.root, manifest.id_columns, known)
+    source, flags = Plan(path=str(file.absolute())), [each.flag for each in config.covariates.plan if each.flag]
+    plan = read_plan(source, config, product.root, manifest.id_columns, known)
+    if not plan.columns and len(flags) == 1:  # a list of dates, like the product's own
+        plan = read_plan(source.model_copy(update={"flag": flags[0]}), config, product.root, manifest.id_columns, known)
     if not plan.columns:
         raise InputError(
             f"{plan.file}: has none of the known covariates, {listed(known)}. It has {listed(plan.unused)}."

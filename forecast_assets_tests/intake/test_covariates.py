@@ -1,6 +1,6 @@
 """From a file's columns, or a table of its own, to what a model is given."""
 
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,8 @@ import pytest
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.pipeline.ingest import ingest
-from forecast_assets_tests.products import day
+from forecast_assets.store.project import Project
+from forecast_assets_tests.products import day, write_product
 from forecast_assets_tests.promotions import WEEKS, ahead, origin, shop, week, write_shop
 
 SOLD = shop().drop_nulls("value")
@@ -206,3 +207,74 @@ def test_a_peak_in_a_promotion_is_learned_from_and_a_bulk_order_is_not(tmp_path)
     values = origin(write_shop(tmp_path, sales, known="promo")).history.values
     assert values[0].max() == 2000
     assert values[1].max() < 200
+
+
+def proposed(root, sales, **options):
+    """The product that `init` would write for a file."""
+    (root / "configs").mkdir()
+    (root / "configs/shop.yaml").write_text(propose("shop", root / sales, root, horizon=4, **options).yaml())
+    return Project(root).product("shop")
+
+
+@pytest.mark.parametrize(("known", "name"), [((), "Campaigns"), ("promo", "promo")])
+def test_a_plain_list_of_campaigns_is_a_flag(tmp_path, known, name):
+    SOLD.select("series", "time", "value").write_csv(tmp_path / "sales.csv")
+    days = [week(number) for number in (1, 6, 11, 41)]
+    campaigns = {
+        "Title": ["Winter", "Carnival", "Spring", "Autumn"],
+        "From": days,
+        "To": [each + timedelta(9) for each in days],
+    }
+    pl.DataFrame(campaigns).write_excel(tmp_path / "Campaigns.xlsx")
+    product = proposed(tmp_path, "sales.csv", known=known, plan=[tmp_path / "Campaigns.xlsx"])
+    assert ahead(product, name) == [[0, 1, 1, 0]] * 4
+
+
+def test_pivoted_sales_take_attributes_from_their_sheet_and_a_pivoted_plan(tmp_path):
+    SOLD.pivot("time", index=["series", "kind"], values="value").write_csv(tmp_path / "sales.csv")
+    shop().pivot("time", index="series", values="price").write_csv(tmp_path / "prices.csv")
+    product = proposed(tmp_path, "sales.csv", static="kind", known="price", plan=[tmp_path / "prices.csv"])
+    assert ahead(product, "price")[1] == [3.2] * 4
+    assert origin(product).history.static["kind"].tolist() == [1, 0, 1, 0]
+
+
+def test_order_lines_in_several_files_give_each_period_its_mean_price(tmp_path):
+    (tmp_path / "lines").mkdir()
+    lines = pl.concat(
+        SOLD.select("series", time=TIME + timedelta(days), value="value", price=pl.col("price") + more)
+        for days, more in ((0, 0), (0, 0.5), (6, 1))
+    )
+    for (is_early,), part in lines.group_by(week(20) > TIME):
+        part.write_csv(tmp_path / f"lines/{is_early}.csv", separator=";", decimal_comma=True)
+    history = origin(proposed(tmp_path, "lines", frequency="week", known="price")).history
+    assert history.known["price"][:, :WEEKS].ravel() == pytest.approx(SOLD["price"].to_numpy() + 0.5)
+
+
+def test_a_plan_by_the_day_covers_its_hours_across_a_clock_change(tmp_path):
+    times = pl.datetime_range(
+        date(2024, 3, 1), date(2024, 3, 30), "1h", closed="left", time_zone="Europe/Berlin", eager=True
+    )
+    plan = pl.DataFrame({"day": [date(2024, 3, 10), date(2024, 3, 31)], "promo": 1})
+    settings = {"frequency": "hour", "horizon": 71, "timezone": "Europe/Berlin"}
+    product = write_shop(
+        tmp_path, pl.DataFrame({"time": times, "value": 5.0}), plan, known="promo", holidays="DE", settings=settings
+    )
+    steps = origin(product).steps
+    assert np.array(ahead(product, "promo")[0])[steps].tolist() == [0] * 24 + [1] * 23 + [0] * 24
+    assert np.array(ahead(product, "public_holiday")[0])[steps].tolist() == [0] * 47 + [1] * 24
+
+
+def test_a_plan_can_be_a_query(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANS", f"sqlite:///{tmp_path}/plans.db")
+    query = {"url_env": "PLANS", "query": f"select 'item1' as series, '{week(41)}' as day, 1.5 as price"}
+    covariates = {"known": "price", "plan": {"sql": query}}
+    product = write_product(tmp_path, "shop", SOLD, frequency="week", horizon=4, covariates=covariates)
+    assert ahead(product, "price")[1] == [3.2, 1.5, 1.5, 1.5]
+
+
+def test_the_sales_file_can_hold_the_plans_of_earlier_days(tmp_path):
+    planned = pl.DataFrame({"series": "item0", "time": week(32), "promo": 1.0, "known_at": [week(20)]})
+    sales = pl.concat([SOLD.with_columns(known_at=TIME + timedelta(6)), planned], how="diagonal")
+    product = write_shop(tmp_path, sales, known="promo")
+    assert ahead(product, "promo", week(30))[0] == [0, 0, 1, 0]
+    assert origin(product).history.known["promo"][0, 30:34].tolist() == [0, 1, 0, 0]

@@ -16,6 +16,7 @@ class Plan(Location):
     """A table of covariates, by any of the id columns, with or without time. A bare string is short for `path`."""
 
     known_at: str | None = Field(None, description="The column with the time at which a row became known.")
+    flag: str | None = Field(None, description="For a plain list of dates: the known covariate that is 1 on them.")
 
     @model_validator(mode="before")
     @classmethod

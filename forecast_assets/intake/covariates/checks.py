@@ -10,7 +10,7 @@ from forecast_assets.core.holidays import region_fault
 from forecast_assets.intake.covariates.reading import Context
 from forecast_assets.intake.covariates.rows import GIVEN, shown, where
 from forecast_assets.intake.formats.raw import listed, setting
-from forecast_assets.intake.layouts.names import QUANTITY, RIVALS, words_of
+from forecast_assets.intake.layouts.names import QUANTITY, RIVALS, is_level, words_of
 from forecast_assets.intake.observations.quality import counted
 
 _RESULTS = frozenset[str]().union(*QUANTITY, RIVALS, {"profit", "margin", "cogs", "total", "customers", "transactions"})
@@ -20,8 +20,11 @@ _FAR = 10  # times beyond the history's range
 _TIME, _SERIES, _VALUE = pl.col("time"), pl.col("series"), pl.col("value")
 
 
-def restates(name: str, rows: pl.DataFrame, truth: pl.DataFrame) -> bool:
-    """Whether a column is the sales times a constant, or is named like a result of them and follows them closely."""
+def restates(name: str, rows: pl.DataFrame, truth: pl.DataFrame, *, is_planned: bool) -> bool:
+    """Whether a column is in proportion to the sales, or is named like a result of them and follows them closely.
+
+    One that has a plan, or is a level such as a temperature, may simply be a very good predictor.
+    """
     sales = truth.filter(_VALUE > 0).select("series", "variable", "time", sales="value")
     rows = rows.filter(_VALUE > 0).select(_SERIES.fill_null(sales["series"].first() or ""), "time", "value")
     pairs = sales.join(rows, on=["series", "time"])
@@ -38,12 +41,13 @@ def restates(name: str, rows: pl.DataFrame, truth: pl.DataFrame) -> bool:
         )
     )
     is_result = bool(words_of(name) & _RESULTS) and not words_of(name) & _INTENTIONS
-    is_same = (pl.col("unexplained") < 0.1) | ((pl.col("likeness") > 0.7) & is_result)
+    slack = 0.01 if is_planned or is_level(name) or words_of(name) & _INTENTIONS else 0.4
+    is_same = (pl.col("unexplained") < slack) | ((pl.col("likeness") > 0.7) & is_result)
     return bool(figures.select((pl.col("enough") & is_same).any()).item())
 
 
 def _refuse_truth(name: str, rows: pl.DataFrame, truth: pl.DataFrame) -> None:
-    if restates(name, rows, truth):
+    if restates(name, rows, truth, is_planned=rows.filter(GIVEN)["planned"].any()):
         raise InputError(
             f"{rows['file'][0]}, column '{name}': it restates the sales, so it cannot be known ahead, and a backtest "
             f"would read the answer from it. Leave it out, or use {setting('past', name)}."

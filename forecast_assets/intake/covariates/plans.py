@@ -12,6 +12,7 @@ from forecast_assets.core.calendar import INSTANT, TICK, Calendar
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import limits
+from forecast_assets.intake.formats.raw import folded
 from forecast_assets.intake.layouts.side import Kind, read_side_table
 from forecast_assets.intake.spelling.ids import series_key, split_keys
 
@@ -47,16 +48,17 @@ def read_plan(
     config: ProductConfig,
     root: Path,
     id_columns: Sequence[str],
-    names: Sequence[str] | None,
+    names: Sequence[str],
     *,
+    others: bool = False,
     timed: bool = True,
 ) -> PlanTable:
-    """These columns of a table or frame, as far as it has them. With None, all of them."""
+    """These columns of a table or frame, as far as it has them. With `others`, all of its columns."""
     stated = getattr(source, "known_at", None)
     vintages = [stated] if stated else _VINTAGES
     asked: dict[str, Kind] = {name: "time" for span in _SPANS for name in span}
     asked.update(dict.fromkeys(vintages, "known"))
-    wanted: Mapping[str, Kind] = dict.fromkeys(names or (), "any")
+    wanted: Mapping[str, Kind] = {name: "any" for name in names if folded(name) not in map(folded, id_columns)}
     side = read_side_table(
         source,
         config,
@@ -65,8 +67,9 @@ def read_plan(
         asked | dict(wanted),
         required=[stated] if stated else (),
         timed=timed,
-        others="any" if names is None else None,
+        others="any" if others else None,
         stamps=True,
+        across=config.covariates.known,
     )
     frame, notes = side.frame, list(side.notes)
     dated = [name for name in asked if name in frame.columns and name not in wanted]
@@ -78,9 +81,13 @@ def read_plan(
     elif starts := [name for name in ("time", *(each[0] for each in _SPANS)) if name in frame.columns]:
         keys = keys.hstack(_covered(frame[starts[0]].alias("time"), config.calendar, frame["file"][0], notes))
     columns = {each.name: each for each in frame.drop("file", "row", "time", *side.ids, *dated, strict=False)}
+    if flag := getattr(source, "flag", None):
+        columns[flag] = frame.select(pl.repeat(1.0, pl.len())).to_series()
     table = PlanTable(keys, columns, tuple(int(name[2:]) for name in ids), side.unused, tuple(notes))
     if table.timed and columns:
-        filled = frame.select(pl.any_horizontal(frame[name].is_not_null() for name in columns)).to_series()
+        filled = frame.select(
+            pl.any_horizontal(each.is_not_null().alias(name) for name, each in columns.items())
+        ).to_series()
         for file, row in keys.filter(filled, _TIME.is_null()).head(1).select("file", "row").iter_rows():
             raise InputError(f"{file}, row {row}: has a value but no date. Add its date, or remove the row.")
     return table

@@ -43,6 +43,11 @@ def _is_data(column: pl.Series) -> bool:
     return not (is_time or column.dtype.is_nested() or words_of(column.name) & _REMARKS) and column.count() > 0
 
 
+def _names_events(column: pl.Series) -> bool:
+    """Whether it is text that is new in most rows, as the titles of campaigns are. Nothing can be learned from that."""
+    return column.dtype == pl.String and column.drop_nulls().n_unique() > max(2, column.count() / 2)
+
+
 def _filled_ahead(config: ProductConfig, root: Path, observed: Observed, free: Sequence[str]) -> dict[str, list[str]]:
     """By role, the columns that have values in the rows after the last sale, and before them too."""
     tables = [table for table in read_tables(config.observations, root) if table.frame.height]
@@ -61,7 +66,7 @@ def _filled_ahead(config: ProductConfig, root: Path, observed: Observed, free: S
         series, kinds = rows["series"].n_unique(), given["value"].n_unique()
         if rows.n_unique(["series", "value"]) == series:
             found["static"] += [name] if 1 < kinds < series and not words_of(name) & {"name"} else []
-        elif rows["value"].dtype == pl.String or not restates(name, past, observed.truth):
+        elif rows["value"].dtype == pl.String or not restates(name, past, observed.truth, is_planned=True):
             found["known"].append(name)
     return found
 
@@ -88,14 +93,30 @@ def propose_covariates(
         for role, names in _filled_ahead(config, root, observed, free(unused)).items():
             roles[role] += names  # type: ignore[index]
             notes += [f"The rows after the last sale fill in {listed(names)}: taken as {role}."] if names else []
-    for source in config.covariates.plan:
-        plan = read_plan(source, config, root, observed.id_columns, None)
-        if len(free(list(plan.columns))) == len(plan.columns):
-            names = [name for name, column in plan.columns.items() if _is_data(column)]
-            for name in names:
-                varies = plan.timed or (folded(name) in map(folded, unused) and _flag_for(name) == "known")
-                roles["known" if varies else "static"].append(name)
-            notes += [f"{plan.file} gives {listed(names)}."] if names else []
+    plans = [
+        read_plan(each, config, root, observed.id_columns, roles["known"], others=True)
+        for each in config.covariates.plan
+    ]
+    present = {folded(name) for name in (*unused, *(name for plan in plans for name in plan.columns))}
+    absent = [name for name in roles["known"] if folded(name) not in present]
+    places: list[Any] = [each.path for each in config.covariates.plan]
+    for place, plan in enumerate(plans):
+        if len(free(list(plan.columns))) < len(plan.columns):
+            continue
+        names = [
+            name
+            for name, column in plan.columns.items()
+            if _is_data(column) and not (plan.timed and _names_events(column))
+        ]
+        if plan.timed and not names:
+            flag = absent.pop(0) if absent else Path(plan.file).stem
+            roles["known"] += free([flag])
+            places[place] = {"path": places[place], "flag": flag}
+            notes.append(f"{plan.file} is a list of dates: '{flag}' is 1 on them, and 0 on all others.")
+        for name in names:
+            varies = plan.timed or (folded(name) in map(folded, unused) and _flag_for(name) == "known")
+            roles["known" if varies else "static"].append(name)
+        notes += [f"{plan.file} gives {listed(names)}."] if names else []
     if named := "; ".join(f"{role} {listed(names)}" for role, names in roles.items() if names):
         notes.append(f"Covariates: {named}.")
     usable = [name for name in free(unused) if is_long or _flag_for(name) == "static"]
@@ -104,4 +125,4 @@ def propose_covariates(
         notes.append(
             f"To use a column that is not used, say what it is, as in {flags}. See also {setting('holidays')}."
         )
-    return {role: names for role, names in roles.items() if names}, notes
+    return {key: names for key, names in {**roles, "plan": places}.items() if names}, notes

@@ -68,16 +68,16 @@ def sales_keys(tables: Sequence[RawTable], config: ProductConfig, root: Path) ->
     """For each long table, its rows' `index`, file, row, series, time and stated_at, and whether they are `blank`."""
     feeds = [each.feed or name for name, each in config.variables.items()]
     read = read_rows(tables, Reading.of(config, feeds=feeds), root, Account()).frame
-    keys, start = [], 0
+    value, keys = pl.col("value"), []
+    of_file = read.partition_by("file", as_dict=True)
     for table in tables:
-        file = relative_name(table.path, root) if table.path else table.name
-        own = read.slice(start).filter(file=file)  # a run of rows for each value column
-        start, values = start + own.height, own["value"].to_numpy().reshape(-1, table.frame.height)
-        sales = pl.DataFrame(values.T, nan_to_null=True).select(
-            blank=pl.all_horizontal(pl.all().is_null()), sold=pl.any_horizontal(pl.all() != 0).fill_null(False)
-        )
-        own = own.head(table.frame.height).select("file", "row", "series", "time", stated_at="known_at")
-        keys.append(own.cast({pl.Categorical: pl.String}).hstack(sales).with_row_index().drop_nulls("time"))
+        own = of_file.get((relative_name(table.path, root) if table.path else table.name,), read.clear())
+        own = own.select("file", "row", "series", "time", stated_at="known_at", blank=value.is_null(), sold=value != 0)
+        if own.height > table.frame.height:  # it has a row for each value column
+            rest = pl.exclude("blank", "sold").first()
+            own = own.group_by("row", maintain_order=True).agg(rest, pl.col("blank").all(), pl.col("sold").any())
+        own = own.with_columns(pl.col("sold").fill_null(False), index=table.rows.search_sorted(own["row"]))
+        keys.append(own.cast({pl.Categorical: pl.String}).drop_nulls("time"))
     return keys
 
 
@@ -171,15 +171,10 @@ def read_plans(context: Context, sources: Sequence[Any], earlier: Sequence[pl.Da
 def merged(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """One covariate's rows from several tables, of which the later stands."""
     rows = pl.concat(parts)
-    if parts[0]["value"].count() and not parts[0]["label"].count():
-        for row in (
-            rows.filter(pl.col("label").cast(pl.Float64, strict=False).is_null())
-            .drop_nulls("label")
-            .iter_rows(named=True)
-        ):
-            if parts[0]["value"].n_unique() > 2 or rows.filter(~pl.col("planned"))["label"].count() == 0:
-                raise InputError(f"{where(row)}: {shown(row)} is text, but {parts[0]['file'][0]} has numbers there.")
-            break
+    if parts[0]["value"].n_unique() > 2:  # fewer numbers can be labels, as 0 is beside a and b
+        words = rows.drop_nulls("label").filter(pl.col("label").cast(pl.Float64, strict=False).is_null())
+        for row in words.head(1).iter_rows(named=True):
+            raise InputError(f"{where(row)}: {shown(row)} is text, but {parts[0]['file'][0]} has numbers there.")
     rows = as_text(rows)
     if len(parts) == 1:
         return rows

@@ -46,6 +46,7 @@ class _Request:
     timed: bool
     others: Kind | None
     stamps: bool
+    across: Collection[str]
 
 
 def _ids(table: RawTable, request: _Request) -> dict[str, str]:
@@ -74,7 +75,7 @@ def _unpivoted(table: RawTable, request: _Request) -> RawTable:
     if not (request.timed and (periods := period_columns(table))):
         return table
     wanted = [name for name, kind in request.columns.items() if kind in ("number", "any") and not table.find(name)]
-    if len(wanted := [name for name in wanted if name in request.required] or wanted) != 1:
+    if len(wanted := [name for name in wanted if name in (*request.required, *request.across)] or wanted) != 1:
         raise InputError(
             f"{table.name}: has a column for each period, and nothing says what its cells are. "
             "Use one row per period, with a named column for each kind of value."
@@ -160,12 +161,14 @@ def read_side_table(
     timed: bool = False,
     others: Kind | None = None,
     stamps: bool = False,
+    across: Collection[str] = (),
 ) -> SideTable:
     """`source` is a `Location`, a `RawTable`, or a Polars or pandas frame. Columns get the names that are asked for.
 
     With `timed`, the table's time, if it has one, is given as the start of the product's period, or with
     `stamps` as it is written.
-    With `others`, the columns that were not asked for are read too, as that kind.
+    With `others`, the columns that were not asked for are read too, as that kind. `across` names the columns
+    that a table with periods across most likely holds.
     """
     if isinstance(source, Location):
         tables = [table for table in read_tables(source, root) if table.frame.height]
@@ -173,7 +176,7 @@ def read_side_table(
         tables = [source]
     else:
         tables = [RawTable.of(frames.read_frame(source).table, frames.NAME)]
-    request = _Request(config, id_columns, columns, required, timed, others, stamps)
+    request = _Request(config, id_columns, columns, required, timed, others, stamps, across)
     names = [relative_name(table.path, root) if table.path else table.name for table in tables]
     sides = [_like_observations(table, request, name) for table, name in zip(tables, names, strict=True)]
     keys = [[*side.ids, *({"time"} & set(side.frame.columns))] for side in sides]
