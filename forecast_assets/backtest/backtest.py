@@ -27,7 +27,8 @@ class Backtest:
         """`plan` is oldest first, and its last fold is the one to be served."""
         self.design, self.methods, self.cutoff, self.plan, self.stored = design, methods, cutoff, plan, stored
         self.panel, self.config = design.panel, design.config
-        self.forecasts = lru_cache(_FOLDS_IN_MEMORY)(stored.get)
+        # A demand fold learns from those before it, and a policy compares them all.
+        self.forecasts = lru_cache(None if design.issues_at_cutoffs else _FOLDS_IN_MEMORY)(stored.get)
 
     @cached_property
     def folds(self) -> list[ScoredFold]:
@@ -83,7 +84,9 @@ class Backtest:
 def forecast_folds(backtest: Backtest, fitter: Fitter) -> None:
     """Forecast and store the folds that are not stored yet. Those that are issued get the default method's bands."""
 
-    def before(fold: Fold) -> list[ScoredFold]:
+    def before(fold: Fold, recent: bool) -> list[ScoredFold]:
+        if recent:
+            return backtest.calibration(fold)
         return [backtest.as_known(backtest.forecasts(each), fold.origin) for each in backtest.earlier(fold)]
 
     default = backtest.config.default_method

@@ -95,13 +95,14 @@ def forecast(
     backorders: o.Backorders = None,
 ) -> None:
     """Forecast a file with no config. Whatever is not given is inferred, and printed."""
-    from forecast_assets.cli.running import run_product
     from forecast_assets.pipeline import rulings
     from forecast_assets.pipeline.ingest import ingest
     from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
     proposal = propose_one_shot(file, out, **_stated(context))
     _print_inferred(proposal.notes)
+    from forecast_assets.cli.running import run_product  # with Dagster, which a refused file does not need
+
     product = start_over(proposal, out)
     if accept:
         ingest(product, proposal.observed)

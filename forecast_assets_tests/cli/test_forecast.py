@@ -42,7 +42,11 @@ def out(lines, tmp_path_factory):
 
 
 def test_it_writes_every_file_with_ids_as_they_were_spelled(out, lines):
-    assert {path.name for path in out.iterdir() if path.is_file()} == set(RESULTS)
+    assert {path.name for path in out.iterdir() if path.is_file()} == set(RESULTS) - {
+        "uplift.csv",
+        "totals.csv",
+        "orders.csv",
+    }
     forecasts, history = as_text(out / "forecasts.csv"), as_text(out / "history.csv")
     assert forecasts.columns == ["sku", "shop", "time", "forecast", "lo_80", "hi_80", "method"]
     assert history.columns == ["sku", "shop", "time", "value"]

@@ -73,9 +73,7 @@ class Site:
             return self.ask("{version}")
 
     def backfill(self, name, days, *more):
-        stages = [
-            stage.name for stage in STEPS if stage.name != "sources" or self.project.product(name).config.forecasts
-        ]
+        stages = [stage.name for stage in STEPS if stage.applies(self.project.product(name).config)]
         keys = [{"path": key} for key in (*([name, stage] for stage in (*stages, "report")), *more)]
         answer = self.ask(
             "mutation($p: LaunchBackfillParams!) {launchPartitionBackfill(backfillParams: $p) "

@@ -146,7 +146,8 @@ class DemandDesign(Design):
         }
 
     def _training(self, fold: Fold, cases: pl.DataFrame, learners: Sequence[Method], before: Before) -> Training:
-        earlier, pools = before(fold) if learners else [], all(each.pools for each in learners)
+        pools = all(each.pools for each in learners)
+        earlier = before(fold, pools) if learners else []
         earlier = _pooled_sample(earlier) if pools else earlier
         truth = np.concatenate([np.empty(0), *(each.truth for each in earlier)])
         points = {
