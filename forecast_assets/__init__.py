@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from forecast_assets import stats
-    from forecast_assets.api import adjust, forecast
+    from forecast_assets.api.evaluation import evaluate, forecast
+    from forecast_assets.api.products import adjust, open_product
+    from forecast_assets.api.result import Result
     from forecast_assets.core.errors import ForecastAssetsError, InputError, LeakageError, MixedProvenanceError
     from forecast_assets.methods.base import Cases, Forecast, History, Training
     from forecast_assets.methods.registry import register_method
@@ -21,15 +23,19 @@ __all__ = [
     "InputError",
     "LeakageError",
     "MixedProvenanceError",
+    "Result",
     "Training",
     "adjust",
+    "evaluate",
     "forecast",
+    "open_product",
     "register_method",
     "stats",
 ]
 _HOMES = {
-    "adjust": "api",
-    "forecast": "api",
+    **dict.fromkeys(("evaluate", "forecast"), "api.evaluation"),
+    **dict.fromkeys(("adjust", "open_product"), "api.products"),
+    "Result": "api.result",
     "register_method": "methods.registry",
     **dict.fromkeys(("Cases", "Forecast", "History", "Training"), "methods.base"),
     **dict.fromkeys(("ForecastAssetsError", "InputError", "LeakageError", "MixedProvenanceError"), "core.errors"),

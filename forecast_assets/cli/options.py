@@ -65,6 +65,10 @@ InStock = Annotated[
 Plan = Annotated[
     list[Path] | None, Option(metavar="FILE", help="A table of covariates, such as a promotion calendar. Repeats.")
 ]
+Quantiles = Annotated[
+    list[float] | None,
+    Option("--quantile", metavar="LEVEL", help="Also give this quantile, such as 0.95, as q0.95. Repeats."),
+]
 Methods = Annotated[
     list[str] | None,
     Option("--method", metavar="NAME", help="A method to add: a registered name or a dotted path. Repeats."),

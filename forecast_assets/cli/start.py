@@ -25,7 +25,7 @@ _INFERRED = (
         "gaps",
         "returns",
     ),
-    *("known", "past", "static", "holidays", "in_stock", "plan", "methods"),
+    *("known", "past", "static", "holidays", "in_stock", "plan", "methods", "quantiles"),
     *("totals", "stock", "lead_time", "review", "service_level", "holding_cost", "shortage_cost", "backorders"),
 )
 
@@ -82,6 +82,7 @@ def forecast(
     in_stock: o.InStock = None,
     plan: o.Plan = None,
     methods: o.Methods = None,
+    quantiles: o.Quantiles = None,
     accept: Annotated[
         bool, Option("--accept", help="Keep a last period that lacks most series or seems to be in other units.")
     ] = False,
@@ -142,6 +143,7 @@ def init(
     in_stock: o.InStock = None,
     plan: o.Plan = None,
     methods: o.Methods = None,
+    quantiles: o.Quantiles = None,
     totals: o.Totals = None,
     stock: o.Stock = None,
     lead_time: o.LeadTime = None,

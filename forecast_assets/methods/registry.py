@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
+from itertools import count
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -38,6 +39,25 @@ def register_method(
         return lambda decorated: register_method(name, decorated, version=version, family=family, **params)
     _registered[name] = as_method(target, name=name, params=params, version=version, family=family)
     return target
+
+
+def as_entries(methods: Iterable[Any], taken: Iterable[str]) -> list[str | dict[str, Any]]:
+    """A config's entries for methods that can be objects. Each object is registered, under a label that is free."""
+    given = [each if isinstance(each, dict) else {"use": each} for each in methods]
+    paths = (each["use"] for each in given if isinstance(each.get("use"), str))
+    labels = {*taken, *(MethodEntry(use=path).label for path in paths), *(each.get("name") for each in given)}
+    entries: list[str | dict[str, Any]] = []
+    for entry in given:
+        if isinstance(target := entry.get("use", ""), str):
+            entries.append(target if entry.keys() == {"use"} else entry)
+            continue
+        own = target.name if isinstance(target, Method) else getattr(target, "__name__", type(target).__name__)
+        choices = (own.strip("<>") + (f"_{number}" if number > 1 else "") for number in count(1))
+        labels.add(label := entry.get("name") or next(each for each in choices if each not in labels))
+        use = f"{label} (given in Python)"
+        _registered[use] = as_method(target, name=label, params=entry.get("params", {}))
+        entries.append({key: value for key, value in entry.items() if key != "params"} | {"use": use, "name": label})
+    return entries
 
 
 def import_plugins(modules: Iterable[str], root: Path) -> None:

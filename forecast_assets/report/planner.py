@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.tables import KEY
+from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.intake.periods.vintages import continues, per_distinct
 from forecast_assets.pipeline.published import Published, histories, once
 from forecast_assets.report.export import iso
@@ -78,13 +78,20 @@ def series_served(published: Published) -> pl.DataFrame:
     return by_series.agg(pl.col("method", "note").first(), volume=pl.col("forecast").abs().sum())
 
 
+def shown_quantiles(config: ProductConfig, served: pl.DataFrame) -> list[str]:
+    """The columns that the config asks for. A new level is there from the next decision on."""
+    names = map(quantile_column, sorted({round(level, 6) for level in config.output_quantiles}))
+    return [name for name in names if name in served.columns]
+
+
 def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None) -> pl.DataFrame:
     """The current forecasts, or the given served rows."""
     served = published.table("forecasts") if forecasts is None else forecasts
     time = per_distinct(served["valid_time"], partial(local_time, published.config)).alias("time")
     method = ["method", "stage"] if published.config.policy == "gate" else ["method"]
     adjusted = ["statistical", "adjustment_reason"] if served["adjustment_reason"].count() else []
-    return with_ids(published, served.select(*KEY, time, "forecast", "lo_80", "hi_80", *method, *adjusted))
+    further = [*method, *shown_quantiles(published.config, served), *adjusted]
+    return with_ids(published, served.select(*KEY, time, "forecast", "lo_80", "hi_80", *further))
 
 
 def exceptions_table(published: Published) -> pl.DataFrame:

@@ -21,7 +21,7 @@ from forecast_assets.report.cells import OPTIONS, write_cells, write_text
 from forecast_assets.report.covariates import plan_caveat, total_uplift, worth
 from forecast_assets.report.data_issues import data_issues
 from forecast_assets.report.exceptions import titled_exceptions
-from forecast_assets.report.planner import period_titles, reasons, series_served, with_ids
+from forecast_assets.report.planner import period_titles, reasons, series_served, shown_quantiles, with_ids
 from forecast_assets.report.planning import planning_sheets
 from forecast_assets.report.planning.handed_back import FORECAST, hidden_copy
 from forecast_assets.report.sheet import Sheet, is_share
@@ -61,7 +61,8 @@ _DEMAND_TERMS = (
 
 def _beside_forecast(published: Published) -> dict[str, str]:
     """The further sheets that have a column per period."""
-    return _BANDS | _SPLIT if total_uplift(published).height else _BANDS
+    quantiles = {name: name for name in shown_quantiles(published.config, published.table("forecasts"))}
+    return _BANDS | quantiles | (_SPLIT if total_uplift(published).height else {})
 
 
 def _kept(published: Published) -> tuple[pl.DataFrame, str | None]:

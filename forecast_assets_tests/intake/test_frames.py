@@ -5,7 +5,7 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from forecast_assets.api import forecast
+from forecast_assets import forecast
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.frames import read_frame

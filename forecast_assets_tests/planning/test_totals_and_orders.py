@@ -117,7 +117,7 @@ def test_totals_and_orders_follow_an_adjustment(shop):
 
 def test_python_gives_levels_to_order_up_to_and_grows_the_horizon():
     sales = pl.DataFrame({"time": pl.date_range(date(2024, 1, 1), date(2024, 10, 1), "1mo", eager=True), "value": 10})
-    level = forecast_assets.forecast(sales, horizon=1, lead_time=3, review=2, table="orders").row(0, named=True)
+    level = forecast_assets.evaluate(sales, horizon=1, lead_time=3, review=2).orders.row(0, named=True)
     assert (level["stock"], level["note"], level["demand_in_cycle"]) == (None, None, pytest.approx(20, rel=0.02))
     assert 50 <= level["order"] == level["order_up_to"] <= 60
     stock = pl.DataFrame({"quantity": [5], "lead_time": [8]})

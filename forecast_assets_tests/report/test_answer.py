@@ -59,6 +59,12 @@ def test_the_answer_follows_from_series_json_when_some_series_are_young(tmp_path
     assert f"ran {abs(error) / actual:.0%} {'low' if error < 0 else 'high'}" in answer(published).headline
 
 
+def test_the_log_says_where_a_method_took_over_and_why(gated):
+    promotion = gated.table("releases").filter(method="<b>sharp").row(0, named=True)
+    assert promotion["approval_reason"].startswith("<b>sharp")
+    assert promotion["approval_reason"].endswith(f"for value at {promotion['lead_bucket']}. {promotion['reason']}")
+
+
 def test_band_coverage_is_that_of_the_served_method(gated):
     served = gated.table("leaderboard").filter(method=gated.table("release")["method"].item())
     assert band_coverage(gated) == pytest.approx(served["band_coverage"].item())

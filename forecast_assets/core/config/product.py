@@ -4,7 +4,7 @@ from datetime import date, timedelta
 from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from forecast_assets.core.calendar import WEEKDAYS, Calendar, Weekday, minutes_of
 from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Invalidates, Names, Number, Section
@@ -75,8 +75,13 @@ class ProductConfig(Section):
     orders: Annotated[Orders | None, Invalidates.INPUTS] = Field(None, description="Demand: how stock is ordered.")
     variables: dict[str, Variable] = Field({}, description="The variables to forecast. Default: all.")
     quality_control: bool = Field(True, description="False turns off every rule that nulls a sample or a source.")
+    output_quantiles: Annotated[
+        tuple[Annotated[Number, Field(ge=0.001, le=0.999)], ...], ONE_OR_MANY, Invalidates.NOTHING
+    ] = Field((), description="Levels to show beside the forecast, as q0.95 and so on. They join `quantiles`.")
     quantiles: tuple[Annotated[Number, Field(gt=0, lt=1)], ...] = Field(
-        (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95), description="The grid of levels. 0.1 and 0.9 are always on it."
+        (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95),
+        validate_default=True,
+        description="The grid of levels. 0.1 and 0.9 are always on it.",
     )
     lead_buckets: Literal["default", "steps"] | tuple[Count, ...] = Field(
         "default", description="The usual buckets, one per step, or each bucket's first step."
@@ -153,8 +158,8 @@ class ProductConfig(Section):
 
     @field_validator("quantiles")
     @classmethod
-    def _with_band(cls, levels: tuple[float, ...]) -> tuple[float, ...]:
-        return tuple(sorted({round(level, 6) for level in (*levels, *BAND)}))
+    def _with_band(cls, levels: tuple[float, ...], info: ValidationInfo) -> tuple[float, ...]:
+        return tuple(sorted({round(level, 6) for level in (*levels, *BAND, *info.data.get("output_quantiles", ()))}))
 
     @field_validator("variables", mode="before")
     @classmethod

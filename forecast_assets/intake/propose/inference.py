@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import available_timezones
 
+import numpy as np
 import polars as pl
 
 from forecast_assets.core.calendar import TICK
@@ -273,13 +274,14 @@ def propose(
 ) -> Proposal:
     """Infer a product's config, and fail here if the data cannot be read with it. Paths are as the user typed them.
 
-    `spelling` takes the calendar's keys, such as `timezone`, `methods`, `totals`, and the keys of `observations`,
-    `covariates` and `orders`. None means not stated.
+    `spelling` takes the calendar's keys, such as `timezone`, `methods`, `quantiles`, `totals`, and the keys of
+    `observations`, `covariates` and `orders`. None means not stated.
     With `nowcast`, a log that is finer than an hour and has no forecasts becomes a product of that kind.
     """
     product = {key: spelling.pop(key, None) for key in ("timezone", "week_start", "year_start")}
     covariates = _stated(**{role: _names(spelling.pop(role, None)) for role in ROLES})
     covariates |= _stated(plan=[relative_name(Path(each), root) for each in spelling.pop("plan", None) or ()])
+    quantiles = np.ravel(spelling.pop("quantiles", ())).tolist()
     methods = [each if isinstance(each, dict) else str(each) for each in spelling.pop("methods", None) or ()]
     orders = _stated(**{key: spelling.pop(key, None) for key in Orders.model_fields})
     orders |= _stated(stock=relative_name(Path(orders["stock"]), root) if "stock" in orders else None)
@@ -297,6 +299,7 @@ def propose(
         totals=totals,
         orders=orders or None,
         methods=methods,
+        output_quantiles=quantiles,
         **product,
     )
     layout = _draft(settings).observations.layout

@@ -28,6 +28,7 @@ from forecast_assets.serving.webhooks import notify
 from forecast_assets.store.project import Product
 from forecast_assets.store.store import Store
 
+_NAMED = 3  # moves in the log, and slices of each
 _LISTED = 50  # switches in a notification
 
 
@@ -169,19 +170,24 @@ def _serve_before_cutoff(each: Planned, ledger: Ledger) -> pl.DataFrame:
 
 
 def _what_changed(changes: pl.DataFrame, is_first: bool) -> str:
+    """The commonest moves, each with where it happened and the reason in the first of those slices."""
     if is_first:
         return "The first release."
-    columns = ("method", "stage", "previous", "previous_stage")
-    moves = changes.group_by(columns).len().sort(pl.col("len") * -1, *columns).head(3)
-    words = (
-        f"{with_stage(previous or 'new', was)} → {with_stage(method, stage)} in {count:,}"
-        for method, stage, previous, was, count in moves.iter_rows()
-    )
-    return (
-        f"Slices changed: {'; '.join(words)}."
-        if changes.height
-        else "The same methods, with new fingerprints or figures."
-    )
+    columns, place = ("method", "stage", "previous", "previous_stage"), pl.col("place")
+    variable = pl.when(pl.col("series").is_null() | (pl.col("variable").n_unique() > 1)).then("variable")
+    named = pl.concat_str("series", variable, separator=" ", ignore_nulls=True)
+    changes = changes.with_columns(place=pl.concat_str(named, "lead_bucket", separator=" at ", ignore_nulls=True))
+    moves = changes.group_by(columns).agg(pl.len(), place.head(_NAMED), pl.first("reason"))
+    moves, sentences = moves.sort(-pl.col("len").cast(int), *columns), []
+    for method, stage, previous, was, count, places, reason in moves.head(_NAMED).rows():
+        verb = "starts" if previous is None else f"replaces {with_stage(previous, was)}"
+        where = ", ".join(places) + (f" and {count - _NAMED:,} more" if count > _NAMED else "")
+        sentences.append(
+            f"{with_stage(method, stage)} {verb} for {where}. {f'For {places[0]}: ' * (count > 1)}{reason}"
+        )
+    if others := moves.height - len(sentences):
+        sentences.append(f"Further kinds of change: {others:,}.")
+    return " ".join(sentences) or "The same methods, with new fingerprints or figures."
 
 
 def announce(product: Product, ledger: Ledger, entry: Entry) -> None:
