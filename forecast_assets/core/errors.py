@@ -1,5 +1,23 @@
 """Errors that a user can act on. Each carries the exit code that the command line gives for it."""
 
+import re
+
+_CREDENTIAL = re.compile(
+    r"(://[^\s/:@]*:)\S*(?=@)|((?:password|pwd|secret|token)\w*(?:=|['\"]: ))(?:'[^']*'|[^\s&;]+)", re.IGNORECASE
+)
+
+
+def without_credentials(text: str, *secrets: str) -> str:
+    """Hides these texts, the password of any URL, and the value of any setting that is named like a secret."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return _CREDENTIAL.sub(r"\1\2***", text)
+
+
+def cause_of(error: BaseException, *secrets: str) -> str:
+    """The first line of another program's error, fit to be shown and stored."""
+    return without_credentials(str(error), *secrets).strip().partition("\n")[0] or type(error).__name__
+
 
 class ForecastAssetsError(Exception):
     """A run failed for a reason that the message explains."""

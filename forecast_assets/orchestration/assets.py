@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from dagster import (
+    AllPartitionMapping,
     AssetCheckEvaluation,
     AssetCheckExecutionContext,
     AssetCheckResult,
@@ -32,20 +33,22 @@ from dagster import (
 )
 
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.errors import ForecastAssetsError, LeakageError
+from forecast_assets.core.errors import ConfigError, ForecastAssetsError, LeakageError
 from forecast_assets.orchestration.metadata import column_schema, plottable, preview
 from forecast_assets.orchestration.records import RUNS, Recorded, Runs, prefix_of
 from forecast_assets.orchestration.tables import CURRENT
+from forecast_assets.orchestration.upstream import copy_upstream, key_of, upstream_of
 from forecast_assets.pipeline.checks import CHECKS, Check, retention
 from forecast_assets.pipeline.order import STEPS, Step
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.steps.fold_plan import stored_plan
+from forecast_assets.report.database import PUBLISH
 from forecast_assets.report.step import REPORT
 from forecast_assets.serving.ledger import Ledger
 
 RETENTION_CHECK = "retention"
-ALL_STEPS = (*STEPS, REPORT)
+ALL_STEPS = (*STEPS, REPORT, PUBLISH)
 _PLANNED = ALL_STEPS[[step.name for step in ALL_STEPS].index("fold_plan") :]  # these know a partition's outcome
 
 
@@ -86,9 +89,19 @@ def _described(run: Run, step: Step) -> dict[Partition, dict[str, Any]]:
     return described
 
 
+def _copy_upstream(context: AssetExecutionContext, recorded: Recorded, step: Step) -> None:
+    """Once in a run. The command line has no IO manager, and has read the last copies."""
+    product = recorded.run.product
+    if not recorded.run.ingested:
+        places = [place for place in upstream_of(product.config, step.name) if place not in recorded.copied]
+        copy_upstream(product, places, context.job_def.asset_layer.asset_graph, context.instance)
+        recorded.copied += places
+
+
 def _materialize(context: AssetExecutionContext, recorded: Recorded, step: Step) -> Iterator[Any]:
     """If some partitions have failed, the others are still decided, and then the run's last step fails."""
     name, selection = recorded.run.product.name, context.run.asset_selection
+    _copy_upstream(context, recorded, step)
     if step is REPORT:
         recorded.save()  # the report shows its failing checks
     described, key = _described(recorded.run, step), asset_key(name, step.name)
@@ -118,28 +131,40 @@ def _checked_alone(context: AssetExecutionContext, runs: Runs, name: str) -> Run
     return runs.run_of(name, [str(last.partition)])
 
 
+def _dependencies(config: ProductConfig, step: Step, names: set[str]) -> list[AssetDep]:
+    after = [name for name in step.after if name in names]
+    if not after and step.name != "truth" and upstream_of(config):
+        after = ["truth"]  # which copies what this step reads
+    deps = [AssetDep(asset_key(config.name, name)) for name in after]
+    for key in dict.fromkeys(map(key_of, upstream_of(config, step.name))):
+        if key in {asset_key(config.name, name) for name in names}:
+            raise ConfigError(f"{config.name}: asset: {key.to_user_string()} is one of the product's own assets.")
+        deps.append(AssetDep(key, partition_mapping=AllPartitionMapping()))
+    if step.in_order:
+        before = TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
+        deps.append(AssetDep(asset_key(config.name, step.name), partition_mapping=before))
+    return deps
+
+
 def _asset(
     config: ProductConfig, step: Step, names: set[str], partitions: TimeWindowPartitionsDefinition
 ) -> AssetsDefinition:
     key = asset_key(config.name, step.name)
     checks = [check for check in CHECKS.get(step.name, ()) if check.applies(config)]
-    deps = [AssetDep(asset_key(config.name, name)) for name in step.after if name in names]
-    if step.in_order:
-        deps.append(AssetDep(key, partition_mapping=TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)))
     out = AssetOut(
         key=key,
         description=step.description + (" Made from simulated data." if config.simulated else ""),
         metadata={"dagster/column_schema": column_schema(step.table), "product": config.name},
         is_required=False,
         io_manager_key=CURRENT,
-        kinds={"polars"},
+        kinds={"sql" if step is PUBLISH else "polars"},
         dagster_type=Any if step.current else Nothing,
     )
 
     @multi_asset(
         name=f"{prefix_of(config.name)}__{step.name}",
         outs={step.name: out},
-        deps=deps,
+        deps=_dependencies(config, step, names),
         check_specs=[
             AssetCheckSpec(check.name, asset=key, description=check.description, partitions_def=partitions)
             for check in checks
@@ -159,7 +184,7 @@ def _asset(
                 yield from _evaluations(_checked_alone(context, runs, config.name), step, selected, None)
                 return
             recorded = runs.of(config.name, context.partition_keys)
-            with recorded.watching(), recorded.leased(context.instance, context.run.run_id):
+            with recorded.watching():
                 try:
                     yield from _materialize(context, recorded, step)
                 except LeakageError:

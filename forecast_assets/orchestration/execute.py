@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from uuid import uuid4
 
 from dagster import PreviewWarning
 from sqlalchemy.exc import DBAPIError
 
-from forecast_assets.core.errors import ForecastAssetsError
-from forecast_assets.orchestration.build import build_definitions, job_name
-from forecast_assets.orchestration.instance import fail_orphans, open_instance, process_tag
+from forecast_assets.core.errors import ForecastAssetsError, cause_of
+from forecast_assets.orchestration.build import job_name, product_definitions
+from forecast_assets.orchestration.instance import fail_orphans, open_instance, process_tag, renewing
 from forecast_assets.orchestration.partitions import range_tags
 from forecast_assets.orchestration.records import RUNS, STOPPED, Runs
 from forecast_assets.pipeline.run import Run
@@ -24,22 +25,25 @@ def _storage_errors(project: Project) -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
-        raise ForecastAssetsError(f"Dagster could not record the run in {project.dagster_home}: {error.orig}") from None
+        cause = cause_of(error.orig or error)
+        raise ForecastAssetsError(f"Dagster could not record the run in {project.dagster_home}: {cause}") from None
 
 
 def execute(run: Run) -> RunRecord:
     """Raises what failed, if a step did."""
-    name, project = run.product.name, Project(run.product.root)
+    name, project, run_id = run.product.name, Project(run.product.root), str(uuid4())
     with warnings.catch_warnings(action="ignore", category=PreviewWarning), open_instance(project) as instance:
-        job = build_definitions(project, [name], run.partitions).resolve_job_def(job_name(name))
+        job = product_definitions(project, name, run.partitions).resolve_job_def(job_name(name))
         with Runs(project, run) as runs:
             recorded = runs.of(name, [])
-            with recorded.watching(), _storage_errors(project):
+            lease = renewing(lambda: instance.add_run_tags(run_id, process_tag()))
+            with recorded.watching(), _storage_errors(project), lease:
                 fail_orphans(instance)
                 result = job.execute_in_process(
                     _QUIET,
                     instance=instance,
                     raise_on_error=False,
+                    run_id=run_id,
                     tags={**range_tags(run.partitions), **process_tag()},
                     resources={RUNS: runs},
                 )

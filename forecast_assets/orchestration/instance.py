@@ -2,20 +2,25 @@
 
 import os
 import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
+from threading import Event, Thread
 
 import yaml
 from dagster import DagsterError, DagsterInstance, DagsterRunStatus, RunsFilter
 from filelock import FileLock
 
-from forecast_assets.core.errors import ConfigError, ForecastAssetsError
+from forecast_assets.core.errors import ConfigError, ForecastAssetsError, cause_of, without_credentials
+from forecast_assets.core.identity import fingerprint
 from forecast_assets.pipeline.run_record import Process
 from forecast_assets.store.files import write_text
 from forecast_assets.store.project import Project
 
 PROJECT_VARIABLE = "FORECAST_ASSETS_PROJECT"
 PRODUCT_TAG, PROCESS_TAG = "forecast-assets/product", ".dagster/forecast-assets-process"
+_RENEWAL_SECONDS = 60
 UNFINISHED = [
     DagsterRunStatus.QUEUED,
     DagsterRunStatus.NOT_STARTED,
@@ -25,13 +30,25 @@ UNFINISHED = [
 ]
 
 
+def _home(project: Project) -> Path:
+    """Dagster puts its home into SQLite's URL unquoted, so a path that a URL would misread is reached by a link."""
+    home = project.dagster_home
+    if not {"?", "%"} & set(str(home)):
+        return home
+    link = Path.home() / ".cache" / "forecast-assets" / fingerprint(str(home))
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(home)
+    return link
+
+
 def environment(project: Project) -> dict[str, str]:
     return {
         # A sensor reads the inputs to see what is pending, which can take longer than Dagster's usual minute.
         "DAGSTER_SENSOR_GRPC_TIMEOUT_SECONDS": "900",
         "DAGSTER_SCHEDULE_GRPC_TIMEOUT_SECONDS": "900",
         **os.environ,
-        "DAGSTER_HOME": str(project.dagster_home),
+        "DAGSTER_HOME": str(_home(project)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
         PROJECT_VARIABLE: str(project.root),
     }
@@ -61,11 +78,12 @@ def open_instance(project: Project) -> DagsterInstance:
         if not installed.exists() or installed.read_text(encoding="utf-8") != wanted:
             write_text(installed, wanted)
         try:
-            return _open_whole(project.dagster_home)
+            return _open_whole(_home(project))
         except (DagsterError, yaml.YAMLError) as error:
-            raise ConfigError(f"{own if own.exists() else installed}: {' '.join(str(error).split())}") from None
+            problem = without_credentials(" ".join(str(error).split()))
+            raise ConfigError(f"{own if own.exists() else installed}: {problem}") from None
         except Exception as error:  # each storage has errors of its own
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            cause = cause_of(error.__cause__ or error)
             raise ForecastAssetsError(f"Dagster's storage, as set in {installed}, does not open: {cause}") from None
 
 
@@ -73,8 +91,37 @@ def process_tag() -> dict[str, str]:
     return {PROCESS_TAG: Process.this().model_dump_json()}
 
 
+@contextmanager
+def renewing(renew: Callable[[], object]) -> Iterator[None]:
+    """Keep telling other machines that this process is alive."""
+    ended = Event()
+
+    def repeat() -> None:
+        while not ended.wait(_RENEWAL_SECONDS):
+            with suppress(Exception):  # the next renewal can succeed, and a step that needs the same will say so
+                renew()
+
+    (thread := Thread(target=repeat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+@contextmanager
+def leased(instance: DagsterInstance, run_id: str) -> Iterator[None]:
+    """The lease is given back, because a run outlives the process of one step if each step has its own."""
+    instance.add_run_tags(run_id, process_tag())
+    try:
+        with renewing(lambda: instance.add_run_tags(run_id, process_tag())):
+            yield
+    finally:
+        instance.add_run_tags(run_id, {PROCESS_TAG: ""})
+
+
 def fail_orphans(instance: DagsterInstance) -> None:
     """Mark the runs whose process was killed. Dagster sees that only while the server that launched them lives."""
     for run in instance.get_runs(RunsFilter(statuses=UNFINISHED)):
-        if PROCESS_TAG in run.tags and Process.model_validate_json(run.tags[PROCESS_TAG]).is_gone:
+        if run.tags.get(PROCESS_TAG) and Process.model_validate_json(run.tags[PROCESS_TAG]).is_gone:
             instance.report_run_failed(run, "The process of this run was killed.")

@@ -9,7 +9,7 @@ from pydantic import Field
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.orchestration.adjusting import Request, carry_out
 from forecast_assets.orchestration.following import follow
-from forecast_assets.orchestration.instance import process_tag
+from forecast_assets.orchestration.instance import leased
 from forecast_assets.orchestration.records import prefix_of
 from forecast_assets.pipeline import by_hand
 from forecast_assets.policies.demotions import Scope
@@ -106,9 +106,9 @@ def _job(project: Project, name: str, action: _Action, settings: type[Config]) -
         description=action.__doc__,
     )
     def act(context: OpExecutionContext) -> None:
-        context.instance.add_run_tags(context.run.run_id, process_tag())
         try:
-            context.log.info(action(context, project.product(name), settings(**context.op_config)))
+            with leased(context.instance, context.run.run_id):
+                context.log.info(action(context, project.product(name), settings(**context.op_config)))
         except ForecastAssetsError as error:
             raise Failure(str(error)) from None
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, date, datetime
-from threading import Event, Thread
 
 from dagster import (
     DagsterEventType,
@@ -14,8 +13,9 @@ from dagster import (
     ResourceDefinition,
 )
 
-from forecast_assets.core.errors import ForecastAssetsError, InputError, StoreError
-from forecast_assets.orchestration.instance import process_tag
+from forecast_assets.core.config.inputs import Location
+from forecast_assets.core.errors import ForecastAssetsError, InputError, StoreError, without_credentials
+from forecast_assets.orchestration.instance import leased, renewing
 from forecast_assets.panel.holds import signature
 from forecast_assets.pipeline.checks import Result
 from forecast_assets.pipeline.partitions import Partition
@@ -27,7 +27,6 @@ from forecast_assets.serving.webhooks import deliver_due, notify
 from forecast_assets.store.project import Project
 
 RUNS, STOPPED = "forecast_runs", "It was stopped."
-_RENEWAL_SECONDS = 60
 _STOPS = (KeyboardInterrupt, DagsterExecutionInterruptedError)
 
 
@@ -41,6 +40,7 @@ class Recorded:
     def __init__(self, run: Run) -> None:
         self.run, self._store, self._ledger = run, run.product.store, Ledger(run.product.store)
         self.error: BaseException | None = None
+        self.copied: list[Location] = []  # the upstream assets that this run has loaded
         self._earlier = RunRecord()
         with suppress(StoreError):  # it only informs, and this run replaces it
             self._earlier = last_run(self._store) or self._earlier
@@ -61,24 +61,9 @@ class Recorded:
     def save(self) -> None:
         save_record(self._store, self.record)
 
-    @contextmanager
-    def leased(self, instance: DagsterInstance, run_id: str) -> Iterator[None]:
-        """Keep telling other machines that this run is alive."""
-        ended = Event()
-
-        def renew() -> None:
-            while not ended.wait(_RENEWAL_SECONDS):
-                with suppress(Exception):  # the next renewal can succeed, and a step that needs these will say so
-                    instance.add_run_tags(run_id, process_tag())
-                    self.record.process = Process.this()
-                    self.save()
-
-        (renewing := Thread(target=renew, daemon=True)).start()
-        try:
-            yield
-        finally:
-            ended.set()
-            renewing.join()
+    def renew(self) -> None:
+        self.record.process = Process.this()
+        self.save()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -94,7 +79,7 @@ class Recorded:
     def finish(self) -> None:
         record, product = self.record, self.run.product
         if self.error is not None:
-            record.outcome, record.message = "failed", str(self.error) or type(self.error).__name__
+            record.outcome, record.message = "failed", without_credentials(str(self.error)) or type(self.error).__name__
         elif plan := stored_plan(product, self.run.partitions[-1]):
             record.outcome, record.message = plan.outcome, plan.reason
         else:
@@ -134,6 +119,7 @@ class Runs(ExitStack):
                 self.enter_context(run.product.store.in_use())
                 run.product.store.prepare()
                 recorded.save()
+                self.enter_context(renewing(recorded.renew))
         return self.started[name]
 
     def note_failed_steps(self, instance: DagsterInstance, run_id: str) -> None:
@@ -152,8 +138,7 @@ def runs_resource(project: Project) -> ResourceDefinition:
     def provide(context: InitResourceContext) -> Iterator[Runs]:
         instance, run = context.instance, context.run
         assert instance is not None and run is not None
-        instance.add_run_tags(run.run_id, process_tag())
-        with Runs(project) as runs:
+        with leased(instance, run.run_id), Runs(project) as runs:
             try:
                 yield runs
             finally:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from dagster import InputContext, MetadataValue, OutputContext
+from dagster import DagsterInvariantViolationError, Failure, InputContext, MetadataValue, OutputContext
 from dagster_polars import PolarsParquetIOManager
 from upath import UPath
 
@@ -14,6 +14,15 @@ from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.store.project import Product, Project
 
 CURRENT = "forecast_tables"
+
+
+def _is_partitioned(context: InputContext) -> bool:
+    """Whether the reader asks for partitions. Outside a step, as in `load_asset_value`, it names them itself."""
+    try:
+        step = context.step_context
+    except DagsterInvariantViolationError:
+        return context.has_partition_key
+    return step.has_partition_key or step.has_partition_key_range
 
 
 class ProductTables(PolarsParquetIOManager):
@@ -38,9 +47,10 @@ class ProductTables(PolarsParquetIOManager):
 
     def scan_df_from_path(self, path: UPath, context: InputContext, partition_key: str | None = None) -> pl.LazyFrame:
         product, name = self._product(context.upstream_output), context.asset_key.path[-1]
-        step = context.step_context
-        if not (step.has_partition_key or step.has_partition_key_range):
+        if not _is_partitioned(context):
             return product.store.scan(current_key(name))
+        if not context.has_asset_partitions:
+            raise Failure(f"{product.name} has a broken config, so only its newest tables can be read. See its assets.")
         last = date.fromisoformat(context.asset_partition_key_range.end)
         [result] = (each.result for each in STEPS if each.name == name)
         return result(product, Partition.containing(product.config, last)).lazy()

@@ -27,10 +27,10 @@ class Hold(BaseModel):
         return f"{self.reason} Nothing is taken in, and the last forecast stays served.{remedy}"
 
 
-def signature(product: Product) -> tuple[str, float]:
+def signature(product: Product, *, copies: bool = True) -> tuple[str, float]:
     """Of the config and of the files' names, sizes and times; and when the last file was written."""
     found = []
-    for path in input_files(product):
+    for path in input_files(product, copies=copies):
         try:
             found.append((relative_name(path, product.root), (stat := path.stat()).st_size, stat.st_mtime))
         except FileNotFoundError:

@@ -64,8 +64,10 @@ def deleted_key(what: str) -> str:
     return f"inputs/deleted_{what}.parquet"
 
 
-def input_files(product: Product) -> list[Path]:
-    return sorted({path for place in product.config.locations for path in list_files(place, product.root)})
+def input_files(product: Product, *, copies: bool = True) -> list[Path]:
+    """`copies` are the files that hold upstream assets."""
+    places = (place for place in product.config.locations if copies or not place.asset)
+    return sorted({path for place in places for path in list_files(place, product.root)})
 
 
 def file_digests(product: Product) -> dict[str, str]:

@@ -9,6 +9,8 @@ from forecast_assets.pipeline.ingest import Ingested, preview
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, between, last_complete
 from forecast_assets.pipeline.run_record import last_run
+from forecast_assets.planning.orders.stock import STOCK, read_stock
+from forecast_assets.planning.stored import kept
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
 
@@ -28,10 +30,19 @@ def latest_partition(product: Product, ingested: Ingested) -> Partition:
     return max(last, Partition.at(config, head - TICK), *waiting)
 
 
+def _has_new_stock(product: Product, ingested: Ingested, head: datetime) -> bool:
+    config, stored = product.config, ingested.panel.stored
+    if not (config.orders and config.orders.stock):
+        return False
+    stock = read_stock(config, product.root, ingested.manifest.id_columns, stored.truth, stored.covariates).rows
+    return (used := kept(product.store, head, STOCK.name)) is None or not used.equals(stock)
+
+
 def pending_partitions(product: Product) -> list[Partition]:
     """From the one after the ledger's head to the last complete one. With no decision yet, only that last one.
 
-    The head itself is pending if its inputs have changed, or if a complaint about the files has to be cleared.
+    The head itself is pending if its inputs have changed, if its run failed after the decision, or if a complaint
+    about the files has to be cleared.
     """
     config, ledger, ingested = product.config, Ledger(product.store), preview(product)
     last = latest_partition(product, ingested)
@@ -41,6 +52,11 @@ def pending_partitions(product: Product) -> list[Partition]:
         return [last]
     if last.cutoff > head:
         return between(config, Partition.at(config, head), last)
-    was_refused = hold_of(product) or ((record := last_run(product.store)) and record.refused)
-    is_due = was_refused or Lineup(product, ingested.panel, head).outdates(ledger.decisions()[head])
-    return [Partition.at(config, head - TICK)] if is_due else []
+    decided, record = Partition.at(config, head - TICK), last_run(product.store)
+    is_due = (
+        hold_of(product)
+        or (record and (record.refused or (record.outcome, record.last_partition) == ("failed", decided.key)))
+        or _has_new_stock(product, ingested, head)
+        or Lineup(product, ingested.panel, head).outdates(ledger.decisions()[head])
+    )
+    return [decided] if is_due else []

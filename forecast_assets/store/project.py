@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import RootModel
 
 from forecast_assets.core.config import ProductConfig, load_config, parse_config
+from forecast_assets.core.config.files import config_files, product_name
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.store.store import Store
 
@@ -55,8 +56,7 @@ class Project:
         return self._configs().get(name, self.root / "configs" / f"{name}.yaml")
 
     def _configs(self) -> dict[str, Path]:
-        paths = sorted((self.root / "configs").glob("[!.]*"))
-        return {path.stem: path for path in paths if path.suffix.lower() in (".yaml", ".yml")}
+        return {product_name(path): path for path in config_files(self.root)}
 
     def names(self) -> list[str]:
         return list(self._configs())
@@ -77,8 +77,10 @@ class Project:
             raise ConfigError(f"Name one of the products: {', '.join(names)}.")
         path = self.config_path(names[0])
         config = load_config(path)
-        if config.name != path.stem:
+        if config.name != names[0]:
             raise ConfigError(f"{path}: name: '{config.name}' differs from the file's name. Leave the key out.")
+        if (first := next(each for each in config_files(self.root) if product_name(each) == config.name)) != path:
+            raise ConfigError(f"{path}: name: {first} is also the product '{config.name}'. Rename one.")
         if twin := self._twin(config.name):
             raise ConfigError(f"{path}: name: its assets would have the same keys as those of '{twin}'. Rename one.")
         return Product(config, self.root)

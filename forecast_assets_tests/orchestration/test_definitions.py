@@ -16,7 +16,7 @@ from polars.testing import assert_frame_equal
 from forecast_assets.cli.running import run_product
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError
 from forecast_assets.definitions import project_definitions
-from forecast_assets.orchestration.instance import PROCESS_TAG, PRODUCT_TAG, open_instance
+from forecast_assets.orchestration.instance import PROCESS_TAG, open_instance
 from forecast_assets.pipeline.pending import last_ended, pending_partitions
 from forecast_assets.pipeline.run_record import Process
 from forecast_assets.report.status import status_lines, status_of
@@ -25,6 +25,7 @@ from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.project import Project
 from forecast_assets.store.store import table_key
 from forecast_assets_tests import products, servers
+from forecast_assets_tests.orchestration.sensors import Sensor
 from forecast_assets_tests.products import day, stored, table
 
 RANGE = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
@@ -54,25 +55,6 @@ def requested(product, schedule, instance):
     definitions = project_definitions(product.root)
     context = dg.build_schedule_context(instance, datetime.now(UTC), repository_def=definitions.get_repository_def())
     return definitions.resolve_schedule_def(schedule).evaluate_tick(context).run_requests
-
-
-class Sensor:
-    def __init__(self, product, instance):
-        self.repository, self.instance, self.cursor = (
-            project_definitions(product.root).get_repository_def(),
-            instance,
-            None,
-        )
-
-    def tick(self):
-        context = dg.build_sensor_context(self.instance, self.cursor, repository_def=self.repository)
-        result = self.repository.get_sensor_def("weather_files").evaluate_tick(context)
-        self.cursor = result.cursor
-        return result.run_requests
-
-    def add_run(self, status, tags):
-        tags = {**tags, PRODUCT_TAG: "weather"}
-        return self.instance.add_run(dg.DagsterRun("weather_run", status=dg.DagsterRunStatus[status], tags=tags))
 
 
 @pytest.fixture
@@ -180,7 +162,10 @@ def test_the_daily_schedule_runs_what_is_pending_and_then_what_is_overdue(produc
 
 
 def test_the_sensor_waits_until_a_file_has_been_still_for_its_interval(product, instance):
-    sensor, path = Sensor(product, instance), product.root / "weather_observations.parquet"
+    sensor, path = (
+        Sensor(project_definitions(product.root), "weather", instance),
+        product.root / "weather_observations.parquet",
+    )
     path.touch()
     assert not sensor.tick() and not sensor.tick()
     for each in product.root.glob("*.parquet"):
@@ -189,7 +174,7 @@ def test_the_sensor_waits_until_a_file_has_been_still_for_its_interval(product, 
 
 
 def test_the_sensor_retries_a_killed_run_under_a_new_key_and_then_rests(product, instance, no_wait):
-    sensor = Sensor(product, instance)
+    sensor = Sensor(project_definitions(product.root), "weather", instance)
     [first] = sensor.tick() or sensor.tick()
     alive = sensor.add_run("STARTED", {"dagster/run_key": first.run_key, PROCESS_TAG: Process().model_dump_json()})
     assert not sensor.tick()
@@ -201,7 +186,7 @@ def test_the_sensor_retries_a_killed_run_under_a_new_key_and_then_rests(product,
 
 
 def test_an_unreadable_file_becomes_a_failed_run_that_passes_over_no_partition(product, instance, no_wait):
-    sensor = Sensor(product, instance)
+    sensor = Sensor(project_definitions(product.root), "weather", instance)
     (product.root / "weather_observations.parquet").write_text("not a table")
     [request] = sensor.tick() or sensor.tick()
     assert request.partition_key == str(day(28))

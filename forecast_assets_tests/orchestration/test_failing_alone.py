@@ -1,6 +1,5 @@
 """One product's broken config or dead run stops nothing else."""
 
-import time
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
@@ -8,15 +7,14 @@ import polars as pl
 import pytest
 
 from forecast_assets.definitions import project_definitions
-from forecast_assets.orchestration import records
-from forecast_assets.orchestration.instance import PROCESS_TAG, fail_orphans
-from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.run import Run
+from forecast_assets.orchestration.instance import PROCESS_TAG, fail_orphans, open_instance
+from forecast_assets.orchestration.records import runs_resource
 from forecast_assets.pipeline.run_record import Process, last_run
 from forecast_assets.report.status import status_of
 from forecast_assets.store.project import Project
 from forecast_assets_tests.command import command
 from forecast_assets_tests.products import run, sparse_sales, table, write_product
+from forecast_assets_tests.servers import wait_for
 
 CONFIG = "frequency: month\nobservations: {path: sales.csv}\n"
 
@@ -69,13 +67,20 @@ def test_a_run_on_another_machine_is_failed_once_its_lease_has_run_out():
     assert [instance.get_run_by_id(each).status.value for each in runs] == ["STARTED", "FAILURE"]
 
 
-def test_a_long_step_renews_its_lease(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "_RENEWAL_SECONDS", 0.01)
-    product, instance = write_product(tmp_path, "sales", sparse_sales(2)), dg.DagsterInstance.ephemeral()
-    recorded = records.Recorded(Run(product, [Partition.numbered(product.config, 600)]))
-    run_id, began = instance.add_run(dg.DagsterRun("job")).run_id, datetime.now(UTC)
-    with recorded.leased(instance, run_id):
-        while not product.store.exists("last_run.json"):
-            time.sleep(0.01)
-    tagged = Process.model_validate_json(instance.get_run_by_id(run_id).tags[PROCESS_TAG])
-    assert min(tagged.seen_at, last_run(product.store).process.seen_at) > began
+def test_a_run_renews_its_lease_in_any_step_and_gives_it_back_when_its_process_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr("forecast_assets.orchestration.instance._RENEWAL_SECONDS", 0.01)
+    product, instance = write_product(tmp_path, "sales", sparse_sales(2)), open_instance(Project(tmp_path))
+
+    @dg.op(required_resource_keys={"runs"})
+    def long_step(context):
+        def tagged():
+            return Process.model_validate_json(instance.get_run_by_id(context.run.run_id).tags[PROCESS_TAG])
+
+        context.resources.runs.of("sales", ["2023-12-01"])
+        began = datetime.now(UTC)
+        wait_for(lambda: min(tagged().seen_at, last_run(product.store).process.seen_at) > began, 30, 0.02)
+
+    job = dg.GraphDefinition("long", node_defs=[long_step]).to_job(
+        resource_defs={"runs": runs_resource(Project(tmp_path))}
+    )
+    assert instance.get_run_by_id(job.execute_in_process(instance=instance).run_id).tags[PROCESS_TAG] == ""

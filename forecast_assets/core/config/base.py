@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from enum import Flag, auto
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
 
 _UNITS = {"w": timedelta(weeks=1), "d": timedelta(days=1), "h": timedelta(hours=1), "min": timedelta(minutes=1)}
 
@@ -39,6 +39,13 @@ def _keyword(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _variable_name(name: str) -> str:
+    if name.startswith("whsec_") or re.search(r"[:=@/]", name):
+        raise ValueError("give the name of an environment variable here, and put the secret itself in that variable")
+    return name
+
+
+EnvironmentVariable = Annotated[str, AfterValidator(_variable_name)]
 Duration = Annotated[timedelta, BeforeValidator(_parse_duration), PlainSerializer(format_duration, when_used="json")]
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Count = Annotated[int, BeforeValidator(_not_boolean)]

@@ -1,5 +1,7 @@
 """Reading a config, so that every mistake becomes one message with the file and the key."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,9 @@ from pydantic_core import ErrorDetails
 
 from forecast_assets.core.config.product import ProductConfig
 from forecast_assets.core.errors import ConfigError
+
+COMPONENT_FILE = "defs.yaml"
+_COMPONENT_TYPE = re.compile(rb"""^type: *['"]?forecast_assets\.component\.ForecastProduct\b""", re.MULTILINE)
 
 
 def _keep_as_text(node: yaml.Node) -> None:
@@ -53,6 +58,23 @@ def parse_config(data: Any, origin: str) -> ProductConfig:
         raise ConfigError(f"{origin}: {'; '.join(map(_problem, error.errors()))}") from None
 
 
+def config_files(root: Path) -> list[Path]:
+    """Those in `configs/`, and the components that a `dg` project declares."""
+    found = [path for path in sorted(root.glob("configs/[!.]*")) if path.suffix.lower() in (".yaml", ".yml")]
+    for path in sorted((*root.glob(f"*/defs/**/{COMPONENT_FILE}"), *root.glob(f"src/*/defs/**/{COMPONENT_FILE}"))):
+        with suppress(OSError):
+            found += [path] if _COMPONENT_TYPE.search(path.read_bytes()) else []
+    return found
+
+
+def _is_component(path: Path) -> bool:
+    return path.name == COMPONENT_FILE and path.parent.name != "configs"
+
+
+def product_name(path: Path) -> str:
+    return path.parent.name if _is_component(path) else path.stem
+
+
 def load_config(path: Path) -> ProductConfig:
     try:
         data = yaml.load(path.read_bytes(), _Loader)
@@ -68,6 +90,8 @@ def load_config(path: Path) -> ProductConfig:
         ) from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{path}: {error}") from None
+    if _is_component(path) and isinstance(data, dict):
+        data = data.get("attributes")
     if not isinstance(data, dict):
         raise ConfigError(f"{path}: expected keys such as frequency and observations. `init` writes a full example.")
-    return parse_config({"name": path.stem, **data}, str(path))
+    return parse_config({"name": product_name(path), **data}, str(path))

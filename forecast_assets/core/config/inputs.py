@@ -1,26 +1,34 @@
 """Where a product's tables are, how they are spelled, and what the observations' columns mean."""
 
 import codecs
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
-from forecast_assets.core.config.base import KEYWORD, Duration, Invalidates, Names, Section
+from forecast_assets.core.config.base import KEYWORD, Duration, EnvironmentVariable, Invalidates, Names, Section
 
 
 class Sql(Section):
-    url_env: str = Field(description="The environment variable that holds the SQLAlchemy URL.")
+    url_env: EnvironmentVariable = Field(description="The environment variable that holds the SQLAlchemy URL.")
     query: str = Field(description="The query that returns the table.")
+    watch: str | None = Field(
+        None, description="A cheap query whose first row changes with the table, for the sensor. Default: a row count."
+    )
 
 
 class Location(Section):
     """A table's place and spelling. Whatever is left out is inferred."""
 
+    is_snapshot: ClassVar[bool] = False  # whether a newer table takes the place of an older, and does not continue it
+
     path: Annotated[str | None, Invalidates.INPUTS] = Field(
         None, description="A file, folder or glob, relative to the project folder."
     )
     sql: Annotated[Sql | None, Invalidates.INPUTS] = Field(None, description="A query to read instead of files.")
+    asset: Annotated[Names | None, Invalidates.INPUTS] = Field(
+        None, description="The key of a Dagster asset to read instead of files, such as [warehouse, sales]."
+    )
     sheet: Annotated[str | None, Invalidates.INPUTS] = Field(None, description="The worksheet of an xlsx file.")
     separator: Annotated[str | None, Invalidates.INPUTS] = Field(
         None, description="The column separator of a text file."
@@ -40,6 +48,18 @@ class Location(Section):
     delete_ingested: Annotated[bool, Invalidates.INPUTS] = Field(
         False, description="Delete files under `inbox/` once the store holds their rows."
     )
+
+    @field_validator("asset", mode="before")
+    @classmethod
+    def _from_slashes(cls, key: Any) -> Any:
+        return key.split("/") if isinstance(key, str) else key
+
+    @field_validator("asset")
+    @classmethod
+    def _asset_key(cls, key: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if key is not None and not (key and all(part.strip(". ") and "/" not in part for part in key)):
+            raise ValueError("write an asset's key like [warehouse, sales] or warehouse/sales")
+        return key
 
     @field_validator("separator")
     @classmethod
@@ -66,9 +86,19 @@ class Location(Section):
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if (self.path is None) == (self.sql is None):
-            raise ValueError("give either path or sql")
+        if sum(each is not None for each in (self.path, self.sql, self.asset)) != 1:
+            raise ValueError("give one of path, sql and asset")
         return self
+
+    @property
+    def origin(self) -> str:
+        """For messages."""
+        return self.path or (f"the asset {'/'.join(self.asset)}" if self.asset else "the query")
+
+    @property
+    def copy_folder(self) -> str:
+        """Where an asset's table is kept in the project folder."""
+        return "/".join((".dagster", "snapshots" if self.is_snapshot else "upstream", *(self.asset or ())))
 
 
 class Observations(Location):

@@ -21,8 +21,12 @@ def _columns(level: Any) -> Any:
 Level = Annotated[tuple[str, ...], BeforeValidator(_columns), Field(min_length=1)]
 
 
+class StockTable(Location):
+    is_snapshot = True
+
+
 class Orders(Section):
-    stock: Location | None = Field(
+    stock: StockTable | None = Field(
         None, description="A table of the id columns, `quantity` and `due`. A bare string is short for `path`."
     )
     lead_time: Count | None = Field(

@@ -13,7 +13,7 @@ from forecast_assets.core.config.covariates import Covariates
 from forecast_assets.core.config.gate import Gate, LiveGate
 from forecast_assets.core.config.inputs import Location, Observations
 from forecast_assets.core.config.methods import BacktestSettings, MethodEntry
-from forecast_assets.core.config.operations import Compute, Webhook
+from forecast_assets.core.config.operations import Compute, Publish, Webhook
 from forecast_assets.core.config.overrides import Override
 from forecast_assets.core.config.planning import Level, Orders, with_planning
 from forecast_assets.core.config.sources import Forecasts, Provenance
@@ -116,6 +116,9 @@ class ProductConfig(Section):
         None, description="The folder for the report and its files. Default: `output/NAME`."
     )
     compute: Annotated[Compute, Invalidates.NOTHING] = Field(Compute(), description="Where models are fitted.")
+    publish: Annotated[Publish | None, Invalidates.NOTHING] = Field(
+        None, description="Where the current tables are also written."
+    )
     webhook: Annotated[Webhook | None, Invalidates.NOTHING] = Field(
         None, description="Who is told of promotions, demotions and failures."
     )

@@ -186,9 +186,7 @@ def _refuse_missing(context: Context, name: str, role: Role) -> None:
         return
     close = get_close_matches(name.casefold(), {each.casefold(): each for each in context.columns}, n=1)
     hint = "".join(f"Did you mean '{each}'? " for each in dict.fromkeys(context.columns) if [each.casefold()] == close)
-    files = ", ".join(
-        place.path or "the query" for place in (context.config.observations, *context.config.covariates.plan)
-    )
+    files = ", ".join(place.origin for place in (context.config.observations, *context.config.covariates.plan))
     problem = (
         f"{fault} Nor is it a column of {files}." if role == "holidays" else f"{files}: there is no column '{name}'."
     )

@@ -37,6 +37,8 @@ def _is_own(path: Path, root: Path) -> bool:
 
 
 def _split(location: Location, root: Path) -> tuple[list[Path], list[Path]]:
+    if location.asset:
+        return sorted((root / location.copy_folder).glob("*.parquet")), []
     if location.path is None:
         return [], []
     pattern = Path(location.path).expanduser()

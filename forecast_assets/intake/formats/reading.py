@@ -1,4 +1,4 @@
-"""The one way in for tables: observations and source forecasts, from files, queries and frames."""
+"""The one way in for tables: observations and source forecasts, from files, queries and assets."""
 
 import re
 from dataclasses import replace
@@ -49,7 +49,12 @@ def read_tables(location: Location, root: Path) -> list[RawTable]:
         tables = []
         for path in list_files(location, root):
             tables.append(read_file(path, location))
-            limits.ROWS.check(sum(table.frame.height for table in tables), str(location.path))
+            limits.ROWS.check(sum(table.frame.height for table in tables), location.origin)
+    if not tables and location.asset:
+        raise InputError(
+            f"Dagster has not loaded {location.origin} yet. Materialize it and then the product, in a code location "
+            "that has both. The command line reads the copy that this leaves."
+        )
     if not tables:
         place = root / str(location.path)
         cause = f"the folder has no {', '.join(FORMATS)} file" if place.is_dir() else "there is no such file"

@@ -87,10 +87,6 @@ def _tables(config: ProductConfig, root: Path) -> list[RawTable]:
     return read_target_data(config, root)
 
 
-def _origin(config: ProductConfig) -> str:
-    return config.observations.path or "the query"
-
-
 def _feeds(config: ProductConfig) -> dict[str, list[str]]:
     """Each variable in the files that the product needs, with the product's names for it."""
     feeds: dict[str, list[str]] = {}
@@ -192,7 +188,7 @@ def _refuse_skipped_periods(spacing: Spacing, config: ProductConfig, origin: str
 def _demand(
     rows: pl.DataFrame, config: ProductConfig, read: Rows, account: Account, known: Known, id_columns: list[str]
 ) -> Part:
-    declared, calendar, origin = config.observations, config.calendar, _origin(config)
+    declared, calendar, origin = config.observations, config.calendar, config.observations.origin
     spacing = read.spacing(rows, config.timezone)
     may_be_lines = declared.layout == "auto" and declared.returns != "signed" and not read.wide
     lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
@@ -266,7 +262,7 @@ def observe(
     config: ProductConfig, read: Rows, account: Account, kept: pl.DataFrame | None = None, known: Known | None = None
 ) -> Observed:
     """The truth of rows that have been read."""
-    origin, known = _origin(config), known or Known()
+    origin, known = config.observations.origin, known or Known()
     everything = _with_kept(read.frame, kept)
     if (rows := without_withdrawn(everything, known.withdrawn, account)).is_empty():
         raise InputError(f"{origin}: every row has been withdrawn. Give it a file.")

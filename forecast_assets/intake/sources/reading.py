@@ -62,7 +62,7 @@ class SourceRows:
 def read_sources(config: ProductConfig, root: Path, kept: pl.DataFrame | None = None) -> SourceRows:
     """Every entry of `forecasts`. `kept` holds the rows of files that were deleted from the inbox once stored."""
     if len({entry.provenance for entry in config.forecasts}) > 1:
-        entries = ", ".join(f"{entry.path or 'a query'} is {entry.provenance}" for entry in config.forecasts)
+        entries = ", ".join(f"{entry.origin} is {entry.provenance}" for entry in config.forecasts)
         raise MixedProvenanceError(
             f"{config.name}: live and synthetic forecasts are never pooled, but {entries}. "
             "Give each provenance its own product."

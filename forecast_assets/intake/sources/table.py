@@ -310,6 +310,8 @@ def _source(columns: Columns, value: ValueColumn, entry: Forecasts) -> pl.Series
 
 def _place_name(entry: Forecasts) -> str:
     """The file's or folder's name. A glob gives its folder's, so that each new file continues the same source."""
+    if entry.asset:
+        return entry.asset[-1]
     fixed = [part for part in Path(entry.path or "").parts if not set(part) & set("*?[") and part != ".."]
     return Path(fixed[-1]).stem if fixed else "source"
 
