@@ -38,7 +38,7 @@ from forecast_assets.orchestration.metadata import column_schema, plottable, pre
 from forecast_assets.orchestration.records import RUNS, Recorded, Runs, prefix_of
 from forecast_assets.orchestration.tables import CURRENT
 from forecast_assets.orchestration.upstream import copy_upstream, key_of, upstream_of
-from forecast_assets.pipeline.checks import CHECKS, Check, retention
+from forecast_assets.pipeline.checks import CHECKS, Check, Result, retention
 from forecast_assets.pipeline.order import STEPS, Step
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Run
@@ -56,6 +56,11 @@ def asset_key(name: str, step: str) -> AssetKey:
     return AssetKey([prefix_of(name), step])
 
 
+def _findings(result: Result) -> dict[str, Any]:
+    """The words are metadata too, since that is what the UI's list of a check's results shows."""
+    return plottable({"finding": result.message, **result.figures})
+
+
 def _evaluations(run: Run, step: Step, checks: Sequence[Check], recorded: Recorded | None) -> Iterator[Any]:
     """A range run has to report every partition itself, or its checks stay planned."""
     key = asset_key(run.product.name, step.name)
@@ -69,7 +74,7 @@ def _evaluations(run: Run, step: Step, checks: Sequence[Check], recorded: Record
                 check_name=check.name,
                 passed=result.passed,
                 description=result.message,
-                metadata=plottable(result.figures),
+                metadata=_findings(result),
                 severity=AssetCheckSeverity.WARN if check.warns else AssetCheckSeverity.ERROR,
                 partition=partition.key,
             )
@@ -215,6 +220,6 @@ def retention_check(config: ProductConfig, verifying_job: str) -> AssetChecksDef
             result = retention(runs.run_of(config.name, []).product, fresh=context.run.job_name == verifying_job)
         except ForecastAssetsError as error:
             raise Failure(str(error), allow_retries=False) from None
-        return AssetCheckResult(passed=result.passed, description=result.message, metadata=plottable(result.figures))
+        return AssetCheckResult(passed=result.passed, description=result.message, metadata=_findings(result))
 
     return check

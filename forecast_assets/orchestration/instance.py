@@ -124,4 +124,6 @@ def fail_orphans(instance: DagsterInstance) -> None:
     """Mark the runs whose process was killed. Dagster sees that only while the server that launched them lives."""
     for run in instance.get_runs(RunsFilter(statuses=UNFINISHED)):
         if run.tags.get(PROCESS_TAG) and Process.model_validate_json(run.tags[PROCESS_TAG]).is_gone:
+            if (now := instance.get_run_by_id(run.run_id)) and now.is_finished:  # its process has just ended well
+                continue
             instance.report_run_failed(run, "The process of this run was killed.")

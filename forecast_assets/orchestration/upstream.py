@@ -44,7 +44,7 @@ def upstream_of(config: ProductConfig, step: str = "truth") -> list[Location]:
         "truth": config.locations,
         "sources": config.forecasts,
         "covariates": config.covariates.plan,
-        "orders": [config.orders and config.orders.stock],
+        "orders": [config.orders.stock if config.orders else None],
     }
     return [place for place in own.get(step, ()) if place and place.asset]
 
@@ -89,7 +89,7 @@ def _load(loader: AssetValueLoader, key: AssetKey, asset: AssetsDefinition, part
     output = asset.node_def.output_def_named(asset.get_output_name_for_asset_key(key)) if asset.is_executable else None
     declared = output.dagster_type.typing_type if output and not output.dagster_type.is_nothing else None
     try:
-        value = loader.load_asset_value(
+        value: Any = loader.load_asset_value(
             key, partition_key=partition, python_type=None if declared in (Any, type(None)) else declared
         )
         is_arrow = isinstance(value, pa.Table | pa.RecordBatch | pa.RecordBatchReader)

@@ -37,6 +37,7 @@ class Status(BaseModel):
     truth_through: datetime | None = None
     truth_age_days: float | None = None
     failing_checks: dict[str, str] = {}
+    warnings: list[str] = []  # about the inputs as they were last read
 
 
 def _fill_hold(status: Status, product: Product, record: RunRecord | None) -> None:
@@ -73,7 +74,7 @@ def _fill(status: Status, product: Product) -> None:
     if (verification := last_verification(store)) and verification.suspended:
         status.failing_checks["release/retention"] = verification.describe()
     if manifest := Inputs(product).manifest():
-        status.truth_through = manifest.through
+        status.truth_through, status.warnings = manifest.through, list(manifest.warnings)
         status.truth_age_days = round((datetime.now(UTC) - manifest.through).total_seconds() / 86_400, 1)
     if approvals := ledger.approvals():
         state = ledger.state()
@@ -118,3 +119,5 @@ def status_lines(status: Status) -> Iterator[str]:
     yield from (f"  promoted   {text}" for text in status.promotions)
     yield from (f"  override   {text}" for text in status.overrides)
     yield from (f"  failing    {name}: {text}" for name, text in status.failing_checks.items() if name != _HOLD_CHECK)
+    said = " ".join(status.failing_checks.values())
+    yield from (f"  warning    {text}" for text in status.warnings if text not in said)

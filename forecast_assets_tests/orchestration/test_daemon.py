@@ -3,12 +3,17 @@
 The daemon looks at backfills twice a minute, so they are all launched first and go on while the sensor is tested.
 """
 
+import os
+import pickle
+import re
 import signal
+import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import date
 from subprocess import Popen
+from unittest import mock
 
 import polars as pl
 import psutil
@@ -33,12 +38,12 @@ pytestmark = [pytest.mark.xdist_group("daemon"), pytest.mark.timeout(1200)]
 LEAKS = ("CentredFeature", "ScaledOnEverything", "KeepsState")
 SMALL = {"horizon": 2, "backtest": {"windows": 2}}
 FORWARD, PAST = [day(42), day(49), day(56)], [day(number) for number in (0, 7, 14, 21, 28)]
+WORKSPACE = "load_from: [{python_file: {relative_path: own.py, attribute: defs, location_name: own}}]"
 OWN_DEFINITIONS = """
 import dagster as dg
 import polars as pl
-from forecast_assets.definitions import project_definitions
+from my_assets import defs as ours
 
-ours = project_definitions()
 served = ours.get_assets_def(["forward", "served"])
 
 @dg.asset(ins={"forecasts": dg.AssetIn(served.key)}, partitions_def=served.partitions_def,
@@ -48,7 +53,7 @@ def plan(forecasts: pl.DataFrame) -> None:
 
 defs = dg.Definitions(
     assets=[*ours.assets, plan], asset_checks=ours.asset_checks, resources=ours.resources, executor=ours.executor,
-    sensors=[sensor for sensor in ours.sensors if sensor.name == "orders_files"],
+    sensors=[sensor for sensor in ours.sensors if sensor.name in ("orders_files", "sales_files", "follow")],
 )
 """
 
@@ -98,30 +103,54 @@ class Site:
     def sensor_runs(self, *statuses):
         return self.instance.get_runs(RunsFilter(tags={PRODUCT_TAG: "orders"}, statuses=statuses or None))
 
-    def sensor_says(self, words, since):
-        states = [each for each in self.instance.all_instigator_state() if each.instigator_name == "orders_files"]
+    def ticks(self, sensor, since=None):
+        states = [each for each in self.instance.all_instigator_state() if each.instigator_name == sensor]
         ticks = (self.instance.get_ticks(each.instigator_origin_id, each.selector_id, after=since) for each in states)
-        return [tick for each in ticks for tick in each if words in (tick.skip_reason or "")]
+        return [tick for each in ticks for tick in each if tick.end_timestamp]
+
+    def sensor_says(self, words, since):
+        return [tick for tick in self.ticks("orders_files", since) if words in (tick.skip_reason or "")]
+
+    def materialize(self, *key):
+        job = {"repositoryLocationName": "own", "repositoryName": "__repository__", "jobName": "__ASSET_JOB"}
+        answer = self.ask(
+            "mutation($p: ExecutionParams!) {launchRun(executionParams: $p) {__typename}}",
+            p={"selector": {**job, "assetSelection": [{"path": key}]}},
+        )
+        assert answer["launchRun"]["__typename"] == "LaunchRunSuccess"
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    root, port = tmp_path_factory.mktemp("site"), servers.free_port()
+    root, port = tmp_path_factory.mktemp("home") / "site%20?", servers.free_port()
     project = Project(root)
     products.run(products.write_weather(root, *products.weather(70), "forward"), day(35))
     products.run(past := products.write_weather(root, *products.weather(70), "past"))
     for leak in LEAKS:
         products.write_product(root, leak, products.sparse_sales(), methods=[f"forecast_assets_tests.leaks:{leak}"])
     (root / "inbox").mkdir()
+    manual = (servers.REPOSITORY / "docs/platform.md").read_text()
+    config, assets = (
+        re.search(f"# {name}\n(.*?)```", manual, re.DOTALL)[1] for name in ("configs/sales.yaml", "my_assets.py")
+    )
+    (root / "configs/sales.yaml").write_text(config + yaml.safe_dump(SMALL))
+    (root / "my_assets.py").write_text(assets.replace("default_status", "minimum_interval_seconds=5, default_status"))
+    products.sparse_sales().write_csv(root / "sales.csv")
     (root / "own.py").write_text(OWN_DEFINITIONS)
-    (root / "workspace.yaml").write_text("load_from: [{python_file: {relative_path: own.py, attribute: defs}}]")
-    env = servers.environment(FORECAST_ASSETS_SENSOR_SECONDS="3", FORECAST_ASSETS_LOCK_WAIT="1")
+    (root / "workspace.yaml").write_text(WORKSPACE)
+    env = servers.environment(
+        FORECAST_ASSETS_SENSOR_SECONDS="3",
+        FORECAST_ASSETS_LOCK_WAIT="1",
+        HOME=str(root.parent),
+        WAREHOUSE="sqlite:///warehouse.db",
+    )
     with servers.Receiver() as receiver:
         orders = {"path": "inbox", "layout": "lines", "delete_ingested": True}
         config = {"frequency": "month", "observations": orders, "webhook": receiver.webhook, **SMALL}
         (root / "configs" / "orders.yaml").write_text(yaml.safe_dump(config))
         with (
             servers.started(servers.command(root, "ui", "--port", port), env) as ui,
+            mock.patch.dict(os.environ, HOME=str(root.parent)),
             open_instance(project) as instance,
         ):
             site = Site(project, ui, port, instance, receiver, {}, decided(past))
@@ -130,6 +159,8 @@ def site(tmp_path_factory):
             site.backfill("past", PAST)
             for leak in LEAKS:
                 site.backfill(leak, [date(2023, 11, 1), date(2023, 12, 1)])
+            wait_for(lambda: site.ticks("follow"))
+            site.materialize("warehouse", "sales")
             yield site
 
 
@@ -181,6 +212,24 @@ def test_files_in_the_inbox_are_run_once_each_and_a_failed_run_is_tried_again(si
     assert status_of(site.project, "orders").last_committed == "2023-12-01"
     assert table(product, "panel")["value"].sum() == history["value"].sum() + news["value"].sum()
     assert [path.name for path in inbox.iterdir()] == ["later.csv.part"]
+
+
+def test_one_materialization_flows_through_the_product_to_a_partitioned_asset_and_a_table(site):
+    assert wait_for(lambda: site.instance.get_materialized_partitions(AssetKey("budget"))) == {"2023-12-01"}
+    wait_for(lambda: site.instance.get_latest_materialization_event(AssetKey(["sales", "publish"])))
+    forecasts = table(site.project.product("sales"), "forecasts")
+    budget = pickle.loads((site.project.dagster_home / "storage/budget/2023-12-01").read_bytes())
+    assert budget["forecast"].sum() == pytest.approx(forecasts["forecast"].sum()) != 0
+    with closing(sqlite3.connect(site.project.root / "warehouse.db")) as database:
+        assert (
+            database.execute("SELECT series, forecast FROM sales_forecasts").fetchall()
+            == forecasts["series", "forecast"].rows()
+        )
+    assert len(site.instance.get_runs(RunsFilter(tags={PRODUCT_TAG: "sales"}))) == 1
+    lineage = site.ask(
+        '{assetNodeOrError(assetKey: {path: ["sales", "truth"]}) {... on AssetNode {dependencyKeys {path}}}}'
+    )
+    assert lineage["assetNodeOrError"]["dependencyKeys"] == [{"path": ["warehouse", "sales"]}]
 
 
 @pytest.mark.parametrize("leak", LEAKS)

@@ -116,7 +116,7 @@ def test_postgresql_holds_the_instance_and_the_observations_as_the_manual_says(p
     insert, is_new = "INSERT INTO sales VALUES (:series, :time, :value)", sales["time"] == date(2023, 12, 1)
     ask("CREATE TABLE sales (sku text, month date, units numeric)")
     ask(insert, sales.filter(~is_new).to_dicts())
-    manual = (servers.REPOSITORY / "docs/deployment.md").read_text()
+    manual = "".join((servers.REPOSITORY / "docs" / page).read_text() for page in ("deployment.md", "platform.md"))
     blocks = {block.partition(":")[0]: block for block in re.findall(r"```yaml\n(?:#.*\n)?((?:.*\n)*?)```", manual)}
     root = tmp_path / "server"
     observations = yaml.safe_load(blocks["observations"])["observations"]
