@@ -1,11 +1,11 @@
 """Print the figures of docs/totals.md and docs/orders.md: python benchmarks/planning.py --data DIR [TASK]...
 
-Everything runs through `forecast_assets.forecast` on the training part alone, and the scores are computed here.
+Everything runs through `forecast_assets.evaluate` on the training part alone, and the scores are computed here.
 """
 
 import argparse
-import resource
 import tempfile
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -27,10 +27,6 @@ def split(frame: pl.DataFrame, periods: int) -> tuple[pl.DataFrame, pl.DataFrame
     return frame.filter(~held_out), frame.filter(held_out)
 
 
-def cpu_seconds() -> float:
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-
-
 def m5(data: Path, items: int | None) -> pl.DataFrame:
     frame = pl.read_parquet(data / "retail_m5_monthly" / "sales.parquet").rename({"date": "time", "sales": "value"})
     names = frame["item_id"].unique().sort()
@@ -46,24 +42,30 @@ def rmsse(train: pl.DataFrame, scored: pl.DataFrame, keys: list[str]) -> float:
     return float(rows.select((pl.col("error") / pl.col("scale")).sqrt().mean()).item())
 
 
-def totals(frame: pl.DataFrame, ids: list[str], levels: list[str]) -> None:
-    """Both runs get the levels' columns as attributes, so that they differ in the totals alone."""
-    train, test = split(frame, 12)
-    options = {"id": ids, "time": "time", "value": "value", "horizon": 12}
-    options["static"] = [name for name in frame.columns if name not in (*ids, "time", "value")]
-    forecast_assets.forecast(train.join(train[ids].unique().sort(ids).head(30), on=ids), **options)  # imports
-    scored, seconds = [], []
-    for wanted in ([], levels):
+def evaluate(train: pl.DataFrame, ids: list[str], **options: object) -> forecast_assets.Result:
+    return forecast_assets.evaluate(train, id=ids, time="time", value="value", compute={"workers": 1}, **options)
+
+
+def totals(frame: pl.DataFrame, ids: list[str], levels: list[str], *, timed: bool = False) -> None:
+    """Bottom-up is the sum of the same run's forecasts before reconciling. A timed run writes all of its files."""
+    (train, test), static = split(frame, 12), [name for name in frame.columns if name not in (*ids, "time", "value")]
+
+    def run(wanted: list[str]) -> forecast_assets.Result:
         with tempfile.TemporaryDirectory() as out:
-            start = cpu_seconds()
-            served = forecast_assets.forecast(train, totals=wanted, out=out, **options)
-            seconds.append(cpu_seconds() - start)
-            scored.append(test.join(served, on=[*ids, "time"], how="left").with_columns(all=0))
-            published = (
-                pl.read_csv(Path(out) / "totals.csv", try_parse_dates=True, infer_schema_length=None)
-                if wanted
-                else None
-            )
+            start = time.process_time()
+            result = evaluate(train, ids, horizon=12, static=static, totals=wanted, out=out if timed else None)
+            print(f"{time.process_time() - start:.0f} CPU seconds {'with' if wanted else 'without'} totals.")
+            return result
+
+    result = run(levels)
+    plain, published = result.table("served").sort("series", "valid_time")["forecast"], result.totals
+    served = result.table("forecasts").with_row_index().sort("series", "valid_time")
+    served = result.forecasts[served["index"]]
+    assert np.allclose(served["forecast"], result.table("forecasts").sort("series", "valid_time")["forecast"])
+    scored = [
+        test.join(each, on=[*ids, "time"], how="left").with_columns(all=0)
+        for each in (served.with_columns(forecast=plain), served)
+    ]
     print("| Level | Bottom-up RMSSE | Reconciled RMSSE | 80% band covers |\n|---|---|---|---|")
     figures = []
     for level, keys in {"total": ["all"], **{each: each.split(",") for each in levels}, "series": ids}.items():
@@ -77,13 +79,8 @@ def totals(frame: pl.DataFrame, ids: list[str], levels: list[str]) -> None:
         print("| {} | {:.3f} | {:.3f} | {:.0%} |".format(level, *figures[-1]))
     plain, reconciled, covered = np.mean(figures, axis=0)
     print(f"| Mean | {plain:.3f} | {reconciled:.3f} ({reconciled / plain - 1:+.1%}) | {covered:.0%} |")
-    print(f"CPU seconds: {seconds[0]:.0f} without totals, {seconds[1]:.0f} with.")
-
-
-def orders_of(train: pl.DataFrame, ids: list[str], out: str | None = None, **options: object) -> pl.DataFrame:
-    with tempfile.TemporaryDirectory() as scratch:
-        forecast_assets.forecast(train, id=ids, time="time", value="value", out=out or scratch, **options)
-        return pl.read_csv(Path(out or scratch) / "orders.csv", schema_overrides=train[ids].schema)
+    if timed:
+        run([])
 
 
 def service(frame: pl.DataFrame, ids: list[str]) -> None:
@@ -91,8 +88,7 @@ def service(frame: pl.DataFrame, ids: list[str]) -> None:
     parts = []
     for back in (12, 8, 4):
         train, test = split(frame, back)
-        options = {"lead_time": 3, "service_level": 0.95}
-        levels = orders_of(train, ids, **options)
+        levels = evaluate(train, ids, lead_time=3, service_level=0.95).orders.cast(dict(train[ids].schema))
         sold = pl.col("value").filter(pl.col("value") > 0)
         is_sparse = (pl.col("value").cum_sum() > 0).sum() >= 1.32 * sold.len()
         classes = train.sort("time").group_by(ids).agg(lumpy=is_sparse & (sold.var(0) >= 0.49 * sold.mean() ** 2))
@@ -137,7 +133,8 @@ def vn2(data: Path) -> None:
         lines = [(stock + due[:, 0], None), (due[:, 1], now + timedelta(weeks=1))]
         table = pl.concat(keys.with_columns(quantity=units, due=pl.lit(day, pl.Date)) for units, day in lines)
         terms = {"stock": table, "lead_time": LEAD, "holding_cost": HOLDING, "shortage_cost": SHORTAGE}
-        orders = orders_of(frame.filter(pl.col("time") < now), VN2_IDS, out, in_stock="InStock", **terms)
+        orders = evaluate(frame.filter(pl.col("time") < now), VN2_IDS, in_stock="InStock", out=out, **terms).orders
+        orders = orders.cast(dict(keys.schema))
         return keys.join(orders, on=VN2_IDS, how="left", maintain_order="left")["order"].to_numpy()
 
     def cover(size: float) -> Callable[[int, np.ndarray, np.ndarray], np.ndarray]:
@@ -159,7 +156,7 @@ def main() -> None:
 
     tasks = {
         "totals-tourism": lambda: totals(tourism(), ["series"], TOURISM),
-        "totals-m5": lambda: totals(m5(data, given.items), M5_IDS, M5),
+        "totals-m5": lambda: totals(m5(data, given.items), M5_IDS, M5, timed=True),
         "service-carparts": lambda: service(
             pl.read_parquet(data / "demand_carparts" / "observations.parquet"), ["series"]
         ),
