@@ -10,7 +10,7 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.report.planning.adjustments import what_was_adjusted
 from forecast_assets.report.planning.handed_back import typed_over
 from forecast_assets.serving.ledger import Entry
-from forecast_assets.store.delivery import put_aside
+from forecast_assets.store.delivery import RESULTS, WORKBOOK, put_aside, refuse_taken
 from forecast_assets.store.project import Product
 
 
@@ -61,8 +61,12 @@ def _committed(product: Product, request: Request) -> Entry | None:
 
 def carry_out(product: Product, request: Request) -> list[str]:
     """Commit it, and say what has changed. The caller lets the outputs follow."""
-    entry, workbook = _committed(product, request), product.output / "forecasts.xlsx"
+    output = product.output
+    in_place = request.file is not None and Path(request.file).resolve() == output / WORKBOOK
+    if isinstance(output, Path):  # an error after the commit would invite making the adjustment twice
+        refuse_taken(output, (name for name in RESULTS if not (in_place and name == WORKBOOK)))
+    entry = _committed(product, request)
     said = list(what_was_adjusted(Published(product), entry)) if entry else ["Those numbers are in force already."]
-    if request.file is not None and Path(request.file).resolve() == workbook.resolve():
-        said.append(f"The workbook that you edited is now {put_aside(workbook)}.")
+    if in_place and request.file:
+        said.append(f"The workbook that you edited is now {put_aside(Path(request.file).resolve())}.")
     return said

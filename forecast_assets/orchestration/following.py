@@ -30,7 +30,7 @@ def follow(product: Product) -> Iterator[AssetMaterialization]:
     try:
         for step in later:
             if step.applies(product.config):
-                figures[step.name] = step(Run(product, [partition])).get(partition, {})
+                figures[step.name] = step(Run(product, [partition], following=True)).get(partition, {})
     finally:
         for name, done in figures.items():
             yield AssetMaterialization(asset_key(product.name, name), metadata=plottable(done), partition=partition.key)

@@ -126,7 +126,7 @@ def _with_sources(
     covariates = admit_covariates(product, observed.id_columns, truth, extent, on_covariates, renamed)
     panel = prepare(product, Stored(truth, sources, extent.through if admission.zeros else None, covariates))
     on_covariates += short_plans(panel, extent)
-    on_covariates += read_stock(config, product.root, observed.id_columns, truth, covariates).notes
+    warnings += read_stock(config, product.root, observed.id_columns, truth, covariates).notes
     if issued is not None:
         warnings += check_overlap(panel.sources, panel.truth, config)
         if nulled := panel.sources["value"].null_count():

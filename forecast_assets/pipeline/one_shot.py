@@ -1,18 +1,39 @@
 """The project behind a one-shot forecast. It always starts from the file as given, and keeps only stored fits."""
 
+import shlex
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from forecast_assets.core.errors import InputError
+import polars as pl
+
+from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.intake.propose.proposal import Proposal
 from forecast_assets.pipeline.proposals import confirmed
+from forecast_assets.planning.adjustments import standing_rules
+from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.delivery import ON_REQUEST, RESULTS, refuse_taken
 from forecast_assets.store.files import write_text
 from forecast_assets.store.project import Product, Project
+from forecast_assets.store.store import Store
 
 PROJECT_FOLDER, NAME = ".project", "forecast"
+
+
+def _refuse_adjusted(proposal: Proposal, project: Path) -> None:
+    """Starting over would drop what a person has typed."""
+    with suppress(StoreError):
+        rules = standing_rules(Ledger(Store(project / "store" / NAME)))
+        if proposal.observed:
+            rules = rules.filter(pl.col("valid_time") >= proposal.observed.through)
+        if rules.height:
+            raise InputError(
+                f"{project.parent} has adjustments in force, and a new forecast would drop them. To keep them and read "
+                f"the same files again, use `forecast-assets --project {shlex.quote(str(project))} run`. "
+                "Otherwise choose another --out."
+            )
 
 
 def propose_one_shot(file: Path, out: Path, settings: dict[str, Any] | None = None, **options: Any) -> Proposal:
@@ -26,6 +47,7 @@ def propose_one_shot(file: Path, out: Path, settings: dict[str, Any] | None = No
     proposal = propose(NAME, file, out.resolve() / PROJECT_FOLDER, nowcast=False, **options)
     proposal = confirmed(proposal, out.resolve() / PROJECT_FOLDER)
     refuse_taken(out, [name for name, key in ON_REQUEST.items() if key in proposal.settings])
+    _refuse_adjusted(proposal, out / PROJECT_FOLDER)
     observations = {**proposal.settings["observations"], "wait": False}
     return replace(
         proposal, settings={**proposal.settings, **(settings or {}), "observations": observations, "output": ".."}

@@ -17,6 +17,7 @@ class Run:
     partitions: Sequence[Partition]  # in order
     progress: bool = False  # whether long fits show a bar
     ingested: bool = False  # whether the inputs have just been read, to find these partitions
+    following: bool = False  # whether it only follows a person's ledger entry, and so reads no input
 
 
 class Ledgers:

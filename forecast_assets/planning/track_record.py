@@ -85,8 +85,8 @@ def _stood(ledger: Ledger, panel: Panel, cutoff: datetime) -> pl.DataFrame:
 
 
 def record_of(ledger: Ledger, panel: Panel, levels: Levels, config: ProductConfig, cutoff: datetime) -> Record:
-    rows = reconciled(ledger.store, config, _stood(ledger, panel, cutoff)).with_columns(statistical="forecast")
-    outcomes = [pl.DataFrame(schema=OUTCOMES)]
+    rows = reconciled(ledger.store, config, _stood(ledger, panel, cutoff), past=True)
+    rows, outcomes = rows.with_columns(statistical="forecast"), [pl.DataFrame(schema=OUTCOMES)]
     if adjusting_entries(ledger) and rows.height:
         issues = rows.with_columns(is_last=pl.col("issue_time") == pl.max("issue_time").over(CELL)).partition_by(
             "issue_time"

@@ -23,7 +23,7 @@ from forecast_assets.report.data_issues import data_issues
 from forecast_assets.report.exceptions import titled_exceptions
 from forecast_assets.report.planner import period_titles, reasons, series_served, shown_quantiles, with_ids
 from forecast_assets.report.planning import planning_sheets
-from forecast_assets.report.planning.handed_back import FORECAST, hidden_copy
+from forecast_assets.report.planning.handed_back import FORECAST, hidden_copy, how_to_adjust
 from forecast_assets.report.sheet import Sheet, is_share
 from forecast_assets.report.summary import served_ratios
 from forecast_assets.store.files import replacing
@@ -43,10 +43,6 @@ _COMPARED |= {
     "wape": "WAPE, compared",
     "naive_wape": "Baseline WAPE",
 }
-_HOW_TO_ADJUST = (
-    "Type over it in the sheet Forecast, save, and run: forecast-assets adjust {} --file FILE --reason TEXT. "
-    "Adjusted numbers are yellow."
-)
 _TERMS = (
     ("Low 80%, High 80%", "The actual value should fall between these two in 8 periods out of 10."),
     ("Backtest", "Forecasts made from past dates, with only what was known then, and scored on what happened."),
@@ -150,7 +146,7 @@ def _summary(published: Published, footnote: str | None) -> pl.DataFrame:
         *((point.question, f"{point.figure}. {point.detail}") for point in found.points),
         *(("Needs attention", text) for text in attention(published)),
         *([("Release", last.release_id)] if last else []),
-        *([("To change a number", _HOW_TO_ADJUST.format(config.name))] if is_planned(config) else []),
+        *([("To change a number", how_to_adjust(published.product))] if is_planned(config) else []),
         ("Time zone", config.timezone),
         *_TERMS,
         *([_SPLIT_TERM] if total_uplift(published).height else []),

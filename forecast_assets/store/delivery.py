@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from forecast_assets.core.errors import InputError
 from forecast_assets.store.files import clear_leftovers, digest_of, sync, temporary_in, write_text
 
-RECEIPTS = ".forecast-assets"
+RECEIPTS, WORKBOOK = ".forecast-assets", "forecasts.xlsx"
 # By the config key that asks for each. Otherwise these names are the user's, whose order lines may well be orders.csv.
 ON_REQUEST = {"totals.csv": "totals", "orders.csv": "orders"}
 RESULTS = (
@@ -29,7 +29,7 @@ RESULTS = (
     "series.json",
     "forecasts.json",
     "dq_report.json",
-    "forecasts.xlsx",
+    WORKBOOK,
     "report.html",
 )
 _SIGNED = "forecasts.json"  # the one result that says who wrote it
@@ -80,6 +80,7 @@ def _refuse(folder: Path, names: list[str]) -> None:
         raise InputError(
             f"{folder}: {', '.join(names[:3])}{more} would be overwritten, and forecast-assets did not write what is "
             "there now. Move or delete that, or choose another place for the output."
+            + (f" If you typed over {WORKBOOK}, hand it back with `adjust --file`." if WORKBOOK in names else "")
         )
 
 

@@ -1,7 +1,11 @@
 """Adjustments: what they do to the numbers, how long they last, the workbook's way back, and their value added."""
 
 import json
+import re
+import shlex
+import shutil
 from datetime import date
+from functools import partial
 from itertools import count
 
 import polars as pl
@@ -16,6 +20,7 @@ from forecast_assets.pipeline import by_hand
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.demotions import Scope
+from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.serving.integrity import verify
 from forecast_assets.serving.ledger import Ledger
@@ -116,6 +121,38 @@ def test_cells_typed_over_in_place_show_in_every_output_with_their_reason(octobe
     assert adjust(october, file=kept) == ["Those numbers are in force already."]
     lifted = forecast_assets.adjust("sales", project=october.root, reason="no fair", lift=True, number=2)
     assert "statistical" not in lifted.columns
+
+
+def test_a_workbook_that_was_open_during_a_run_and_is_saved_over_the_new_one_loses_nothing(october, tmp_path):
+    workbook = october.output / "forecasts.xlsx"
+    opened = shutil.copy(workbook, tmp_path)
+    run(product := shop(october.root, until=date(2023, 11, 1)))
+    write_outputs(Published(product))
+    saved, keys = edited(opened, workbook, typing((1, 4, 7))).read_bytes(), product.store.keys()
+    for refused in (
+        lambda: write_outputs(Published(product)),
+        lambda: adjust(product, series=LAST, period="2023-11", by="10%"),
+    ):
+        with pytest.raises(InputError, match="hand it back"):
+            refused()
+    assert (workbook.read_bytes(), product.store.keys()) == (saved, keys)
+    forecast_assets.adjust("sales", project=product.root, file=workbook, reason="fair")
+    assert pl.read_excel(workbook, sheet_name="Forecast")[0, "Dec 2023"] == 7
+
+
+def test_a_one_shot_forecast_is_adjusted_as_its_workbook_says_and_never_drops_that(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    SALES.filter(pl.col("time") < date(2023, 10, 1)).write_csv("sales.csv")
+    again = partial(forecast_assets.forecast, id=["region", "item"], horizon=1, out="my results", policy="champion")
+    again("sales.csv")
+    hint = pl.read_excel(workbook := "my results/forecasts.xlsx").filter(Topic="To change a number")["Summary"].item()
+    edited(workbook, "FILE.xlsx", typing((1, 2, 40)))
+    done(*shlex.split(re.search(r"forecast-assets (.*?)\. ", hint.replace("FILE", "FILE.xlsx"))[1]))
+    with pytest.raises(InputError, match="would drop them") as refusal:
+        again("sales.csv")
+    done(*shlex.split(re.search("`forecast-assets (.*)`", str(refusal.value))[1]))
+    assert pl.read_csv("my results/forecasts.csv")["forecast"][0] == 40
+    assert "statistical" not in again(SALES).columns  # its period is over
 
 
 def test_an_old_workbook_changes_only_what_was_typed(october, tmp_path):

@@ -1,5 +1,6 @@
 """Totals and orders as a planner meets them: in the files of a run, after an adjustment, and with bad input."""
 
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -80,7 +81,8 @@ def test_series_are_reconciled_and_the_gates_judge_them_as_they_were(shop):
 
 def test_the_track_record_holds_what_was_published(shop):
     then = published_at(shop, Partition.containing(shop.config, date(2023, 11, 1))).table("forecasts").filter(lead=1)
-    assert table(shop, "track_record")["statistical"].sum() == pytest.approx(then["forecast"].sum())
+    for product in (shop, replace(shop, config=shop.config.model_copy(update={"totals": ()}))):
+        assert table(product, "track_record")["statistical"].sum() == pytest.approx(then["forecast"].sum())
 
 
 def test_orders_follow_the_stock_table(shop):
@@ -108,11 +110,19 @@ def test_totals_and_orders_follow_an_adjustment(shop):
     assert (after["order"] > 1.5 * order).filter(is_moved).all()
     assert after["order"].filter(~is_moved).equals(order.filter(~is_moved))
 
+    (shop.root / "stock.csv").write_text("half of next month's export")  # only a run reads it
     workbook = edited(shop.output / "forecasts.xlsx", shop.root / "typed.xlsx", typing((1, 4, 900)))
     forecast_assets.adjust("shop", project=shop.root, file=workbook, reason="A fair")
     assert assert_totals_are_sums(shop.output)[0].filter(level="store", store="N")["forecast"][2] > 900
     first = pl.read_csv(shop.output / "orders.csv").row(0, named=True)
     assert first["demand_in_cycle"] == 900 < first["order"]
+    book, totals = pl.read_excel(shop.output / "forecasts.xlsx", sheet_id=0), table(shop, "totals")
+    assert book["Orders"].select("store", "item", "Order").row(0) == ("N", "i0", first["order"])
+    assert book["Totals"].filter(Total="N")["Mar 2024"].item() == pytest.approx(totals.filter(total="N")["forecast"][2])
+    assert f"{first['order']:,}</td>" in (shop.output / "report.html").read_text()
+    assert shop.store.read("current/totals.parquet").equals(totals)
+    assert shop.store.read("current/orders.parquet")["order"][0] == first["order"]
+    (shop.root / "stock.csv").write_text(STOCK)
 
 
 def test_python_gives_levels_to_order_up_to_and_grows_the_horizon():

@@ -16,7 +16,7 @@ from forecast_assets.pipeline.steps.fold_plan import stored_folds
 from forecast_assets.pipeline.steps.served import decided
 from forecast_assets.planning.orders.stock import STOCK, read_stock, terms_of
 from forecast_assets.planning.orders.tables import BASIS, ORDER_REPLAY, current_orders, replay_table, with_spread
-from forecast_assets.planning.stored import keep
+from forecast_assets.planning.stored import keep, kept
 from forecast_assets.planning.totals.own import own_forecasts
 from forecast_assets.planning.totals.tables import BANDS, MOVES, TOTALS_ACCURACY, reconcile
 from forecast_assets.planning.trials import Trial, trials
@@ -60,10 +60,10 @@ def make_orders(run: Run) -> Figures:
         published = published_at(run.product, partition)
         if config.orders is None or partition.cutoff != head or (forecasts := published.table("forecasts")).is_empty():
             continue
-        stored = published.panel.stored
-        stock = read_stock(
-            config, run.product.root, published.manifest.id_columns, stored.truth, stored.covariates
-        ).rows
+        stock, stored = kept(store, head, STOCK.name) if run.following else None, published.panel.stored
+        if stock is None:
+            ids = published.manifest.id_columns
+            stock = read_stock(config, run.product.root, ids, stored.truth, stored.covariates).rows
         series = pl.concat([forecasts["series"], stock["series"]]).unique().sort()
         terms, tried = terms_of(config.orders, stock, series), _trials(published, partition, forecasts, series)
         season, backorders = config.calendar.seasons[0], config.orders.backorders

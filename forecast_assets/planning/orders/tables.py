@@ -127,7 +127,8 @@ def current_orders(store: Store, config: ProductConfig, forecasts: pl.DataFrame,
     issued = forecasts.select(pl.max("issue_time")).item()
     if config.orders is None or (basis := kept(store, issued, BASIS)) is None:
         return ORDERS.empty()
-    stock, backorders = kept(store, issued, STOCK.name) if config.orders.stock else None, config.orders.backorders
+    stock, backorders = kept(store, issued, STOCK.name), config.orders.backorders
+    stock = None if stock is None or stock.is_empty() else stock
     inputs = (basis, stock, forecasts["series", "lead", "forecast"])
     made_from = fingerprint(backorders, *(frame_fingerprint(each) for each in inputs if each is not None))
     if (orders := kept(store, issued, ORDERS.name, made_from)) is None:

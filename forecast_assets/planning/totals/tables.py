@@ -169,9 +169,13 @@ def _floor(config: ProductConfig, rows: pl.DataFrame) -> pl.Expr:
     return pl.col("variable").replace_strict(floors, default=-np.inf, return_dtype=pl.Float64)
 
 
-def reconciled(store: Store, config: ProductConfig, served: pl.DataFrame) -> pl.DataFrame:
-    """Served rows as they are published. A band is stretched with its forecast, or shifted if it can be negative."""
-    found = (kept(store, issued, MOVES.name) for issued in served["issue_time"].unique()) if config.totals else ()
+def reconciled(store: Store, config: ProductConfig, served: pl.DataFrame, *, past: bool = False) -> pl.DataFrame:
+    """Served rows as they are published, or were in the `past`, whether or not there are still totals.
+
+    A band is stretched with its forecast, or shifted if it can be negative.
+    """
+    issues = served["issue_time"].unique() if config.totals or past else ()
+    found = (kept(store, issued, MOVES.name) for issued in issues)
     if (moves := MOVES.concat(each for each in found if each is not None)).is_empty():
         return served
     rows, move = served.join(moves, on=list(CASE), how="left", maintain_order="left"), pl.col("move").fill_null(0)

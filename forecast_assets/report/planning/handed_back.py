@@ -5,6 +5,7 @@ product has moved on since. That sheet's name tells whose workbook it is, and it
 """
 
 import re
+import shlex
 from pathlib import Path
 
 import polars as pl
@@ -16,14 +17,25 @@ from forecast_assets.intake.formats.raw import RawTable, listed
 from forecast_assets.intake.formats.workbooks import read_own_sheet, sheet_names
 from forecast_assets.intake.layouts.side import Kind, read_side_table
 from forecast_assets.intake.spelling.ids import series_key
+from forecast_assets.pipeline.one_shot import PROJECT_FOLDER
 from forecast_assets.pipeline.published import Published
 from forecast_assets.planning.adjustments import CELL
 from forecast_assets.report.planner import period_titles
 from forecast_assets.report.sheet import Sheet
+from forecast_assets.store.project import Product
 
 FORECAST, _COPY, _REASON = "Forecast", "As written ", "Reason"
 _PERIOD = "period_{}"
 _ROUNDING = 1e-8  # spreadsheets keep 15 digits, and fewer are read from a column that has text in it
+
+
+def how_to_adjust(product: Product) -> str:
+    folder = shlex.quote(f"{product.root.parent.name}/{PROJECT_FOLDER}")
+    project = f"--project {folder} " if product.root.name == PROJECT_FOLDER else ""
+    return (
+        f"Type over it in the sheet {FORECAST}, save, and run: forecast-assets {project}adjust {product.name} "
+        "--file FILE --reason TEXT. Adjusted numbers are yellow."
+    )
 
 
 def _copy_name(published: Published) -> str:
