@@ -1,6 +1,7 @@
 """The commands that make forecasts: demo, forecast, init and run."""
 
 import sys
+import traceback
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -205,7 +206,10 @@ def run(
         try:
             days = [day and day.date() for day in (date or first, date or last)]
             codes.append(run_product(project.product(each), *days))
-        except ForecastAssetsError as error:  # one product never blocks another
+        except (ForecastAssetsError, OSError) as error:  # one product never blocks another
             codes.append(o.complain(error))
+        except Exception:
+            traceback.print_exc()
+            codes.append(1)
         sys.stdout.flush()
     raise typer.Exit(min(filter(None, codes), default=0))

@@ -24,6 +24,7 @@ CONFIG = "frequency: month\nobservations: {path: sales.csv}\n"
     [
         ("other", "variables:\n  - units: {semantics: sum}", "variables"),
         ("other", "start: 0998-01-01", "start"),
+        ("other", "backtest: {warm_up: 9999999999999d}", "backtest.warm_up"),
         ("old_parts", "", "name"),
         ("my sales", "", "name"),
     ],

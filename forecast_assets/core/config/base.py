@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
 
 _UNITS = {"w": timedelta(weeks=1), "d": timedelta(days=1), "h": timedelta(hours=1), "min": timedelta(minutes=1)}
+_LONGEST = timedelta(days=365_250)
 
 
 def _parse_duration(value: Any) -> timedelta:
@@ -17,6 +18,8 @@ def _parse_duration(value: Any) -> timedelta:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(w|d|h|min)", "0d" if value == 0 else str(value).strip().lower())
     if match is None:
         raise ValueError(f"'{value}' is not a duration: write it like 5min, 2h, 90d or 4w")
+    if float(match[1]) > _LONGEST / _UNITS[match[2]]:
+        raise ValueError(f"'{value}' is longer than a thousand years")
     return float(match[1]) * _UNITS[match[2]]
 
 

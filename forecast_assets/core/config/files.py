@@ -88,7 +88,7 @@ def load_config(path: Path) -> ProductConfig:
             f"{path}{line}: not valid YAML: {error.problem}. Write `key: value` and indent with plain spaces, "
             "here and on the line before."
         ) from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: {error}") from None
     if _is_component(path) and isinstance(data, dict):
         data = data.get("attributes")
