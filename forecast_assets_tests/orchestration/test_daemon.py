@@ -284,8 +284,8 @@ def test_a_backfill_of_the_past_goes_to_the_replay_ledger_even_from_before_anyth
 def test_no_check_of_a_backfill_stays_planned(site, name, days):
     site.ended(name)
     config = site.project.product(name).config
-    for stage, checks in CHECKS.items():
-        for check in filter(lambda check: check.applies(config), checks):
+    for stage in (step.name for step in STEPS if step.applies(config)):
+        for check in filter(lambda check: check.applies(config), CHECKS.get(stage, ())):
             statuses = {key: each.status.value for key, each in site.check_results(name, stage, check.name).items()}
             assert statuses == dict.fromkeys(map(str, days), "SUCCEEDED"), (stage, check.name)
 
