@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from forecast_assets.core.addresses import address_of
 from forecast_assets.core.config import BAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY, distinct, quantile_column
@@ -109,6 +110,8 @@ class Result:
 
     def save(self, folder: str | Path) -> Path:
         """Write the report, the workbook and the other files of the command `forecast`. Returns the report's path."""
+        if address_of(folder):
+            raise InputError("`save` takes a local folder. To write to a bucket, give a product the key `output`.")
         product, folder = self._published.product, Path(folder).resolve()
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. `save` takes the folder for the results.")

@@ -48,7 +48,8 @@ for _command in (
     *(start.demo, start.forecast, start.init, start.run),
     *(results.predict, results.status, results.explain, results.report, results.export),
     *(rulings.accept, rulings.withdraw, planning.adjust),
-    *(operate.pin, operate.unpin, operate.rollback, operate.prune, operate.repair, operate.ui, operate.calibrate),
+    *(operate.pin, operate.unpin, operate.rollback, operate.prune, operate.repair, operate.copy_store),
+    *(operate.ui, operate.calibrate),
 ):
     app.command()(_command)
 

@@ -1,4 +1,4 @@
-"""The operator's commands: pin, unpin, rollback, prune, repair, ui and calibrate."""
+"""The operator's commands: pin, unpin, rollback, prune, repair, copy-store, ui and calibrate."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from forecast_assets.cli import options as o
-from forecast_assets.core.errors import ForecastAssetsError, StoreError
+from forecast_assets.core.errors import ConfigError, ForecastAssetsError, InputError, StoreError
 
 if TYPE_CHECKING:
     from forecast_assets.serving.ledger import Entry
@@ -115,6 +115,23 @@ def repair(context: typer.Context, name: o.OnlyName = None) -> None:
 
     for line in repairs.repair(o.project_of(context).product(name)):
         print(line)
+
+
+def copy_store(context: typer.Context, name: o.OnlyName = None) -> None:
+    """Copy a product's local store to the bucket that its config names as `store`."""
+    from forecast_assets.serving.integrity import require_whole
+    from forecast_assets.store.store import Store
+
+    product = o.project_of(context).product(name)
+    if product.bucket_store is None:
+        raise ConfigError(f"Add a line such as `store: s3://bucket/prefix` to the config of {product.name} first.")
+    if not (local := Store(product.local_store)).keys():
+        raise InputError(f"There is no store in {product.local_store}.")
+    with local.in_use(alone=True), local.locked():
+        require_whole(local, quickly=False)
+        product.remember_config(local)  # so a config that breaks later leads to the bucket, not to this old store
+        count = local.copy_to(product.bucket_store)
+    print(f"Copied {count:,} files to {product.bucket_store}. {product.local_store} is no longer used.")
 
 
 def ui(

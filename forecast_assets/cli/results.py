@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from forecast_assets.cli import options as o
+from forecast_assets.core.addresses import address_of
 
 ExportLayout = StrEnum("ExportLayout", ["table", "nixtla", "hubverse"])
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -108,7 +109,7 @@ def report(
     if out:
         with to_file(product := project.product(name), out) as draft:
             WRITERS["report.html"](Published(product), draft)
-        print(out)
+        print(address_of(out) or out)
         return
     for each in project.chosen(name):
         print("\n".join(map(str, write_outputs(Published(project.product(each))))))
@@ -129,4 +130,4 @@ def export(
     from forecast_assets.report import formats
 
     rows = formats.export(Published(o.project_of(context).product_to_read(name)), table, out, layout)
-    print(f"Wrote {rows:,} rows to {out}.")
+    print(f"Wrote {rows:,} rows to {address_of(out) or out}.")

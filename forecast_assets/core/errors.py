@@ -47,6 +47,10 @@ class StoreError(ForecastAssetsError):
     """A stored file is missing, damaged or from a newer format. The message names its path."""
 
 
+class BucketError(ForecastAssetsError):
+    """A bucket cannot be reached or used. It says nothing of what is stored there, so it is never taken for damage."""
+
+
 class MissingStepError(ForecastAssetsError):
     """A step needs the result of an earlier one, which is not stored for its partition."""
 

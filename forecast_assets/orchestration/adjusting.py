@@ -63,8 +63,8 @@ def carry_out(product: Product, request: Request) -> list[str]:
     """Commit it, and say what has changed. The caller lets the outputs follow."""
     output = product.output
     in_place = request.file is not None and Path(request.file).resolve() == output / WORKBOOK
-    if isinstance(output, Path):  # an error after the commit would invite making the adjustment twice
-        refuse_taken(output, (name for name in RESULTS if not (in_place and name == WORKBOOK)))
+    # An error after the commit would invite making the adjustment twice.
+    refuse_taken(output, (name for name in RESULTS if not (in_place and name == WORKBOOK)))
     entry = _committed(product, request)
     said = list(what_was_adjusted(Published(product), entry)) if entry else ["Those numbers are in force already."]
     if in_place and request.file:

@@ -14,7 +14,7 @@ from dagster import (
 )
 
 from forecast_assets.core.config.inputs import Location
-from forecast_assets.core.errors import ForecastAssetsError, InputError, StoreError, without_credentials
+from forecast_assets.core.errors import BucketError, ForecastAssetsError, InputError, StoreError, without_credentials
 from forecast_assets.orchestration.instance import leased, renewing
 from forecast_assets.panel.holds import signature
 from forecast_assets.pipeline.checks import Result
@@ -87,9 +87,10 @@ class Recorded:
         if record.outcome == "held" or isinstance(self.error, InputError):
             record.refused = signature(product)[0]
         record.finished_at = datetime.now(UTC)
-        with suppress(StoreError):  # the disk being full can be the very failure
+        with suppress(StoreError, BucketError):  # a full disk or a bucket that is down can be the very failure
             self.save()
-        deliver_due(product)
+        with suppress(BucketError):
+            deliver_due(product)
         # A retry that fails in the same way is no news.
         if record.outcome == "failed" and (self._earlier.outcome, self._earlier.message) != ("failed", record.message):
             notify(product, "run.failed", {"partition": record.last_partition, "reason": record.message})

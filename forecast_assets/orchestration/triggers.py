@@ -24,7 +24,7 @@ from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from pydantic import BaseModel
 
 from forecast_assets.core.calendar import TICK
-from forecast_assets.core.errors import ForecastAssetsError, InputError
+from forecast_assets.core.errors import BucketError, ForecastAssetsError, InputError, StoreError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.intake.formats.queries import watched
 from forecast_assets.orchestration.assets import ALL_STEPS, asset_key
@@ -129,9 +129,11 @@ def _to_run(context: _Context, product: Product) -> list[Partition]:
         if not partitions and unpublished_entry(product) and (head := Ledger(product.store).head()):
             return [Partition.at(product.config, head - TICK)]
         return partitions
+    except BucketError:  # nothing is known of what is pending, so the next tick asks again
+        raise
     except ForecastAssetsError:  # the run fails with the message, where an operator and the webhook see it
         head = None
-        with suppress(ForecastAssetsError):
+        with suppress(StoreError, InputError):
             head = Ledger(product.store).head()
         # Should the fault be mended before the run starts, it must not pass over a pending partition.
         return [last_ended(product) if head is None else min(Partition.at(product.config, head), last_ended(product))]

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from forecast_assets.core.addresses import address_of
 from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.intake.propose.proposal import Proposal
@@ -38,9 +39,11 @@ def _refuse_adjusted(proposal: Proposal, project: Path) -> None:
 
 def propose_one_shot(file: Path, out: Path, settings: dict[str, Any] | None = None, **options: Any) -> Proposal:
     """Reads and checks the file, and writes nothing. `settings` are laid over what is inferred."""
+    if address_of(out):
+        raise InputError("--out must be a local folder. To write to a bucket, use `init` and the key `output`.")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. --out names the folder for the results.")
-    file = file.resolve()
+    file = file if address_of(file) else file.resolve()
     if file == out.resolve() or file in (out.resolve() / name for name in RESULTS):
         raise InputError(f"{file} would be overwritten by the results, or read with them. Choose another --out.")
     refuse_taken(out, RESULTS)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from forecast_assets.core.addresses import Address, address_of
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.files import would_list
 from forecast_assets.store.delivery import delivering
@@ -30,10 +31,16 @@ def _is_alike(path: Path, draft: Path) -> bool:
     return False
 
 
-def _refuse_own(product: Product, paths: Iterable[Path]) -> None:
+def _is_in_store(product: Product, path: Path | Address) -> bool:
+    if isinstance(path, Address):
+        return product.bucket_store is not None and product.bucket_store.holds(path)
+    return path.resolve().is_relative_to(product.root / "store")
+
+
+def _refuse_own(product: Product, paths: Iterable[Path | Address]) -> None:
     places = product.config.locations
     for path in paths:
-        if path.resolve().is_relative_to(product.root / "store"):
+        if _is_in_store(product, path):
             raise InputError(f"{path} lies in the project's store. Choose another --out.")
         if any(would_list(place, product.root, path) for place in places):
             raise InputError(f"{path} lies where {product.name} reads its input. Choose another --out.")
@@ -42,14 +49,14 @@ def _refuse_own(product: Product, paths: Iterable[Path]) -> None:
 @contextmanager
 def to_file(product: Product, out: Path) -> Iterator[Path]:
     """A draft that becomes the file `out`."""
-    _refuse_own(product, [out])
-    with delivering(out.parent, is_earlier=_is_alike) as drafts:
+    _refuse_own(product, [place := address_of(out) or out])
+    with delivering(place.parent, is_earlier=_is_alike) as drafts:
         yield drafts / out.name
 
 
 @contextmanager
 def to_folder(product: Product, out: Path) -> Iterator[Path]:
     """A folder of drafts that are added to the folder `out`, all or none."""
-    with delivering(out) as drafts:
+    with delivering(place := address_of(out) or out) as drafts:
         yield drafts
-        _refuse_own(product, (out / path.relative_to(drafts) for path in drafts.rglob("*") if path.is_file()))
+        _refuse_own(product, (place / str(path.relative_to(drafts)) for path in drafts.rglob("*") if path.is_file()))

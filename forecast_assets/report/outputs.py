@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from forecast_assets.core.addresses import Address
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY
 from forecast_assets.core.threads import in_threads
@@ -31,6 +32,7 @@ from forecast_assets.report.workbook import write_workbook
 from forecast_assets.scoring.demand_scores import NAIVE
 from forecast_assets.store.delivery import ON_REQUEST, delivering, retire
 from forecast_assets.store.files import replacing, write_text
+from forecast_assets.store.mirror import original_of
 
 
 def series_table(published: Published) -> pl.DataFrame:
@@ -106,12 +108,12 @@ WRITERS: dict[str, Writer] = {
 _DEMAND_ONLY = {"history.csv", "exceptions.csv", "series.json"}
 
 
-def write_outputs(published: Published) -> list[Path]:
+def write_outputs(published: Published) -> list[Path | Address]:
     names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
     unwanted = [name for name, key in ON_REQUEST.items() if not getattr(published.config, key)]
     unwanted += [] if published.table("uplift").height else ["uplift.csv"]
     output, names = published.product.output, [name for name in names if name not in unwanted]
-    read = {path.resolve() for path in input_files(published.product)}
+    read = {original_of(path, published.product.root) or path.resolve() for path in input_files(published.product)}
     if both := next((output / name for name in names if output / name in read), None):
         raise InputError(f"{both} is input of {published.config.name}, and would be overwritten. Set another `output`.")
     with delivering(output, results=True) as drafts:

@@ -9,14 +9,15 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.pipeline.steps.served import decided
 from forecast_assets.report.outputs import WRITERS, write_outputs
+from forecast_assets.store.delivery import sizes_in
 from forecast_assets.store.project import Product
 
 FILES = Table("files", "The files for people.", {"file": (pl.String, "Its path."), "bytes": (pl.Int64, "Its size.")})
 
 
 def _files(product: Product, partition: Partition) -> pl.DataFrame:
-    paths = (product.output / name for name in WRITERS)
-    return FILES.of({"file": str(path), "bytes": path.stat().st_size} for path in paths if path.exists())
+    sizes = sizes_in(product.output, WRITERS)
+    return FILES.of({"file": str(product.output / name), "bytes": size} for name, size in sizes.items())
 
 
 def _write(run: Run) -> Figures:

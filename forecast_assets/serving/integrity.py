@@ -121,10 +121,10 @@ def lasting_damage(store: Store) -> str:
     )
 
 
-def require_whole(store: Store) -> None:
+def require_whole(store: Store, *, quickly: bool = True) -> None:
     """Refuse a store that has lost something for good, and drop damaged results so that they are made again."""
     unreceipted = store.unreceipted()
-    lost = lost_keys(store, unreceipted, quickly=True)
+    lost = lost_keys(store, unreceipted, quickly=quickly)
     if damage := _lasting(store, lost):
         raise StoreError(damage)
     for key in lost:

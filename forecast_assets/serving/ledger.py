@@ -110,7 +110,7 @@ class Ledger:
         return state.renamed(successors(self.store)) if state.pins else state
 
     def append(self, action: Action, release_id: str, state: State, **details: Any) -> Entry:
-        """Commit. The caller holds the product's lock."""
+        """Commit, by creating the next entry unless it exists. The caller holds the product's lock."""
         last, now = next(reversed(self._first(self.highest())), None), datetime.now(UTC)
         visible_at = details.get("cutoff") or now
         entry = Entry(

@@ -18,9 +18,10 @@ from pydantic import BaseModel
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
-from forecast_assets.core.errors import StoreError
+from forecast_assets.core.errors import BucketError, StoreError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.store.project import Product
+from forecast_assets.store.store import Store
 
 Event = Literal["release.promoted", "release.demoted", "run.failed", "data.held", "retention.suspended"]
 _log = logging.getLogger("forecast_assets")
@@ -46,6 +47,12 @@ def _gone_key(url: str) -> str:
     return f"{_GONE}{fingerprint(url)}.json"
 
 
+def _is_gone(store: Store, url: str) -> bool:
+    with suppress(BucketError):
+        return store.exists(_gone_key(url))
+    return False
+
+
 def notify(product: Product, event: Event, data: dict[str, Any]) -> None:
     if product.config.webhook is None:
         return
@@ -53,7 +60,7 @@ def notify(product: Product, event: Event, data: dict[str, Any]) -> None:
     payload = {"type": event, "timestamp": now.isoformat(), "data": {"product": product.name, **data}}
     body = json.dumps(payload, default=str)
     message = Message(id=f"msg_{fingerprint(payload)}", event=event, body=body, created=now, due=now)
-    with suppress(StoreError):  # a full disk can be the very news
+    with suppress(StoreError, BucketError):  # a full disk or a bucket that is down can be the very news
         product.store.put_record(message.key, message)
     _attempt(product, message, now)
 
@@ -83,8 +90,8 @@ def _attempt(product: Product, message: Message, now: datetime) -> bool:
     """Whether the event is done with. If not, it is stored with the time of its next attempt."""
     store, webhook, failure, wait = product.store, product.config.webhook, "", 0.0
     assert webhook is not None
-    with suppress(StoreError):
-        if store.exists(_gone_key(webhook.url)):
+    with suppress(StoreError, BucketError):
+        if _is_gone(store, webhook.url):
             _log.warning("The %s webhook was dropped: its address has answered 410. Set another.", message.event)
         elif not (secret := os.environ.get(webhook.secret_env)):
             failure = f"{webhook.secret_env} is not set"

@@ -1,1 +1,1 @@
-"""Plain Parquet and JSON files, written atomically under one lock per product."""
+"""Plain Parquet and JSON files, written atomically, in a local folder or in a bucket."""

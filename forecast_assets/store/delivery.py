@@ -1,7 +1,8 @@
 """Putting files into a user's folder. Only a file that is still as this program wrote it is ever replaced.
 
 A hidden folder beside the files holds a receipt for each, with the digests of its last two versions. The receipt is
-written before the file, so a kill between the two leaves a file that is still known.
+written before the file, so a kill between the two leaves a file that is still known. In a bucket, an object
+carries such a mark itself.
 """
 
 import logging
@@ -10,13 +11,16 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from filelock import FileLock
 from pydantic import BaseModel
 
+from forecast_assets.core.addresses import Address
 from forecast_assets.core.errors import InputError
 from forecast_assets.store.files import clear_leftovers, digest_of, sync, temporary_in, write_text
+from forecast_assets.store.s3 import Objects
 
 RECEIPTS, WORKBOOK = ".forecast-assets", "forecasts.xlsx"
 # By the config key that asks for each. Otherwise these names are the user's, whose order lines may well be orders.csv.
@@ -60,8 +64,11 @@ def _is_result_without_receipt(folder: Path, name: str) -> bool:
     return False
 
 
-def is_result(path: Path) -> bool:
+def is_result(path: Path | Address) -> bool:
     """Whether a run wrote a file, whatever has been done to it since."""
+    if isinstance(path, Address):
+        witnesses = [path.name, _SIGNED] if path.name in RESULTS else [path.name] if path.name in ON_REQUEST else []
+        return any(map(Objects(path.parent).is_result, witnesses))
     receipt = _receipt(path.parent, path.name)
     return receipt.result if receipt else _is_result_without_receipt(path.parent, path.name)
 
@@ -74,7 +81,7 @@ def _is_free(folder: Path, name: str, *also: str) -> bool:
     return path.is_file() and (path.stat().st_size == 0 or digest_of(path) in known)
 
 
-def _refuse(folder: Path, names: list[str]) -> None:
+def _refuse(folder: Path | Address, names: list[str]) -> None:
     if names:
         more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
         raise InputError(
@@ -84,11 +91,13 @@ def _refuse(folder: Path, names: list[str]) -> None:
         )
 
 
-def refuse_taken(folder: Path, names: Iterable[str]) -> None:
+def refuse_taken(folder: Path | Address, names: Iterable[str]) -> None:
     """Before the work is done, for results that are to go into a folder."""
-    _refuse(
-        folder, [name for name in names if not (_is_free(folder, name) or _is_result_without_receipt(folder, name))]
-    )
+    if isinstance(folder, Address):
+        taken = list(filter(Objects(folder).is_taken, names))
+    else:
+        taken = [name for name in names if not (_is_free(folder, name) or _is_result_without_receipt(folder, name))]
+    _refuse(folder, taken)
 
 
 def put_aside(path: Path) -> Path:
@@ -97,17 +106,41 @@ def put_aside(path: Path) -> Path:
     return path.rename(kept / path.name)
 
 
-def retire(folder: Path, names: Iterable[str]) -> None:
+def retire(folder: Path | Address, names: Iterable[str]) -> None:
     """Delete results that are no longer written, unless they were edited: they would pass for current ones."""
     for name in names:
-        if (receipt := _receipt(folder, name)) and receipt.result and _is_free(folder, name):
+        if isinstance(folder, Address):
+            if Objects(folder).is_result(name):
+                Objects(folder).delete(name)
+        elif (receipt := _receipt(folder, name)) and receipt.result and _is_free(folder, name):
             (folder / name).unlink(missing_ok=True)
             _receipt_path(folder, name).unlink(missing_ok=True)
 
 
-def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[[Path, Path], bool]) -> None:
+def sizes_in(folder: Path | Address, names: Iterable[str]) -> dict[str, int]:
+    """Of those of some files that are there."""
+    if isinstance(folder, Address):
+        found = Objects(folder).directly_in()[0]
+        return {name: found[name].size for name in names if name in found}
+    return {name: (folder / name).stat().st_size for name in names if (folder / name).exists()}
+
+
+def _names_in(drafts: Path) -> list[str]:
     files = (path.relative_to(drafts).as_posix() for path in drafts.rglob("*") if path.is_file())
-    digests = {name: digest_of(drafts / name) for name in sorted(files, key=lambda name: (name == _SIGNED, name))}
+    return sorted(files, key=lambda name: (name == _SIGNED, name))
+
+
+def _upload(folder: Address, drafts: Path, *, results: bool) -> None:
+    objects, names = Objects(folder), _names_in(drafts)
+    refused = [name for name in names if objects.is_taken(name)]
+    _refuse(folder, [] if results else refused)
+    for name in (name for name in names if name not in refused):
+        objects.put(name, (drafts / name).read_bytes(), result=results)
+    _refuse(folder, refused)
+
+
+def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[[Path, Path], bool]) -> None:
+    digests = {name: digest_of(drafts / name) for name in _names_in(drafts)}
     taken = [name for name, digest in digests.items() if not _is_free(folder, name, digest)]
     earlier = [name for name in taken if not _receipt(folder, name) and is_earlier(folder / name, drafts / name)]
     refused = [name for name in taken if name not in earlier]
@@ -129,13 +162,18 @@ def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[
 
 @contextmanager
 def delivering(
-    folder: Path, *, results: bool = False, is_earlier: Callable[[Path, Path], bool] | None = None
+    folder: Path | Address, *, results: bool = False, is_earlier: Callable[[Path, Path], bool] | None = None
 ) -> Iterator[Path]:
     """A folder for drafts, which move into `folder` if the block ends well.
 
     If one's place is taken, none moves. Of a run's `results` the others do, so that one edited file does not keep the
     new forecasts back. A file with no receipt that `is_earlier` takes for its draft's forerunner is moved aside.
     """
+    if isinstance(folder, Address):
+        with TemporaryDirectory() as scratch:
+            yield Path(scratch)
+            _upload(folder, Path(scratch), results=results)
+        return
     (drafts := temporary_in(folder / RECEIPTS)).mkdir(parents=True)
     try:
         clear_leftovers(drafts.parent)

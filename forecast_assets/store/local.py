@@ -8,7 +8,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,15 +17,10 @@ from filelock import FileLock, Timeout
 
 from forecast_assets.core.errors import BusyError
 from forecast_assets.store.files import clear_leftovers, digest_of, put_in_place, replacing, sync, temporary_in
-from forecast_assets.store.receipts import Receipt
+from forecast_assets.store.receipts import RECEIPTS, Receipt, receipt_key, receipted_key
+from forecast_assets.store.waiting import lock_wait
 
-LOCK_WAIT_SECONDS = 60
 _LOCK, _IN_USE, _WRITING = "lock", "in_use", "receipts/.writing"
-_RECEIPTS, _SUFFIX = "receipts/", ".receipt"
-
-
-def _lock_wait() -> float:
-    return float(os.environ.get("FORECAST_ASSETS_LOCK_WAIT", LOCK_WAIT_SECONDS))
 
 
 class LocalFolder:
@@ -33,7 +28,6 @@ class LocalFolder:
         self._folder = folder
 
     def where(self, key: str) -> str:
-        """An address that Polars can read, and a person can look up."""
         return str(self._folder / key)
 
     def exists(self, key: str) -> bool:
@@ -43,7 +37,7 @@ class LocalFolder:
         found = []
         for folder, folders, names in os.walk(self._folder / prefix.rpartition("/")[0]):
             inside = Path(folder).relative_to(self._folder).parts
-            folders[:] = (name for name in folders if name[0] != "." and (inside or f"{name}/" != _RECEIPTS))
+            folders[:] = (name for name in folders if name[0] != "." and (inside or f"{name}/" != RECEIPTS))
             found += ["/".join((*inside, name)) for name in names if name[0] != "."]
         return sorted(name for name in found if name.startswith(prefix))
 
@@ -55,6 +49,14 @@ class LocalFolder:
 
     def read(self, key: str) -> bytes:
         return (self._folder / key).read_bytes()
+
+    def tables(self, keys: Iterable[str]) -> list[str]:
+        """What Polars can read them from."""
+        return [self.where(key) for key in keys]
+
+    def footer(self, key: str) -> str:
+        """What Polars can read a table's labels from."""
+        return self.where(key)
 
     def write(self, key: str, fill: Callable[[Path], object], *, replace: bool = True) -> bool:
         """`fill` writes a local file, which becomes the key's whole content at once."""
@@ -76,7 +78,7 @@ class LocalFolder:
     def delete(self, key: str) -> None:
         with self._writing():
             self._withdraw(key)
-            for name in (key, f"{_RECEIPTS}{key}{_SUFFIX}"):
+            for name in (key, receipt_key(key)):
                 if self.exists(name):
                     (self._folder / name).unlink()
                 with suppress(OSError):  # it is not empty
@@ -85,7 +87,7 @@ class LocalFolder:
 
     def remove(self, name: str, into: str | None) -> None:
         """Delete a key, or at once all the keys under a name, or move that `into` a prefix."""
-        source, receipts = self._folder / name, self._folder / _RECEIPTS / name
+        source, receipts = self._folder / name, self._folder / RECEIPTS / name
         (waste := temporary_in(self._folder)).mkdir()
         target = waste / "files" if into is None else self._folder / into / name
         with self._writing():
@@ -107,7 +109,7 @@ class LocalFolder:
             yield
 
     def _receipt_path(self, key: str) -> Path:
-        return self._folder / f"{_RECEIPTS}{key}{_SUFFIX}"
+        return self._folder / receipt_key(key)
 
     def _withdraw(self, key: str) -> None:
         if (path := self._receipt_path(key)).exists():
@@ -126,7 +128,10 @@ class LocalFolder:
         return None
 
     def receipted(self) -> list[str]:
-        return [name.removeprefix(_RECEIPTS).removesuffix(_SUFFIX) for name in self._names(_RECEIPTS)]
+        return [receipted_key(name) for name in self._names(RECEIPTS)]
+
+    def unreceipted(self, keys: Iterable[str]) -> list[str]:
+        return [key for key in keys if self.receipt(key) is None]
 
     def adopt(self, key: str) -> None:
         """Issue a receipt for a file that has none."""
@@ -134,9 +139,11 @@ class LocalFolder:
             if self.exists(key) and self.receipt(key) is None:
                 self._issue(key, Receipt.of(self._folder / key, key))
 
-    def departs(self, key: str, *, quickly: bool) -> bool:
-        """Whether a file is missing or differs from its receipt. `quickly` trusts one whose size and time stand."""
+    def departing(self, *, trusted: Callable[[str], bool]) -> list[str]:
+        """Missing, or different from their receipts. A `trusted` file is not read if its size and time stand."""
+        return [key for key in self.receipted() if self._departs(key, quickly=trusted(key))]
 
+    def _departs(self, key: str, *, quickly: bool) -> bool:
         def differs() -> bool:
             if (receipt := self.receipt(key)) is None:
                 return False
@@ -162,7 +169,7 @@ class LocalFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system releases the lock if the process dies."""
-        wait = _lock_wait()
+        wait = lock_wait()
         try:
             held = self._lock.acquire(timeout=wait)
         except Timeout:
@@ -172,7 +179,7 @@ class LocalFolder:
 
     @contextmanager
     def in_use(self, *, alone: bool) -> Iterator[None]:
-        path, wait = self._folder / _IN_USE, _lock_wait()
+        path, wait = self._folder / _IN_USE, lock_wait()
         deadline = time.monotonic() + wait
         self._folder.mkdir(parents=True, exist_ok=True)
         with path.open("a+") as file:  # NFS gives a shared lock only to a reader, and a sole one only to a writer

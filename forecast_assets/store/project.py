@@ -1,6 +1,8 @@
 """A project folder: `configs/`, `store/`, `output/` and Dagster's home."""
 
 import logging
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +10,11 @@ from typing import Any
 
 from pydantic import RootModel
 
+from forecast_assets.core.addresses import Address, address_of
 from forecast_assets.core.config import ProductConfig, load_config, parse_config
 from forecast_assets.core.config.files import config_files, product_name
-from forecast_assets.core.errors import ConfigError
-from forecast_assets.store.store import Store
+from forecast_assets.core.errors import ConfigError, InputError
+from forecast_assets.store.store import FORMAT, Store
 
 _log = logging.getLogger("forecast_assets")
 _Keys = RootModel[dict[str, Any]]
@@ -27,18 +30,38 @@ class Product:
     def name(self) -> str:
         return self.config.name
 
-    @cached_property
-    def store(self) -> Store:
-        return Store(self.root / "store" / self.name)
+    @property
+    def local_store(self) -> Path:
+        return self.root / "store" / self.name
 
     @property
-    def output(self) -> Path:
-        return (self.root / (self.config.output or f"output/{self.name}")).resolve()
+    def bucket_store(self) -> Address | None:
+        return address / self.name if (address := address_of(self.config.store)) else None
 
-    def remember_config(self) -> None:
+    @cached_property
+    def store(self) -> Store:
+        """A new one in a bucket is never begun among other files, nor in place of decisions that are stored here."""
+        if (address := self.bucket_store) is None:
+            return Store(self.local_store)
+        if not (store := Store(address)).exists(FORMAT):
+            if Store(self.local_store).keys("ledger/"):
+                raise ConfigError(
+                    f"{address} holds no store, and {self.name} has decisions in {self.local_store}. Copy them with "
+                    f"`forecast-assets copy-store {self.name}`, or move that folder away to begin anew."
+                )
+            if store.holds_other_files():
+                raise ConfigError(f"{address} holds other files. Give `store` of {self.name} a prefix of its own.")
+        return store
+
+    @property
+    def output(self) -> Path | Address:
+        place = self.config.output or f"output/{self.name}"
+        return address_of(place) or (self.root / place).resolve()
+
+    def remember_config(self, store: Store | None = None) -> None:
         """For reading the results while the config's file is broken. A webhook's address can hold a token."""
         keys = self.config.model_dump(mode="json", exclude_unset=True, exclude={"webhook"})
-        self.store.put_record(_CONFIG, _Keys(keys))
+        (store or self.store).put_record(_CONFIG, _Keys(keys))
 
 
 @dataclass(frozen=True)
@@ -88,15 +111,25 @@ class Project:
     def _twin(self, name: str) -> str | None:
         """Of names that differ only in - and _, the one that has been run keeps the keys, or else the first."""
         alike = [each for each in self.names() if each.replace("-", "_") == name.replace("-", "_")]
-        first = min(alike, key=lambda each: not (self.root / "store" / each).exists())
+        first = min(alike, key=lambda each: not ((self.root / "store" / each).exists() or self._bucket_store(each)))
         return None if first == name else first
+
+    def _bucket_store(self, name: str) -> Address | None:
+        """Where a config puts its store, even if the rest of it cannot be read."""
+        with suppress(OSError, InputError):
+            line = re.search(
+                r"^ *store: *[\"']?(s3:[^\s\"']+)", self.config_path(name).read_text(errors="replace"), re.M
+            )
+            return address / name if (address := address_of(line and line[1])) else None
+        return None
 
     def product_to_read(self, name: str) -> Product:
         """If its config is broken, as it was when it last decided."""
         try:
             return self.product(name)
         except ConfigError as error:
-            if name not in self.names() or not (store := Store(self.root / "store" / name)).exists(_CONFIG):
+            place = self._bucket_store(name) or self.root / "store" / name
+            if name not in self.names() or not (store := Store(place)).exists(_CONFIG):
                 raise
             _log.warning("%s Reading the results with the config of the last decision.", f"{error}".rstrip(".") + ".")
             return Product(parse_config(store.record(_CONFIG, _Keys).root, store.where(_CONFIG)), self.root)

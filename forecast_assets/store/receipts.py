@@ -13,6 +13,19 @@ DISPOSABLE = (
     *("panel/", "plans/", "folds/", "forecasts/", "scores/", "evaluations/", "current/", "planning/"),
     *("retention/", "last_run.json"),
 )
+RECEIPTS, _SUFFIX = "receipts/", ".receipt"
+
+
+def receipt_key(key: str) -> str:
+    return f"{RECEIPTS}{key}{_SUFFIX}"
+
+
+def receipted_key(receipt: str) -> str:
+    return receipt.removeprefix(RECEIPTS).removesuffix(_SUFFIX)
+
+
+def _is_record(key: str) -> bool:
+    return key.endswith(".json") and not key.startswith(DISPOSABLE)
 
 
 class Receipt(BaseModel):
@@ -23,9 +36,13 @@ class Receipt(BaseModel):
 
     @classmethod
     def of(cls, file: Path, key: str) -> Self:
-        stat, is_record = file.stat(), key.endswith(".json") and not key.startswith(DISPOSABLE)
-        record = file.read_bytes().decode(errors="replace") if is_record else None
+        stat, record = file.stat(), file.read_bytes().decode(errors="replace") if _is_record(key) else None
         return cls(digest=digest_of(file), size=stat.st_size, modified=stat.st_mtime_ns, record=record)
+
+    @classmethod
+    def of_content(cls, content: bytes, key: str) -> Self:
+        record = content.decode(errors="replace") if _is_record(key) else None
+        return cls(digest=hashlib.sha256(content).hexdigest(), size=len(content), modified=0, record=record)
 
     def copy_of_record(self) -> bytes | None:
         text = (self.record or "").encode()

@@ -13,13 +13,17 @@ from typing import TypeVar
 import polars as pl
 from pydantic import BaseModel, JsonValue, RootModel
 
-from forecast_assets.core.errors import StoreError
+from forecast_assets.core.addresses import Address
+from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.core.identity import frame_fingerprint
+from forecast_assets.store.bucket import Bucket
 from forecast_assets.store.local import LocalFolder
 from forecast_assets.store.receipts import DISPOSABLE
+from forecast_assets.store.s3 import at_once
 
 Record = TypeVar("Record", bound=BaseModel)
 FORMAT_VERSION, FORMAT = 1, "format.json"
+_HALF_COPIED = 0  # the format of a store while it is being copied
 SET_ASIDE = "set_aside/"
 ROW_GROUP = 65_536
 # Each of these vouches for what follows it, so a start over that is killed leaves nothing that looks damaged.
@@ -39,17 +43,25 @@ def _as_json(record: BaseModel) -> Callable[[Path], object]:
     return lambda file: file.write_text(record.model_dump_json(), encoding="utf-8")
 
 
+def _scanned(table: str | bytes) -> pl.LazyFrame:
+    return pl.scan_parquet(table, glob=False, hive_partitioning=False)
+
+
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self._files, self._name = LocalFolder(folder), folder.name
+    def __init__(self, place: Path | Address) -> None:
+        self._files, self._name = Bucket(place) if isinstance(place, Address) else LocalFolder(place), place.name
         self._verified: set[tuple[str, bytes]] = set()  # keys, with the digests of their files
-        found = FORMAT_VERSION
+        found = Format(version=FORMAT_VERSION)
         with suppress(StoreError):  # the store is new, or its check names the damage
-            found = self.record(FORMAT, Format).version
-        if found > FORMAT_VERSION:
+            found = self.record(FORMAT, Format)
+        if found.version > FORMAT_VERSION:
             raise StoreError(
-                f"{self.where(FORMAT)} says format {found}, and this version reads up to {FORMAT_VERSION}. "
+                f"{self.where(FORMAT)} says format {found.version}, and this version reads up to {FORMAT_VERSION}. "
                 "Upgrade forecast-assets."
+            )
+        if found.version == _HALF_COPIED:
+            raise StoreError(
+                f"{place} is not copied whole yet. Finish that with `forecast-assets copy-store {self._name}`."
             )
 
     def prepare(self) -> None:
@@ -102,25 +114,25 @@ class Store:
 
     def labels(self, key: str) -> dict[str, str]:
         with self._reading(key):
-            return pl.read_parquet_metadata(self.where(key))
-
-    def _scan(self, key: str) -> pl.LazyFrame:
-        return pl.scan_parquet(self.where(key), glob=False, hive_partitioning=False)
+            return pl.read_parquet_metadata(self._files.footer(key))
 
     def scan(self, key: str) -> pl.LazyFrame:
         """A table that is missing or cut short is named here, not where the frame is collected."""
-        self.labels(key)
-        return self._scan(key)
+        with self._reading(key):
+            [table] = self._files.tables([key])
+            pl.read_parquet_metadata(table)
+            return _scanned(table)
 
     def read(self, key: str, columns: list[str] | None = None) -> pl.DataFrame:
         with self._reading(key):
-            return pl.read_parquet(self.where(key), columns=columns, glob=False, hive_partitioning=False)
+            [table] = self._files.tables([key])
+            return pl.read_parquet(table, columns=columns, glob=False, hive_partitioning=False)
 
     def read_all(self, keys: Iterable[str]) -> list[pl.DataFrame]:
         """Many small tables at once. If that fails, they are read one by one, to name the one at fault."""
         keys = list(keys)
         with suppress(StoreError), self._reading(""):
-            return pl.collect_all(map(self._scan, keys))
+            return pl.collect_all(map(_scanned, self._files.tables(keys)))
         return [self.read(key) for key in keys]
 
     def stack(self, keys: Iterable[str], schema: pl.Schema, *where: pl.Expr) -> pl.DataFrame:
@@ -128,7 +140,7 @@ class Store:
         keys = list(keys)
         with suppress(StoreError), self._reading(""):
             scan = pl.scan_parquet(
-                [self.where(key) for key in keys],
+                self._files.tables(keys),
                 schema=schema,
                 missing_columns="insert",
                 extra_columns="ignore",
@@ -176,15 +188,14 @@ class Store:
     def unreceipted(self) -> list[str]:
         """What an earlier release wrote, or a writer that was killed."""
         keys = (key for key in self.keys() if key.endswith((".json", ".parquet")) and not key.startswith(SET_ASIDE))
-        return [key for key in keys if self._files.receipt(key) is None]
+        return self._files.unreceipted(keys)
 
     def damaged(self, unreceipted: Iterable[str], *, quickly: bool) -> list[str]:
         """The keys that depart from their receipts and, of some that have none, those that cannot be read to the end.
 
         `quickly` reads only the inputs, and what has been touched since it was written.
         """
-        keys = self._files.receipted()
-        found = [key for key in keys if self._files.departs(key, quickly=quickly and not key.startswith("inputs/"))]
+        found = self._files.departing(trusted=lambda key: quickly and not key.startswith("inputs/"))
         for key in unreceipted:
             try:
                 self.record(key, RootModel[JsonValue]) if key.endswith(".json") else self.read(key)
@@ -210,6 +221,28 @@ class Store:
             names = {key if key.startswith("inputs/") else key.partition("/")[0] for key in keys}
             for name in dict.fromkeys((*(name for name in _CLEARED_FIRST if name in names), *names)):
                 self._files.remove(name, into)
+
+    def holds_other_files(self) -> bool:
+        """Whether what lies here is no store at all."""
+        return bool(keys := self.keys()) and FORMAT not in keys and not self._files.receipted()
+
+    def copy_to(self, address: Address) -> int:
+        """Gives the number of keys. The copy cannot be opened until all of it is there and has been read back."""
+        bucket, half = Bucket(address), Format(version=_HALF_COPIED)
+        with bucket.locked():
+            held = bucket.keys("")
+            is_resumed = FORMAT in held and bucket.read(FORMAT) == half.model_dump_json().encode()
+            if held and not is_resumed and [key for key in held if not key.startswith(DISPOSABLE)] != [FORMAT]:
+                raise InputError(f"{address} is not empty, so nothing was copied. Empty it, or choose another prefix.")
+            bucket.write(FORMAT, _as_json(half))
+            keys = [key for key in self.keys() if key != FORMAT]
+            for key in {*held, *bucket.receipted()} - {*keys, FORMAT}:
+                bucket.delete(key)
+            at_once(lambda key: bucket.write(key, lambda file: file.write_bytes(self._files.read(key))), keys)
+            if departing := bucket.departing(trusted=lambda key: False):
+                raise StoreError(f"{bucket.where(departing[0])} did not arrive whole. Copy the store again.")
+            bucket.write(FORMAT, _as_json(Format(version=FORMAT_VERSION)))
+        return len(keys) + 1
 
 
 def table_keys(kind: str, names: Iterable[str | None]) -> list[str]:

@@ -6,6 +6,7 @@ from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
+from forecast_assets.core.addresses import address_of
 from forecast_assets.core.config.base import KEYWORD, Duration, EnvironmentVariable, Invalidates, Names, Section
 
 
@@ -23,7 +24,7 @@ class Location(Section):
     is_snapshot: ClassVar[bool] = False  # whether a newer table takes the place of an older, and does not continue it
 
     path: Annotated[str | None, Invalidates.INPUTS] = Field(
-        None, description="A file, folder or glob, relative to the project folder."
+        None, description="A file, folder or glob, relative to the project folder or under `s3://`."
     )
     sql: Annotated[Sql | None, Invalidates.INPUTS] = Field(None, description="A query to read instead of files.")
     asset: Annotated[Names | None, Invalidates.INPUTS] = Field(
@@ -88,6 +89,8 @@ class Location(Section):
     def _one_place(self) -> Self:
         if sum(each is not None for each in (self.path, self.sql, self.asset)) != 1:
             raise ValueError("give one of path, sql and asset")
+        if address_of(self.path) and self.delete_ingested:
+            raise ValueError("delete_ingested is for the local folder inbox/. Nothing in a bucket is deleted")
         return self
 
     @property

@@ -6,6 +6,7 @@ from zoneinfo import available_timezones
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from forecast_assets.core.addresses import address_of
 from forecast_assets.core.calendar import WEEKDAYS, Calendar, Weekday, minutes_of
 from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Invalidates, Names, Number, Section
 from forecast_assets.core.config.chain import Chain
@@ -112,8 +113,11 @@ class ProductConfig(Section):
         LiveGate(), description="When a served method is taken back."
     )
     chain: Annotated[Chain, Invalidates.DECISIONS] = Field(Chain(), description="What policy `chain` accepts.")
+    store: Annotated[str | None, Invalidates.NOTHING] = Field(
+        None, description="`s3://bucket/prefix`, to keep the store under `prefix/NAME`. Default: `store/NAME`."
+    )
     output: Annotated[str | None, Invalidates.NOTHING] = Field(
-        None, description="The folder for the report and its files. Default: `output/NAME`."
+        None, description="The folder or `s3://` prefix for the report and its files. Default: `output/NAME`."
     )
     compute: Annotated[Compute, Invalidates.NOTHING] = Field(Compute(), description="Where models are fitted.")
     publish: Annotated[Publish | None, Invalidates.NOTHING] = Field(
@@ -151,6 +155,13 @@ class ProductConfig(Section):
         if zone != "UTC" and zone not in available_timezones():
             raise ValueError(f"'{zone}' is not an IANA time zone, such as UTC or Europe/Paris")
         return zone
+
+    @field_validator("store", "output")
+    @classmethod
+    def _known_place(cls, place: str | None, info: ValidationInfo) -> str | None:
+        if place and not address_of(place) and (info.field_name == "store" or "://" in place):
+            raise ValueError("write a bucket as s3://bucket/prefix, or leave the key out for the project folder")
+        return place
 
     @field_validator("start")
     @classmethod
@@ -191,6 +202,9 @@ class ProductConfig(Section):
             raise ValueError("overrides: open_days needs a frequency of a day or less")
         if any(each.open_hours for each in self.overrides) and not self.calendar.minutes:
             raise ValueError("overrides: open_hours needs a frequency below a day")
+        store, output = address_of(self.store), address_of(self.output)
+        if store and output and (store / self.name).holds(output):
+            raise ValueError(f"output: {output} lies in the store. Give each a prefix of its own")
         return self
 
     @property

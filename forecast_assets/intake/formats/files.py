@@ -4,9 +4,11 @@ import glob
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from forecast_assets.core.addresses import Address, address_of
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.intake.formats.readers import FORMATS
 from forecast_assets.store.delivery import is_result
+from forecast_assets.store.mirror import Mirror, copy_path, original_of
 from forecast_assets.store.store import FORMAT
 
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".download", ".lock", ".swp", ".bak", "~")
@@ -36,19 +38,33 @@ def _is_own(path: Path, root: Path) -> bool:
     return (in_store and (stores / path.relative_to(stores).parts[0] / FORMAT).exists()) or is_result(path)
 
 
+def _by_format(found: list[Path], pattern: Path) -> tuple[list[Path], list[Path]]:
+    """A pattern such as *.dat asks for that suffix, whatever it is."""
+    wanted = {*FORMATS, pattern.suffix.lower()} - {""}
+    return [p for p in found if p.suffix.lower() in wanted], [p for p in found if p.suffix.lower() not in wanted]
+
+
+def _in_bucket(address: Address, root: Path) -> tuple[list[Path], list[Path]]:
+    """The tables are fetched, if they have changed."""
+    mirror = Mirror(address, root)
+    found = sorted(path for path, names in mirror.matches().items() if not any(map(_is_passing, names)))
+    tables, others = (found, []) if mirror.is_single else _by_format(found, Path(address.key))
+    mirror.fetch(tables)
+    return tables, others
+
+
 def _split(location: Location, root: Path) -> tuple[list[Path], list[Path]]:
     if location.asset:
         return sorted((root / location.copy_folder).glob("*.parquet")), []
     if location.path is None:
         return [], []
+    if address := address_of(location.path):
+        return _in_bucket(address, root)
     pattern = Path(location.path).expanduser()
     place = root / pattern
     if place.is_file():
         return [place], []
-    found = [path for path in _candidates(place, str(pattern), root) if not _is_own(path, root)]
-    # A pattern such as *.dat asks for that suffix, whatever it is.
-    wanted = {*FORMATS, pattern.suffix.lower()} - {""}
-    return [p for p in found if p.suffix.lower() in wanted], [p for p in found if p.suffix.lower() not in wanted]
+    return _by_format([path for path in _candidates(place, str(pattern), root) if not _is_own(path, root)], pattern)
 
 
 def list_files(location: Location, root: Path) -> list[Path]:
@@ -56,11 +72,14 @@ def list_files(location: Location, root: Path) -> list[Path]:
     return _split(location, root)[0]
 
 
-def would_list(location: Location, root: Path, path: Path) -> bool:
+def would_list(location: Location, root: Path, path: Path | Address) -> bool:
     """Whether a file that is written to a path would be read."""
     if location.path is None:
         return False
-    place, path = (root / Path(location.path).expanduser()).resolve(), path.resolve()
+    place, path = (
+        (copy_path(each, root) if isinstance(each, Address) else each).resolve()
+        for each in (address_of(location.path) or root / Path(location.path).expanduser(), path)
+    )
     if "**" in place.parts:
         inside = fnmatchcase(str(path), str(place).replace("**/", "*"))
     else:
@@ -74,6 +93,8 @@ def ignored_files(location: Location, root: Path) -> list[Path]:
 
 
 def relative_name(path: Path, root: Path) -> str:
-    """A path relative to the project folder when it is inside it, and otherwise absolute."""
+    """A path relative to the project folder when it is inside it, and otherwise absolute or a bucket's address."""
+    if address := address_of(path) or original_of(path, root):
+        return str(address)
     path, root = (place.parent.resolve() / place.name for place in (path.absolute(), root.resolve()))
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()

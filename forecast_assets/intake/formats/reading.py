@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from forecast_assets.core.addresses import address_of
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import limits
@@ -14,6 +15,7 @@ from forecast_assets.intake.formats.files import list_files
 from forecast_assets.intake.formats.queries import read_query
 from forecast_assets.intake.formats.raw import RawTable
 from forecast_assets.intake.formats.readers import FORMATS, read_delimited, read_parquet
+from forecast_assets.store.mirror import original_of
 
 __all__ = ["RawTable", "read_file", "read_tables"]
 
@@ -41,6 +43,17 @@ def _with_partitions(table: RawTable, path: Path) -> RawTable:
     return replace(table, frame=table.frame.with_columns(missing)) if missing else table
 
 
+def _read_named(path: Path, location: Location, root: Path) -> RawTable:
+    """Messages name an object in a bucket, not its copy."""
+    if (address := original_of(path, root)) is None:
+        return read_file(path, location)
+    try:
+        table = read_file(path, location)
+    except InputError as error:
+        raise InputError(str(error).replace(str(path), str(address))) from None
+    return replace(table, name=table.name.replace(str(path), str(address)))
+
+
 def read_tables(location: Location, root: Path) -> list[RawTable]:
     """The table of each file at a location, in the order of their paths, or the result of its query."""
     if location.sql is not None:
@@ -48,7 +61,7 @@ def read_tables(location: Location, root: Path) -> list[RawTable]:
     else:
         tables = []
         for path in list_files(location, root):
-            tables.append(read_file(path, location))
+            tables.append(_read_named(path, location, root))
             limits.ROWS.check(sum(table.frame.height for table in tables), location.origin)
     if not tables and location.asset:
         raise InputError(
@@ -58,7 +71,7 @@ def read_tables(location: Location, root: Path) -> list[RawTable]:
     if not tables:
         place = root / str(location.path)
         cause = f"the folder has no {', '.join(FORMATS)} file" if place.is_dir() else "there is no such file"
-        raise InputError(f"{place}: {cause}.")
+        raise InputError(f"{address_of(location.path) or place}: {cause}.")
     if not any(table.frame.height for table in tables):
         raise InputError(f"{tables[0].name}: there is a header but no rows of data.")
     return tables
