@@ -51,7 +51,7 @@ def origin(product, day=None):
     ingested, config = ingest(product), product.config
     time = utc(day.year, day.month, day.day) if day else ingested.manifest.through
     window = Window(config.calendar.index_at(time), config.horizon)
-    return Origin.at(ingested.panel.variables["value"], time, window, reads_shapes=True)
+    return Origin.at(ingested.panels.whole.variables["value"], time, window, reads_shapes=True)
 
 
 def ahead(product, name, day=None):

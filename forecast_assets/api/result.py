@@ -13,7 +13,7 @@ from forecast_assets.core.config import BAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY, distinct, quantile_column
 from forecast_assets.intake.spelling.ids import series_key
-from forecast_assets.pipeline.published import Published, histories
+from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.stored_backtest import backtest_parts
 from forecast_assets.report.answer import answer
 from forecast_assets.report.outputs import write_outputs
@@ -94,7 +94,8 @@ class Result:
         `series` is an id, or a tuple with a value for each id column. Default: the one with the largest forecast.
         """
         served = series_served(self._published).sort(-pl.col("volume"), *KEY)
-        known = pl.concat([served.select(*KEY), histories(self._published).select(*KEY)])
+        sold = self._published.panels.census.filter(pl.col("variable").is_in(self._published.panels.variables))
+        known = pl.concat([served.select(*KEY), sold.select(*KEY).sort(*KEY)])
         if isinstance(series, tuple | list):
             if len(series) != len(self._id_columns):
                 raise InputError(f"A series is named by a value for each of: {', '.join(self._id_columns)}.")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,24 +12,38 @@ import polars as pl
 from forecast_assets.backtest.designs.base import Design, Fitter
 from forecast_assets.backtest.fitting import bounded
 from forecast_assets.backtest.folds import Folds
-from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold
+from forecast_assets.backtest.records import Fold, FoldForecasts, Part, ScoredFold
 from forecast_assets.core.identity import hash_order
+from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.methods.base import Array, Mask, Method
 from forecast_assets.panel.crossed import Crossed
 
 _FOLDS_IN_MEMORY = 40
-_SAMPLED_SERIES = 2000
+_SAMPLED_SERIES, _SAMPLED_OF_A_SHARD = 2000, 100
 
 
 class Backtest:
     def __init__(
-        self, design: Design, methods: Mapping[str, Method], cutoff: datetime, plan: Sequence[Fold], stored: Folds
+        self,
+        design: Design,
+        methods: Mapping[str, Method],
+        cutoff: datetime,
+        plan: Sequence[Fold],
+        stored: Folds,
+        shard: Shard = WHOLE,
     ) -> None:
         """`plan` is oldest first, and its last fold is the one to be served."""
         self.design, self.methods, self.cutoff, self.plan, self.stored = design, methods, cutoff, plan, stored
-        self.panel, self.config = design.panel, design.config
+        self.panel, self.config, self.part = design.panel, design.config, Part(design.panel.name, shard)
         # A demand fold learns from those before it, and a policy compares them all.
         self.forecasts = lru_cache(None if design.issues_at_cutoffs else _FOLDS_IN_MEMORY)(stored.get)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets the folds that are stored, and keeps in memory those that it adds."""
+        held = Folds(None)
+        for fold in filter(self.stored.has, self.plan):
+            held.put(self.forecasts(fold))
+        return Backtest, (self.design, self.methods, self.cutoff, self.plan, held, self.part.shard)
 
     @cached_property
     def folds(self) -> list[ScoredFold]:
@@ -58,15 +73,16 @@ class Backtest:
         return bounded(np.sort(self.design.bands(calibration, forecasts, method)), self.design.bounds)
 
     @cached_property
-    def _sampled(self) -> pl.Series:
+    def _sampled(self) -> pl.Series | None:
         series = self.forecasts(self.plan[-1]).series["series"]
-        return series.gather(hash_order(series)[: _SAMPLED_SERIES + 1])
+        most = max(_SAMPLED_SERIES // self.part.shard.count, _SAMPLED_OF_A_SHARD)
+        return series.gather(hash_order(series)[:most]) if len(series) > most else None
 
     def sample(self, forecasts: FoldForecasts) -> Mask | None:
         """The cases whose quantiles are scored for every method, where a panel has too many series to score all."""
-        if not isinstance(forecasts.layout, Crossed) or len(self._sampled) <= _SAMPLED_SERIES:
+        if not isinstance(forecasts.layout, Crossed) or self._sampled is None:
             return None
-        sampled = forecasts.series["series"].is_in(self._sampled[:_SAMPLED_SERIES].implode())
+        sampled = forecasts.series["series"].is_in(self._sampled.implode())
         return np.repeat(sampled.to_numpy(), forecasts.fold.horizon)
 
     def issued_between(self, after: datetime, until: datetime) -> list[FoldForecasts]:

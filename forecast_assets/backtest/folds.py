@@ -1,10 +1,14 @@
 """Stored folds: every method's forecasts of a fold's cases, named by all that they depend on.
 
 A fold is one table with a row per case. A demand fold has a second with a row per series, which holds its profile.
+If it is issued, a third has its shapes.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
@@ -17,8 +21,8 @@ from forecast_assets.store.store import Store
 _PARTS = ("points", "quantiles", "bands", "weights", "effects")  # a column is named `part:method`
 
 
-def keys_of(name: str) -> tuple[str, str]:
-    return f"folds/{name}.parquet", f"folds/{name}-series.parquet"
+def keys_of(name: str) -> tuple[str, str, str]:
+    return f"folds/{name}.parquet", f"folds/{name}-series.parquet", f"folds/{name}-shapes.parquet"
 
 
 @dataclass
@@ -33,7 +37,7 @@ class Folds:
         if fold in self._held or self.store is None:
             return fold in self._held
         try:
-            for key in keys_of(fold.forecasts)[: 2 if fold.horizon else 1]:
+            for key in keys_of(fold.forecasts)[: 2 + fold.issued if fold.horizon else 1]:
                 self.store.labels(key)
         except StoreError:  # a damaged fold is made again
             return False
@@ -43,7 +47,9 @@ class Folds:
         if self.store is None or self.scratch:
             self._held[forecasts.fold] = forecasts
             return
-        key, series_key = keys_of(forecasts.fold.forecasts)
+        key, series_key, shapes_key = keys_of(forecasts.fold.forecasts)
+        if forecasts.shapes is not None:
+            self.store.put(shapes_key, forecasts.shapes)
         if isinstance(forecasts.layout, Crossed):
             self.store.put(series_key, forecasts.layout.series)
         columns = (
@@ -53,12 +59,17 @@ class Folds:
         )
         self.store.put(key, forecasts.columns(*CASE, *LEAD).select(*CASE, *LEAD).with_columns(columns))
 
+    def shapes(self, fold: Fold) -> pl.DataFrame | None:
+        if fold in self._held or self.store is None:
+            return self.get(fold).shapes
+        return self.store.read(keys_of(fold.forecasts)[2]) if fold.horizon and fold.issued else None
+
     def get(self, fold: Fold) -> FoldForecasts:
         if fold in self._held:
             return self._held[fold]
         if self.store is None or not self.has(fold):
             raise MissingStepError("forecasts")
-        key, series_key = keys_of(fold.forecasts)
+        key, series_key, _ = keys_of(fold.forecasts)
         layout: pl.DataFrame | Crossed
         if fold.horizon:
             steps = self.store.scan(key).select("valid_time", *LEAD).head(fold.horizon).collect()
@@ -71,3 +82,19 @@ class Folds:
             for part in _PARTS
         )
         return FoldForecasts(fold, layout, *parts)
+
+
+def whole_folds(stored: Folds, folds: Sequence[Fold]) -> list[FoldForecasts]:
+    """The points of demand folds, with those of all shards as one, oldest first."""
+    found = []
+    for _, alike in groupby(sorted(folds, key=lambda fold: fold.window), lambda fold: fold.window):
+        parts = [replace(stored.get(fold), quantiles={}, bands={}, weights={}, effects={}) for fold in alike]
+        first, names = parts[0], dict.fromkeys(name for part in parts for name in part.points)
+        nothing = [np.full(part.series.height * first.fold.horizon, np.nan) for part in parts]
+        points = {
+            name: np.concatenate([part.points.get(name, none) for part, none in zip(parts, nothing, strict=True)])
+            for name in names
+        }
+        steps = first.columns("valid_time", *LEAD).head(first.fold.horizon)
+        found.append(FoldForecasts(first.fold, Crossed(pl.concat(part.series for part in parts), steps), points))
+    return found

@@ -47,6 +47,7 @@ def insist(backtest: Backtest, model: Method, series: pl.Series, cache: Callable
     folds = Folds(None)
     with Workers(backtest.config.compute) as workers:
         fitter = Fitter({model.name: run}, cache(fingerprint(lacking.to_list())), workers)
-        for made in backtest.design.forecast(backtest.plan, fitter, lambda _: []):
+        for made in backtest.design.forecast(backtest.plan, fitter, lambda *_: []):
             folds.put(_filled(backtest.forecasts(made.fold), made, model.name))
-    return Backtest(backtest.design, {**backtest.methods, model.name: model}, backtest.cutoff, backtest.plan, folds)
+    methods = {**backtest.methods, model.name: model}
+    return Backtest(backtest.design, methods, backtest.cutoff, backtest.plan, folds, backtest.part.shard)

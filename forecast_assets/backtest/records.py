@@ -4,14 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
+from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.methods.base import Array, Forecast, Mask
 from forecast_assets.panel.crossed import Crossed
+
+
+class Part(NamedTuple):
+    """What has a backtest of its own."""
+
+    variable: str
+    shard: Shard = WHOLE
 
 
 @dataclass(frozen=True, order=True)
@@ -68,6 +76,7 @@ class FoldForecasts:
     bands: Mapping[str, Array] = field(default_factory=dict)  # (cases, levels), as served: the default method's
     weights: Mapping[str, Array] = field(default_factory=dict)  # each member's part in the default method's forecast
     effects: Mapping[str, Array] = field(default_factory=dict)  # as `effects_in` names them
+    shapes: pl.DataFrame | None = field(default=None, kw_only=True)  # if it is issued; `Folds.shapes` reads them back
 
     @property
     def cases(self) -> pl.DataFrame:

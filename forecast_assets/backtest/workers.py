@@ -98,13 +98,17 @@ class Workers(ExitStack):
         if not total:
             return iter(())
         if self._compute.dask or (heavy and self.count > 1):
-            results = self._spread(enumerate(tasks))
+            results = self._spread(enumerate(tasks), self.count * _TASKS_IN_FLIGHT_PER_WORKER)
         else:
             results = enumerate(map(on_one_thread, tasks))
         if not (self._progress and heavy):
             return results
         bar = Console(file=sys.__stderr__)  # the command line's own stream would spell out the bar's escapes
         return iter(track(results, description=escape(printable(title)), total=total, console=bar, update_period=0.5))
+
+    def map_large(self, tasks: Iterable[Callable[[], Result]]) -> Iterator[tuple[int, Result]]:
+        """As `map`, for tasks that hold a whole shard: one is made only when a worker is free for it."""
+        return self._spread(enumerate(tasks), self.count)
 
     def _submit(self, tasks: Iterator[tuple[int, Callable[[], Result]]], count: int) -> dict[Future[Result], int]:
         executor, batch = self._executor, list(islice(tasks, count))
@@ -113,10 +117,10 @@ class Workers(ExitStack):
         self._submitted.update(places)
         return places
 
-    def _spread(self, tasks: Iterator[tuple[int, Callable[[], Result]]]) -> Iterator[tuple[int, Result]]:
+    def _spread(self, tasks: Iterator[tuple[int, Callable[[], Result]]], most: int) -> Iterator[tuple[int, Result]]:
         running: dict[Future[Result], int] = {}
         with self._errors():
-            while running := running | self._submit(tasks, self.count * _TASKS_IN_FLIGHT_PER_WORKER - len(running)):
+            while running := running | self._submit(tasks, most - len(running)):
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     yield running.pop(future), future.result()
 

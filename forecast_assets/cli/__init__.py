@@ -9,7 +9,7 @@ import typer
 
 from forecast_assets.cli import operate, planning, results, rulings, start
 from forecast_assets.cli.options import complain
-from forecast_assets.cli.terminal import printing_safely, stopping_in_a_line
+from forecast_assets.cli.terminal import printing_safely, show_progress, stopping_in_a_line
 from forecast_assets.core.errors import ForecastAssetsError
 
 app = typer.Typer(
@@ -61,6 +61,7 @@ def main() -> None:
     warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
     warnings.setLevel(logging.WARNING)
     logging.getLogger("forecast_assets").addHandler(warnings)
+    show_progress()
     try:
         app(prog_name="forecast-assets")
     except (ForecastAssetsError, OSError) as error:

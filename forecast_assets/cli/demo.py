@@ -66,7 +66,7 @@ def _story(published: Published) -> Iterator[str]:
     switches = releases.filter(pl.col("method").ne_missing(pl.col("method").shift().over("lead_bucket")))
     for (day, method), rows in switches.group_by(pl.col("visible_at").dt.date(), "method", maintain_order=True):
         yield f"  {day}  {method} at {', '.join(rows['lead_bucket'])}. {rows['reason'][0]}"
-    never = sorted(set(published.panel.sources["source"]) - set(releases["method"]))
+    never = sorted(set(published.panels.any.sources["source"]) - set(releases["method"]))
     yield f"  Never promoted: {', '.join(never)}."
 
 

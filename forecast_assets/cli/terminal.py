@@ -1,8 +1,10 @@
 """What every command shares with its terminal: no control characters are printed, and a stop takes one line."""
 
+import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO
@@ -10,6 +12,7 @@ from typing import Any, TextIO
 from forecast_assets.core.printing import printable
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
+_PROGRESS_SECONDS = 5.0
 
 
 class _Printable:
@@ -33,6 +36,21 @@ def printing_safely() -> Iterator[None]:
     err: Any = _Printable(sys.stderr)
     with redirect_stdout(out), redirect_stderr(err):
         yield
+
+
+def show_progress() -> None:
+    """Work on a large panel says how far it has come: at once, and then every few seconds."""
+    last = -_PROGRESS_SECONDS
+
+    def is_due(_: logging.LogRecord) -> bool:
+        nonlocal last
+        if due := time.monotonic() - last >= _PROGRESS_SECONDS:
+            last = time.monotonic()
+        return due
+
+    (lines := logging.StreamHandler()).addFilter(is_due)
+    (progress := logging.getLogger("forecast_assets.progress")).addHandler(lines)
+    progress.setLevel(logging.INFO)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What the store holds of a product's inputs, and whether its files have changed since."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,15 @@ import polars as pl
 from pydantic import BaseModel, RootModel
 
 from forecast_assets.core.config.fingerprints import reading_fingerprint
+from forecast_assets.core.errors import BusyError
+from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.core.tables import SOURCES
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.formats.files import list_files, relative_name
 from forecast_assets.intake.spelling.ids import split_keys
 from forecast_assets.panel.panel import Stored
 from forecast_assets.store.project import Product
+from forecast_assets.store.sharded import read_shard
 from forecast_assets.store.store import Store
 
 
@@ -24,6 +28,15 @@ class Extent(BaseModel):
     first: datetime
     through: datetime  # the end of the last complete period
     delivered: datetime | None  # the latest `known_at` that a file stated
+
+    @classmethod
+    def of(cls, truth: pl.DataFrame, first: datetime, through: datetime) -> "Extent":
+        return cls(first=first, through=through, delivered=truth.select(pl.max("stated_at")).item())
+
+    @classmethod
+    def over(cls, shards: Sequence["Extent"]) -> "Extent":
+        delivered = max(filter(None, (each.delivered for each in shards)), default=None)
+        return cls(first=min(each.first for each in shards), through=shards[0].through, delivered=delivered)
 
 
 class Memory(BaseModel):
@@ -51,6 +64,10 @@ class Manifest(Extent):
     warnings: tuple[str, ...]
     covariate_warnings: tuple[str, ...] = ()  # those of the warnings that are about covariates
     memory: Memory = Memory()
+
+    @property
+    def zeros_until(self) -> datetime | None:
+        return self.through if self.zeros else None
 
 
 MANIFEST, TRUTH_KEY, IDS_KEY = "inputs/manifest.json", "inputs/truth.parquet", "inputs/ids.parquet"
@@ -128,18 +145,25 @@ class Inputs:
     def ids(self) -> pl.DataFrame:
         """Of the series that have sales, and of new items."""
         ids, known = self.store.read(IDS_KEY), self.manifest()
-        new = self.covariates().select("series").drop_nulls().unique().join(ids, on="series", how="anti")["series"]
+        new = self.attributes().select("series").drop_nulls().unique().join(ids, on="series", how="anti")["series"]
         return pl.concat([ids, split_keys(new.sort(), known.id_columns)]) if known and len(new) else ids
 
-    def covariates(self) -> pl.DataFrame:
-        return self.store.read(COVARIATES_KEY) if self.store.exists(COVARIATES_KEY) else COVARIATES.empty()
+    def covariates(self, shard: Shard = WHOLE) -> pl.DataFrame:
+        is_stored = self.store.exists(COVARIATES_KEY)
+        return read_shard(self.store, COVARIATES_KEY, shard) if is_stored else COVARIATES.empty()
 
-    def stored(self, manifest: Manifest) -> Stored:
-        sources = (
-            self.store.read(self.sources_key)
-            if manifest.forecasts and self.store.exists(self.sources_key)
-            else SOURCES.empty()
-        )
-        return Stored(
-            self.store.read(TRUTH_KEY), sources, manifest.through if manifest.zeros else None, self.covariates()
-        )
+    def attributes(self) -> pl.DataFrame:
+        """The static covariates of all series."""
+        if not (self.product.config.covariates.static and self.store.exists(COVARIATES_KEY)):
+            return COVARIATES.empty()
+        return self.store.scan(COVARIATES_KEY).filter(role="static").collect(engine="streaming")
+
+    def sources(self, manifest: Manifest) -> pl.DataFrame:
+        is_stored = manifest.forecasts and self.store.exists(self.sources_key)
+        return self.store.read(self.sources_key) if is_stored else SOURCES.empty()
+
+    def stored(self, manifest: Manifest, shard: Shard) -> Stored:
+        truth, covariates = read_shard(self.store, TRUTH_KEY, shard), self.covariates(shard)
+        if shard != WHOLE and self.manifest() != manifest:  # or its shards would be of different times
+            raise BusyError(f"{self.product.name}: another run has taken in new data meanwhile. Run it again.")
+        return Stored(truth, self.sources(manifest), manifest.zeros_until, covariates)

@@ -4,6 +4,7 @@ Preparing is causal: each prepared row depends only on stored rows that were kno
 So one panel serves every cutoff. The poisoning sentinel checks this by preparing it again from poisoned rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -92,30 +93,40 @@ class VariablePanel:
 
 @dataclass(frozen=True)
 class Panel:
-    stored: Stored
+    """Of one shard's series. It has all the sources, so every shard has the same methods."""
+
+    read_stored: Callable[[], Stored]
     truth: pl.DataFrame  # at the product's periods and under its variable names, as `sources` is
     sources: pl.DataFrame
     variables: dict[str, VariablePanel]  # those that have truth
     flags: pl.DataFrame  # what quality control nulled
 
+    @property
+    def stored(self) -> Stored:
+        return self.read_stored()
+
     @classmethod
     def prepare(cls, config: ProductConfig, stored: Stored) -> "Panel":
         periods = truth_periods(TRUTH.conform(stored.truth), config)
         sources = source_periods(SOURCES.conform(stored.sources), config).sort("issue_time").rechunk()
-        return cls.of(config, stored, periods.truth, sources, periods.flags)
+        return cls.of(config, lambda: stored, stored.zeros_until, periods.truth, sources, periods.flags)
 
     @classmethod
     def of(
-        cls, config: ProductConfig, stored: Stored, truth: pl.DataFrame, sources: pl.DataFrame, flags: pl.DataFrame
+        cls,
+        config: ProductConfig,
+        read_stored: Callable[[], Stored],
+        zeros_until: datetime | None,
+        truth: pl.DataFrame,
+        sources: pl.DataFrame,
+        flags: pl.DataFrame,
     ) -> "Panel":
-        """From tables that are prepared already."""
+        """From tables that are prepared already. Most steps need no covariates, so those are read on first use."""
         variables, names = {}, distinct(truth, "variable").sort()
-        covariates = Covariates(config, stored.covariates)
+        covariates = Covariates(config, lambda: read_stored().covariates)
         for name in names:
             own = pl.col("variable") == name
             vintages = truth if len(names) == 1 else truth.filter(own)
-            zeros_until = stored.zeros_until if config.semantics(name) == "sum" else None
-            variables[name] = VariablePanel(
-                config, name, vintages, sources.filter(own).rechunk(), zeros_until, covariates
-            )
-        return cls(stored, truth, sources, variables, flags)
+            until = zeros_until if config.semantics(name) == "sum" else None
+            variables[name] = VariablePanel(config, name, vintages, sources.filter(own).rechunk(), until, covariates)
+        return cls(read_stored, truth, sources, variables, flags)

@@ -88,7 +88,7 @@ def _what(published: Published, target: Target) -> dict[str, str]:
 
 
 def _variable(published: Published, target: Target) -> str:
-    names = list(published.panel.variables)
+    names = list(published.panels.variables)
     if target.variable not in names and (target.variable or len(names) > 1):
         raise InputError(f"Name one of the variables with --variable: {listed(names)}.")
     return target.variable or names[0]

@@ -1,53 +1,58 @@
 """What a product's store would hold if its files were taken in, and the reasons not to. Nothing here writes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import polars as pl
 
-from forecast_assets.backtest.designs import DESIGNS
-from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError
+from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.demand import latest
-from forecast_assets.intake.observations.identities import new_keys
+from forecast_assets.intake.observations.export import Export, cut_for
+from forecast_assets.intake.observations.identities import totals_among
 from forecast_assets.intake.observations.known import EDGES, Known
-from forecast_assets.intake.observations.reading import Observed, is_demand, read_observations
-from forecast_assets.intake.spelling.ids import split_keys
-from forecast_assets.panel.arrivals import ROW, as_given, as_it_bears_on, differing, in_order, merge_truth, standing
-from forecast_assets.panel.corrections import REMOVED, Corrected
-from forecast_assets.panel.doubts import Comparison, doubts, renamed_ids
-from forecast_assets.panel.doubts.comparison import Reach
+from forecast_assets.intake.observations.pooling import pooled_report, said_once
+from forecast_assets.intake.observations.quality import QualityReport
+from forecast_assets.intake.observations.reading import (
+    Observed,
+    export_of,
+    is_demand,
+    read_observations,
+    read_shards,
+)
+from forecast_assets.intake.periods.vintages import continues
+from forecast_assets.panel.arrivals import (
+    as_given,
+)
+from forecast_assets.panel.doubts import Comparison
 from forecast_assets.panel.doubts.new_periods import other_units, thin_periods
-from forecast_assets.panel.inputs import REMOVED_KEY, TRUTH_KEY, Extent, Inputs, Manifest, Memory
-from forecast_assets.pipeline.partitions import Partition, last_complete
+from forecast_assets.panel.inputs import IDS_KEY, TRUTH_KEY, Extent, Inputs, Manifest, Memory
+from forecast_assets.pipeline.comparing import Comparing, Ruling
+from forecast_assets.pipeline.judging import cells_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
+from forecast_assets.store.sharded import Spool, stored_starts
 
 _TIME = pl.col("time")
-_LINE = (*KEY, "time", "value")
 _REMEMBERED = 400  # periods' edges
-_SHOWN = 5  # renamed ids
-
-
-@dataclass(frozen=True)
-class Ruling:
-    """What the operator has just decided, on top of what the store records."""
-
-    renamed: Mapping[str, str] = field(default_factory=dict)
-    accepts: bool = False
-    rows: pl.DataFrame | None = None  # ROWS to withdraw
-    cells: pl.DataFrame | None = None  # the stored values that go with them; a null value stands for any
+_PERIODS_FOR_TOTALS = 7
 
 
 @dataclass(frozen=True)
 class Admission:
-    observed: Observed
+    export: Export | None
+    shards: list[Shard]  # in which it is taken in
     known: Known
-    truth: pl.DataFrame  # STORED_TRUTH
+    report: QualityReport
+    id_columns: list[str]
+    rows: pl.DataFrame  # ROWS, where files are deleted once they are read
+    truth: Spool  # STORED_TRUTH
+    keys: pl.DataFrame  # each series and variable in it
     removed: pl.DataFrame | None  # REMOVED, if it changes
     extent: Extent
     zeros: bool
@@ -56,14 +61,9 @@ class Admission:
     doubts: list[str] = field(default_factory=list)
     renames: Mapping[str, str] = field(default_factory=dict)  # that were recognised
 
-    @property
-    def ids(self) -> pl.DataFrame:
-        keys = self.truth["series"].unique().sort()
-        return (
-            self.observed.ids
-            if keys.equals(self.observed.ids["series"])
-            else split_keys(keys, self.observed.id_columns)
-        )
+    @cached_property
+    def series(self) -> pl.Series:
+        return self.keys["series"].unique().sort()
 
 
 def meaning_of(config: ProductConfig, id_columns: list[str]) -> dict[str, str]:
@@ -105,16 +105,10 @@ def read(product: Product, known: Known) -> Observed:
 
 def extent_of_files(product: Product) -> Extent:
     """As if the store were to start over."""
-    observed = read(product, known_to(product, None, Ruling()))
-    return _extent(as_given(observed.truth), observed.report.first, observed.through)
-
-
-def _cells(rows: pl.DataFrame, variable: str) -> pl.DataFrame:
-    return latest(rows.filter(variable=variable)).select("series", "time", "value")
-
-
-def _extent(truth: pl.DataFrame, first: datetime, through: datetime) -> Extent:
-    return Extent(first=first, through=through, delivered=truth.select(pl.col("stated_at").max()).item())
+    config, known = product.config, known_to(product, None, Ruling())
+    kept = Inputs(product).deleted_rows("observations")
+    parts = read_shards(config, product.root, export_of(config, product.root, kept, known), kept, known)
+    return Extent.over([Extent.of(as_given(each.truth), each.report.first, each.through) for _, each in parts])
 
 
 def _odd_last_period(config: ProductConfig, observed: Observed) -> Iterator[str]:
@@ -123,7 +117,7 @@ def _odd_last_period(config: ProductConfig, observed: Observed) -> Iterator[str]
     start = calendar.start_at(calendar.index_at(through) - 1)
     for variable in observed.truth["variable"].unique().sort():
         if is_demand(config, variable) and calendar.minutes is None:
-            given = _cells(
+            given = cells_of(
                 observed.truth.filter(calendar.start_at(calendar.index_at(start) - _REMEMBERED) <= _TIME), variable
             )
             earlier, last = given.filter(start > _TIME), given.filter(start <= _TIME)
@@ -132,136 +126,97 @@ def _odd_last_period(config: ProductConfig, observed: Observed) -> Iterator[str]
             yield from other_units(data, broad_only=True)
 
 
-def _first(product: Product, known: Known, observed: Observed, ruling: Ruling) -> Admission:
-    config, warnings = product.config, []
-    if not ruling.accepts and (reasons := list(_odd_last_period(config, observed))):
-        start = config.calendar.start_at(config.calendar.index_at(observed.through) - 1)
-        observed = read(product, replace(known, doubted=start))
+@dataclass
+class _Gathered:
+    """What is kept of each shard, once it has been dealt with."""
+
+    truth: Spool = field(default_factory=Spool)
+    keys: list[pl.DataFrame] = field(default_factory=list)
+    extents: list[Extent] = field(default_factory=list)
+    warnings: list[list[str]] = field(default_factory=list)
+    reports: list[QualityReport] = field(default_factory=list)
+    edges: list[pl.DataFrame] = field(default_factory=list)
+    recent: list[pl.DataFrame] = field(default_factory=list)  # of an export in shards, to find totals in
+
+    def note(self, observed: Observed, shard: Shard) -> None:
+        self.reports.append(observed.report)
+        self.edges.append(observed.edges)
+        if shard != WHOLE:
+            times = observed.truth["time"].unique().top_k(_PERIODS_FOR_TOTALS)
+            self.recent.append(latest(observed.truth.filter(_TIME.is_in(times.implode()))))
+
+    def keep(self, shard: Shard, truth: pl.DataFrame, extent: Extent, warnings: list[str]) -> None:
+        self.truth.add(shard, truth)
+        self.keys.append(truth.select(*KEY).filter(~continues(*KEY)).unique())
+        self.extents.append(extent)
+        self.warnings.append(warnings)
+
+    def widest_edges(self, stored: pl.DataFrame) -> list[Any]:
+        reach = pl.min("first"), pl.max("last")
+        given = EDGES.conform(pl.concat(self.edges).group_by("period").agg(*reach, pl.sum("rows")))
+        widest = pl.concat([stored, given]).group_by("period").agg(*reach, pl.max("rows"))
+        return widest.sort("period").tail(_REMEMBERED).rows()
+
+
+def _admitted(
+    product: Product, export: Export | None, known: Known, ruling: Ruling, observed: Observed | None
+) -> Admission:
+    config, store, gathered = product.config, product.store, _Gathered()
+    manifest, head, kept = protected(product), Ledger(store).head(), Inputs(product).deleted_rows("observations")
+    parts = iter([(WHOLE, observed)]) if observed else read_shards(config, product.root, export, kept, known)
+    opening, first = next(parts)
+    shards, comparing = WHOLE.parts(opening.count), None
+    if manifest and head:
+        _refuse_new_meaning(config.name, manifest.meaning, meaning_of(config, first.id_columns))
+        comparing = Comparing(product, manifest, head, known, ruling, first)
+        starts, series = stored_starts(store, TRUTH_KEY), store.read(IDS_KEY).height
+        shards = max(shards, cut_for(config, starts[-1], series), key=len)
+    elif not (ruling.accepts or known.doubted) and (reasons := list(_odd_last_period(config, first))):
+        start = config.calendar.start_at(config.calendar.index_at(first.through) - 1)
         advice = "If it is right, take it in with `forecast --accept` or, in a product, with `accept`."
-        warnings = [f"{' '.join(reasons)} That period is left out, and is the first to be forecast. {advice}"]
-    truth = as_given(observed.truth)
-    memory = Memory(edges=observed.edges.sort("period").tail(_REMEMBERED).rows(), totals=observed.totals)
-    extent = _extent(truth, observed.report.first, observed.through)
-    return Admission(observed, known, truth, None, extent, observed.gaps == "zero", memory, warnings)
-
-
-def _corrected(
-    product: Product, manifest: Manifest, known: Known, observed: Observed, ruling: Ruling
-) -> tuple[Corrected, bool, dict[str, str]]:
-    """The stored truth after the operator's rulings, whether they changed it, and the stored ids that are mapped."""
-    config, store, before = product.config, product.store, manifest.memory.mapped
-    stored = Corrected(store.read(TRUTH_KEY), store.read(REMOVED_KEY) if store.exists(REMOVED_KEY) else REMOVED.empty())
-    keys = pl.concat([stored.truth["series"].unique(), pl.Series(list(before), dtype=pl.String)])
-    mapped = new_keys(config.observations, known.renamed, keys, observed.id_columns)
-    summed = [name for name in observed.truth["variable"].unique() if is_demand(config, name)]
-    corrected = stored.unmapped([new for old, new in before.items() if mapped.get(old) != new])
-    corrected = corrected.mapped(mapped, summed).without_totals(observed.totals)
-    if ruling.cells is not None:
-        corrected = corrected.without_values(ruling.cells, as_given(observed.truth))
-    if corrected is stored:
-        return stored, False, mapped
-    return replace(corrected, truth=in_order(corrected.truth)), True, mapped
-
-
-def _reach(observed: Observed, stored: pl.DataFrame) -> Reach:
-    files = observed.rows.group_by("file", "saved_at").agg(first=_TIME.min(), last=_TIME.max()).drop_nulls("first")
-    reach = Reach(tuple(files.select("first", "last").rows()), stored, observed.edges)
-    if part := observed.report.partial_period:
-        start, last = part.start, part.last_row
-    elif observed.edges.height:
-        start, last = observed.edges.sort("period").select("period", "last").row(-1)
-    else:
-        return reach
-    stored_last = next(iter(stored.filter(period=start)["last"]), None)
-    return replace(reach, stored_last=stored_last, last=last, is_partial=part is not None)
-
-
-def _judged(
-    config: ProductConfig,
-    old: pl.DataFrame,
-    new: pl.DataFrame,
-    changed: pl.DataFrame,
-    compare: Callable[..., Comparison],
-) -> tuple[list[str], dict[str, str]]:
-    """The reasons for a hold, and the renames among them. To go back to what was first stored is never one."""
-    reasons: list[str] = []
-    renames: dict[str, str] = {}
-    if old["known_at"].count():
-        changed = differing(changed, old.sort("known_at", maintain_order=True).unique(ROW, keep="first"))
-    for variable in (variables := old["variable"].unique().sort()):
-        data = compare(*(_cells(rows, variable) for rows in (old, new, changed)), is_demand=is_demand(config, variable))
-        if data.given.height:
-            renames |= renamed_ids(data)
-            reasons += [each if len(variables) == 1 else f"{variable}: {each}" for each in doubts(data)]
-    if not renames:
-        return reasons, {}
-    shown = list(renames.items())[:_SHOWN]
-    more = f" and {len(renames) - _SHOWN:,} more" if len(renames) > _SHOWN else ""
-    pairs = ", ".join(f"'{old}' as '{new}'" for old, new in shown)
-    return [
-        f"Stored series seem to have new ids: {pairs}{more}. If so, map them under `observations.id_map`, "
-        "or accept the data, which does the same."
-    ], renames
-
-
-def _arrival(config: ProductConfig, extent: Extent, head: datetime) -> datetime:
-    """When late rows count as known. If they are all that is new, the head's forecast is issued again with them."""
-    if DESIGNS[config.kind].issues_at_cutoffs and last_complete(config, extent).cutoff <= head:
-        return head
-    return max(min(datetime.now(UTC), Partition.at(config, head).cutoff), head + TICK)
-
-
-def _memory(known: Known, observed: Observed, before: Memory, late: pl.DataFrame, mapped: dict[str, str]) -> Memory:
-    edges = pl.concat([known.edges, observed.edges]).group_by("period")
-    widest = edges.agg(pl.min("first"), pl.max("last"), pl.max("rows")).sort("period").tail(_REMEMBERED)
-    lines = (*before.late_lines, *late.select(_LINE).rows())
-    return Memory(
-        edges=widest.rows(), totals=observed.totals, mapped=mapped, late_lines=lines, accepted=before.accepted
+        reasons = said_once([reasons, *[[]] * (opening.count - 1)])
+        warning = f"{' '.join(reasons)} That period is left out, and is the first to be forecast. {advice}"
+        return replace(_admitted(product, export, replace(known, doubted=start), ruling, None), warnings=[warning])
+    for read, each in chain([(opening, first)], parts):
+        gathered.note(each, read)
+        for shard in read.parts(len(shards)):
+            if comparing:
+                gathered.keep(shard, *comparing.merged(each, read, shard))
+            else:
+                gathered.keep(
+                    shard, given := as_given(each.truth), Extent.of(given, each.report.first, each.through), []
+                )
+    if gathered.recent and (
+        totals := set(totals_among(pl.concat(gathered.recent), first.id_columns)) - {*known.totals}
+    ):
+        return _admitted(product, export, replace(known, totals=(*known.totals, *sorted(totals))), ruling, None)
+    admission = Admission(
+        export,
+        shards,
+        known,
+        pooled_report(gathered.reports),
+        first.id_columns,
+        first.rows if config.observations.delete_ingested else first.rows.clear(),
+        gathered.truth,
+        pl.concat(gathered.keys),
+        None,
+        Extent.over(gathered.extents),
+        first.gaps == "zero",
+        Memory(edges=gathered.widest_edges(known.edges), totals=first.totals),
+        said_once(gathered.warnings),
     )
-
-
-def _not_yet_added(late: pl.DataFrame, memory: Memory) -> pl.DataFrame:
-    late = late.cast(dict.fromkeys(KEY, pl.String))
-    added = pl.DataFrame(memory.late_lines, schema=late.select(_LINE).schema, orient="row")
-    late, added = (rows.with_columns(nth=pl.int_range(pl.len()).over(_LINE)) for rows in (late, added))
-    return late.join(added, on=[*_LINE, "nth"], how="anti")
+    if comparing is None:
+        return admission
+    (memory, doubts), stored = comparing.concluded(admission.memory), comparing.stored
+    removed, renames = stored.rulings.removed if stored.is_changed else None, comparing.judge.renames
+    return replace(admission, removed=removed, zeros=comparing.zeros, memory=memory, doubts=doubts, renames=renames)
 
 
 def admit(product: Product, observed: Observed | None = None, ruling: Ruling | None = None) -> Admission:
     """`observed` saves reading the observations, if that has just been done and the store has nothing to add."""
-    config, ruling = product.config, ruling or Ruling()
-    manifest, head = protected(product), Ledger(product.store).head()
+    config, ruling, manifest = product.config, ruling or Ruling(), protected(product)
     known = known_to(product, manifest, ruling)
-    if (
-        observed is None
-        or manifest
-        or config.observations.delete_ingested
-        or known.renamed
-        or known.withdrawn is not None
-    ):
-        observed = read(product, known)
-    if manifest is None or head is None:
-        return _first(product, known, observed, ruling)
-
-    _refuse_new_meaning(config.name, manifest.meaning, meaning_of(config, observed.id_columns))
-    zeros = manifest.zeros if config.observations.gaps == "auto" else observed.gaps == "zero"
-    corrected, is_corrected, mapped = _corrected(product, manifest, known, observed, ruling)
-    old, first, end = corrected.truth, manifest.first, manifest.through
-    if ruling.cells is not None:  # whole periods can have gone
-        first, last = old.select(a=_TIME.min(), b=_TIME.max()).row(0) if old.height else (observed.report.first,) * 2
-        end = min(end, config.calendar.start_at(config.calendar.index_at(last) + 1))
-    warnings: list[str] = []
-    late = _not_yet_added(observed.late, manifest.memory)
-    new = as_it_bears_on(old, observed, config, known.edges, late, warnings, zeros=zeros)
-    changed = differing(new, standing(old))
-    reach = _reach(observed, known.edges)
-    compare = partial(Comparison, config.calendar, end=end, through=observed.through, zeros=zeros, reach=reach)
-    reasons, renames = _judged(config, old, new, changed, compare)
-    reasons = [each for each in reasons if each not in manifest.memory.accepted]
-    memory = _memory(known, observed, manifest.memory, late, mapped)
-    if ruling.accepts:
-        memory, reasons = memory.model_copy(update={"accepted": tuple(reasons)}), []
-    extent = _extent(pl.concat([old, changed]), min(first, observed.report.first), max(end, observed.through))
-    truth = merge_truth(old, changed, config, head, _arrival(config, extent, head), warnings)
-    removed = corrected.removed if is_corrected else None
-    return Admission(observed, known, truth, removed, extent, zeros, memory, warnings, reasons, renames)
+    if manifest or config.observations.delete_ingested or known.renamed or known.withdrawn is not None:
+        observed = None
+    export = export_of(config, product.root, Inputs(product).deleted_rows("observations"), known)
+    return _admitted(product, export, known, ruling, observed)

@@ -27,10 +27,10 @@ def _served_again(published: Published, lineup: Lineup, cutoff: datetime, releas
         return standing
     first, last = standing.select(pl.min("issue_time").alias("first"), pl.max("issue_time")).row(0)
     before, tables = [each for each in published.ledger.decisions() if each < cutoff], []
-    fingerprints = lineup.fingerprints(variables := lineup.variables(cutoff), cutoff)
+    fingerprints = lineup.fingerprints(lineup.variables(cutoff), cutoff)
     with Workers(config.compute) as workers:
-        for name in variables:
-            backtest = lineup.as_served(lineup.forecast_at(name, cutoff, before, workers, now), release)
+        for part in lineup.parts(cutoff, "Serving"):
+            backtest = lineup.as_served(lineup.forecast_at(part, cutoff, before, workers, now), release)
             issues = backtest.issued_between(first - TICK, last)
             tables += [serve(backtest, each, release, fingerprints, now) for each in issues]
     return DESIGNS[config.kind].current(together(tables), config)
@@ -44,7 +44,7 @@ def _commit(product: Product, action: Action, reason: str, change: Callable[[Led
         published = Published(product)
         if (cutoff := (ledger := published.ledger).head()) is None:
             raise InputError("Nothing has been released yet. Run the product first.")
-        lineup = Lineup(product, published.panel, cutoff)
+        lineup = Lineup(product, published.panels, cutoff)
         state = change(ledger, lineup)
         release_id = overrides.release_for(state, ledger)
         served = _served_again(published, lineup, cutoff, InForce.of(store, release_id, state))

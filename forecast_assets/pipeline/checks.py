@@ -21,7 +21,7 @@ from forecast_assets.pipeline.partitions import Partition, overdue
 from forecast_assets.pipeline.results import evaluation_of, of_evaluation
 from forecast_assets.pipeline.run import Ledgers
 from forecast_assets.pipeline.steps.forecasts import stored_audit
-from forecast_assets.pipeline.steps.inputs import current_panel, manifest_of
+from forecast_assets.pipeline.steps.inputs import current_panels, manifest_of
 from forecast_assets.scoring.leaderboard import LEADERBOARD
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Entry
@@ -87,7 +87,8 @@ def _fresh_truth(product: Product, partition: Partition) -> Result:
     if late := overdue(product.config, manifest_of(product), partition.cutoff):
         return Result(False, late.reason)
     calendar, faults = product.config.calendar, []
-    for name, variable in current_panel(product).variables.items():
+    panels = current_panels(product)
+    for name, variable in panels.of(panels.shards(partition.cutoff)[0]).variables.items():
         span, due = variable.truth.span(partition.cutoff), partition.start - product.config.known_after(name)
         if span and calendar.start_at(span[1] + 1) <= due:
             faults.append(f"{name} has no truth since {calendar.date_at(calendar.start_at(span[1]))}")
@@ -100,7 +101,7 @@ def _covariate_quality(product: Product, _: Partition) -> Result:
 
 
 def _sensor_quality(product: Product, partition: Partition) -> Result:
-    flags = current_panel(product).flags.filter(
+    flags = pl.concat(each.flags for each in current_panels(product).each(partition.cutoff, "Checking")).filter(
         pl.col("known_at").is_between(partition.start, partition.cutoff, "right")
     )
     counts = flags.group_by("variable", "rule").agg(pl.len(), pl.col("series").n_unique()).sort("variable", "rule")
@@ -111,22 +112,24 @@ def _sensor_quality(product: Product, partition: Partition) -> Result:
     return _unless(faults, "No sample was flagged.", flagged=flags.height)
 
 
-def table_faults(table: Table, frame: pl.DataFrame, key: list[str], required: list[str]) -> list[str]:
+def table_faults(table: Table, rows: pl.DataFrame | pl.LazyFrame, key: list[str], required: list[str]) -> list[str]:
+    schema = rows.collect_schema()
     faults = [
-        f"{name} is {frame.schema.get(name, 'missing')}, not {dtype}"
+        f"{name} is {schema.get(name, 'missing')}, not {dtype}"
         for name, dtype in table.schema.items()
-        if frame.schema.get(name) != dtype
+        if schema.get(name) != dtype
     ]
     if faults:
         return faults
-    faults += [f"{name} has nulls" for name in required if frame.select(pl.col(name).has_nulls()).item()]
-    if key and may_repeat(frame.select(key)) and (repeats := frame.height - frame.select(key).n_unique()):
+    nulls = rows.lazy().select(pl.col(required).null_count()).collect(engine="streaming")
+    faults += [f"{each.name} has nulls" for each in nulls if each.item()]
+    if key and may_repeat(keys := rows.lazy().select(key).collect()) and (repeats := keys.height - keys.n_unique()):
         faults.append(f"{repeats:,} rows repeat another's {', '.join(key)}")
     return faults
 
 
 def _schema(
-    table: Table, key: list[str], required: list[str], read: Callable[[Product, Partition], pl.DataFrame]
+    table: Table, key: list[str], required: list[str], read: Callable[[Product, Partition], pl.DataFrame | pl.LazyFrame]
 ) -> Check:
     def evaluate(product: Product, partition: Partition) -> Result:
         return _unless(
@@ -226,7 +229,7 @@ CHECKS: dict[str, tuple[Check, ...]] = {
             _fresh_truth,
             warns=True,
         ),
-        _schema(STORED_TRUTH, [], [*KEY, "time"], lambda product, _: product.store.read(TRUTH_KEY)),
+        _schema(STORED_TRUTH, [], [*KEY, "time"], lambda product, _: product.store.scan(TRUTH_KEY)),
     ),
     "covariates": (
         Check(

@@ -1,52 +1,114 @@
 """Taking in a product's covariates, and what its user has to know of them. Nothing here writes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.records import Window
-from forecast_assets.intake.covariates.checks import checked
-from forecast_assets.intake.covariates.reading import Context, read_covariates
-from forecast_assets.intake.covariates.rows import COVARIATES
+from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard, in_turn, shard_numbers
+from forecast_assets.intake.covariates.checks import Checks
+from forecast_assets.intake.covariates.reading import Context, by_name, from_sales, plan_rows, read_plans
+from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN
+from forecast_assets.intake.observations.export import Export
+from forecast_assets.intake.observations.identities import new_keys
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.panel.covariates.arrivals import in_time_for, merge_covariates
-from forecast_assets.panel.inputs import Extent, Inputs
-from forecast_assets.panel.panel import Panel
+from forecast_assets.panel.inputs import COVARIATES_KEY, Extent, Inputs
+from forecast_assets.panel.panel import Panel, VariablePanel
+from forecast_assets.pipeline.admission import Admission
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
+from forecast_assets.store.sharded import Piece, Spool
 
 
-def admit_covariates(
-    product: Product,
-    id_columns: list[str],
-    truth: pl.DataFrame,
-    extent: Extent,
-    warnings: list[str],
-    renamed: Callable[[pl.Series], dict[str, str]] = lambda keys: {},
-) -> pl.DataFrame:
-    """All that the store is to hold: what the files say now, and the plans that earlier decisions were made with."""
-    config, head = product.config, Ledger(product.store).head()
+def _cut(keys: pl.DataFrame, context: Context) -> Piece:
+    series = keys["series"].replace(context.renamed(keys["series"].drop_nulls()))
+    return Piece.cut(keys, np.where(series.is_null(), -1, shard_numbers(series, MOST_SHARDS)))
+
+
+def given_covariates(
+    context: Context, export: Export | None, shards: Sequence[Shard]
+) -> Iterator[tuple[Shard, dict[str, pl.DataFrame]]]:
+    """What the files say of each shard, by covariate. `shards` are at least as fine as the export's."""
+    plans = None
+    for read in export.shards if export else [WHOLE]:
+        sales = list(from_sales(context, export, read)) if export and context.config.covariates.roles else []
+        if plans is None:
+            named = [export.series] if export and read != WHOLE else [part["series"].unique() for part in sales]
+            plans = read_plans(context, pl.concat([context.series.clear(), *named]))
+            pieces = [_cut(keys, context) for _, keys in plans] if len(shards) > 1 else []
+        for shard in in_turn(read.parts(len(shards)), "Checking the covariates"):
+            parts = [part if shard == read else shard.of(part) for part in sales]
+            for place, (plan, keys) in enumerate(plans):
+                if (own := pieces[place].of(shard) if pieces else keys).height:
+                    parts += plan_rows(context, plan, own)
+            yield shard, by_name(context, parts)
+
+
+def admit_covariates(product: Product, admission: Admission) -> tuple[Spool, list[str]]:
+    """All that the store is to hold: what the files say now, and the plans that earlier decisions were made with.
+
+    The warnings come with it.
+    """
+    config, head, extent, kept = product.config, Ledger(product.store).head(), admission.extent, Spool()
     if not (config.covariates.roles or config.covariates.plan):
-        return COVARIATES.empty()
-    old = Inputs(product).covariates() if head or config.observations.delete_ingested else COVARIATES.empty()
-    roles = pl.col("name").replace_strict(config.covariates.roles, default="", return_dtype=pl.String)
-    old = old.filter(pl.col("role") == roles).with_columns(
-        pl.col("series").replace(renamed(old["series"].drop_nulls()))
-    )
-    context = Context(config, product.root, id_columns, truth["series"].unique().sort(), extent.through, renamed)
-    new = COVARIATES.conform(checked(read_covariates(context, old["name"].unique().to_list()), truth, old, context))
-    warnings += dict.fromkeys(context.warnings)
-    cutoff = last_complete(config, extent).cutoff
-    new = in_time_for(new, cutoff, Partition.at(config, cutoff).cutoff)
-    if later := new.filter("planned", pl.col("known_at") > cutoff).height:
+        kept.add(WHOLE, COVARIATES.empty())
+        return kept, []
+    renamed = partial(new_keys, config.observations, admission.known.renamed, id_columns=admission.id_columns)
+    context = Context(config, product.root, admission.id_columns, admission.series, extent.through, renamed)
+    cutoff, checks, later = last_complete(config, extent).cutoff, Checks(context), 0
+    stored = _stored(product, admission) if head or config.observations.delete_ingested else None
+    for shard, given in given_covariates(context, admission.export, admission.shards):
+        old = stored(shard) if stored else COVARIATES.empty()
+        new = checks.passed(given, admission.truth.of(shard), old)
+        new = in_time_for(new, cutoff, Partition.at(config, cutoff).cutoff)
+        is_own = pl.col("series").is_not_null() | (shard.number == 0)
+        later += new.select((pl.col("planned") & (pl.col("known_at") > cutoff) & is_own).sum()).item()
+        kept.add(shard, merge_covariates(old, new, head, cutoff, extent.through) if old.height else new)
+    warnings = checks.conclude()
+    if later:
         warnings.append(
             f"The sales end too long before {counted(later, 'planned value')} became known. Those count once the "
             "sales have caught up. Until then, `predict --plan FILE` shows their effect."
         )
-    return merge_covariates(old, new, head, cutoff, extent.through) if old.height else new
+    return kept, warnings
+
+
+def _stored(product: Product, admission: Admission) -> Callable[[Shard], pl.DataFrame]:
+    """Of the covariates that still have their role, under the ids that the series go by now."""
+    inputs, series, roles = Inputs(product), pl.col("series"), product.config.covariates.roles
+    if not product.store.exists(COVARIATES_KEY):
+        return lambda shard: COVARIATES.empty()
+    keys = new_keys(product.config.observations, admission.known.renamed, inputs.ids()["series"], admission.id_columns)
+    moved = COVARIATES.empty()
+    if keys:
+        moved = product.store.scan(COVARIATES_KEY).filter(series.is_in(list(keys))).collect(engine="streaming")
+
+    def of(shard: Shard) -> pl.DataFrame:
+        rows = inputs.covariates(shard)
+        if moved.height:
+            staying = rows.filter(~series.is_in(list(keys)).fill_null(False))
+            rows = pl.concat([staying, shard.of(moved.with_columns(series.replace(keys)))])
+        return rows.filter(pl.col("role") == pl.col("name").replace_strict(roles, default="", return_dtype=pl.String))
+
+    return of
+
+
+def _reaches(panel: Panel, variable: VariablePanel, window: Window, cutoff: datetime) -> bool:
+    """Whether the plan plainly has every known covariate of every series through the horizon."""
+    config, calendar = variable.config, variable.config.calendar
+    start, end = map(calendar.start_at, (window.end, window.end + window.horizon))
+    is_ahead = pl.col("time").is_between(start, end, "left")
+    rows = panel.stored.covariates.filter(is_ahead).filter("planned", (pl.col("known_at") <= cutoff).fill_null(True))
+    if not rows.select(GIVEN.all()).item() or rows["series"].has_nulls():
+        return False
+    series = pl.concat([variable.truth.series, rows["series"]]).n_unique()
+    return rows.n_unique(["name", "series", "time"]) == len(config.covariates.known) * series * window.horizon
 
 
 def short_plans(panel: Panel, extent: Extent) -> Iterator[str]:
@@ -58,6 +120,8 @@ def short_plans(panel: Panel, extent: Extent) -> Iterator[str]:
     if (span := variable.truth.span(cutoff)) is None:
         return
     window = Window(span[1], variable.config.horizon)
+    if _reaches(panel, variable, window, cutoff):
+        return
     origin = Origin.at(variable, cutoff, window, reads_shapes=True)
     width, calendar = origin.recorded.shape[1], variable.config.calendar
     is_open = True if origin.history.open is None else origin.history.open[:, width:]

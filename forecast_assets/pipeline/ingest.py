@@ -14,11 +14,14 @@ import polars as pl
 from forecast_assets.core.config.fingerprints import reading_fingerprint
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import ConfigError, InputError, StoreError
+from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.core.tables import CASE, SOURCES
 from forecast_assets.intake.formats.files import list_files, relative_name
 from forecast_assets.intake.observations.identities import new_keys
+from forecast_assets.intake.observations.pooling import said_once
 from forecast_assets.intake.observations.reading import Observed
 from forecast_assets.intake.sources.reading import SourceRows, check_overlap, read_sources
+from forecast_assets.intake.spelling.ids import split_keys
 from forecast_assets.panel.arrivals import merge_sources
 from forecast_assets.panel.holds import HOLD, Hold, hold_of, new_hold, signature
 from forecast_assets.panel.inputs import (
@@ -36,7 +39,9 @@ from forecast_assets.panel.inputs import (
     file_digests,
 )
 from forecast_assets.panel.panel import Panel, Stored
-from forecast_assets.pipeline.admission import Admission, Ruling, admit, meaning_of, protected
+from forecast_assets.panel.panels import Panels
+from forecast_assets.pipeline.admission import Admission, admit, meaning_of, protected
+from forecast_assets.pipeline.comparing import Ruling
 from forecast_assets.pipeline.covariates import admit_covariates, short_plans
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.planning.orders.stock import read_stock
@@ -44,13 +49,14 @@ from forecast_assets.serving.integrity import lasting_damage, require_whole
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.webhooks import notify
 from forecast_assets.store.project import Product
+from forecast_assets.store.sharded import Spool
 from forecast_assets.store.store import FORMAT
 
 
 @dataclass(frozen=True)
 class Ingested:
     manifest: Manifest
-    panel: Panel
+    panels: Panels
     hold: Hold | None = None  # why the files are not taken in. The rest is then the last good data.
 
 
@@ -59,6 +65,12 @@ def prepare(product: Product, stored: Stored) -> Panel:
     taken = reserved_names(product.config) & set(stored.sources["source"].unique())
     sources = stored.sources.with_columns(pl.col("source").replace({name: f"{name}_source" for name in taken}))
     return Panel.prepare(product.config, replace(stored, sources=sources))
+
+
+def stored_inputs(product: Product, manifest: Manifest) -> Panels:
+    """The panel of the stored inputs, prepared as it is opened."""
+    inputs, truth = Inputs(product), partial(product.store.scan, TRUTH_KEY)
+    return Panels(product.config, lambda shard: prepare(product, inputs.stored(manifest, shard)), truth)
 
 
 def _to_delete(product: Product, *places: Location) -> set[str]:
@@ -90,8 +102,8 @@ def _keep_rows(what: str, rows: pl.DataFrame, product: Product, doomed: set[str]
 
 def last_good(product: Product, hold: Hold | None = None) -> Ingested:
     """What the store holds, whatever the files say."""
-    inputs, known = Inputs(product), product.store.record(MANIFEST, Manifest)
-    return Ingested(known, prepare(product, inputs.stored(known)), hold)
+    known = product.store.record(MANIFEST, Manifest)
+    return Ingested(known, stored_inputs(product, known), hold)
 
 
 def _sources(product: Product, admission: Admission, warnings: list[str]) -> tuple[SourceRows | None, pl.DataFrame]:
@@ -101,7 +113,7 @@ def _sources(product: Product, admission: Admission, warnings: list[str]) -> tup
         return None, SOURCES.empty()
 
     def mapped(rows: pl.DataFrame) -> pl.DataFrame:
-        keys = new_keys(config.observations, admission.known.renamed, rows["series"], admission.observed.id_columns)
+        keys = new_keys(config.observations, admission.known.renamed, rows["series"], admission.id_columns)
         if not keys:
             return rows
         rows = rows.sort(pl.col("series").is_in(list(keys)), maintain_order=True).with_columns(
@@ -118,16 +130,25 @@ def _sources(product: Product, admission: Admission, warnings: list[str]) -> tup
 
 def _with_sources(
     product: Product, admission: Admission, digests: dict[str, str]
-) -> tuple[Ingested, SourceRows | None, pl.DataFrame]:
-    config, observed, warnings = product.config, admission.observed, list(admission.warnings)
+) -> tuple[Ingested, SourceRows | None, pl.DataFrame, Spool]:
+    """With the sources that the files give, and the sources and covariates that the store is to hold."""
+    config, warnings, extent = product.config, list(admission.warnings), admission.extent
     issued, sources = _sources(product, admission, warnings)
-    truth, extent, on_covariates = admission.truth, admission.extent, list[str]()
-    renamed = partial(new_keys, config.observations, admission.known.renamed, id_columns=observed.id_columns)
-    covariates = admit_covariates(product, observed.id_columns, truth, extent, on_covariates, renamed)
-    panel = prepare(product, Stored(truth, sources, extent.through if admission.zeros else None, covariates))
-    on_covariates += short_plans(panel, extent)
-    warnings += read_stock(config, product.root, observed.id_columns, truth, covariates).notes
+    covariates, on_covariates = admit_covariates(product, admission)
+    truth, zeros_until = admission.truth, extent.through if admission.zeros else None
+
+    def load(shard: Shard) -> Panel:
+        return prepare(product, Stored(truth.of(shard), sources, zeros_until, covariates.of(shard)))
+
+    panels, shards = Panels(config, load, truth.scan), admission.shards
+    if config.covariates.known:
+        on_covariates += said_once([list(short_plans(panels.of(each), extent)) for each in shards])
+    else:
+        panels.of(shards[0])  # it fails here if it cannot be prepared
+    named = covariates.scan().filter(role="static").select("series").collect(engine="streaming")
+    warnings += read_stock(config, product.root, admission.id_columns, admission.keys, named).notes
     if issued is not None:
+        panel = panels.whole if shards == [WHOLE] else prepare(product, Stored(truth.of(WHOLE), sources, zeros_until))
         warnings += check_overlap(panel.sources, panel.truth, config)
         if nulled := panel.sources["value"].null_count():
             warnings.append(f"{nulled:,} source values are null or were nulled. The table `source_flags` lists why.")
@@ -136,22 +157,22 @@ def _with_sources(
         settings=reading_fingerprint(config),
         files=digests,
         ingested_at=datetime.now(UTC),
-        meaning=meaning_of(config, observed.id_columns),
-        id_columns=observed.id_columns,
+        meaning=meaning_of(config, admission.id_columns),
+        id_columns=admission.id_columns,
         zeros=admission.zeros,
-        observations=observed.report.model_dump(mode="json"),
+        observations=admission.report.model_dump(mode="json"),
         forecasts=None if issued is None else issued.report.model_dump(mode="json"),
-        warnings=(*observed.report.warnings, *warnings, *on_covariates),
+        warnings=(*admission.report.warnings, *warnings, *on_covariates),
         covariate_warnings=tuple(on_covariates),
         memory=admission.memory,
     )
-    return Ingested(manifest, panel), issued, sources
+    return Ingested(manifest, panels), issued, sources, covariates
 
 
 def take_in(product: Product, admission: Admission, digests: dict[str, str], ruling: Ruling) -> Ingested:
     """Store what was admitted. `digests` are the files' from before they were read."""
     config, store, inputs = product.config, product.store, Inputs(product)
-    ingested, issued, sources = _with_sources(product, admission, digests)
+    ingested, issued, sources, covariates = _with_sources(product, admission, digests)
     # A file that was written to while it was being read stays, for the next run.
     doomed = [
         _unchanged(product, _to_delete(product, *places), digests)
@@ -166,15 +187,15 @@ def take_in(product: Product, admission: Admission, digests: dict[str, str], rul
     manifest = ingested.manifest.model_copy(update={"files": files, "deleted": deleted})
     store.prepare()
     with store.locked():
-        _keep_rows("observations", admission.observed.rows, product, doomed[0])
+        _keep_rows("observations", admission.rows, product, doomed[0])
         if admission.removed is not None:
             store.put(REMOVED_KEY, admission.removed)
         if ruling.renamed:
             store.put_record(RENAMED, Renames(dict(admission.known.renamed)))
-        store.put(TRUTH_KEY, admission.truth)
-        store.put(IDS_KEY, admission.ids)
-        if (covariates := ingested.panel.stored.covariates).height or store.exists(COVARIATES_KEY):
-            store.put(COVARIATES_KEY, covariates)
+        admission.truth.put(store, TRUTH_KEY)
+        store.put(IDS_KEY, split_keys(admission.series, admission.id_columns))
+        if covariates.height or store.exists(COVARIATES_KEY):
+            covariates.put(store, COVARIATES_KEY)
         if ruling.rows is not None and admission.known.withdrawn is not None:
             store.put(WITHDRAWN, admission.known.withdrawn)
         if issued is not None:

@@ -1,24 +1,27 @@
 """Each variable's methods and design, from which its backtest at any cutoff up to a last one is made."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from forecast_assets.backtest.backtest import Backtest, forecast_folds
 from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.designs import DESIGNS
-from forecast_assets.backtest.designs.base import Fitter, Outcome
+from forecast_assets.backtest.designs.base import Design, Fitter, Outcome
 from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.insisting import insist
-from forecast_assets.backtest.records import Fold
+from forecast_assets.backtest.records import Fold, Part
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.config.fingerprints import config_fingerprint, fitting_fingerprint
 from forecast_assets.core.identity import fingerprint
+from forecast_assets.core.shards import WHOLE, Shard, in_turn
 from forecast_assets.methods.base import Method
 from forecast_assets.methods.demand.catalog import MODELS
 from forecast_assets.methods.registry import identities
 from forecast_assets.panel.panel import Panel
+from forecast_assets.panel.panels import Panels
 from forecast_assets.pipeline.methods import check_exclusions, product_methods
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.policies.catalog import policy_of
@@ -32,19 +35,53 @@ _VERSION = 1  # part of the name of every fold, score table and evaluation; rais
 _BEST_FIRST = ("evaluated", "failed", "pending")
 
 
+def _applicable(designs: Mapping[str, Design], cutoff: datetime) -> list[str]:
+    return [name for name, design in designs.items() if design.outcome(cutoff).name != "not_applicable"]
+
+
+def _of_all_shards(digests: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """The truth's digests are sums over its rows, so they add up to what the whole panel would have."""
+    (_, end), sources, *_ = digests[0]
+    return (sum(each[0][0] for each in digests) % 2**64, end), sources, *(one for each in digests for one in each[2:])
+
+
 class Lineup:
-    def __init__(self, product: Product, panel: Panel, until: datetime, *, saves_fits: bool = True) -> None:
-        self._new_cache = partial(ForecastCache, product.store, saves=saves_fits)
-        self.product, self.config, self.panel, self.policy = product, product.config, panel, policy_of(product.config)
-        check_exclusions(self.config, panel.sources["source"].unique())
-        design, variables = DESIGNS[self.config.kind], panel.variables
-        self.designs = {name: design(each, until, self.policy.recipe) for name, each in variables.items()}
-        self._methods = {name: product_methods(product, each) for name, each in variables.items()}
+    def __init__(self, product: Product, panels: Panels, until: datetime, *, saves_fits: bool = True) -> None:
+        self._new_cache, self._until = partial(ForecastCache, product.store, saves=saves_fits), until
+        self.product, self.config, self.panels, self.policy = product, product.config, panels, policy_of(product.config)
+        self._open: dict[Shard, dict[str, Design]] = {}
+        self._digests: dict[tuple[Part, datetime], tuple[Any, ...]] = {}
+        # What holds for all shards is asked of the first that has the variable.
+        self.designs: dict[str, Design] = {}
+        for shard in panels.shards(until):
+            self.designs = (self._designs(shard) if shard == WHOLE else self._made(panels.load(shard))) | self.designs
+            if self.designs.keys() >= set(panels.variables):
+                break
+        check_exclusions(self.config, {name for each in self.designs.values() for name in each.panel.first_issues})
+        self._methods = {name: product_methods(product, each.panel) for name, each in self.designs.items()}
         self._identities = {name: identities(methods) for name, methods in self._methods.items()}
+
+    def _made(self, panel: Panel) -> dict[str, Design]:
+        design = DESIGNS[self.config.kind]
+        return {name: design(each, self._until, self.policy.recipe) for name, each in panel.variables.items()}
+
+    def _designs(self, shard: Shard) -> dict[str, Design]:
+        if shard not in self._open:
+            self._open.clear()
+            self._open[shard] = self._made(self.panels.of(shard))
+        return self._open[shard]
+
+    def design(self, part: Part) -> Design:
+        return self._designs(part.shard)[part.variable]
+
+    def parts(self, cutoff: datetime, doing: str) -> Iterator[Part]:
+        """Those that have something to forecast by a cutoff, shard after shard."""
+        for shard in in_turn(self.panels.shards(cutoff), doing):
+            yield from [Part(name, shard) for name in _applicable(self._designs(shard), cutoff)]
 
     def methods(self, variable: str, cutoff: datetime) -> dict[str, Method]:
         """A source is a method from its first issue on."""
-        first_issues, by = self.panel.variables[variable].first_issues, self.designs[variable].deadline(cutoff)
+        first_issues, by = self.designs[variable].panel.first_issues, self.designs[variable].deadline(cutoff)
         return {name: each for name, each in self._methods[variable].items() if first_issues.get(name, by) <= by}
 
     def identities(self, variable: str, cutoff: datetime) -> dict[str, str]:
@@ -59,16 +96,25 @@ class Lineup:
 
     def variables(self, cutoff: datetime) -> list[str]:
         """Those that have something to forecast by a cutoff. An unusable one does not block the others."""
-        return [name for name, design in self.designs.items() if design.outcome(cutoff).name != "not_applicable"]
+        return _applicable(self.designs, cutoff)
 
     def outcome(self, cutoff: datetime) -> Outcome:
         outcomes = [design.outcome(cutoff) for design in self.designs.values()]
         found = (outcome for name in _BEST_FIRST for outcome in outcomes if outcome.name == name)
         return next(found, Outcome("not_applicable", "Nothing was known or issued by the cutoff."))
 
-    def data_fingerprint(self, variables: Sequence[str], cutoff: datetime) -> str:
-        designs = {name: self.designs[name] for name in variables}
-        return fingerprint({name: each.panel.digest(cutoff, each.deadline(cutoff)) for name, each in designs.items()})
+    def _digest(self, part: Part, cutoff: datetime) -> tuple[Any, ...]:
+        if (part, cutoff) not in self._digests:
+            design = self.design(part)
+            self._digests[part, cutoff] = design.panel.digest(cutoff, design.deadline(cutoff))
+        return self._digests[part, cutoff]
+
+    def data_fingerprint(self, cutoff: datetime, parts: Iterable[Part] | None = None) -> str:
+        """`parts` spares opening the shards again, if they have just been planned."""
+        digests: dict[str, list[tuple[Any, ...]]] = {}
+        for part in self.parts(cutoff, "Comparing the data") if parts is None else parts:
+            digests.setdefault(part.variable, []).append(self._digest(part, cutoff))
+        return fingerprint({name: _of_all_shards(each) for name, each in digests.items()})
 
     def outdates(self, entry: Entry) -> bool:
         """Whether the inputs at a decision's cutoff are no longer those that its forecast was issued from."""
@@ -78,41 +124,40 @@ class Lineup:
         if not self.product.store.exists(evaluations.record_key(entry.evaluation)):
             return False
         then = evaluations.record(entry.evaluation).data_fingerprint
-        return then != self.data_fingerprint(self.variables(cutoff), cutoff)
+        return then != self.data_fingerprint(cutoff)
 
-    def evaluation_id(self, variables: Sequence[str], partition: Partition, previous: str | None) -> str:
+    def evaluation_id(self, variables: Sequence[str], partition: Partition, previous: str | None, data: str) -> str:
         cutoff, config = partition.cutoff, config_fingerprint(self.config)
-        parts = (self.data_fingerprint(variables, cutoff), config, self.fingerprints(variables, cutoff))
+        parts = (data, config, self.fingerprints(variables, cutoff))
         return f"{partition.key}-{fingerprint(_VERSION, cutoff, previous, *parts)}"
 
-    def plan(
-        self, variable: str, cutoff: datetime, served: Sequence[datetime], now: datetime | None = None
-    ) -> list[Fold]:
+    def plan(self, part: Part, cutoff: datetime, served: Sequence[datetime], now: datetime | None = None) -> list[Fold]:
         """The design's folds, each with the names that its forecasts and its scores are stored under.
 
         With `now`, the last takes its sources' newest forecasts, which no backtest may be scored on.
         """
-        design, settings = self.designs[variable], (_VERSION, fitting_fingerprint(self.config), self.config.policy)
+        design, settings = self.design(part), (_VERSION, fitting_fingerprint(self.config), self.config.policy)
+        self._digest(part, cutoff)
         named: list[Fold] = []
         folds = design.plan(cutoff, served)
         if now and folds:
             folds[-1] = design.with_sources_until(folds[-1], now)
         for fold in folds:
             # A source that starts later has no part in this fold, so it does not rename it.
-            methods = self.identities(variable, fold.until)
-            forecasts = fingerprint(*settings, variable, fold, methods, design.forecast_inputs(fold, named))
+            methods = self.identities(part.variable, fold.until)
+            forecasts = fingerprint(*settings, part, fold, methods, design.forecast_inputs(fold, named))
             scores = fingerprint(forecasts, self.config.slices, design.score_inputs(fold, cutoff))
             named.append(replace(fold, forecasts=forecasts, scores=scores))
         return named
 
-    def backtest(self, variable: str, cutoff: datetime, plan: Sequence[Fold], *, scratch: bool = False) -> Backtest:
+    def backtest(self, part: Part, cutoff: datetime, plan: Sequence[Fold], *, scratch: bool = False) -> Backtest:
         """With `scratch`, folds that it lacks can be forecast without being stored."""
         stored = Folds(self.product.store, scratch)
-        return Backtest(self.designs[variable], self.methods(variable, cutoff), cutoff, plan, stored)
+        return Backtest(self.design(part), self.methods(part.variable, cutoff), cutoff, plan, stored, part.shard)
 
     def fitter(self, backtest: Backtest, workers: Workers) -> Fitter:
-        variable = backtest.panel.name
-        prefix = f"forecasts/{self.config.provenance}/{fingerprint(variable)}"
+        variable, shard = backtest.part
+        prefix = f"forecasts/{self.config.provenance}/{fingerprint(*(backtest.part if shard != WHOLE else [variable]))}"
         return Fitter(backtest.methods, self._new_cache(self._identities[variable], prefix), workers)
 
     def as_served(self, backtest: Backtest, release: InForce) -> Backtest:
@@ -135,9 +180,9 @@ class Lineup:
         return self._new_cache(identities({method.name: method}), prefix)
 
     def forecast_at(
-        self, variable: str, cutoff: datetime, served: Sequence[datetime], workers: Workers, now: datetime | None = None
+        self, part: Part, cutoff: datetime, served: Sequence[datetime], workers: Workers, now: datetime | None = None
     ) -> Backtest:
         """A whole backtest outside any partition. It reads the folds that are stored, and stores no others."""
-        backtest = self.backtest(variable, cutoff, self.plan(variable, cutoff, served, now), scratch=True)
+        backtest = self.backtest(part, cutoff, self.plan(part, cutoff, served, now), scratch=True)
         forecast_folds(backtest, self.fitter(backtest, workers))
         return backtest

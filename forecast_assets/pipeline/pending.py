@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.calendar import TICK
 from forecast_assets.panel.holds import hold_of
+from forecast_assets.panel.inputs import Inputs
 from forecast_assets.pipeline.ingest import Ingested, preview
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, between, last_complete
@@ -31,10 +32,11 @@ def latest_partition(product: Product, ingested: Ingested) -> Partition:
 
 
 def _has_new_stock(product: Product, ingested: Ingested, head: datetime) -> bool:
-    config, stored = product.config, ingested.panel.stored
+    config = product.config
     if not (config.orders and config.orders.stock):
         return False
-    stock = read_stock(config, product.root, ingested.manifest.id_columns, stored.truth, stored.covariates).rows
+    keys, attributes = ingested.panels.census, Inputs(product).attributes()
+    stock = read_stock(config, product.root, ingested.manifest.id_columns, keys, attributes).rows
     return (used := kept(product.store, head, STOCK.name)) is None or not used.equals(stock)
 
 
@@ -57,6 +59,6 @@ def pending_partitions(product: Product) -> list[Partition]:
         hold_of(product)
         or (record and (record.refused or (record.outcome, record.last_partition) == ("failed", decided.key)))
         or _has_new_stock(product, ingested, head)
-        or Lineup(product, ingested.panel, head).outdates(ledger.decisions()[head])
+        or Lineup(product, ingested.panels, head).outdates(ledger.decisions()[head])
     )
     return [decided] if is_due else []

@@ -45,21 +45,21 @@ class Prediction:
 
 def _latest_time(config: ProductConfig, ingested: Ingested) -> datetime:
     """A cutoff that sees all the data. For demand it is a partition's, so that stored forecasts serve again."""
-    panel = ingested.panel
-    known = panel.truth.select(pl.col("known_at").max()).item()
+    complete = last_complete(config, ingested.manifest).cutoff
+    known = max(each.truth.select(pl.max("known_at")).item() for each in ingested.panels.each(complete, "Reading"))
     if not DESIGNS[config.kind].issues_at_cutoffs:
-        return max(filter(None, (known, panel.sources.select(pl.col("issue_time").max()).item()))) + TICK
-    return max(last_complete(config, ingested.manifest).cutoff, known)
+        return max(filter(None, (known, ingested.panels.any.sources.select(pl.max("issue_time")).item()))) + TICK
+    return max(complete, known)
 
 
 def stale_inputs(config: ProductConfig, ingested: Ingested, now: datetime) -> list[str]:
     """Truth that is more than a partition overdue, and sources that have missed a partition's worth of issues."""
     allowed, stale = config.partitions.length + config.calendar.length, []
-    if now - ingested.manifest.through > allowed + max(config.known_after(name) for name in ingested.panel.variables):
+    if now - ingested.manifest.through > allowed + max(config.known_after(name) for name in ingested.panels.variables):
         stale.append(
             f"observations: the last complete period ended {config.calendar.date_at(ingested.manifest.through)}"
         )
-    latest = ingested.panel.sources.group_by("source").agg(pl.col("issue_time").max()).sort("source")
+    latest = ingested.panels.any.sources.group_by("source").agg(pl.col("issue_time").max()).sort("source")
     return stale + [
         f"{name}: last issued {config.calendar.date_at(time)}"
         for name, time in latest.iter_rows()
@@ -94,11 +94,11 @@ def _forecast(product: Product, ingested: Ingested, *, progress: bool, saves_fit
     served_before = [each for each in ledger.decisions() if each < cutoff]
     # Folds end on partitions' cutoffs, so what is fitted here is what the next run would fit.
     until = Partition.at(config, cutoff - TICK).cutoff
-    lineup, tables = Lineup(product, ingested.panel, until, saves_fits=saves_fits), []
-    fingerprints = lineup.fingerprints(variables := lineup.variables(cutoff), cutoff)
+    lineup, tables = Lineup(product, ingested.panels, until, saves_fits=saves_fits), []
+    fingerprints = lineup.fingerprints(lineup.variables(cutoff), cutoff)
     with Workers(config.compute, progress=progress) as workers:
-        for name in variables:
-            backtest = lineup.as_served(lineup.forecast_at(name, cutoff, served_before, workers, now), release)
+        for part in lineup.parts(cutoff, "Forecasting"):
+            backtest = lineup.as_served(lineup.forecast_at(part, cutoff, served_before, workers, now), release)
             newest = _newest(backtest, lineup.fitter(backtest, workers))
             tables += [serve(backtest, each, release, fingerprints, now) for each in newest]
     forecasts = DESIGNS[config.kind].current(together(tables), config)
@@ -125,10 +125,10 @@ def what_if(product: Product, plan: Path, *, progress: bool = False) -> Predicti
     """Under another plan, with each forecast's `change` from that under the current one. It stores nothing."""
     require_whole(product.store)
     ingested = preview(product)
-    panel, notes = with_plan(product, ingested, plan, _latest_time(product.config, ingested))
+    panels, notes = with_plan(product, ingested, plan, _latest_time(product.config, ingested))
     current, changed = (
         _adjusted(product, _forecast(product, each, progress=progress, saves_fits=False))
-        for each in (ingested, replace(ingested, panel=panel))
+        for each in (ingested, replace(ingested, panels=panels))
     )
     before = changed.forecasts.join(current.forecasts, on=list(CASE), how="left", maintain_order="left")[
         "forecast_right"

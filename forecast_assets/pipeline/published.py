@@ -1,7 +1,7 @@
 """A product's results as they stand in its store, by table name. Reading takes no lock and changes nothing."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from difflib import get_close_matches
 from functools import cached_property, wraps
@@ -12,17 +12,18 @@ import polars as pl
 from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.tables import CANDIDATES, PANEL, SCORES, SERIES, SOURCES, Table, distinct
+from forecast_assets.core.tables import CANDIDATES, KEY, PANEL, SCORES, SERIES, SOURCES, Table, distinct
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
 from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.panel.covariates.given import Covariates
-from forecast_assets.panel.inputs import Inputs, Manifest
-from forecast_assets.panel.panel import Panel
+from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
+from forecast_assets.panel.panels import Panels
 from forecast_assets.panel.shape.table import SHAPES
+from forecast_assets.panel.truth import Truth
 from forecast_assets.pipeline.exceptions import EXCEPTIONS, exceptions
-from forecast_assets.pipeline.steps.inputs import current_panel
+from forecast_assets.pipeline.steps.inputs import current_panels
 from forecast_assets.pipeline.uplift import uplift
 from forecast_assets.planning.adjustments import ADJUSTED, RULE, adjusted, moves, standing_rules, unadjusted
 from forecast_assets.planning.levels import Levels
@@ -74,8 +75,8 @@ class Published:
         return manifest
 
     @cached_property
-    def panel(self) -> Panel:
-        return current_panel(self.product, self.manifest)
+    def panels(self) -> Panels:
+        return current_panels(self.product, self.manifest)
 
     @cached_property
     def latest(self) -> Evaluation | None:
@@ -135,32 +136,40 @@ def once(derive: Callable[[Published], Result]) -> Callable[[Published], Result]
     return wraps(derive)(lambda published: published.once(derive))
 
 
+def _truths(published: Published, doing: str) -> Iterator[Truth]:
+    for panel in published.panels.each(published.known_by, doing):
+        yield from (each.truth for each in panel.variables.values())
+
+
 def _panel(published: Published) -> pl.DataFrame:
     return PANEL.concat(
-        each.truth.panel(published.known_by).with_columns(variable=pl.lit(name))
-        for name, each in published.panel.variables.items()
+        truth.panel(published.known_by).with_columns(variable=pl.lit(truth.variable))
+        for truth in _truths(published, "Reading the panel")
     )
 
 
-@once
-def histories(published: Published) -> pl.DataFrame:
-    """The panel with a row per series and variable: its `start` period and its list of `values`."""
+def histories(published: Published, series: pl.Series | None = None) -> Iterator[pl.DataFrame]:
+    """The panel in parts, with a row per series and variable: its `start` period and its list of `values`."""
     schema = pl.Schema({"series": pl.String(), "start": pl.Int64(), "values": pl.List(float), "variable": pl.String()})
-    parts = [
-        each.truth.histories(published.known_by).with_columns(variable=pl.lit(name))
-        for name, each in published.panel.variables.items()
-    ]
-    return pl.concat(parts or [pl.DataFrame(schema=schema)])
+    yield pl.DataFrame(schema=schema)
+    everyone = published.panels.census["series"] if series is None else series
+    for panel, wanted in published.panels.beside(everyone.to_frame("series"), published.known_by):
+        for name, each in panel.variables.items():
+            rows = each.truth.histories(published.known_by).with_columns(variable=pl.lit(name))
+            yield rows.join(wanted, on="series", how="semi", maintain_order="left")
 
 
 def _exceptions(published: Published) -> pl.DataFrame:
     if published.config.kind != "demand" or published.head is None:
         return EXCEPTIONS.empty()
-    shapes, forecasts = published.table("shapes"), published.table("forecasts")
-    found = EXCEPTIONS.concat(
-        exceptions(each.truth, published.known_by, shapes.filter(variable=name), forecasts.filter(variable=name))
-        for name, each in published.panel.variables.items()
-    )
+    shapes = published.table("shapes")
+    forecasts = published.table("forecasts").group_by(*KEY).agg(pl.mean("forecast"))
+
+    def of(truth: Truth) -> pl.DataFrame:
+        own = pl.col("series").is_in(truth.series.implode()) & (pl.col("variable") == truth.variable)
+        return exceptions(truth, published.known_by, shapes.filter(own), forecasts.filter(own))
+
+    found = EXCEPTIONS.concat(map(of, _truths(published, "Finding the exceptions")))
     return found.sort(-pl.col("volume"), "series", "variable", "exception", "time")
 
 
@@ -202,7 +211,7 @@ def is_planned(config: ProductConfig) -> bool:
 def levels(published: Published) -> Levels:
     """Of the series that have sold, and of the new items that are forecast."""
     series = pl.concat([published.inputs.ids()["series"], distinct(as_served(published), "series")])
-    covariates = Covariates(published.config, published.inputs.covariates())
+    covariates = Covariates(published.config, published.inputs.attributes)
     return Levels.of(series, published.manifest.id_columns, covariates, published.ledger.head() or published.known_by)
 
 
@@ -237,7 +246,7 @@ def with_adjustments(published: Published, forecasts: pl.DataFrame) -> pl.DataFr
 def _record(published: Published) -> Record:
     if (cutoff := published.ledger.head()) is None or not is_planned(published.config):
         return Record(TRACK_RECORD.empty(), pl.DataFrame(schema=OUTCOMES))
-    return record_of(published.ledger, published.panel, published.once(levels), published.config, cutoff)
+    return record_of(published.ledger, published.panels, published.once(levels), published.config, cutoff)
 
 
 def _track_scores(published: Published) -> pl.DataFrame:
@@ -262,9 +271,9 @@ def _adjustments(published: Published) -> pl.DataFrame:
 def _verification(published: Published) -> pl.DataFrame:
     if published.head is None or published.head.cutoff is None:
         return VERIFICATION.empty()
-    cutoff, panel = published.head.cutoff, published.panel
-    rows = history_before(published.ledger, cutoff, columns_to_verify(panel))
-    return verify(with_truth(rows, panel, cutoff))
+    cutoff, losses = published.head.cutoff, published.evaluation.losses.values() if published.evaluation else ()
+    rows = history_before(published.ledger, cutoff, columns_to_verify(published.config, losses))
+    return verify(with_truth(rows, published.panels, cutoff))
 
 
 def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame:
@@ -305,12 +314,18 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "replay_served": (HISTORY, lambda published: history(Ledger(published.store, replay=True))),
     "replay_releases": (RELEASES, lambda published: approved_selections(Ledger(published.store, replay=True))),
     "panel": (PANEL, _panel),
-    "truth": (STORED_TRUTH, lambda published: published.panel.stored.truth),
-    "sources": (SOURCES, lambda published: published.panel.stored.sources),
-    "covariates": (COVARIATES, lambda published: published.panel.stored.covariates),
+    "truth": (STORED_TRUTH, lambda published: published.store.read(TRUTH_KEY)),
+    "sources": (SOURCES, lambda published: published.panels.any.stored.sources),
+    "covariates": (COVARIATES, lambda published: published.inputs.covariates()),
     "covariate_worth": _evaluated(WORTH),
     "uplift": (UPLIFT, _uplift),
-    "flags": (FLAGS, lambda published: published.panel.flags),
-    "source_flags": (SOURCE_FLAGS, lambda published: source_flags(published.panel.stored.sources, published.config)),
+    "flags": (
+        FLAGS,
+        lambda published: FLAGS.concat(each.flags for each in published.panels.each(published.known_by, "Reading")),
+    ),
+    "source_flags": (
+        SOURCE_FLAGS,
+        lambda published: source_flags(published.panels.any.stored.sources, published.config),
+    ),
     "scores": (SCORES, _scores),
 }

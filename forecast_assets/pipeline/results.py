@@ -43,7 +43,7 @@ def fold_forecasts(product: Product, partition: Partition) -> pl.DataFrame:
 
 def scores(product: Product, partition: Partition) -> pl.DataFrame:
     evaluations, name = Evaluations(product.store), evaluation_of(product, partition)
-    return ScoreReader(evaluations).read(list(stored_folds(evaluations, name).values())) if name else SCORES.empty()
+    return ScoreReader(evaluations).read(stored_folds(evaluations, name)) if name else SCORES.empty()
 
 
 def published_at(product: Product, partition: Partition) -> Published:

@@ -27,14 +27,14 @@ def _backtests(published: Published, evaluation: Evaluation) -> Iterator[Backtes
     has_plan = published.evaluations.has_table(evaluation.id, FOLD_PLAN.name)
     plans = stored_folds(published.evaluations, evaluation.id) if stands and has_plan else {}
     if plans and all(folds.has(fold) for plan in plans.values() for fold in plan):
-        for name, plan in plans.items():
-            design = DESIGNS[config.kind](published.panel.variables[name], cutoff, policy_of(config).recipe)
-            yield Backtest(design, {}, cutoff, plan, folds)
+        for (name, shard), plan in plans.items():
+            design = DESIGNS[config.kind](published.panels.of(shard).variables[name], cutoff, policy_of(config).recipe)
+            yield Backtest(design, {}, cutoff, plan, folds, shard)
         return
     served = [each for each in published.ledger.decisions() if each < cutoff]
     with Workers(config.compute, progress=True) as workers:
-        lineup = Lineup(published.product, published.panel, cutoff)
-        yield from (lineup.forecast_at(name, cutoff, served, workers) for name in lineup.variables(cutoff))
+        lineup = Lineup(published.product, published.panels, cutoff)
+        yield from (lineup.forecast_at(part, cutoff, served, workers) for part in lineup.parts(cutoff, "Forecasting"))
 
 
 def backtest_parts(published: Published) -> Iterator[pl.DataFrame]:

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.backtest import Backtest
-from forecast_assets.backtest.records import FoldForecasts
+from forecast_assets.backtest.records import FoldForecasts, Part
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
+from forecast_assets.core.shards import by_shard
 from forecast_assets.core.tables import CASE
 from forecast_assets.methods.base import Array
 from forecast_assets.pipeline.steps.fold_plan import Planned
@@ -36,7 +37,7 @@ def _recently_served(each: Planned, ledger: Ledger, latest: pl.DataFrame) -> pl.
         served = together(tables).filter(
             pl.col("issue_time") <= each.plan.cutoff, pl.col("valid_time") < each.plan.cutoff
         )
-        return with_truth(served, each.lineup.panel, each.plan.cutoff)
+        return with_truth(served, each.lineup.panels, each.plan.cutoff)
 
     tables = [served_by(ledger.store, entry) for entry in entries if entry.served_until and entry.served_until >= since]
     predicted = [] if ledger.replay else list(predictions(ledger.store, older[0].served_until if older else since))
@@ -47,14 +48,14 @@ def _recently_served(each: Planned, ledger: Ledger, latest: pl.DataFrame) -> pl.
 
 
 def _issued(each: Planned, ledger: Ledger, rows: pl.DataFrame) -> Iterator[tuple[Backtest, FoldForecasts]]:
-    variable, times = rows["variable"][0], rows["issue_time"].unique().sort()
-    backtest = each.backtests[variable]
-    yield from ((backtest, forecasts) for forecasts in backtest.issued_between(times[0] - TICK, times[-1]))
-    if backtest.design.issues_at_cutoffs:  # older ones have left the plan, but their fits are stored
-        for time in sorted(set(times) - {fold.origin for fold in backtest.plan if fold.issued}):
-            served = [cutoff for cutoff in ledger.decisions() if cutoff < time]
-            earlier = each.lineup.forecast_at(variable, time, served, Workers())
-            yield earlier, earlier.forecasts(earlier.plan[-1])
+    for shard, own in by_shard(rows.select(*CASE), each.shards):
+        times, backtest = own["issue_time"].unique().sort(), each.backtest(Part(own["variable"][0], shard))
+        yield from ((backtest, forecasts) for forecasts in backtest.issued_between(times[0] - TICK, times[-1]))
+        if backtest.design.issues_at_cutoffs:  # older ones have left the plan, but their fits are stored
+            for time in sorted(set(times) - {fold.origin for fold in backtest.plan if fold.issued}):
+                served = [cutoff for cutoff in ledger.decisions() if cutoff < time]
+                earlier = each.lineup.forecast_at(backtest.part, time, served, Workers())
+                yield earlier, earlier.forecasts(earlier.plan[-1])
 
 
 def _shadow(each: Planned, ledger: Ledger, rows: pl.DataFrame, method: str) -> Array:

@@ -8,20 +8,22 @@ import polars as pl
 
 from forecast_assets.core.config.covariates import Plan
 from forecast_assets.core.errors import InputError
+from forecast_assets.core.shards import Shard
 from forecast_assets.intake.covariates.checks import refuse_unknown, refuse_unseen, unknown_series
 from forecast_assets.intake.covariates.plans import read_plan
-from forecast_assets.intake.covariates.reading import Context, plan_rows
+from forecast_assets.intake.covariates.reading import Context, placed, plan_rows
 from forecast_assets.intake.covariates.rows import CELL, COVARIATES, GIVEN, as_text
 from forecast_assets.intake.formats.raw import listed, setting
 from forecast_assets.panel.panel import Panel
+from forecast_assets.panel.panels import Panels
 from forecast_assets.pipeline.ingest import Ingested
 from forecast_assets.store.project import Product
 
 
-def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime) -> tuple[Panel, list[str]]:
+def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime) -> tuple[Panels, list[str]]:
     """The panel in which the file's values for the periods ahead became known at the cutoff, and notes on the file."""
-    config, panel, manifest = product.config, ingested.panel, ingested.manifest
-    stored, known, calendar = panel.stored.covariates, config.covariates.known, config.calendar
+    config, panels, manifest = product.config, ingested.panels, ingested.manifest
+    known, calendar = config.covariates.known, config.calendar
     if not known:
         raise InputError(f"{config.name} has no covariate that a plan could change. Name one with {setting('known')}.")
     source, flags = Plan(path=str(file.absolute())), [each.flag for each in config.covariates.plan if each.flag]
@@ -32,16 +34,18 @@ def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime
         raise InputError(
             f"{plan.file}: has none of the known covariates, {listed(known)}. It has {listed(plan.unused)}."
         )
-    series = pl.concat([panel.truth["series"].unique(), stored["series"].unique().drop_nulls()]).unique().sort()
+    named, seen = [panels.census["series"]], list[pl.DataFrame]()
+    for stored in (panel.stored.covariates for panel in panels.each(cutoff, "Reading the covariates")):
+        named.append(stored["series"].unique().drop_nulls())
+        seen.append(stored.filter(GIVEN, pl.col("time") < manifest.through).select("name", "value", "label").unique())
+    series = pl.concat(named).unique().sort()
     context = Context(config, product.root, manifest.id_columns, series, manifest.through)
     end = calendar.start_at(calendar.index_at(manifest.through) + config.horizon)
     parts = []
-    for rows in plan_rows(context, plan, series):
+    for rows in plan_rows(context, plan, placed(context, plan, series)):
         ahead = rows.filter(GIVEN, pl.col("time").is_between(manifest.through, end, "left"))
         refuse_unknown(unknown_series(ahead, series), series)
-        history = stored.filter(
-            GIVEN, pl.col("time") < manifest.through, pl.col("name").is_in(ahead["name"].unique().implode())
-        )
+        history = pl.concat(seen).filter(pl.col("name").is_in(ahead["name"].unique().implode()))
         ahead = as_text(ahead, is_text=history["label"].count() > 0)
         refuse_unseen(ahead, history)
         general = ahead.filter(pl.col("series").is_null()).drop("series").join(series.to_frame("series"), how="cross")
@@ -50,7 +54,12 @@ def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime
         first, last = map(calendar.date_at, (manifest.through, calendar.start_at(calendar.index_at(end) - 1)))
         raise InputError(f"{plan.file}: has no value for a period that is forecast, from {first} to {last}.")
     new = COVARIATES.conform(new.with_columns(known_at=cutoff, stated_at=None))
-    kept = stored.join(new, on=[*CELL, "known_at"], how="anti", maintain_order="left")
-    changed = replace(panel.stored, covariates=pl.concat([kept, new]))
+
+    def load(shard: Shard) -> Panel:
+        stored, own = (panel := panels.load(shard)).stored, shard.of(new)
+        kept = stored.covariates.join(own, on=[*CELL, "known_at"], how="anti", maintain_order="left")
+        changed = replace(stored, covariates=pl.concat([kept, own]))
+        return Panel.of(config, lambda: changed, stored.zeros_until, panel.truth, panel.sources, panel.flags)
+
     notes = [*plan.notes, *([f"{plan.file}: not used: {listed(plan.unused)}."] if plan.unused else [])]
-    return Panel.of(config, changed, panel.truth, panel.sources, panel.flags), notes
+    return replace(panels, load=load), notes

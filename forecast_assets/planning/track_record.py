@@ -9,7 +9,7 @@ import polars as pl
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import CASE, KEY, METHOD, Table
 from forecast_assets.panel.inputs import successors
-from forecast_assets.panel.panel import Panel
+from forecast_assets.panel.panels import Panels
 from forecast_assets.planning.adjustments import CELL, RULE, RULES, adjusting_entries, moves, standing_rules, with_moves
 from forecast_assets.planning.levels import SERIES_LEVEL, Levels
 from forecast_assets.planning.totals.tables import reconciled
@@ -73,19 +73,20 @@ def _served_before(ledger: Ledger, cutoff: datetime) -> pl.DataFrame:
     return pl.concat([pl.DataFrame(schema=schema), *merged])
 
 
-def _stood(ledger: Ledger, panel: Panel, cutoff: datetime) -> pl.DataFrame:
+def _stood(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataFrame:
     """The last row that was served for each series, past period and lag, with its `actual` or null."""
     rows = _served_before(ledger, cutoff).rename({"lead": "lag"})
     rows = rows.sort("issue_time", maintain_order=True).unique([*CELL, "lag"], keep="last", maintain_order=True)
     actual = np.full(rows.height, np.nan)
-    for name, each in panel.variables.items():
-        if (own := (rows["variable"] == name).to_numpy()).any():
-            actual[own] = each.truth.at(each.truth.locate(rows.filter(own)), cutoff)
+    for panel, cases in panels.beside(rows.select(CELL).with_row_index(), cutoff):
+        for name, each in panel.variables.items():
+            own = cases.filter(variable=name)
+            actual[own["index"].to_numpy()] = each.truth.at(each.truth.locate(own), cutoff)
     return rows.with_columns(actual=pl.Series(actual, nan_to_null=True))
 
 
-def record_of(ledger: Ledger, panel: Panel, levels: Levels, config: ProductConfig, cutoff: datetime) -> Record:
-    rows = reconciled(ledger.store, config, _stood(ledger, panel, cutoff), past=True)
+def record_of(ledger: Ledger, panels: Panels, levels: Levels, config: ProductConfig, cutoff: datetime) -> Record:
+    rows = reconciled(ledger.store, config, _stood(ledger, panels, cutoff), past=True)
     rows, outcomes = rows.with_columns(statistical="forecast"), [pl.DataFrame(schema=OUTCOMES)]
     if adjusting_entries(ledger) and rows.height:
         issues = rows.with_columns(is_last=pl.col("issue_time") == pl.max("issue_time").over(CELL)).partition_by(

@@ -14,7 +14,7 @@ from forecast_assets.core.config.variables import Loss
 from forecast_assets.core.tables import SLICE
 from forecast_assets.methods.base import Method
 from forecast_assets.policies.demotions import Demotion
-from forecast_assets.scoring.demand_scores import Accuracy
+from forecast_assets.scoring.demand_scores import Tally
 from forecast_assets.scoring.slice_losses import Slices
 
 Tables = Callable[[str], pl.DataFrame]  # an evaluation's stored tables, by name
@@ -28,7 +28,7 @@ class Decision:
     choices: pl.DataFrame  # CHOICES: a row per series of the served fold, with a null lead bucket
     series: pl.DataFrame  # SERIES: what a planner wants to know of each series
     candidates: pl.DataFrame  # CANDIDATES: each method's scores per series
-    accuracy: Mapping[str, Accuracy]  # for "all", "dense" and "sparse" series
+    tallies: Mapping[str, Tally]  # for "all", "dense" and "sparse" series
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # stored with the evaluation, by name
     warnings: tuple[str, ...] = ()
 

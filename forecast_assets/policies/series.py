@@ -12,7 +12,7 @@ from forecast_assets.core.tables import CHOICES, KEY, SERIES
 from forecast_assets.methods.base import Array
 from forecast_assets.policies.demotions import replaced
 from forecast_assets.policies.policy import FIGURES, Ballot, Decision, Election, Policy, Tables
-from forecast_assets.scoring.demand_scores import Scores, accuracy, baseline_among, candidates, score
+from forecast_assets.scoring.demand_scores import Scores, baseline_among, candidates, score, tallies
 
 
 class SeriesPolicy(Policy):
@@ -89,16 +89,11 @@ def decide(
         .when(pl.col("wape").is_null())
         .then(pl.lit("WAPE is undefined, because there was no demand in the backtest."))
     )
-    unvalidated = int((~validated).sum())
-    warning = (
-        f"{unvalidated:,} of {picks.height:,} series have too little history for a backtest and are not validated."
-    )
     rivals = candidates(picks, scores)
-    overall, compared = accuracy(picks, grids, policy_points, baseline_among(rivals))
+    overall, compared = tallies(picks, grids, policy_points, baseline_among(rivals))
     return Decision(
         choices=CHOICES.conform(picks.drop("lead_bucket", strict=False)),
         series=SERIES.conform(picks.with_columns(*compared, score_note=note)),
         candidates=rivals,
-        accuracy=overall,
-        warnings=(warning,) if unvalidated else (),
+        tallies=overall,
     )

@@ -9,7 +9,7 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.intake.formats.raw import listed
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.pipeline.published import Published, once
-from forecast_assets.report.planner import local_time, with_ids
+from forecast_assets.report.planner import in_series_order, local_time, with_ids
 
 _NEGLIGIBLE = 0.005
 _USES = {
@@ -52,7 +52,7 @@ def plan_caveat(published: Published) -> str | None:
 
 
 def covariate_lines(published: Published) -> Iterator[str]:
-    several = len(published.panel.variables) > 1
+    several = len(published.panels.variables) > 1
     for row in worth(published).filter(pl.col("role").is_in(["known", "holidays"])).iter_rows(named=True):
         of = f" of {row['variable']}" if several else ""
         yield f"Covariate '{row['covariate']}'{of}: {row['verdict']}"
@@ -72,4 +72,4 @@ def uplift_table(published: Published) -> pl.DataFrame:
     time = per_distinct(rows["valid_time"], partial(local_time, published.config)).alias("time")
     names = rows["covariate"][0] if rows.height else ()
     parts = (pl.col("parts").list.get(place).alias(f"uplift_{name}") for place, name in enumerate(names))
-    return with_ids(published, rows.select(*KEY, time, "forecast", "baseline", "uplift", *parts))
+    return with_ids(published, in_series_order(rows.select(*KEY, time, "forecast", "baseline", "uplift", *parts)))

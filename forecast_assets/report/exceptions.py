@@ -19,7 +19,7 @@ _IN_TERMINAL = 10
 
 def titled_exceptions(published: Published) -> pl.DataFrame:
     """With each one's `title`, and the `name` of its series."""
-    several = len(published.panel.variables) > 1
+    several = len(published.panels.variables) > 1
     return published.table("exceptions").with_columns(
         title=pl.col("exception").replace_strict(_TITLES, return_dtype=pl.String),
         name=pl.format("{} ({})", "series", "variable") if several else "series",

@@ -22,6 +22,7 @@ from forecast_assets.report.planner import (
     exceptions_table,
     forecasts_table,
     history_tables,
+    in_series_order,
     series_candidates,
     series_served,
     with_ids,
@@ -49,8 +50,8 @@ def series_table(published: Published) -> pl.DataFrame:
 def _series_json(published: Published, path: Path) -> None:
     naive = published.table("candidates").filter(method=NAIVE)
     naive = naive.select(*KEY, seasonal_naive_mase="mase", seasonal_naive_wape="wape")
-    series = series_table(published).rename({"demand_class": "class"})
-    for part in (naive, series_candidates(published)):
+    series = in_series_order(series_table(published)).rename({"demand_class": "class"})
+    for part in (naive, series_candidates(published.table("candidates"))):
         series = series.join(part, on=list(KEY), how="left", maintain_order="left")
     write_frame(with_ids(published, series.fill_nan(None)), path)
 

@@ -41,7 +41,7 @@ def period_titles(config: ProductConfig, times: pl.Series) -> list[str]:
 
 def variable_title(published: Published) -> list[pl.Expr]:
     """A column for the variable, where there are several."""
-    return [pl.col("variable").alias("Variable")] if len(published.panel.variables) > 1 else []
+    return [pl.col("variable").alias("Variable")] if len(published.panels.variables) > 1 else []
 
 
 def variable_order(config: ProductConfig) -> list[pl.Expr]:
@@ -60,7 +60,7 @@ def with_ids(published: Published, table: pl.DataFrame) -> pl.DataFrame:
 
     An id column that has the name of another column gets `_id` after it.
     """
-    several = len(published.panel.variables) > 1
+    several = len(published.panels.variables) > 1
     rest = [name for name in table.columns if name != "series" and (name != "variable" or several)]
     names, ids = published.manifest.id_columns, table.select("series")  # a lone id is the key itself
     if len(names) > 1:
@@ -84,6 +84,12 @@ def shown_quantiles(config: ProductConfig, served: pl.DataFrame) -> list[str]:
     return [name for name in names if name in served.columns]
 
 
+def in_series_order(rows: pl.DataFrame) -> pl.DataFrame:
+    """What is made in shards is stored shard after shard."""
+    is_back = (pl.col("series").shift() > pl.col("series")) & continues("variable")
+    return rows.sort("variable", "series", maintain_order=True) if rows.select(is_back.any()).item() else rows
+
+
 def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None) -> pl.DataFrame:
     """The current forecasts, or the given served rows."""
     served = published.table("forecasts") if forecasts is None else forecasts
@@ -91,7 +97,7 @@ def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None)
     method = ["method", "stage"] if published.config.policy == "gate" else ["method"]
     adjusted = ["statistical", "adjustment_reason"] if served["adjustment_reason"].count() else []
     further = [*method, *shown_quantiles(published.config, served), *adjusted]
-    return with_ids(published, served.select(*KEY, time, "forecast", "lo_80", "hi_80", *further))
+    return with_ids(published, in_series_order(served.select(*KEY, time, "forecast", "lo_80", "hi_80", *further)))
 
 
 def exceptions_table(published: Published) -> pl.DataFrame:
@@ -101,7 +107,7 @@ def exceptions_table(published: Published) -> pl.DataFrame:
 
 def history_tables(published: Published) -> Iterator[pl.DataFrame]:
     """The panel in parts, with its times as text, since few differ and writing one is slow."""
-    series, length = histories(published), pl.col("values").list.len()
+    series, length = pl.concat(histories(published)).sort("variable", "series"), pl.col("values").list.len()
     first, end, longest = (
         series.select(first=pl.min("start"), end=(pl.col("start") + length).max(), most=length.max())
         .fill_null(0)
@@ -145,8 +151,7 @@ def reasons(published: Published) -> pl.DataFrame:
     )
 
 
-@once
-def series_candidates(published: Published) -> pl.DataFrame:
+def series_candidates(candidates: pl.DataFrame) -> pl.DataFrame:
     """Each demand series' list of `candidates`."""
-    by_series = published.table("candidates").fill_nan(None).lazy().group_by(*KEY, maintain_order=True)
+    by_series = candidates.fill_nan(None).lazy().group_by(*KEY, maintain_order=True)
     return by_series.agg(candidates=pl.struct(pl.exclude(*KEY))).collect(engine="in-memory")

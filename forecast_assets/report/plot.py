@@ -48,7 +48,7 @@ def _rows(published: Published, series: str, variable: str, periods: int | None)
     ahead = ahead.select(
         "forecast", "lo_80", "hi_80", "method", at=published.config.calendar.index(pl.col("valid_time"))
     )
-    past = histories(published).filter(series=series, variable=variable).explode("values")
+    past = pl.concat(histories(published, pl.Series([series]))).filter(variable=variable).explode("values")
     past = past.select(at=pl.col("start") + pl.int_range(pl.len()), actual="values")
     rows = pl.concat([past.tail(periods or max(_USUAL_PERIODS, 4 * ahead.height)), ahead], how="diagonal_relaxed")
     return rows.fill_nan(None)
@@ -77,7 +77,7 @@ def series_plot(published: Published, series: str, variable: str, periods: int |
         return [f"{x(at + side)},{y(value)}" for at, value in part["at", column].rows() for side in sides]
 
     add("rect", width="100%", height="100%", fill="#fff")
-    name = f"{series} · {variable}" if len(published.panel.variables) > 1 else series
+    name = f"{series} · {variable}" if len(published.panels.variables) > 1 else series
     add("text", name, x=_LEFT, y=20, fill=_INK, style="font-size: 15px; font-weight: 600")
     methods = ", ".join(rows["method"].drop_nulls().unique(maintain_order=True))
     key = f"In blue, the forecast by {methods} and its 80% band." if methods else "There is no current forecast."

@@ -33,8 +33,15 @@ class Scores:
     absolute: Array
     truth: Array
 
-    def pooled(self, metric: Metric, rows: Mask) -> float | None:
-        value = float(metric.of({name: getattr(self, name)[rows].sum() for name in (metric.total, metric.per)}))
+    def rows(self, which: Mask) -> "Scores":
+        return Scores(*(column[which] for column in vars(self).values()))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def pooled(self, metric: Metric) -> float | None:
+        value = float(metric.of({name: getattr(self, name).sum() for name in (metric.total, metric.per)}))
         return None if np.isnan(value) else value
 
 
@@ -94,10 +101,20 @@ def baseline_among(candidates: pl.DataFrame) -> str:
     return AVERAGE if (scored == AVERAGE).any() and not (scored == NAIVE).any() else NAIVE
 
 
-def accuracy(
+@dataclass(frozen=True)
+class Tally:
+    """A policy's and the baseline's scores on one group of a shard's series."""
+
+    own: Scores
+    naive: Scores
+    reached: Sequence[int]  # in each fold, the steps that were scored
+    baseline: str
+
+
+def tallies(
     series: pl.DataFrame, grids: Sequence[Grid], points: Sequence[Array], baseline: str
-) -> tuple[dict[str, Accuracy], pl.DataFrame]:
-    """The accuracy of a policy that forecast `points`, for all, dense and sparse series, and each series' part in it.
+) -> tuple[dict[str, Tally], pl.DataFrame]:
+    """Of a policy that forecast `points`, for all, dense and sparse series, and each series' part in them.
 
     Both it and the baseline are scored on their common cases. Only where a group has none is the policy scored alone.
     """
@@ -110,25 +127,37 @@ def accuracy(
         paired = naive.n[rows].any() or not rows.any()
         own, forecasts = (common, common_points) if paired else (score(grids, points, series.height), points)
         reached = [rows @ ~np.isnan(point - grid.truth) for grid, point in zip(grids, forecasts, strict=True)]
-        result[group] = Accuracy(
-            series=int(np.count_nonzero(own.n[rows])),
-            folds=sum(bool(steps.any()) for steps in reached),
-            steps=max((int(steps.sum()) for steps in reached), default=0),
-            bias=own.pooled(RELATIVE_BIAS, rows),
-            baseline=baseline,
-            **_summary(own, rows),
-            **{f"naive_{name}": value for name, value in _summary(naive, rows).items()},
-        )
+        result[group] = Tally(own.rows(rows), naive.rows(rows), [int(steps.sum()) for steps in reached], baseline)
     sides = {"compared": common, "baseline": naive}
     parts = {f"{side}_{name}": getattr(scores, name) for side, scores in sides.items() for name in ("mase", "rmsse")}
     return result, pl.DataFrame(parts).fill_nan(None).with_columns(baseline_method=pl.lit(baseline))
 
 
-def _summary(scores: Scores, rows: Mask) -> dict[str, Any]:
-    scaled = rows & ~np.isnan(scores.mase)
+def accuracy(shards: Sequence[Mapping[str, Tally]]) -> dict[str, Accuracy]:
+    """For each group, of all shards together."""
+    found = {}
+    for group in shards[0]:
+        each = [shard[group] for shard in shards]
+        each = [tally for tally in each if tally.naive.n.any()] or each
+        each = [tally for tally in each if tally.baseline == NAIVE] or each
+        own, naive = Scores.joined([tally.own for tally in each]), Scores.joined([tally.naive for tally in each])
+        found[group] = Accuracy(
+            series=int(np.count_nonzero(own.n)),
+            folds=max(sum(map(bool, tally.reached)) for tally in each),
+            steps=max((steps for tally in each for steps in tally.reached), default=0),
+            bias=own.pooled(RELATIVE_BIAS),
+            baseline=each[0].baseline,
+            **_summary(own),
+            **{f"naive_{name}": value for name, value in _summary(naive).items()},
+        )
+    return found
+
+
+def _summary(scores: Scores) -> dict[str, Any]:
+    scaled = ~np.isnan(scores.mase)
     return {
         "mase": float(scores.mase[scaled].mean()) if scaled.any() else None,
         "median_mase": float(np.median(scores.mase[scaled])) if scaled.any() else None,
         "rmsse": float(scores.rmsse[scaled].mean()) if scaled.any() else None,
-        "wape": scores.pooled(METRICS["wape"], rows),
+        "wape": scores.pooled(METRICS["wape"]),
     }

@@ -20,7 +20,7 @@ from forecast_assets.core.identity import unedited
 from forecast_assets.core.tables import CASE, LEAD, STAGE, Table, quantile_column
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.serving.ledger import Entry, Ledger
-from forecast_assets.serving.releases import load_release, method_key, slice_keys
+from forecast_assets.serving.releases import KEYS, load_release, method_key, slice_keys
 from forecast_assets.serving.state import Pin, State
 from forecast_assets.store.store import Store
 
@@ -79,7 +79,8 @@ def _selected(
 ) -> pl.DataFrame:
     """For each case, the selected method or the reason why there is none. A person's choice outlives any change."""
     variable = cases["variable"][0]
-    selections = release.selections.filter(variable=variable)
+    is_here = pl.col("series").is_in(cases["series"].unique().implode()).fill_null(True)
+    selections = release.selections.filter(is_here, variable=variable)
     intact = [
         stored
         for method, stored in selections.select("method", "code_fingerprint").drop_nulls().unique().iter_rows()
@@ -95,7 +96,7 @@ def _selected(
         .when(~pl.col("code_fingerprint").is_in(intact).fill_null(False))
         .then(pl.format("{} has changed or gone since the release", "method"))
     )
-    keys = slice_keys(selections)
+    keys = slice_keys(release.selections.select(KEYS).filter(variable=variable))
     told_apart = list(dict.fromkeys([*keys, *(name for pin in release.pins for name in pin.fields)]))
     opens = cases.select(~continues(*told_apart)).to_series()  # cases in a row are mostly of one slice
     found = (

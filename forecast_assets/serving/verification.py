@@ -1,13 +1,16 @@
 """Served forecasts against the truth that has arrived since, beside what the backtest promised."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.designs import DESIGNS
+from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import LEAD, METHOD, SLICE, Table, quantile_column
-from forecast_assets.panel.panel import Panel, VariablePanel
+from forecast_assets.panel.panel import VariablePanel
+from forecast_assets.panel.panels import Panels
 from forecast_assets.scoring.fold_scores import promotion_loss
 from forecast_assets.scoring.metrics import METRICS
 from forecast_assets.serving.served import SERVED
@@ -34,9 +37,9 @@ VERIFICATION = Table(
 )
 
 
-def columns_to_verify(panel: Panel) -> pl.Schema:
+def columns_to_verify(config: ProductConfig, losses: Iterable[str]) -> pl.Schema:
     """The quantiles are most of a served file, and only the pinball loss needs them."""
-    levels = {level for each in panel.variables.values() if each.loss == "pinball" for level in each.config.quantiles}
+    levels = config.quantiles if "pinball" in losses else ()
     columns = {name: dtype for name, dtype in SERVED.schema.items() if name not in ("status", "note", "demand_class")}
     return pl.Schema(columns | dict.fromkeys(map(quantile_column, sorted(levels)), pl.Float64()))
 
@@ -57,10 +60,14 @@ def _scored(served: pl.DataFrame, panel: VariablePanel, as_of: datetime) -> pl.D
     return served.with_columns(truth=truth, loss=pl.Series(loss, nan_to_null=True), power=pl.lit(power))
 
 
-def with_truth(served: pl.DataFrame, panel: Panel, as_of: datetime) -> pl.DataFrame:
+def with_truth(served: pl.DataFrame, panels: Panels, as_of: datetime) -> pl.DataFrame:
     """The rows whose truth is known, with `truth`, `loss`, and the `power` whose root makes a mean loss an error."""
     none = served.clear().with_columns(pl.lit(None, pl.Float64).alias(name) for name in ("truth", "loss", "power"))
-    parts = ((served.filter(variable=name), variable) for name, variable in panel.variables.items())
+    parts = (
+        (rows.filter(variable=name), variable)
+        for panel, rows in panels.beside(served, as_of)
+        for name, variable in panel.variables.items()
+    )
     return pl.concat([none, *(_scored(rows, variable, as_of) for rows, variable in parts if rows.height)])
 
 

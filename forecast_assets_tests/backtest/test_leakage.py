@@ -12,6 +12,7 @@ from forecast_assets.backtest.audit import audit as audit_of
 from forecast_assets.backtest.designs import cases as case_building
 from forecast_assets.backtest.designs.issues import SourcesDesign
 from forecast_assets.backtest.invariants import feature_faults
+from forecast_assets.backtest.records import Part
 from forecast_assets.core.errors import MissingStepError
 from forecast_assets.intake import simulated
 from forecast_assets.panel.truth import Truth
@@ -21,12 +22,12 @@ from forecast_assets_tests.products import run, sparse_sales, weather, write_pro
 
 
 def backtest_of(product, until="fold_plan"):
-    return run(product, until=until).planned.backtests["value"]
+    return run(product, until=until).planned.backtest(Part("value"))
 
 
 def audited(product):
     planned = run(product, until="fold_plan").planned
-    return audit_of(list(planned.backtests.values()), planned.lineup.panel.stored)
+    return audit_of(list(planned.backtests("Auditing")), planned.lineup.panels.whole.stored)
 
 
 @pytest.mark.parametrize("leak", ["CentredFeature", "ScaledOnEverything", "KeepsState"])

@@ -6,6 +6,7 @@ import pytest
 
 from forecast_assets import Forecast, register_method
 from forecast_assets.backtest.fitting import run_model
+from forecast_assets.backtest.records import Part
 from forecast_assets.methods.base import Method
 from forecast_assets_tests.demand_backtests import history_of
 from forecast_assets_tests.products import run, sparse_sales, write_product
@@ -28,7 +29,7 @@ def test_a_models_own_quantiles_are_kept(policy, tmp_path):
     steady = sparse_sales(2, 14).with_columns(value=100 + pl.int_range(pl.len()) % 3)
     slow = ["global", "Structural", "AdjustedTheta", "AutoTheta", "AutoETS", "AutoARIMA"]
     product = write_product(tmp_path, "sales", steady, methods=["wide"], policy=policy, preset="fast", exclude=slow)
-    backtest = run(product, until="forecasts").planned.backtests["value"]
+    backtest = run(product, until="forecasts").planned.backtest(Part("value"))
     quantiles = backtest.quantiles(backtest.forecasts(backtest.plan[-1]), "wide")
     assert quantiles[:, [1, 3, 5]] == pytest.approx(np.tile([10, 100, 190], (12, 1)))
 

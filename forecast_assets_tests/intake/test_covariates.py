@@ -135,7 +135,7 @@ def test_sales_that_ran_out_of_stock_are_neither_learned_from_nor_scored(tmp_pat
     product = write_shop(tmp_path, SOLD.with_columns(stock=~is_out), in_stock="stock")
     assert np.argwhere(np.isnan(origin(product).history.values)).tolist() == [[0, 20], [0, 39]]
     ingested, cases = ingest(product), origin(product, week(20)).cases()
-    outcomes = ingested.panel.variables["value"].outcomes(cases, ingested.manifest.through)
+    outcomes = ingested.panels.whole.variables["value"].outcomes(cases, ingested.manifest.through)
     assert np.flatnonzero(np.isnan(outcomes)).tolist() == [0]
 
 

@@ -8,6 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from forecast_assets.backtest.designs.demand import DemandDesign
+from forecast_assets.backtest.records import Part
 from forecast_assets.core.errors import LeakageError
 from forecast_assets.pipeline import by_hand
 from forecast_assets.pipeline.prediction import predict
@@ -139,7 +140,7 @@ def test_a_plan_that_comes_after_its_partition_was_run_is_served_by_the_next_run
 def test_a_plan_does_not_count_once_some_of_its_months_truth_is_known(tmp_path):
     sales = sparse_sales().with_columns(known_at=pl.col("time").dt.offset_by("1mo").cast(pl.Datetime))
     product = with_plan(tmp_path, sales, plans([3]))
-    design = run(product, until="fold_plan").planned.backtests["value"].design
+    design = run(product, until="fold_plan").planned.backtest(Part("value")).design
     assert design.deadline(utc(2023, 12, 1)).date() == date(2023, 12, 7)
     design.truth.opened_at = lambda period: utc(2023, 12, 2)
     assert design.deadline(utc(2023, 12, 1)).date() == date(2023, 12, 1)

@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.rulings import accept
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.summary import summary
 from forecast_assets_tests.command import done
@@ -58,7 +59,8 @@ def test_lines_that_a_full_export_withdraws_become_zero(tmp_path):
     corrected = lines(date(2023, 1, 1), date(2023, 5, 31)).filter(
         (pl.col("series") == "a") | (pl.col("time").dt.month() != 3)
     )
-    assert monthly(run(orders(tmp_path, corrected)).product, "b") == [31, 28, 0, 30, 31]
+    assert run(product := orders(tmp_path, corrected)).outcome == "held" and accept(product)
+    assert monthly(run(product).product, "b") == [31, 28, 0, 30, 31]
 
 
 def test_an_older_vintage_that_comes_late_does_not_replace_a_newer_one(tmp_path):

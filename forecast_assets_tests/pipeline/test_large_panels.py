@@ -83,4 +83,4 @@ def test_a_proposals_reading_is_used_only_where_it_equals_a_fresh_one(tmp_path, 
     assert (proposal.observed is not None) == is_kept
     kept, fresh = (ingest(start_over(proposal, tmp_path / "out"), each) for each in (proposal.observed, None))
     assert kept.manifest.model_dump(exclude={"ingested_at"}) == fresh.manifest.model_dump(exclude={"ingested_at"})
-    assert_frame_equal(kept.panel.truth, fresh.panel.truth, check_exact=True)
+    assert_frame_equal(kept.panels.whole.truth, fresh.panels.whole.truth, check_exact=True)

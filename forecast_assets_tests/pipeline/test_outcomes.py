@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from forecast_assets import register_method
+from forecast_assets.backtest.records import Part
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError, InputError, MixedProvenanceError
 from forecast_assets.pipeline.steps.forecasts import forecast
 from forecast_assets.serving.ledger import Ledger
@@ -113,7 +114,7 @@ def test_stored_forecasts_are_not_fitted_again(tmp_path):
         product = write_product(tmp_path, "sales", sales.filter(pl.col("time") < date(2023, months + 1, 1)))
         ran = run(product, until="fold_plan")
         [(_, figures)] = forecast(ran.run)
-        return figures["fits"], len(ran.planned.backtests["value"].plan)
+        return figures["fits"], len(ran.planned.backtest(Part("value")).plan)
 
     sales = sparse_sales()
     first, folds = fits(sales, 10)

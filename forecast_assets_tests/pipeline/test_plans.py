@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from forecast_assets.backtest.records import Part
 from forecast_assets.core.errors import LeakageError
 from forecast_assets.methods.base import Forecast
 from forecast_assets.pipeline.checks import CHECKS
@@ -18,7 +19,7 @@ LIFT = {"methods": ["forecast_assets_tests.promotions.Lift"]}
 
 
 def newest(ran, method="Lift"):
-    backtest = ran.planned.backtests["value"]
+    backtest = ran.planned.backtest(Part("value"))
     return backtest.forecasts(backtest.plan[-1]).points[method].reshape(4, -1)
 
 
@@ -44,7 +45,7 @@ def test_a_product_keeps_the_plans_that_it_was_given(tmp_path):
     assert ahead(product, "promo", week(40))[0] == [0, 1, 1, 0]
     assert ahead(product, "promo", week(41))[0] == [1, 0, 1, 0]
     assert ahead(product, "promo")[0] == [0, 0, 1, 0]
-    backtest = ran.planned.backtests["value"]
+    backtest = ran.planned.backtest(Part("value"))
     then = next(fold for fold in backtest.folds if fold.fold.origin.date() == week(40))
     assert np.array_equal(then.points["Lift"], served.ravel())
     assert then.points["Lift"][2] > 1.8 * then.truth[2]

@@ -12,6 +12,7 @@ from forecast_assets import forecast
 from forecast_assets.methods.base import Method
 from forecast_assets.methods.demand.weights import posterior
 from forecast_assets.policies.blend import BlendPolicy
+from forecast_assets.scoring.demand_scores import accuracy
 from forecast_assets_tests.demand_backtests import backtest_of, bands, config_for, served
 
 POLICY, PLANNER = BlendPolicy(), Method("planner", "source")
@@ -89,7 +90,7 @@ def test_the_reported_error_follows_a_forecast_that_has_taken_the_blend_over():
     backtest = with_planner(noise(periods=20), off_by(0.5))
     decision = POLICY.choose(backtest)
     assert "planner" in decision.choices["reason"][0]
-    assert decision.accuracy["all"].wape < 0.012
+    assert accuracy([decision.tallies])["all"].wape < 0.012
 
 
 @pytest.mark.parametrize("others", [0, 30])

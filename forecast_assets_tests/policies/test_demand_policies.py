@@ -4,6 +4,7 @@ import pytest
 from forecast_assets.methods.base import Method
 from forecast_assets.policies.blend import BlendPolicy
 from forecast_assets.policies.champion import ChampionPolicy
+from forecast_assets.scoring.demand_scores import accuracy
 from forecast_assets_tests.demand_backtests import END, backtest_of, config_for, served
 
 BLEND, CHAMPION = BlendPolicy(), ChampionPolicy()
@@ -93,7 +94,7 @@ def test_a_short_panel_gets_a_named_fallback_that_is_not_validated(policy, metho
     assert decision.series["method"].to_list() == methods
     assert not decision.series["validated"].any()
     assert decision.series["fallback_reason"].null_count() == 0
-    assert decision.accuracy["all"].mase is None
+    assert accuracy([decision.tallies])["all"].mase is None
     point, quantiles = served(policy, backtest, decision)
     assert (quantiles[0, :, LOW] < point[0]).all() and (point[0] < quantiles[0, :, HIGH]).all()
 
@@ -135,7 +136,7 @@ def test_the_reported_accuracy_is_that_of_the_method_that_a_series_left_the_blen
     _, plain = decided(BLEND, noise())
     _, decision = decided(BLEND, noise(), planner=closer([0.1] * 5))
     assert decision.choices["backtest_error"].mean() == pytest.approx(0.1 * plain.choices["backtest_error"].mean())
-    assert decision.accuracy["all"].mase == pytest.approx(0.1 * plain.accuracy["all"].mase)
+    assert accuracy([decision.tallies])["all"].mase == pytest.approx(0.1 * accuracy([plain.tallies])["all"].mase)
 
 
 def test_champion_takes_the_lowest_mase_and_reports_its_nested_error():
@@ -150,7 +151,7 @@ def test_champion_takes_the_lowest_mase_and_reports_its_nested_error():
     }
     assert decision.choices["method"].to_list() == np.array(list(errors))[np.argmin(list(errors.values()), 0)].tolist()
     np.testing.assert_allclose(decision.candidates.filter(method="SeasonalNaive")["mase"], errors["SeasonalNaive"])
-    assert decision.accuracy["all"].mase > 1.02 * np.min(list(errors.values()), axis=0).mean()
+    assert accuracy([decision.tallies])["all"].mase > 1.02 * np.min(list(errors.values()), axis=0).mean()
 
 
 def test_champion_breaks_ties_toward_the_simpler_and_skips_a_method_that_abstains():

@@ -24,7 +24,7 @@ def orders(root, **observations):
 
 
 def total(product):
-    return ingest(product).panel.truth["value"].sum()
+    return ingest(product).panels.whole.truth["value"].sum()
 
 
 @pytest.mark.parametrize("overlap", ["auto", "add"])
@@ -64,16 +64,16 @@ def test_nothing_outside_the_inbox_is_deleted_even_through_a_link(tmp_path):
 
 
 def test_a_file_that_grows_while_it_is_read_stays_and_is_counted_once(tmp_path, monkeypatch):
-    product, path, read = orders(tmp_path, overlap="add"), tmp_path / "inbox/export.csv", admission.read_observations
+    product, path, read = orders(tmp_path, overlap="add"), tmp_path / "inbox/export.csv", admission.export_of
     EARLY.write_csv(path)
 
     def read_while_it_grows(*arguments):
-        observed = read(*arguments)
+        export = read(*arguments)
         LINES.write_csv(path)
-        return observed
+        return export
 
     with monkeypatch.context() as patch:
-        patch.setattr(admission, "read_observations", read_while_it_grows)
+        patch.setattr(admission, "export_of", read_while_it_grows)
         ingest(product)
     assert path.exists()
     assert total(product) == LINES["value"].sum()
@@ -87,4 +87,4 @@ def test_source_forecasts_of_deleted_files_are_kept(tmp_path):
         part.write_parquet(tmp_path / "inbox/issued.parquet")
         ingest(product)
     assert not list((tmp_path / "inbox").iterdir())
-    assert ingest(product).panel.sources.height == sources.height
+    assert ingest(product).panels.whole.sources.height == sources.height

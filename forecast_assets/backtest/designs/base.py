@@ -114,10 +114,6 @@ class Design(ABC):
         """An issue at the fold's very end, where that is newer than the fold's own."""
         return None
 
-    def tables(self, fold: Fold) -> dict[str, pl.DataFrame]:
-        """What it decides about the data at the served fold, to be stored with the evaluation."""
-        return {}
-
     @abstractmethod
     def calibrating(self, earlier: Sequence[Fold], fold: Fold) -> Sequence[Fold]:
         """Those of the earlier folds whose errors set a fold's bands."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -21,7 +22,6 @@ from forecast_assets.core.identity import hash_order
 from forecast_assets.core.tables import KEY
 from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Array, Cases, Forecast, Method, Training
-from forecast_assets.panel.shape.table import SHAPES
 
 _CHECKED_SERIES = 20
 _AUDITED_SERIES = 40  # of each class: enough for a panel model to fit
@@ -98,14 +98,23 @@ class DemandDesign(Design):
     def score_inputs(self, fold: Fold, cutoff: datetime) -> object:
         return self.panel.digest(cutoff)
 
+    @cached_property
+    def _audited(self) -> dict[Fold, Origin]:
+        """The origins that the audit has looked at. They wait here for their fit."""
+        return {}
+
     def _origin(self, fold: Fold) -> Origin:
-        return Origin.at(self.panel, fold.origin, fold.window, reads_shapes=self.recipe.reads_shapes)
+        origin = self._audited.pop(fold, None)
+        return origin or Origin.at(self.panel, fold.origin, fold.window, reads_shapes=self.recipe.reads_shapes)
+
+    def _origin_to_audit(self, fold: Fold) -> Origin:
+        self._audited[fold] = origin = self._origin(fold)
+        for earlier in list(self._audited)[:-_AUDITED_FOLDS]:
+            del self._audited[earlier]
+        return origin
 
     def cases(self, fold: Fold) -> pl.DataFrame:
-        return self._origin(fold).cases().frame()
-
-    def tables(self, fold: Fold) -> dict[str, pl.DataFrame]:
-        return {SHAPES.name: self._origin(fold).shapes()}
+        return self._origin_to_audit(fold).cases().frame()
 
     def forecast(self, folds: Sequence[Fold], fitter: Fitter, before: Before) -> Iterator[FoldForecasts]:
         """Models are fitted at several origins together, as far as their histories fit in memory."""
@@ -134,7 +143,8 @@ class DemandDesign(Design):
                 in_order = {name: forecasts[name] for name in fitter.methods if name in forecasts}
                 default = forecasts.get(self.config.default_method)
                 weights = default.weights if default else {}
-                yield FoldForecasts(fold, layout, *split(in_order), weights=weights, effects=effects_in(in_order))
+                made = FoldForecasts(fold, layout, *split(in_order), weights=weights, effects=effects_in(in_order))
+                yield replace(made, shapes=origin.shapes()) if fold.issued else made
 
     def _from_sources(self, fold: Fold, cases: pl.DataFrame, methods: Mapping[str, Method]) -> dict[str, Forecast]:
         if self.panel.sources.is_empty():
@@ -169,7 +179,7 @@ class DemandDesign(Design):
         return around(quantiles, forecasts.points[method], np.asarray(levels))
 
     def violations(self, fold: Fold) -> list[str]:
-        origin, calendar = self._origin(fold), self.config.calendar
+        origin, calendar = self._origin_to_audit(fold), self.config.calendar
         some = slice(None, None, max(1, len(origin.series) // _CHECKED_SERIES))
         series, values = origin.series[some], origin.recorded[some]
         row, column = np.nonzero(~np.isnan(values))
@@ -191,7 +201,7 @@ class DemandDesign(Design):
         if opened is None or self.truth.span(origin := opened - TICK) is None:
             return None
         # Classes differ in their methods, so each gets its share of the sample.
-        live = self._origin(plan[-1]).cases().series.select("series", "demand_class")
+        live = self._origin_to_audit(plan[-1]).cases().series.select("series", "demand_class")
         series = live[hash_order(live["series"])].group_by("demand_class").head(_AUDITED_SERIES)["series"]
         learns = any(method.scope == "combiner" and method.trains for method in methods.values())
         folds, sources_by = _AUDITED_FOLDS if learns else 1, self._end_of_first_days(origin)

@@ -29,6 +29,9 @@ class MethodEntry(Section):
 class BacktestSettings(Section):
     windows: Count | None = Field(None, ge=1, description="Demand: how many origins are backtested.")
     step: Count | None = Field(None, ge=1, description="Demand: the periods between origins.")
+    shard_cells: Count = Field(
+        2_000_000, ge=1, description="Demand: a panel of more series × periods is worked on in shards of this size."
+    )
     warm_up: Duration | None = Field(None, description="Sources: the time before the first fit. 90d; a nowcast 3d.")
     refit: Annotated[Literal["day", "week", "month"], KEYWORD] | None = Field(
         None, description="Sources: how often combiners are fitted again. Weekly; a nowcast daily."

@@ -234,6 +234,11 @@ class ProductConfig(Section):
             return "HistoricAverage"
         return "persistence" if self.kind == "nowcast" else "blend"
 
+    @property
+    def is_sharded(self) -> bool:
+        """Whether its series can be worked on in shards. The chain's tests compare all of them at once."""
+        return self.kind == "demand" and self.policy != "chain"
+
     def variable(self, name: str) -> Variable:
         return self.variables.get(name) or Variable()
 

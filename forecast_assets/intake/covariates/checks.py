@@ -1,16 +1,20 @@
 """What a covariate must not be: the truth under another name, or a plan that the history cannot speak to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 import polars as pl
 
+from forecast_assets.core.config.covariates import Role
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.holidays import region_fault
-from forecast_assets.intake.covariates.reading import Context
-from forecast_assets.intake.covariates.rows import GIVEN, shown, where
+from forecast_assets.core.tables import distinct
+from forecast_assets.intake.covariates.reading import Context, refuse_absent
+from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN, as_text, shown, where
 from forecast_assets.intake.formats.raw import listed, setting
 from forecast_assets.intake.layouts.names import QUANTITY, RIVALS, is_level, words_of
+from forecast_assets.intake.observations.pooling import said_once
 from forecast_assets.intake.observations.quality import counted
 
 _RESULTS = frozenset[str]().union(*QUANTITY, RIVALS, {"profit", "margin", "cogs", "total", "customers", "transactions"})
@@ -84,7 +88,9 @@ def _unlearnable(name: str, ahead: pl.DataFrame, history: pl.DataFrame) -> Itera
 
 
 def unknown_series(rows: pl.DataFrame, series: pl.Series) -> pl.DataFrame:
-    return rows.filter(~_SERIES.is_in(series.implode()))
+    named = distinct(rows, "series").drop_nulls()
+    unknown = named.filter(~named.is_in(series.implode()))
+    return rows.filter(_SERIES.is_in(unknown.implode())) if len(unknown) else rows.clear()
 
 
 def refuse_unknown(rows: pl.DataFrame, series: pl.Series) -> None:
@@ -98,45 +104,90 @@ def refuse_unknown(rows: pl.DataFrame, series: pl.Series) -> None:
         )
 
 
-def _of_known_series(rows: pl.DataFrame, context: Context) -> pl.DataFrame:
-    """A series with no sales is a new item if it has attributes and a plan."""
-    strange = unknown_series(rows, context.series)
+def _of_known_series(given: Mapping[str, pl.DataFrame], context: Context, warnings: list[str]) -> pl.Series | None:
+    """The series that have no sales and are no new items, if there are any. A new item has attributes and a plan."""
+    if not given or (strange := pl.concat(unknown_series(each, context.series) for each in given.values())).is_empty():
+        return None
     described = strange.filter(_SERIES != "", role="static")["series"].unique()
     ahead = strange.filter(context.through <= _TIME, role="known")
     lost = unknown_series(ahead, described)
-    sales_files = rows.filter(~pl.col("planned"), role="known")["file"].unique()
+    sales_files = pl.concat(each.filter(~pl.col("planned"), role="known")["file"].unique() for each in given.values())
     refuse_unknown(lost.filter(GIVEN, ~pl.col("file").is_in(sales_files.implode())), context.series)
     if lost.height:
-        context.warnings.append(
+        warnings.append(
             f"No sales, so no forecast: {listed(lost['series'].unique().sort())}. "
             f"A new item is forecast from its likes if it has attributes: see {setting('static')}."
         )
-    new = ahead.filter(_SERIES.is_in(described.implode()))["series"].unique()
-    gone = unknown_series(strange, new).filter(context.through > _TIME, "planned")
-    if gone.height:
+    strange = unknown_series(strange, ahead.filter(_SERIES.is_in(described.implode()))["series"].unique())
+    if (gone := strange.filter(context.through > _TIME, "planned")).height:
         count, first = counted(gone.height, "planned value"), where(gone.row(0, named=True))
-        context.warnings.append(f"Left out {count} of series with no sales. See {first}.")
-    return rows.filter(_SERIES.is_in(pl.concat([context.series, new]).implode()).fill_null(True))
+        warnings.append(f"Left out {count} of series with no sales. See {first}.")
+    return strange["series"].unique()
 
 
-def checked(rows: pl.DataFrame, truth: pl.DataFrame, stored: pl.DataFrame, context: Context) -> pl.DataFrame:
-    """The rows that belong to the product's series. `stored` adds to the history that they are held against."""
-    rows = _of_known_series(rows, context)
-    for (name, role), own in rows.partition_by("name", "role", as_dict=True).items():
+def _extremes(rows: pl.DataFrame) -> pl.DataFrame:
+    """A row for each label and for the outermost numbers, which is all that the checks of a plan look at."""
+    values = rows["value"].unique().drop_nulls().sort()
+    outer = _VALUE.is_in(pl.concat([values.head(2), values.tail(2)]).implode()) | pl.col("label").is_not_null()
+    return rows.filter(outer).unique(["value", "label"], keep="first", maintain_order=True)
+
+
+@dataclass
+class Checks:
+    """Takes the shards one by one. A plan is held against the history of them all, at the end."""
+
+    context: Context
+    warnings: list[list[str]] = field(default_factory=list)  # by shard
+    _files: dict[str, str] = field(default_factory=dict)  # of each covariate that has rows
+    _given: set[str] = field(default_factory=set)
+    _history: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
+    _ahead: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
+    _stored: set[str] = field(default_factory=set)
+
+    def passed(self, given: Mapping[str, pl.DataFrame], truth: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+        """COVARIATES of the product's series. `stored` adds to the history that they are held against."""
+        context, passed = self.context, []
+        self.warnings.append([])
+        self._stored.update(distinct(stored, "name"))
+        strangers = _of_known_series(given, context, self.warnings[-1])
+        for name, own in given.items():
+            self._files.setdefault(name, own["file"][0])
+            own = own if strangers is None else own.filter(~_SERIES.is_in(strangers.implode()).fill_null(False))
+            self._check(name, role := context.config.covariates.roles[name], own, truth, stored)
+            if role == "in_stock" and own["series"].has_nulls():  # stock is looked up series by series
+                general = own.filter(_SERIES.is_null()).drop("series")
+                passed.append(general.join(truth.select(_SERIES.unique().sort()), how="cross"))
+                own = own.drop_nulls("series")
+            passed.append(own)
+        return COVARIATES.concat(passed)
+
+    def _check(self, name: str, role: Role, own: pl.DataFrame, truth: pl.DataFrame, stored: pl.DataFrame) -> None:
         if role == "holidays":
             for row in own.unique(["value", "label"], keep="first", maintain_order=True).iter_rows(named=True):
                 if fault := region_fault(shown(row).strip("'")):
                     raise InputError(f"{where(row)}: {fault}")
-        for row in own.drop_nulls("label").head(role == "in_stock").iter_rows(named=True):
+        for row in own.drop_nulls("label").head(1).iter_rows(named=True) if role == "in_stock" else ():
             raise InputError(f"{where(row)}: {shown(row)} is not true, false or a number.")
-        if role == "known":
-            _refuse_truth(name, own, truth)
-            past = pl.concat([own.select(stored.columns), stored.filter(name=name)])
-            history, ahead = past.filter(GIVEN, context.through > _TIME), own.filter(context.through <= _TIME)
+        if role == "known" or own.is_empty() or own.select(GIVEN.any()).item():
+            self._given.add(name)
+        if role == "known" and own.height:
+            if name not in self._history:  # one shard shows that
+                _refuse_truth(name, own, truth)
+            is_past, cells = self.context.through > _TIME, ("value", "label")
+            past = (own.lazy().filter(is_past), stored.lazy().filter(is_past, name=name))
+            self._history.setdefault(name, []).extend(_extremes(each.select(cells).collect()) for each in past)
+            self._ahead.setdefault(name, []).append(_extremes(own.filter(~is_past)))
+
+    def conclude(self) -> list[str]:
+        """Gives the warnings on the covariates as a whole."""
+        refuse_absent(self.context, self._files, self._stored)
+        for name in self._files.keys() - self._given:
+            raise InputError(f"{self._files[name]}, column '{name}': has no values.")
+        warnings = [*dict.fromkeys(self.context.warnings), *said_once(self.warnings)]
+        for name, parts in self._history.items():
+            ahead, history = pl.concat(self._ahead[name]), pl.concat(parts)
+            is_text = history["label"].count() > 0
+            ahead, history = as_text(ahead, is_text=is_text), as_text(history)
             refuse_unseen(ahead, history)
-            context.warnings += _unlearnable(name, ahead, history)
-        elif own.filter(GIVEN).is_empty():
-            raise InputError(f"{own['file'][0]}, column '{name}': has no values.")
-    is_general = (pl.col("role") == "in_stock") & _SERIES.is_null()  # stock is looked up series by series
-    each = rows.filter(is_general).drop("series").join(context.series.to_frame("series"), how="cross")
-    return pl.concat([each.select(rows.columns), rows.filter(~is_general)])
+            warnings += _unlearnable(name, ahead, history)
+        return warnings

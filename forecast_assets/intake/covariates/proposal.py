@@ -12,7 +12,6 @@ from forecast_assets.intake.covariates.checks import restates
 from forecast_assets.intake.covariates.plans import read_plan
 from forecast_assets.intake.covariates.reading import sales_keys
 from forecast_assets.intake.formats.raw import RawTable, folded, listed, setting
-from forecast_assets.intake.formats.reading import read_tables
 from forecast_assets.intake.layouts.contents import holds_dates
 from forecast_assets.intake.layouts.names import LINE, part_named, words_of
 from forecast_assets.intake.layouts.side import column_values
@@ -48,9 +47,11 @@ def _names_events(column: pl.Series) -> bool:
     return column.dtype == pl.String and column.drop_nulls().n_unique() > max(2, column.count() / 2)
 
 
-def _filled_ahead(config: ProductConfig, root: Path, observed: Observed, free: Sequence[str]) -> dict[str, list[str]]:
+def _filled_ahead(
+    config: ProductConfig, root: Path, tables: Sequence[RawTable], observed: Observed, free: Sequence[str]
+) -> dict[str, list[str]]:
     """By role, the columns that have values in the rows after the last sale, and before them too."""
-    tables = [table for table in read_tables(config.observations, root) if table.frame.height]
+    tables = [table for table in tables if table.frame.height]
     parts: dict[str, list[pl.DataFrame]] = {}
     for table, keys in zip(tables, sales_keys(tables, config, root), strict=True):
         for name in (name for name in free if name in table.columns and _is_data(table.frame[name])):
@@ -79,7 +80,13 @@ def _flag_for(name: str) -> str:
 
 
 def propose_covariates(
-    config: ProductConfig, root: Path, observed: Observed, unused: Sequence[str], *, is_long: bool
+    config: ProductConfig,
+    root: Path,
+    tables: Sequence[RawTable],
+    observed: Observed,
+    unused: Sequence[str],
+    *,
+    is_long: bool,
 ) -> tuple[dict[str, Any], list[str]]:
     """The roles of columns, and notes on them. A table of its own with no named column gives all of its columns."""
     roles = {role: list(getattr(config.covariates, role)) for role in ROLES}
@@ -90,7 +97,7 @@ def propose_covariates(
         return [name for name in names if folded(name) not in taken]
 
     if is_long and free(unused) and observed.report.nulls:
-        for role, names in _filled_ahead(config, root, observed, free(unused)).items():
+        for role, names in _filled_ahead(config, root, tables, observed, free(unused)).items():
             roles[role] += names  # type: ignore[index]
             notes += [f"The rows after the last sale fill in {listed(names)}: taken as {role}."] if names else []
     plans = [

@@ -1,11 +1,10 @@
 """A product's covariates as its files state them now. Each row keeps its file and number, for messages."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -14,6 +13,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.covariates import Role
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.holidays import region_fault
+from forecast_assets.core.shards import Shard
 from forecast_assets.intake.covariates.plans import PlanTable, by_period, by_series, read_plan
 from forecast_assets.intake.covariates.rows import (
     CELL,
@@ -22,22 +22,22 @@ from forecast_assets.intake.covariates.rows import (
     UNTIMED,
     as_cells,
     as_text,
+    holds_words,
     per_period,
     refuse_two_values,
     shown,
     where,
 )
-from forecast_assets.intake.formats.files import list_files, relative_name
+from forecast_assets.intake.formats.files import relative_name
 from forecast_assets.intake.formats.raw import RawTable, listed, setting
-from forecast_assets.intake.formats.reading import read_tables
 from forecast_assets.intake.layouts.parsed import Reading
 from forecast_assets.intake.layouts.rows import read_rows
 from forecast_assets.intake.layouts.shapes import shape_of
 from forecast_assets.intake.layouts.side import column_values
+from forecast_assets.intake.observations.export import Export
 from forecast_assets.intake.observations.quality import Account
 
 _TIME, _SERIES = pl.col("time"), pl.col("series")
-PLACED = ("file", "row", *COVARIATES.columns)
 
 
 @dataclass
@@ -56,7 +56,9 @@ class Context:
     def rows(self, keys: pl.DataFrame, name: str, role: Role, cells: pl.DataFrame) -> pl.DataFrame:
         """`keys` take their cell by `index`."""
         rows = keys.hstack(cells[keys["index"]]).with_columns(name=pl.lit(name), role=pl.lit(role))
-        rows = rows.with_columns(_SERIES.replace(self.renamed(keys["series"].drop_nulls())), known_at="stated_at")
+        rows = rows.with_columns(known_at="stated_at")
+        if renamed := self.renamed(keys["series"].drop_nulls()):
+            rows = rows.with_columns(_SERIES.replace(renamed))
         if role in UNTIMED:
             rows = rows.filter(GIVEN).with_columns(time=None, planned=True)
         elif role != "known":
@@ -81,12 +83,10 @@ def sales_keys(tables: Sequence[RawTable], config: ProductConfig, root: Path) ->
     return keys
 
 
-def _from_sales(context: Context) -> Iterator[pl.DataFrame]:
+def from_sales(context: Context, export: Export, shard: Shard) -> Iterator[pl.DataFrame]:
     """Rows with no value and a time that is still ahead are the plan. The others say how it turned out."""
     config, declared, roles = context.config, context.config.observations, context.config.covariates.roles
-    if declared.layout == "hubverse" or (declared.path and not list_files(declared, context.root)):
-        return
-    tables = [table for table in read_tables(declared, context.root) if table.frame.height]
+    tables = [table for table in export.tables(shard) if table.frame.height]
     context.columns += (name for table in tables for name in table.columns)
     if not (tables := [table for table in tables if any(map(table.find, roles))]):
         return
@@ -106,9 +106,12 @@ def _from_sales(context: Context) -> Iterator[pl.DataFrame]:
                 continue
             if column in map(table.find, taken):
                 raise InputError(f"{table.at(column)}: is the value or the time, and cannot be a covariate too.")
-            values, note = column_values(amounts if column in amounts.columns else table, column, "any", config)
+            own, elsewhere = amounts if column in amounts.columns else table, export.labels.get(name, ())
+            values, note = column_values(own, column, "any", config)
+            if not values.count() and holds_words(elsewhere):  # such as a shard with nothing but `none`
+                values, note = column_values(own, column, "text", config)
             context.warnings += filter(None, [note])
-            cells = as_cells(values, role)
+            cells = as_cells(values, role, elsewhere)
             is_given = cells.select(GIVEN).to_series().gather(keys["index"])
             rows = context.rows(keys.filter(is_given | keys["sold"] | keys["planned"]), name, role, cells)
             if role == "known":  # how it turned out stands in for the plan, where none was kept
@@ -129,14 +132,18 @@ def _from_pivoted(context: Context, table: RawTable) -> Iterator[pl.DataFrame]:
     config = context.config
     names = [name for name, role in config.covariates.roles.items() if role in UNTIMED]
     plan = read_plan(config.observations, config, context.root, context.id_columns, names, timed=False)
-    yield from plan_rows(context, plan, context.series)
+    yield from plan_rows(context, plan, placed(context, plan, context.series))
 
 
-def plan_rows(context: Context, plan: PlanTable, series: pl.Series) -> Iterator[pl.DataFrame]:
-    """With no time, a known covariate's value is planned for every period ahead."""
+def placed(context: Context, plan: PlanTable, series: pl.Series) -> pl.DataFrame:
+    """A plan's keys, for each series that they speak of."""
+    return by_series(plan.keys.with_row_index(), plan.ids, series, context.id_columns).with_columns(planned=True)
+
+
+def plan_rows(context: Context, plan: PlanTable, keys: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Of its `placed` keys. With no time, a known covariate's value is planned for every period ahead."""
     config, calendar = context.config, context.config.calendar
     last = calendar.index_at(context.through) + config.horizon - 1
-    keys = by_series(plan.keys.with_row_index(), plan.ids, series, context.id_columns).with_columns(planned=True)
     ahead = keys if plan.timed else keys.with_columns(time=context.through, until=calendar.start_at(last))
     for name, column in plan.columns.items():
         role = config.covariates.roles[name]
@@ -148,10 +155,10 @@ def plan_rows(context: Context, plan: PlanTable, series: pl.Series) -> Iterator[
         yield per_period(rows, calendar, role)
 
 
-def read_plans(context: Context, sources: Sequence[Any], earlier: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
-    """Tables by some of the id columns also speak of the new items that other tables name in full."""
+def read_plans(context: Context, named_in_sales: pl.Series) -> list[tuple[PlanTable, pl.DataFrame]]:
+    """Each with its `placed` keys. One by some of the id columns also speaks of new items that others name in full."""
     config, names = context.config, list(context.config.covariates.roles)
-    plans = [read_plan(source, config, context.root, context.id_columns, names) for source in sources]
+    plans = [read_plan(source, config, context.root, context.id_columns, names) for source in config.covariates.plan]
     for plan in plans:
         context.columns += plan.unused
         context.warnings += plan.notes
@@ -164,8 +171,8 @@ def read_plans(context: Context, sources: Sequence[Any], earlier: Sequence[pl.Da
             context.warnings.append(f"{plan.file}: not used: {listed(plan.unused)}. For one, use {setting('known')}.")
     whole = (plan for plan in plans if len(plan.ids) == len(context.id_columns))
     named = [by_series(plan.keys, plan.ids, context.series, context.id_columns) for plan in whole]
-    series = pl.concat([context.series, *(rows["series"].unique() for rows in (*earlier, *named))]).drop_nulls()
-    return [rows for plan in plans for rows in plan_rows(context, plan, series.unique().sort())]
+    series = pl.concat([context.series, named_in_sales, *(rows["series"].unique() for rows in named)]).drop_nulls()
+    return [(plan, placed(context, plan, series.unique().sort())) for plan in plans]
 
 
 def merged(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -195,18 +202,19 @@ def _refuse_missing(context: Context, name: str, role: Role) -> None:
     )
 
 
-def read_covariates(context: Context, stored: Sequence[str] = ()) -> pl.DataFrame:
-    """COVARIATES, with file and row. Only a covariate that is `stored` already may be in no table."""
-    covariates = context.config.covariates
-    parts = list(_from_sales(context)) if covariates.roles else []
-    parts += read_plans(context, covariates.plan, parts)
-    found = []
-    for name, role in covariates.roles.items():
-        if own := [part for part in parts if part.height and part["name"][0] == name]:
-            found.append(merged(own))
-        elif name in context.columns and role != "holidays":
+def by_name(context: Context, parts: Sequence[pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    """COVARIATES, with file and row, of those that the parts have."""
+    names = context.config.covariates.roles
+    found = {name: [part for part in parts if part.height and part["name"][0] == name] for name in names}
+    return {name: merged(own) for name, own in found.items() if own}
+
+
+def refuse_absent(context: Context, found: Collection[str], stored: Collection[str]) -> None:
+    """Only a covariate that is `stored` already may be in no table."""
+    for name, role in context.config.covariates.roles.items():
+        if name in found:
+            continue
+        if name in context.columns and role != "holidays":
             raise InputError(f"The column '{name}' has no values. Fill it in, or leave out {setting(role, name)}.")
-        elif name not in stored:
+        if name not in stored:
             _refuse_missing(context, name, role)
-    empty = COVARIATES.empty().with_columns(file=pl.lit("", pl.String), row=pl.lit(0, pl.UInt32)).select(PLACED)
-    return pl.concat([empty, *found])

@@ -1,14 +1,16 @@
 """Covariates as rows of one shape, whichever table they came from: one value per name, series, period and vintage."""
 
+from collections.abc import Collection
+
 import polars as pl
 
 from forecast_assets.core.calendar import INSTANT, Calendar
 from forecast_assets.core.config.covariates import Role
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.tables import Table
+from forecast_assets.core.tables import Table, may_repeat
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.intake.spelling.ids import id_text
-from forecast_assets.intake.spelling.numbers import NULL_TOKENS
+from forecast_assets.intake.spelling.numbers import NULL_TOKENS, is_number
 
 COVARIATES = Table(
     "covariates",
@@ -40,19 +42,27 @@ def shown(row: dict[str, object]) -> str:
     return f"{row['value']:.10g}" if row["label"] is None else f"'{row['label']}'"
 
 
-def as_cells(column: pl.Series, role: Role) -> pl.DataFrame:
-    """`value` and `label`. Yes and no are 1 and 0, and stock is 1 where there is some."""
+def as_cells(column: pl.Series, role: Role, elsewhere: Collection[str] = ()) -> pl.DataFrame:
+    """`value` and `label`. Yes and no are 1 and 0, unless it has other words, if only `elsewhere` in the files.
+
+    Stock is 1 where there is some.
+    """
     value, label = pl.repeat(None, len(column), dtype=pl.Float64, eager=True), column.clear(len(column)).cast(str)
     if column.dtype != pl.String:
         value = column.cast(pl.Float64)
     else:
-        texts = column.drop_nulls().unique()
+        texts = pl.Series([*column.drop_nulls().unique(), *elsewhere], dtype=pl.String)
         answers = texts.filter(~texts.str.contains(NULL_TOKENS))
         if role != "holidays" and answers.str.to_lowercase().is_in(list(_ANSWERS)).all():
             value = column.str.to_lowercase().replace_strict(_ANSWERS, default=None, return_dtype=pl.Float64)
         else:
             label = column.set(column.str.contains(r"(?i)^(#?n/a|nan|null|-*)$").fill_null(False), None)
     return pl.DataFrame({"value": (value > 0).cast(pl.Float64) if role == "in_stock" else value, "label": label})
+
+
+def holds_words(texts: Collection[str]) -> bool:
+    given = pl.Series(list(texts), dtype=pl.String)
+    return not all(map(is_number, given.filter(~given.str.contains(NULL_TOKENS))))
 
 
 def as_text(rows: pl.DataFrame, *, is_text: bool = False) -> pl.DataFrame:
@@ -89,7 +99,7 @@ def per_period(rows: pl.DataFrame, calendar: Calendar, role: Role) -> pl.DataFra
     key = ["series", "time", "planned", "stated_at"]
     if role not in UNTIMED:
         rows = rows.with_columns(time=per_distinct(rows["time"], lambda time: calendar.start(calendar.index(time))))
-    if rows.n_unique(key) == rows.height:
+    if not may_repeat(rows.select(key).cast({"series": pl.Categorical})):
         return rows
     value, label = pl.col("value"), pl.col("label")
     is_one = value.min() == value.max()  # a mean of equal prices can differ from them in its last digit

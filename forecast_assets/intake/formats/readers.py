@@ -111,15 +111,21 @@ def read_delimited(path: Path, location: Location) -> RawTable:
 register_format(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")(read_workbook)
 
 
-@register_format(".parquet", ".pq")
-def read_parquet(path: Path, location: Location) -> RawTable:
+def parquet_slices(path: Path, most: int) -> Iterator[RawTable]:
+    """The only format that can be read in parts, each of at most so many rows."""
     try:
         scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        limits.ROWS.check(scan.select(pl.len()).collect().item(), str(path))
-        frame = scan.collect()
+        limits.ROWS.check(rows := scan.select(pl.len()).collect().item(), str(path))
+        for offset in range(0, max(rows, 1), most):
+            table = RawTable.of(scan.slice(offset, most).collect(), str(path))
+            yield replace(table, rows=table.rows + offset)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise damaged(path, "Parquet file", error) from None
-    return RawTable.of(frame, str(path))
+
+
+@register_format(".parquet", ".pq")
+def read_parquet(path: Path, location: Location) -> RawTable:
+    return next(parquet_slices(path, limits.ROWS.most))
 
 
 def _with_number_cells(frame: pl.DataFrame, data: bytes) -> pl.DataFrame:

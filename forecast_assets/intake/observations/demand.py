@@ -146,12 +146,16 @@ def demand_periods(
     if has_several:
         rhythm = Rhythm.of(rows, known.edges, calendar, step)
         rows = without_first_part(rows, rhythm, account)
-        partial = last_part(rows, rhythm, account)
-    partial = part_from(rows, known.doubted) if known.doubted else partial
+        partial = None if known.settled else last_part(rows, rhythm, account)
+    if (doubted := known.settled.through if known.settled else known.doubted) and (
+        rows.filter(pl.col("period") >= doubted)["value"].count()
+    ):
+        partial = part_from(rows, doubted)
     if partial:
         rows = account.set_aside(rows, pl.col("period") >= partial.start, "the period is incomplete", warn=False)
     last = rows.select(pl.col("period").filter(_VALUE.is_not_null()).max()).item()
     through = partial.start if partial else last and calendar.start_at(calendar.index_at(last) + 1)
+    through = known.settled.through if known.settled else through
     rows = account.set_aside(rows, pl.col("period") >= through, AFTER_THE_LAST, warn=False)
     negative = rows.filter(_VALUE < 0)
     if handling == "gross":
@@ -160,7 +164,8 @@ def demand_periods(
         rows = _without_thin_periods(rows, config, spacing, account)
     truth = _summed(rows, lines=lines) if has_several or lines else rows.select(*_PERIOD, "known_at", "value")
     truth = truth.rename({"period": "time"})
-    if totals := sorted({*known.totals, *totals_among(latest(truth), id_columns)}):
+    found = totals_among(latest(truth), id_columns) if known.shards == 1 else []  # or else it is done for all shards
+    if totals := sorted({*known.totals, *found}):
         rows, truth = _without_totals(rows, totals, account), truth.filter(~pl.col("series").is_in(totals))
     below = truth.clear() if handling == "signed" else latest(truth).filter(_VALUE < 0)
     if handling != "signed" and negative.height:

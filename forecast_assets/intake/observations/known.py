@@ -8,6 +8,7 @@ import polars as pl
 
 from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.tables import Table
+from forecast_assets.intake.observations.quality import Gaps
 
 EDGES = Table(
     "edges",
@@ -22,6 +23,15 @@ EDGES = Table(
 
 
 @dataclass(frozen=True)
+class Settled:
+    """What the first shard of an export decides for all the others."""
+
+    through: datetime
+    lines: bool
+    gaps: Gaps
+
+
+@dataclass(frozen=True)
 class Known:
     span: tuple[datetime, datetime] | None = None  # of the stored truth
     edges: pl.DataFrame = field(default_factory=EDGES.empty)
@@ -29,3 +39,5 @@ class Known:
     renamed: Mapping[str, str] = field(default_factory=dict)  # accepted, beside the config's `id_map`
     withdrawn: pl.DataFrame | None = None  # ROWS. One with no `saved_at` is withdrawn from every file that repeats it.
     doubted: datetime | None = None  # the start of a last period that is to be left out
+    shards: int = 1  # of the export, where one of them is read
+    settled: Settled | None = None

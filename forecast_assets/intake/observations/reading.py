@@ -1,6 +1,7 @@
 """A product's observations as truth. Every row of the files is used, merged, or set aside with a reason."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -11,19 +12,20 @@ from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.inputs import Observations
 from forecast_assets.core.errors import ConfigError, InputError
+from forecast_assets.core.shards import WHOLE, Shard, in_turn
 from forecast_assets.core.tables import TRUTH, distinct
 from forecast_assets.intake.formats import limits
 from forecast_assets.intake.formats.files import ignored_files, list_files
-from forecast_assets.intake.formats.raw import RawTable, folded, listed, setting
-from forecast_assets.intake.formats.reading import read_tables
+from forecast_assets.intake.formats.raw import folded, listed, setting
 from forecast_assets.intake.layouts.parsed import Reading
 from forecast_assets.intake.layouts.rows import ROWS, Rows, read_rows
 from forecast_assets.intake.observations.demand import demand_periods
 from forecast_assets.intake.observations.duplicates import FILE, without_overlaps, without_repeats, without_withdrawn
+from forecast_assets.intake.observations.export import Export
 from forecast_assets.intake.observations.findings import Part, ended_series, totals_of, warn_of_oddities
 from forecast_assets.intake.observations.gaps import Absent, absent_periods
 from forecast_assets.intake.observations.identities import new_keys, with_new_keys
-from forecast_assets.intake.observations.known import EDGES, Known
+from forecast_assets.intake.observations.known import EDGES, Known, Settled
 from forecast_assets.intake.observations.ordering import sorted_truth
 from forecast_assets.intake.observations.quality import (
     Account,
@@ -58,33 +60,56 @@ class Observed:
     totals: tuple[str, ...] = ()  # series that were left out as sums of others
 
 
+def export_of(config: ProductConfig, root: Path, kept: pl.DataFrame | None, known: Known) -> Export | None:
+    """None for a hub, and where only the `kept` rows of deleted files are left."""
+    declared = config.observations
+    is_gone = kept is not None and kept.height and declared.path and not list_files(declared, root)
+    return None if declared.layout == "hubverse" or is_gone else Export(config, root, known.renamed)
+
+
 def read_observations(
     config: ProductConfig, root: Path, kept: pl.DataFrame | None = None, known: Known | None = None
 ) -> Observed:
-    """`kept` holds the `rows` of files that have since been deleted. They count as if those files were still there."""
-    declared, account = config.observations, Account()
-    has_kept = kept is not None and kept.height > 0
-    tables = [] if has_kept and declared.path and not list_files(declared, root) else _tables(config, root)
+    """All at once. `kept` holds the `rows` of files that have since been deleted, which count as if still there."""
+    known = known or Known()
+    return _read(config, root, export_of(config, root, kept, known), WHOLE, kept, known)
+
+
+def read_shards(
+    config: ProductConfig, root: Path, export: Export | None, kept: pl.DataFrame | None, known: Known
+) -> Iterator[tuple[Shard, Observed]]:
+    """A shard is a random sample of the series, so the first shows what holds for the export as a whole."""
+    shards = export.shards if export else [WHOLE]
+    known = replace(known, shards=len(shards), edges=edges_of_a_shard(known.edges, len(shards)))
+    for shard in in_turn(shards, "Checking the observations"):
+        observed = _read(config, root, export, shard, kept, known)
+        known = replace(known, settled=Settled(observed.through, observed.report.layout == "lines", observed.gaps))
+        yield shard, observed
+
+
+def edges_of_a_shard(edges: pl.DataFrame, count: int) -> pl.DataFrame:
+    return edges.with_columns(pl.col("rows") // count)
+
+
+def _read(
+    config: ProductConfig, root: Path, export: Export | None, shard: Shard, kept: pl.DataFrame | None, known: Known
+) -> Observed:
+    declared, account, has_kept = config.observations, Account(), kept is not None and kept.height > 0
+    tables = export.tables(shard) if export else []
     if declared.layout == "hubverse":
+        from forecast_assets.intake.sources.hubverse import read_target_data
+
+        tables = [] if has_kept and not list_files(declared, root) else read_target_data(config, root)
         declared = declared.model_copy(update=dict.fromkeys(("id", "variable", "time", "value", "known_at")))
     else:
         warn_of_ignored(declared, root, account)
-    reading = Reading.of(config, declared, list(_feeds(config)))
-    rows = read_rows(tables, reading, root, account)
+    rows = read_rows(tables, Reading.of(config, declared, list(_feeds(config))), root, account)
     return observe(config, rows, account, kept if has_kept else None, known)
 
 
 def warn_of_ignored(declared: Observations, root: Path, account: Account) -> None:
     if ignored := ignored_files(declared, root):
         account.warn(f"These files are in no known format and are not read: {listed(path.name for path in ignored)}.")
-
-
-def _tables(config: ProductConfig, root: Path) -> list[RawTable]:
-    if config.observations.layout != "hubverse":
-        return read_tables(config.observations, root)
-    from forecast_assets.intake.sources.hubverse import read_target_data
-
-    return read_target_data(config, root)
 
 
 def _feeds(config: ProductConfig) -> dict[str, list[str]]:
@@ -153,13 +178,13 @@ def dated_rows(
     return with_repeated_hours_resolved(without_stray_dates(rows, account, stored))
 
 
-def _check_size(rows: pl.DataFrame, calendar: Calendar, origin: str) -> None:
+def _check_size(rows: pl.DataFrame, calendar: Calendar, origin: str, shards: int) -> None:
     may_start = ~continues(*STREAM) | (_TIME.shift() > _TIME)
     starts = rows.lazy().filter(may_start).group_by(STREAM).agg(_TIME.min()).collect()
     limits.SERIES.check(starts.height, origin)
     last = calendar.index_at(rows.select(_TIME.max()).item())
     cells, longest = starts.select(n=last + 1 - calendar.index(_TIME)).select(pl.sum("n"), m=pl.max("n")).row(0)
-    limits.CELLS.check(cells, origin, f" ({starts.height:,} series over up to {longest:,} periods)")
+    limits.CELLS.check(cells * shards, origin, f" ({starts.height * shards:,} series over up to {longest:,} periods)")
     if longest > limits.EMPTY_PERIODS.most:
         limits.EMPTY_PERIODS.check_span(longest, rows.select(calendar.index(_TIME.unique()).n_unique()).item(), origin)
 
@@ -192,6 +217,7 @@ def _demand(
     spacing = read.spacing(rows, config.timezone)
     may_be_lines = declared.layout == "auto" and declared.returns != "signed" and not read.wide
     lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
+    lines = known.settled.lines if known.settled else lines
     is_grid = len(distinct(rows, "time")) > 2 and (spacing.density > 0.9 or not lines)
     _refuse_coarser(spacing.frequency if is_grid else read.grain, config, origin)
     if spacing.frequency == "week" and (declared.gaps == "auto" or calendar.weeks):
@@ -216,7 +242,7 @@ def _demand(
             f" To keep them apart, add a column with {setting('id')}: {listed(read.unused)}." if read.unused else ""
         )
         account.warn(f"Rows with the same series and time are added up.{others}")
-    gaps = declared.gaps
+    gaps = known.settled.gaps if known.settled else declared.gaps
     if gaps == "auto":
         gaps = "unknown" if declared.returns == "signed" and not lines else spacing.gaps(lines=lines)
     demand = demand_periods(rows, config, spacing, account, known, id_columns, lines=lines, gaps=gaps)
@@ -268,7 +294,7 @@ def observe(
         raise InputError(f"{origin}: every row has been withdrawn. Give it a file.")
     rows = dated_rows(_needed(rows, config, origin, account), origin, account, known.span)
     id_columns = _id_columns(everything)
-    _check_size(rows, config.calendar, origin)
+    _check_size(rows, config.calendar, origin, known.shards)
     _refuse_coarser(None if read.grain == "day" else read.grain, config, origin)
     present = distinct(rows, "variable").to_list()
     summed = [feed for feed in present if is_demand(config, feed)]
@@ -286,7 +312,7 @@ def observe(
     if main.demand and (is_guessed or main.gaps == "zero"):
         demand = truth if summed == present else truth.filter(is_summed)
         absent = absent_periods(demand, config.calendar, main.through, judge=is_guessed and main.gaps == "zero")
-    if absent.are_holes:
+    if absent.are_holes and not known.settled:
         main = parts[0] = replace(main, gaps="unknown")
     holes = absent.holes if main.gaps == "zero" else truth.clear()
     ended = ended_series(parts, config.calendar, account)

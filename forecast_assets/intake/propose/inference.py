@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from zoneinfo import available_timezones
@@ -23,6 +24,8 @@ from forecast_assets.intake.layouts.columns import ask
 from forecast_assets.intake.layouts.names import is_level, words_of
 from forecast_assets.intake.layouts.parsed import Reading
 from forecast_assets.intake.layouts.rows import Rows, read_rows
+from forecast_assets.intake.observations.export import Export, read_start, some_stamps
+from forecast_assets.intake.observations.pooling import pooled_report
 from forecast_assets.intake.observations.quality import Account, counted
 from forecast_assets.intake.observations.reading import (
     Observed,
@@ -180,16 +183,25 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     stated, keep_frequency, has_zone = _draft(settings).observations, "frequency" in settings, "timezone" in settings
     may_gate = folded(settings.get("policy", "gate")) == "gate"
     has_sources = forecasts is not None and may_gate
-    tables = read_tables(stated, root)
+    most = _draft(settings).backtest.shard_cells
+    tables, rest = read_start(stated, root, most)
     table = max(tables, key=lambda table: table.frame.height)
-    roles = roles_of(
-        without_covariates(table, _draft(settings).covariates),
-        stated,
-        has_calendar=keep_frequency or "year_start" in settings,
-        has_sources=has_sources,
-    )
+
+    def roles_in(table: RawTable) -> Roles:
+        has_calendar = keep_frequency or "year_start" in settings
+        plain = without_covariates(table, _draft(settings).covariates)
+        return roles_of(plain, stated, has_calendar=has_calendar, has_sources=has_sources)
+
+    roles, export = roles_in(table), None
+    if rest and roles.shape == "long" and not (stated.id or table.find("series", "unique_id")):
+        ids = roles_in(some_stamps(chain(tables, rest), table, roles.time, most)).columns["id"]
+        roles = replace(roles, columns=roles.columns | {"id": ids})
     shape = {"layout": roles.shape} if roles.shape == "columns" else {}
     settings = _own_zone(table, roles.time) | _with_observations(settings, roles.settings | shape)
+    if rest and has_sources:
+        tables = read_tables(stated, root)
+    elif rest:  # its first shard stands for it
+        tables = (export := Export(_draft(settings), root)).tables(export.shards[0])
 
     def read_with(settings: Settings) -> tuple[Rows, pl.DataFrame, Account]:
         account = Account(proposing=True)
@@ -239,11 +251,11 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
         proposal = _with_forecasts(proposal.settings, forecasts, root, keep_frequency=keep_frequency)
         notes += proposal.notes
     config = parse_config(proposal.settings, _ORIGIN)
-    tables.clear()  # they are as large as the truth that is made next
-    del table
     observed = observe(config, read, account)
     if config.kind == "demand":
-        found, on_covariates = propose_covariates(config, root, observed, read.unused, is_long=roles.shape == "long")
+        found, on_covariates = propose_covariates(
+            config, root, tables, observed, read.unused, is_long=roles.shape == "long"
+        )
         if covariates := proposal.settings.get("covariates", {}) | found:
             proposal = replace(proposal, settings=proposal.settings | {"covariates": covariates})
         notes += on_covariates
@@ -252,7 +264,12 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     notes = [*on_sheet, *_describe(roles, layout, read, unused), *notes]
     stands = forecasts is None and not read.assumed and not on_sheet and (keep_frequency or settled.minutes is None)
     known = replace(observed, rows=observed.rows.clear()) if stands else None
-    return replace(_finished(proposal.settings, notes, observed, has_offsets=read.has_offsets), observed=known)
+    if export and len(export.shards) > 1:
+        report = pooled_report([observed.report] * len(export.shards)).model_copy(update={"series": len(export.series)})
+        notes.append(f"The file is large, so all this is judged by 1 of its series in {len(export.shards)}.")
+        observed, known = replace(observed, report=report), None
+    proposal = _finished(proposal.settings, notes, observed, has_offsets=read.has_offsets)
+    return replace(proposal, observed=known, is_large=rest is not None)
 
 
 def propose(

@@ -27,6 +27,7 @@ class Proposal:
     settings: dict[str, Any]  # what `parse_config` accepts
     notes: tuple[str, ...]  # what was inferred, one short line each
     observed: Observed | None = None  # what these settings make of the files, less the `rows`, if that is known
+    is_large: bool = False  # whether it was made from a sample of the files
 
     def yaml(self, title: str = "Inferred from the data. Check it, and change what is wrong.") -> str:
         """The config with each key's meaning above it. It has no `name`, since the file's own name gives that."""

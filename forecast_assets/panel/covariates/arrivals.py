@@ -5,6 +5,7 @@ from datetime import datetime
 import polars as pl
 
 from forecast_assets.core.calendar import INSTANT, TICK
+from forecast_assets.core.tables import distinct
 from forecast_assets.intake.covariates.rows import CELL, COVARIATES, GIVEN, as_text
 
 _KNOWN_AT, _TIME = pl.col("known_at"), pl.col("time")
@@ -25,6 +26,21 @@ def in_time_for(rows: pl.DataFrame, cutoff: datetime, following: datetime) -> pl
     return rows.with_columns(known_at=pl.when(is_late).then(pl.lit(cutoff, INSTANT)).otherwise(_KNOWN_AT))
 
 
+def _unrepeated(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+    """The rows of each whose cell is not simply history that the files repeat. Nearly all of a long history is."""
+    cells = [rows.select(pl.struct(CELL).hash()).to_series() for rows in (old, new)]
+    ours, theirs = (
+        cell ^ rows.select(pl.struct("value", "label").hash(1)).to_series()
+        for cell, rows in zip(cells, (old, new), strict=True)
+    )
+    is_open = pl.col("planned") | _KNOWN_AT.is_not_null() | pl.col("stated_at").is_not_null()
+    differing = pl.concat(
+        cell.filter(rows.select(is_open).to_series() | ~own.is_in(others.implode()))
+        for cell, rows, own, others in zip(cells, (old, new), (ours, theirs), (theirs, ours), strict=True)
+    ).implode()
+    return cells[0].is_in(differing), cells[1].is_in(differing)
+
+
 def merge_covariates(
     old: pl.DataFrame, new: pl.DataFrame, head: datetime | None, cutoff: datetime, through: datetime
 ) -> pl.DataFrame:
@@ -32,16 +48,17 @@ def merge_covariates(
 
     A period ahead that has left the plan is cancelled. Any other row that leaves the files stays.
     """
-    stored = pl.col("name").is_in(old["name"].unique().implode())
     if head is None:
         return pl.concat([_without(old, new), new])
+    stored, is_read = (pl.col("name").is_in(distinct(rows, "name").implode()) for rows in (old, new))
+    in_old, in_new = _unrepeated(old, new)
+    repeated, old, new = old.filter(~in_old), old.filter(in_old), new.filter(in_new)
     cutoff = max(cutoff, head)
     unseen = new.filter(~stored | (head < _KNOWN_AT))
     kept = pl.concat([_without(old.filter(head < _KNOWN_AT), unseen, "stated_at"), unseen])
     kept = pl.concat([old.filter((head >= _KNOWN_AT).fill_null(True)), kept])
     kept = pl.concat([kept.clear(), *map(as_text, kept.partition_by("name"))])
     before, now = _standing(kept, cutoff), _standing(new, cutoff)
-    is_read = pl.col("name").is_in(new["name"].unique().implode())
     cancelled = _without(before.filter("planned", GIVEN, is_read, through <= _TIME), now)
     changed = COVARIATES.concat([_without(now, before, "value", "label"), cancelled.drop("value", "label")])
     # What is said of a period that is over serves as history to every later origin.
@@ -49,4 +66,4 @@ def merge_covariates(
     changed = changed.with_columns(known_at=arrival)
     replaced = kept.filter(cutoff >= _KNOWN_AT).join(changed, on=CELL, nulls_equal=True, suffix="_new")
     replaced = replaced.filter(pl.col("known_at_new") <= _KNOWN_AT).select(kept.columns)
-    return pl.concat([_without(kept, replaced, "known_at"), changed])
+    return pl.concat([repeated, _without(kept, replaced, "known_at"), changed])

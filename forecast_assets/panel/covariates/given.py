@@ -1,5 +1,6 @@
 """All of a product's covariates, and what its models are given of them at an origin."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -85,18 +86,23 @@ class Given:
 @dataclass(frozen=True)
 class Covariates:
     config: ProductConfig
-    rows: pl.DataFrame  # COVARIATES
+    read: Callable[[], pl.DataFrame]  # COVARIATES
 
     def __bool__(self) -> bool:
         return bool(self.config.covariates.roles)
 
     @cached_property
     def columns(self) -> list[Vintages]:
-        found = self.rows.partition_by("name", "role", as_dict=True)
+        found = self.read().partition_by("name", "role", as_dict=True)
         return [Vintages(self.config, found[key]) for key in self.config.covariates.roles.items() if key in found]
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker gets the columns, since it may not reach the store."""
+        return {"config": self.config, "columns": self.columns}
+
     def of_role(self, role: str) -> list[Vintages]:
-        return [column for column in self.columns if column.role == role]
+        is_named = role in self.config.covariates.roles.values()
+        return [column for column in self.columns if column.role == role] if is_named else []
 
     def digest(self, as_of: datetime, end: int) -> list[object]:
         """Identifies all that an origin sees whose history stops before period `end`."""
@@ -105,7 +111,7 @@ class Covariates:
 
     @cached_property
     def _stock(self) -> list[Truth]:
-        rows = (each.rows.drop_nulls("series") for each in self.of_role("in_stock"))
+        rows = (each.stock.drop_nulls("series") for each in self.of_role("in_stock") if each.stock is not None)
         dated = (each.with_columns(known_at=pl.coalesce("known_at", "time")) for each in rows if each.height)
         return [Truth(self.config, "", each.sort("series", "time", "known_at"), None) for each in dated]
 

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.identity import Hashes, row_hashes
+from forecast_assets.core.identity import Hashes, fingerprint, mix, row_hashes
+from forecast_assets.intake.covariates.rows import as_text
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.panel.truth import Cells, micros
@@ -27,21 +28,62 @@ class Grid:
     labels: tuple[str, ...]  # of text, which `values` number; the commonest comes first
 
 
+@dataclass(frozen=True)
+class _Outcomes:
+    """How a covariate turned out, where that was always known. Nearly all rows are such, so they are held as a grid."""
+
+    first: int  # the period of its first column
+    values: Array  # (series, periods)
+    blank: Mask
+    digests: Hashes  # of the first 0, 1, 2 … periods
+
+    @classmethod
+    def of(cls, series: pl.Series, codes: Cells, periods: Cells, values: Array, hashes: Hashes) -> "_Outcomes":
+        first = int(periods.min()) if len(periods) else 0
+        columns = periods - first
+        grid = np.full((len(series), columns.max(initial=-1) + 1), np.nan)
+        blank, sums = np.zeros(grid.shape, bool), np.zeros(grid.shape[1] + 1, np.uint64)
+        grid[codes, columns], blank[codes, columns] = values, np.isnan(values)
+        np.add.at(sums[1:], columns, hashes)
+        return cls(first, grid, blank, sums.cumsum())
+
+    def column(self, period: int) -> int:
+        return min(max(period - self.first, 0), self.values.shape[1])
+
+
+def _codes(texts: pl.Series, distinct: pl.Series) -> Cells:
+    """Each one's place, or −1 for null."""
+    repeats, runs = texts.rle().struct.unnest()
+    return np.repeat(runs.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1), repeats.to_numpy())
+
+
 class Vintages:
     def __init__(self, config: ProductConfig, rows: pl.DataFrame) -> None:
         self.name, self.role = rows.select("name", "role").row(0)
-        self.rows = rows = rows.sort(pl.col("series").is_not_null(), "known_at", "stated_at", maintain_order=True)
+        rows = as_text(rows)
+        self.stock = rows if self.role == "in_stock" else None
         self._ahead = config.horizon if self.role == "known" else 0
-        self.series, self._labels = (rows[name].drop_nulls().unique().sort() for name in ("series", "label"))
-        self._code = rows["series"].cast(pl.Enum(self.series)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        numbers = rows["label"].cast(pl.Enum(self._labels)).to_physical() if len(self._labels) else rows["value"]
-        self._value = numbers.cast(pl.Float64).to_numpy()
+        self.series = rows["series"].rle().struct["value"].drop_nulls().unique().sort().alias("series")
+        self._labels = rows["label"].drop_nulls().unique().sort()
         is_timed = rows["time"].count() > 0
         periods = per_distinct(rows["time"], config.calendar.index) if is_timed else rows["time"].to_physical()
-        self._period: Cells = periods.fill_null(_ALWAYS).to_numpy()
-        self._known: Cells = rows["known_at"].to_physical().fill_null(_ALWAYS).to_numpy()
-        self._planned = rows["planned"].to_numpy()
-        dated = rows.filter("planned", pl.col("stated_at").is_not_null())
+        period, code = periods.fill_null(_ALWAYS).to_numpy(), _codes(rows["series"], self.series)
+        numbers = rows["label"].cast(pl.Enum(self._labels)).to_physical() if len(self._labels) else rows["value"]
+        value, planned = numbers.cast(pl.Float64).to_numpy(), rows["planned"].to_numpy()
+        known = rows["known_at"].to_physical().fill_null(_ALWAYS).to_numpy()
+        content = "label" if len(self._labels) else "value"
+        hashes = mix(np.append(row_hashes(self.series.to_frame()), np.uint64(0))[code] + period.view(np.uint64))
+        hashes = mix(hashes ^ row_hashes(rows.select(content))) + np.uint64(int(fingerprint(self.name, self.role), 16))
+        is_outcome = ~planned & (known == _ALWAYS) & rows["stated_at"].is_null().to_numpy()
+        is_outcome &= is_timed and not (~planned & (code < 0)).any()
+        self._outcomes = _Outcomes.of(self.series, *(each[is_outcome] for each in (code, period, value, hashes)))
+        others = rows.select("planned", "known_at", "stated_at", is_own=code >= 0).with_row_index().filter(~is_outcome)
+        others = others.sort("is_own", "known_at", "stated_at", maintain_order=True)
+        order = others["index"].to_numpy()
+        self._code, self._period, self._value = code[order], period[order], value[order]
+        self._known, self._planned = known[order], planned[order]
+        self._hashes = mix(hashes[order] ^ row_hashes(others.drop("index")))
+        dated = others.filter("planned", pl.col("stated_at").is_not_null())
         self.dated_from: datetime | None = dated.select(pl.min("known_at")).item()
 
     def is_dated(self, as_of: datetime) -> bool:
@@ -53,12 +95,12 @@ class Vintages:
         reach = end + self._ahead * (self._planned if self.is_dated(as_of) else 1)
         return np.asarray((self._known <= micros(as_of)) & (self._period < reach))
 
-    @cached_property
-    def _hashes(self) -> Hashes:
-        return row_hashes(self.rows)
+    def _outcomes_end(self, as_of: datetime, end: int) -> int:
+        return end + (0 if self.is_dated(as_of) else self._ahead)
 
     def digest(self, as_of: datetime, end: int) -> int:
-        return int(self._hashes.sum(where=self._seen(as_of, end)))
+        outcomes = self._outcomes.digests[self._outcomes.column(self._outcomes_end(as_of, end))]
+        return (int(outcomes) + int(self._hashes.sum(where=self._seen(as_of, end)))) % 2**64
 
     def first_planned(self, as_of: datetime, end: int) -> pl.DataFrame:
         """Each series that has a plan for a period from `end` on, with the `first` such period."""
@@ -75,18 +117,46 @@ class Vintages:
         seen &= row >= 0
         column = columns[np.where(is_timed, self._period - first, 0).clip(0, len(columns) - 1)]
         is_general, is_past, is_given = self._code < 0, self._period < end, ~np.isnan(self._value)
-        values = np.full((1 if is_general[seen].all() else len(series), columns.max() + 1), np.nan)
+        outcomes, (source,) = self._outcomes, np.nonzero(places.to_numpy() >= 0)
+        start = outcomes.column(first)
+        stop = max(start, outcomes.column(min(self._outcomes_end(as_of, end), first + len(columns))))
+        at, middle = columns[outcomes.first - first + np.arange(start, stop)], max(outcomes.column(end) - start, 0)
+        held, is_blank = outcomes.values[source, start:stop], outcomes.blank[source, start:stop]
+        (filled,) = np.nonzero((is_blank | ~np.isnan(held)).any(axis=0))
+        values = np.full((1 if is_general[seen].all() and not len(filled) else len(series), columns.max() + 1), np.nan)
         blank, turned_out = np.zeros(values.shape, bool), seen & ~self._planned
-        for layer in (turned_out & ~is_past, seen & self._planned, turned_out & is_past & is_given):
+
+        def lay(grid: NDArray[Any], part: slice, cells: NDArray[Any], over: Mask | bool) -> None:
+            if len(filled):
+                place = _block(places.to_numpy()[source], at[part], len(series))
+                grid[place] = np.where(over, cells[:, part], grid[place])
+
+        def lay_rows(layer: Mask) -> None:
             general, own = layer & is_general, layer & ~is_general
             values[:, column[general]] = self._value[general]  # vintages are in order, and the last one stays
             before = values[row[own], column[own]]
             values[row[own], column[own]] = self._value[own]
             if general.any():
                 values[row[own], column[own]] = np.where(np.isnan(now := values[row[own], column[own]]), before, now)
+
+        lay(values, slice(middle, None), held, True)
+        lay_rows(turned_out & ~is_past)
+        lay_rows(seen & self._planned)
+        lay(values, slice(middle), held, ~np.isnan(held[:, :middle]))
+        lay_rows(turned_out & is_past & is_given)
+        lay(blank, slice(None), is_blank, True)
         blank[row[turned_out & ~is_given], column[turned_out & ~is_given]] = True
+        realised = max(column[turned_out].max(initial=-1), at[filled].max(initial=-1))
         values, labels = _renumbered(values, self._labels)
-        return Grid(values, blank, int(column[turned_out].max(initial=-1)) + 1, labels)
+        return Grid(values, blank, int(realised) + 1, labels)
+
+
+def _block(rows: Cells, columns: Cells, height: int) -> tuple[Any, Any]:
+    """The index of these rows and columns. Slices are many times faster, and nearly always do."""
+    if len(columns) and (np.diff(columns) == 1).all():
+        is_all = np.array_equal(rows, np.arange(height))
+        return slice(None) if is_all else rows, slice(columns[0], columns[-1] + 1)
+    return rows[:, None], columns
 
 
 def _renumbered(values: Array, labels: pl.Series) -> tuple[Array, tuple[str, ...]]:

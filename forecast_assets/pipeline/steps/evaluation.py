@@ -3,7 +3,7 @@
 None of them changes what is served.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -11,20 +11,23 @@ from typing import Any
 import polars as pl
 
 from forecast_assets.backtest.backtest import Backtest
-from forecast_assets.backtest.records import Fold
+from forecast_assets.backtest.records import Fold, Part
+from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.config.fingerprints import config_fingerprint
 from forecast_assets.core.errors import MissingStepError, StoreError
 from forecast_assets.core.tables import SCORES
 from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.pretrained import caveats
 from forecast_assets.panel.shape.overrides import idle_overrides
+from forecast_assets.panel.shape.table import SHAPES
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
-from forecast_assets.pipeline.steps.fold_plan import Planned, followed, open_lineup, planned
+from forecast_assets.pipeline.steps.fold_plan import Planned, by_variable, followed, open_lineup, planned
 from forecast_assets.pipeline.steps.forecasts import passed_audit
 from forecast_assets.policies.gate.evidence import examine
 from forecast_assets.policies.gate.evidence_state import EvidenceState
 from forecast_assets.policies.policy import Decision
-from forecast_assets.scoring.covariates import WORTH, covariate_worth
+from forecast_assets.scoring.covariates import WORTH, covariate_worth, pooled_worth
+from forecast_assets.scoring.demand_scores import accuracy
 from forecast_assets.scoring.fold_scores import join_folds, score_fold
 from forecast_assets.scoring.leaderboard import comparisons, diagnostics, leaderboard
 from forecast_assets.scoring.slice_losses import Slices
@@ -44,7 +47,8 @@ class ScoreReader:
     def unscored(self, plan: Sequence[Fold]) -> list[Fold]:
         return [fold for fold in plan if not (fold.scores in self._tables or self._evaluations.has_scores(fold.scores))]
 
-    def read(self, plans: Sequence[Sequence[Fold]]) -> pl.DataFrame:
+    def read(self, folds: Mapping[Part, Sequence[Fold]]) -> pl.DataFrame:
+        plans = by_variable(folds).values()
         if any(map(self.unscored, plans)):
             raise MissingStepError("scores")
         names = [fold.scores for plan in plans for fold in plan]
@@ -54,21 +58,26 @@ class ScoreReader:
         return pl.concat([SCORES.empty(), *(join_folds(tables[fold.scores] for fold in plan) for plan in plans)])
 
     def slices(self, each: Planned) -> Slices:
-        scores = self.read([backtest.plan for backtest in each.backtests.values()])
-        return Slices(scores, each.lineup.config, each.plan.cutoff)
+        return Slices(self.read(each.folds), each.lineup.config, each.plan.cutoff)
 
 
-def _score(evaluations: Evaluations, backtest: Backtest, fold: Fold) -> None:
-    evaluations.write_scores(fold.scores, score_fold(backtest, fold))
+def _scores(backtest: Backtest, unscored: Collection[str]) -> dict[str, pl.DataFrame]:
+    folds = [fold for fold in backtest.plan if fold.scores in unscored]
+    return dict(zip((fold.scores for fold in folds), in_threads(partial(score_fold, backtest), folds), strict=True))
 
 
 def score(run: Run) -> Figures:
     reader = ScoreReader(evaluations := Evaluations(run.product.store))
     for each in planned(open_lineup(run), run.partitions):
         passed_audit(evaluations, each.plan.evaluation)
-        for backtest in each.backtests.values():
-            in_threads(partial(_score, evaluations, backtest), reader.unscored(backtest.plan))
-        scores = reader.read([backtest.plan for backtest in each.backtests.values()])
+        unscored = {fold.scores for plan in each.folds.values() for fold in reader.unscored(plan)}
+        backtests = each.backtests("Scoring", lambda fold, names=unscored: fold.scores in names)  # type: ignore[misc]
+        tasks = (partial(_scores, backtest, unscored) for backtest in backtests)
+        with Workers(run.product.config.compute) as workers:
+            for _, tables in workers.map_large(tasks) if each.is_spread else enumerate(task() for task in tasks):
+                for name, table in tables.items():
+                    evaluations.write_scores(name, table)
+        scores = reader.read(each.folds)
         yield (
             each.partition,
             {"forecasts scored": scores["n"].cast(pl.Int64).sum(), "rounds": scores["round"].n_unique()},
@@ -102,18 +111,30 @@ def _evidence_before(each: Planned, ledger: Ledger, evaluations: Evaluations) ->
         raise MissingStepError("evidence", "the partition before") from None
 
 
-def _tables(decisions: Mapping[str, Decision], backtests: Iterable[Backtest]) -> dict[str, pl.DataFrame]:
+def _decided(each: Planned) -> tuple[dict[str, list[Decision]], dict[str, pl.DataFrame]]:
+    """Each variable's decisions, one for each shard, and the tables of them all."""
+    decisions: dict[str, list[Decision]] = {}
     parts: dict[str, list[pl.DataFrame]] = {}
-    for backtest in (backtest for backtest in backtests if backtest.plan):
-        for name, table in backtest.design.tables(backtest.plan[-1]).items():
-            parts.setdefault(name, []).append(table)
+    for backtest in each.backtests("Choosing methods"):
+        tables = {SHAPES.name: backtest.stored.shapes(backtest.plan[-1])}
         if backtest.panel.covariates:
-            parts.setdefault(WORTH.name, []).append(covariate_worth(backtest))
-    for each in decisions.values():
-        own = {"choices": each.choices, "series": each.series, "candidates": each.candidates}
-        for name, table in {**own, **each.tables}.items():
-            parts.setdefault(name, []).append(table)
-    return {name: pl.concat(tables) for name, tables in parts.items()}
+            tables[WORTH.name] = covariate_worth(backtest)
+        if decision := each.lineup.policy.choose(backtest):
+            decisions.setdefault(backtest.panel.name, []).append(decision)
+            own = {"choices": decision.choices, "series": decision.series, "candidates": decision.candidates}
+            tables |= {**own, **decision.tables}
+        for name, table in tables.items():
+            if table is not None:
+                parts.setdefault(name, []).append(table)
+    joined = {name: pl.concat(tables) for name, tables in parts.items()}
+    return decisions, joined | ({WORTH.name: pooled_worth(joined[WORTH.name])} if WORTH.name in joined else {})
+
+
+def _warnings(decisions: Sequence[Decision]) -> Iterator[str]:
+    yield from (text for decision in decisions for text in decision.warnings)
+    validated = pl.concat(decision.series["validated"] for decision in decisions)
+    if count := len(validated) - int(validated.sum()):
+        yield f"{count:,} of {len(validated):,} series have too little history for a backtest and are not validated."
 
 
 def _unscored_methods(each: Planned, scores: pl.DataFrame) -> Iterator[str]:
@@ -126,18 +147,17 @@ def _evaluate(each: Planned, slices: Slices, before: EvidenceState, evaluations:
     plan, lineup, config = each.plan, each.lineup, each.lineup.config
     settings, audit = config_fingerprint(config), passed_audit(evaluations, plan.evaluation)
     evidence = examine(slices, each.losses, each.identities, settings, before)
-    chosen = ((name, lineup.policy.choose(backtest)) for name, backtest in each.backtests.items())
-    decisions = {name: decision for name, decision in chosen if decision}
-    tables = {"evidence": evidence.table, **_tables(decisions, each.backtests.values())}
+    decisions, decided = _decided(each)
+    tables = {"evidence": evidence.table, **decided}
     for name, table in tables.items():
         evaluations.write_table(plan.evaluation, name, table)
 
     summary: dict[str, Any] = dict(evidence.summary)
     warnings = [
         *(summary.pop("warnings") if lineup.policy.follows_evidence else ()),
-        *(text for decision in decisions.values() for text in decision.warnings),
+        *(text for own in decisions.values() for text in _warnings(own)),
         *_unscored_methods(each, slices.scores),
-        *idle_overrides(config.overrides, [design.truth.series for design in lineup.designs.values()]),
+        *idle_overrides(config.overrides, [lineup.panels.census["series"]]),
     ]
     evaluation = Evaluation(
         id=plan.evaluation,
@@ -149,16 +169,18 @@ def _evaluate(each: Planned, slices: Slices, before: EvidenceState, evaluations:
         training=config.backtest.training,
         semantics={name: config.semantics(name) for name in plan.variables},
         losses=each.losses,
-        data_fingerprint=lineup.data_fingerprint(plan.variables, plan.cutoff),
+        data_fingerprint=plan.data,
         config_fingerprint=settings,
         code_fingerprints=each.fingerprints,
         audit=audit,
-        scores={name: tuple(fold.scores for fold in backtest.plan) for name, backtest in each.backtests.items()},
+        scores={name: tuple(fold.scores for fold in folds) for name, folds in by_variable(each.folds).items()},
         tables=(*BOARDS, *tables),
-        accuracy={name: dict(decision.accuracy) for name, decision in decisions.items()},
+        accuracy={name: accuracy([decision.tallies for decision in own]) for name, own in decisions.items()},
         summary=summary,
         warnings=tuple(dict.fromkeys(warnings)),
-        caveats=tuple(dict.fromkeys(caveats(m for one in each.backtests.values() for m in one.methods.values()))),
+        caveats=tuple(
+            dict.fromkeys(caveats(m for name in plan.variables for m in lineup.methods(name, plan.cutoff).values()))
+        ),
     )
     evaluations.finish(evaluation, evidence.state)
 

@@ -1,13 +1,20 @@
 """Step `forecasts`: audit for leakage, then forecast and store every fold. A failed audit stores no forecast."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import polars as pl
 
 from forecast_assets.backtest.audit import Audit, audit
-from forecast_assets.backtest.backtest import forecast_folds
+from forecast_assets.backtest.backtest import Backtest, forecast_folds
+from forecast_assets.backtest.cache import ForecastCache
+from forecast_assets.backtest.designs.base import Fitter
 from forecast_assets.backtest.folds import Folds
+from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.config import BAND
 from forecast_assets.core.errors import LeakageError, MissingStepError
+from forecast_assets.core.shards import WHOLE
 from forecast_assets.core.tables import CASE, LEAD, METHOD, Table
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.pipeline.steps.fold_plan import Planned, open_lineup, planned, stored_folds
@@ -40,30 +47,52 @@ def passed_audit(evaluations: Evaluations, evaluation: str) -> Audit:
 
 
 def _audit(each: Planned, evaluations: Evaluations) -> None:
-    """Every variable while any method is new; after that they take turns. A failed audit is always made again."""
+    """Every variable while any method is new; then they take turns, as shards do. A failed audit is made again."""
     if (earlier := stored_audit(evaluations, each.plan.evaluation)) and not earlier.faults:
         return
-    backtests = [backtest for backtest in each.backtests.values() if backtest.plan]
-    if each.plan.audited and backtests:
-        backtests = [backtests[each.partition.index % len(backtests)]]
-    found = audit(backtests, each.lineup.panel.stored)
+    shards, turn = sorted({part.shard for part in each.folds}) or [WHOLE], each.partition.index
+    shard = shards[turn // max(len(each.plan.variables), 1) % len(shards)]
+    parts = [part for part in each.folds if part.shard == shard]
+    if each.plan.audited and parts:
+        parts = [parts[turn % len(parts)]]
+    found = audit([each.backtest(part) for part in parts], each.lineup.panels.of(shard).stored)
     evaluations.store.put_record(evaluations.audit_key(each.plan.evaluation), found)
     if found.faults:
         name = f"{each.lineup.config.name} {each.partition.key}"
         raise LeakageError(f"{name}: {'; '.join(found.faults)}. Nothing was published.")
 
 
+def _forecast_apart(backtest: Backtest) -> tuple[list[FoldForecasts], int]:
+    """A cluster's task: the folds that a shard lacks, and the fits that they took."""
+    missing = [fold for fold in backtest.plan if not backtest.stored.has(fold)]
+    forecast_folds(backtest, fitter := Fitter(backtest.methods, ForecastCache(), Workers()))
+    return [backtest.stored.get(fold) for fold in missing], fitter.fits
+
+
+def _forecast(each: Planned, workers: Workers) -> Iterator[int]:
+    """The fits of each backtest."""
+    folds = Folds(each.lineup.product.store)
+    backtests = each.backtests("Forecasting", lambda fold: not folds.has(fold))
+    if each.is_spread:
+        for _, (made, fits) in workers.map_large(partial(_forecast_apart, backtest) for backtest in backtests):
+            for forecasts in made:
+                folds.put(forecasts)
+            yield fits
+    else:
+        for backtest in backtests:
+            forecast_folds(backtest, fitter := each.lineup.fitter(backtest, workers))
+            yield fitter.fits
+
+
 def forecast(run: Run) -> Figures:
     lineup, evaluations = open_lineup(run), Evaluations(run.product.store)
     for each in planned(lineup, run.partitions):
         _audit(each, evaluations)
-    with Workers(run.product.config.compute, progress=run.progress) as workers:
+    is_whole = lineup.panels.shards(run.partitions[-1].cutoff) == [WHOLE]  # or else the shards show the progress
+    with Workers(run.product.config.compute, progress=run.progress and is_whole) as workers:
         # The last partition has the most folds, and fitting them together keeps every core busy.
         for each in planned(lineup, run.partitions[::-1]):
-            fitters = {backtest: lineup.fitter(backtest, workers) for backtest in each.backtests.values()}
-            for backtest, fitter in fitters.items():
-                forecast_folds(backtest, fitter)
-            yield each.partition, {"fits": sum(fitter.fits for fitter in fitters.values())}
+            yield each.partition, {"fits": sum(_forecast(each, workers))}
 
 
 def forecast_rows(product: Product, evaluation: str) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """Steps `truth`, `sources` and `panel`: from the files to the product's periods, after quality control."""
 
+from functools import cache, partial
 from weakref import WeakKeyDictionary
 
 import polars as pl
@@ -7,29 +8,32 @@ import polars as pl
 from forecast_assets.core.config.fingerprints import reading_fingerprint
 from forecast_assets.core.errors import MissingStepError, StoreError
 from forecast_assets.core.identity import fingerprint
+from forecast_assets.core.shards import WHOLE, Shard, in_turn
 from forecast_assets.core.tables import PANEL, SOURCES
 from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
 from forecast_assets.panel.panel import Panel
-from forecast_assets.pipeline.ingest import ingest, prepare
+from forecast_assets.panel.panels import Panels
+from forecast_assets.pipeline.ingest import ingest, stored_inputs
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.store.project import Product
+from forecast_assets.store.sharded import Spool, read_shard, stored_starts
 from forecast_assets.store.store import Store
 
 _TABLES = {name: f"panel/{name}.parquet" for name in ("truth", "sources", "flags")}
 _LABEL = "made_from"
-_opened: WeakKeyDictionary[Store, tuple[str, Panel]] = WeakKeyDictionary()  # decoding and indexing it takes a while
+_opened: WeakKeyDictionary[Store, tuple[str, Panels]] = WeakKeyDictionary()  # decoding and indexing it takes a while
 
 
 def read_truth(run: Run) -> Figures:
     if not run.ingested:
         ingest(run.product)
-    times = run.product.store.read(TRUTH_KEY, ["time"])["time"]
+    counts = run.product.store.scan(TRUTH_KEY).group_by("time").len().collect(engine="streaming")
     for each in run.partitions:
-        new = times.is_between(each.start, each.cutoff, "left")
-        yield each, {"rows": (times < each.cutoff).sum(), "rows new": new.sum()}
+        rows = counts.filter(pl.col("time") < each.cutoff)
+        yield each, {"rows": rows["len"].sum(), "rows new": rows.filter(pl.col("time") >= each.start)["len"].sum()}
 
 
 def truth_rows(product: Product, partition: Partition) -> pl.LazyFrame:
@@ -63,7 +67,7 @@ def _made_from(product: Product, manifest: Manifest) -> str:
     return fingerprint(manifest.model_dump_json(), reading_fingerprint(config), sorted(reserved_names(config)))
 
 
-def _label(store: Store) -> str | None:
+def panel_label(store: Store) -> str | None:
     """What the stored panel was made from, if it is whole."""
     try:
         labels = {store.labels(key).get(_LABEL) for key in _TABLES.values()}
@@ -76,39 +80,50 @@ def make_panel(run: Run) -> Figures:
     product, store, manifest = run.product, run.product.store, manifest_of(run.product)
     if manifest.settings != reading_fingerprint(product.config) and not hold_of(product):
         raise MissingStepError("truth")
-    if _label(store) != (label := _made_from(product, manifest)):
-        panel = prepare(product, Inputs(product).stored(manifest))
-        for name, key in _TABLES.items():
-            store.put(key, getattr(panel, name), {_LABEL: label})
-        _opened[store] = label, panel
-    truths = [each.truth for each in stored_panel(product).variables.values()]
+    if panel_label(store) != (label := _made_from(product, manifest)):
+        panels, truth, flags = stored_inputs(product, manifest), Spool(), Spool()
+        for shard in in_turn(WHOLE.parts(len(stored_starts(store, TRUTH_KEY)) - 1), "Making the panel"):
+            truth.add(shard, (panel := panels.of(shard)).truth)
+            flags.add(shard, panel.flags)
+        truth.put(store, _TABLES["truth"], {_LABEL: label})
+        store.put(_TABLES["sources"], panel.sources, {_LABEL: label})
+        flags.put(store, _TABLES["flags"], {_LABEL: label})
+        if shard == WHOLE:
+            _opened[store] = label, panels
+    panels, calendar = stored_panels(product), product.config.calendar
     for each in run.partitions:
-        spans = [span for truth in truths if (span := truth.span(each.cutoff))]
-        series = pl.concat([pl.Series(dtype=pl.String), *(truth.known_series(each.cutoff) for truth in truths)])
-        periods = max((end - first for first, end in spans), default=0)
-        yield each, {"series": series.n_unique(), "variables": len(spans), "periods": periods}
+        known = panels.known_by(each.cutoff)
+        periods = calendar.index_at(each.cutoff) - calendar.index_at(known["first"].min() or each.cutoff)  # type: ignore[arg-type]
+        counts = {"series": known["series"].n_unique(), "variables": known["variable"].n_unique(), "periods": periods}
+        yield each, counts | {"shards": len(panels.shards(each.cutoff))}
 
 
-def stored_panel(product: Product) -> Panel:
+def _read_panel(product: Product, manifest: Manifest, shard: Shard) -> Panel:
+    store, read_stored = product.store, partial(Inputs(product).stored, manifest, shard)
+    if shard == WHOLE:  # it is read at once, so that a later ingestion does not disturb the run
+        (read_stored := cache(read_stored))()  # type: ignore[assignment]
+    truth, flags = (read_shard(store, _TABLES[name], shard) for name in ("truth", "flags"))
+    return Panel.of(product.config, read_stored, manifest.zeros_until, truth, store.read(_TABLES["sources"]), flags)
+
+
+def stored_panels(product: Product) -> Panels:
     store = product.store
-    if (label := _label(store)) is None:
+    if (label := panel_label(store)) is None:
         raise MissingStepError("panel")
     if _opened.get(store, (None,))[0] != label:
-        stored = Inputs(product).stored(manifest_of(product))
-        _opened[store] = label, Panel.of(product.config, stored, *map(store.read, _TABLES.values()))
+        read = partial(_read_panel, product, manifest_of(product))
+        _opened[store] = label, Panels(product.config, read, partial(store.scan, TRUTH_KEY))
     return _opened[store][1]
 
 
 def has_current_panel(product: Product, manifest: Manifest) -> bool:
-    return _label(product.store) == _made_from(product, manifest)
+    return panel_label(product.store) == _made_from(product, manifest)
 
 
-def current_panel(product: Product, manifest: Manifest | None = None) -> Panel:
-    """The panel of the inputs as they are stored now, whether or not a run has got that far. It stores nothing."""
+def current_panels(product: Product, manifest: Manifest | None = None) -> Panels:
+    """Of the inputs as they are stored now, whether or not a run has got that far. It stores nothing."""
     manifest = manifest or manifest_of(product)
-    if has_current_panel(product, manifest):
-        return stored_panel(product)
-    return prepare(product, Inputs(product).stored(manifest))
+    return stored_panels(product) if has_current_panel(product, manifest) else stored_inputs(product, manifest)
 
 
 def panel_rows(product: Product, partition: Partition) -> pl.LazyFrame:

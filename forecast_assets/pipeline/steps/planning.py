@@ -4,7 +4,7 @@ from functools import partial
 
 import polars as pl
 
-from forecast_assets.backtest.folds import Folds
+from forecast_assets.backtest.folds import Folds, whole_folds
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.errors import MissingStepError
 from forecast_assets.core.tables import distinct
@@ -12,7 +12,7 @@ from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.published import Published, as_served, levels
 from forecast_assets.pipeline.results import evaluation_of, published_at
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
-from forecast_assets.pipeline.steps.fold_plan import stored_folds
+from forecast_assets.pipeline.steps.fold_plan import by_variable, stored_folds
 from forecast_assets.pipeline.steps.served import decided
 from forecast_assets.planning.orders.stock import STOCK, read_stock, terms_of
 from forecast_assets.planning.orders.tables import BASIS, ORDER_REPLAY, current_orders, replay_table, with_spread
@@ -26,8 +26,8 @@ def _trials(published: Published, partition: Partition, served: pl.DataFrame, se
     if (evaluation := evaluation_of(published.product, partition)) is None:
         raise MissingStepError("fold_plan")
     variable = served["variable"][0]
-    folds = [Folds(published.store).get(each) for each in stored_folds(published.evaluations, evaluation)[variable]]
-    return trials(published.panel.variables[variable], folds, served, series, partition.cutoff)
+    folds = whole_folds(Folds(published.store), by_variable(stored_folds(published.evaluations, evaluation))[variable])
+    return trials(published.panels.whole.variables[variable], folds, served, series, partition.cutoff)
 
 
 def make_totals(run: Run) -> Figures:
@@ -35,7 +35,7 @@ def make_totals(run: Run) -> Figures:
     with Workers(config.compute, progress=run.progress) as workers:
         for partition, _ in decided(run):
             published, parts = published_at(run.product, partition), []
-            for name, panel in published.panel.variables.items():
+            for name, panel in published.panels.whole.variables.items():
                 if config.semantics(name) == "sum" and (served := as_served(published).filter(variable=name)).height:
                     known = pl.concat([panel.truth.known_series(partition.cutoff), distinct(served, "series")])
                     found = published.once(levels).among(known)
@@ -60,10 +60,10 @@ def make_orders(run: Run) -> Figures:
         published = published_at(run.product, partition)
         if config.orders is None or partition.cutoff != head or (forecasts := published.table("forecasts")).is_empty():
             continue
-        stock, stored = kept(store, head, STOCK.name) if run.following else None, published.panel.stored
+        stock = kept(store, head, STOCK.name) if run.following else None
         if stock is None:
-            ids = published.manifest.id_columns
-            stock = read_stock(config, run.product.root, ids, stored.truth, stored.covariates).rows
+            ids, keys = published.manifest.id_columns, published.panels.census
+            stock = read_stock(config, run.product.root, ids, keys, published.inputs.attributes()).rows
         series = pl.concat([forecasts["series"], stock["series"]]).unique().sort()
         terms, tried = terms_of(config.orders, stock, series), _trials(published, partition, forecasts, series)
         season, backorders = config.calendar.seasons[0], config.orders.backorders

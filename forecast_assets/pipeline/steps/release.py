@@ -151,7 +151,7 @@ def _kept(store: Store, kind: str, table: pl.DataFrame) -> str | None:
 
 
 def _serve_between(each: Planned, after: datetime, until: datetime, release: InForce) -> Iterator[pl.DataFrame]:
-    for backtest in each.backtests.values():
+    for backtest in each.backtests("Serving", lambda fold: fold.issued and fold.until > after and fold.origin <= until):
         if backtest.issued_between(after, until):
             whole = each.lineup.as_served(backtest, release)
             for forecasts in whole.issued_between(after, until):

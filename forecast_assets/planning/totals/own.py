@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -69,7 +70,7 @@ def own_forecasts(
     truth, policy = _vintages(panel, names, trials, histories), policy_of(config)
     if truth.is_empty():
         return [np.full((len(names), each.fold.horizon), np.nan) for each in trials]
-    totals = Panel.of(config, Stored(truth, SOURCES.empty(), None), truth, SOURCES.empty(), truth.clear())
+    totals = Panel.of(config, partial(Stored, truth, none := SOURCES.empty(), None), None, truth, none, truth.clear())
     design = DemandDesign(totals.variables[panel.name], cutoff, policy.recipe)
     methods = {method.name: method for method in policy.methods(config, panel.name)}
     plan = [each.fold for each in trials if design.truth.span(each.fold.origin)]

@@ -15,7 +15,7 @@ def totals_data(published: Published) -> list[str]:
     """A part for each variable."""
     config, parts = published.config, []
     for (name,), rows in published.table("totals").group_by("variable", maintain_order=True):
-        found, truth = published.once(levels), published.panel.variables[str(name)].truth
+        found, truth = published.once(levels), published.panels.whole.variables[str(name)].truth
         forecasts, horizon = published.table("forecasts").filter(variable=name), rows["valid_time"].n_unique()
         end = config.calendar.index_at(rows.select(pl.min("valid_time")).item())
         shown = int(np.clip(_VALUES // found.totals.height, _FEWEST_PERIODS, _MOST_PERIODS))
@@ -31,7 +31,7 @@ def totals_data(published: Published) -> list[str]:
         labels = pl.select(period_label(config, config.calendar.start(pl.int_range(first, end + horizon))))
         parts.append(
             pack(
-                variable=name if len(published.panel.variables) > 1 else None,
+                variable=name if len(published.panels.variables) > 1 else None,
                 totals=totals.join(ahead, on=["level", "total"], how="left", maintain_order="left"),
                 levels=list(found.columns),
                 codes=found.codes.tolist(),

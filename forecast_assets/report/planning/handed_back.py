@@ -54,7 +54,7 @@ def _cells(published: Published, sheet: RawTable, ids: list[str], periods: dict[
     kinds: dict[str, Kind] = {**dict.fromkeys(periods, "number"), "variable": "text", _REASON: "text"}
     kinds = {name: kind for name, kind in kinds.items() if name not in ids}
     rows = read_side_table(sheet, published.config, Path.cwd(), ids, kinds, required=periods).frame
-    variables = list(published.panel.variables)
+    variables = list(published.panels.variables)
     rows = rows.select(
         "row",
         *periods,

@@ -14,14 +14,14 @@ _MOST_CELLS = 100_000
 
 def totals_file(published: Published) -> pl.DataFrame:
     time = local_time(published.config, pl.col("valid_time")).alias("time")
-    variable = ["variable"] if len(published.panel.variables) > 1 else []
+    variable = ["variable"] if len(published.panels.variables) > 1 else []
     rows = published.table("totals").select("level", "total", *variable, time, "forecast", "lo_80", "hi_80")
     return published.once(levels).spelled(rows)
 
 
 def totals_lines(published: Published) -> Iterator[str]:
     for _, rows in published.table("totals_accuracy").group_by("variable", maintain_order=True):
-        of = f" of {rows['variable'][0]}" if len(published.panel.variables) > 1 else ""
+        of = f" of {rows['variable'][0]}" if len(published.panels.variables) > 1 else ""
         found, used, plain = published.once(levels), rows.filter("used"), rows.filter(way=BOTTOM_UP.name)
         counts = f"Totals{of}: {found.totals.height:,} at the levels {'; '.join(found.columns)}."
         if used.equals(plain):

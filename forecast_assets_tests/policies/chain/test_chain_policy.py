@@ -11,6 +11,7 @@ from forecast_assets.methods.base import History, Method
 from forecast_assets.methods.demand.profile import profile
 from forecast_assets.policies.chain.contest import COMPOSITE_FAMILIES, SINGLE_FAMILIES
 from forecast_assets.policies.chain.policy import ChainPolicy
+from forecast_assets.scoring.demand_scores import accuracy
 from forecast_assets_tests.demand_backtests import END, backtest_of, config_for, served
 
 FAMILIES = {"HistoricAverage": "statistical", "CrostonSBA": "intermittent", "ridge": "linear", "own": "mine"}
@@ -125,8 +126,8 @@ def test_the_sealed_truth_changes_no_choice_and_gives_the_accuracy():
     before, after = ChainPolicy().choose(clean), ChainPolicy().choose(changed)
     assert before.choices.equals(after.choices)
     assert all(before.tables[name].equals(after.tables[name]) for name in before.tables)
-    assert before.accuracy["all"].mase == pytest.approx((3 / test.cases["scale"]).mean())
-    assert after.accuracy["all"].mase == pytest.approx((101 / test.cases["scale"]).mean())
+    assert accuracy([before.tallies])["all"].mase == pytest.approx((3 / test.cases["scale"]).mean())
+    assert accuracy([after.tallies])["all"].mase == pytest.approx((101 / test.cases["scale"]).mean())
 
 
 def test_the_backtest_error_is_the_root_mean_squared_scaled_error_on_both_layers():
@@ -163,7 +164,7 @@ def test_a_young_series_and_one_that_the_champion_skips_fall_back_by_name():
 def test_a_short_panel_is_served_without_validation():
     decision = ChainPolicy().choose(backtest(panel(8), own_wins_on_select))
     assert set(decision.series.select("method", "validated").rows()) == {("HistoricAverage", False)}
-    assert decision.accuracy["all"].mase is None
+    assert accuracy([decision.tallies])["all"].mase is None
     assert decision.tables["chain_decisions"].is_empty()
 
 
@@ -204,4 +205,4 @@ def test_other_values_in_the_sealed_periods_change_no_choice_among_the_real_meth
     before, after = (ChainPolicy().choose(with_real_methods(each)) for each in (values, changed))
     assert before.choices.equals(after.choices)
     assert before.tables["chain_units"].equals(after.tables["chain_units"])
-    assert after.accuracy["all"].mase > 2 * before.accuracy["all"].mase
+    assert accuracy([after.tallies])["all"].mase > 2 * accuracy([before.tallies])["all"].mase

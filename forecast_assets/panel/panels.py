@@ -1,0 +1,72 @@
+"""A product's panel, opened one shard at a time. All but large demand panels are a single shard."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+
+import polars as pl
+
+from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.shards import WHOLE, Shard, by_shard, in_turn, shards_for
+from forecast_assets.core.tables import KEY
+from forecast_assets.intake.periods.semantics import feeds_of
+from forecast_assets.panel.panel import Panel
+
+
+@dataclass(eq=False)
+class Panels:
+    config: ProductConfig
+    load: Callable[[Shard], Panel]
+    truth: Callable[[], pl.LazyFrame]  # as intake stored it
+    _open: dict[Shard, Panel] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def census(self) -> pl.DataFrame:
+        """Each series and variable of the stored truth, with its `first` time and when any of it was `known`."""
+        times = {"first": pl.min("time"), "known": pl.coalesce("known_at", "time").min()}
+        return self.truth().group_by(*KEY).agg(**times).collect(engine="streaming")
+
+    def known_by(self, as_of: datetime) -> pl.DataFrame:
+        """The rows of the census."""
+        due = self.config.calendar.end(pl.col("first")) + max(
+            map(self.config.known_after, self.config.variables or [""])
+        )
+        return self.census.filter(pl.max_horizontal("known", due) <= as_of)
+
+    def shards(self, as_of: datetime) -> list[Shard]:
+        """As many as what was known by then needs, so that no later data changes an earlier result."""
+        config, calendar = self.config, self.config.calendar
+        if not config.is_sharded or (known := self.known_by(as_of)).is_empty():
+            return [WHOLE]
+        periods = calendar.index_at(as_of) - calendar.index_at(known.select(pl.min("first")).item())
+        return shards_for(known.height * periods, known["series"].n_unique(), config.backtest.shard_cells)
+
+    def of(self, shard: Shard) -> Panel:
+        """The last one stays open."""
+        if (panel := self._open.get(shard)) is None:
+            self._open = {}
+            self._open = {shard: (panel := self.load(shard))}
+        return panel
+
+    def each(self, as_of: datetime, doing: str) -> Iterator[Panel]:
+        return map(self.of, in_turn(self.shards(as_of), doing))
+
+    def beside(self, rows: pl.DataFrame, as_of: datetime) -> Iterator[tuple[Panel, pl.DataFrame]]:
+        """Rows that have a `series`, in parts, each with the panel that holds its series."""
+        return ((self.of(shard), own) for shard, own in by_shard(rows, self.shards(as_of)))
+
+    @property
+    def any(self) -> Panel:
+        """For the sources, which every shard has."""
+        return self.of(next(iter(self._open), None) or self.shards(datetime.now(UTC))[0])
+
+    @property
+    def whole(self) -> Panel:
+        """For what needs all series at once, and so has to fit in memory."""
+        return self.of(WHOLE)
+
+    @cached_property
+    def variables(self) -> list[str]:
+        present = self.census["variable"].unique().to_list()
+        return sorted(name for name, feed in feeds_of(self.config, present).items() if feed in present)

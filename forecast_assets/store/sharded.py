@@ -1,0 +1,117 @@
+"""Tables that are written and read a shard at a time. In the store, such a table is still one Parquet file.
+
+Its rows lie shard after shard, behind any that all shards share, and a label says where each shard begins.
+"""
+
+import json
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard
+from forecast_assets.store.store import Store
+
+_LABEL = "shards"
+_ROW_GROUP = 16_384
+
+
+def _spans(starts: Sequence[int], shard: Shard) -> list[tuple[int, int]]:
+    """The offsets and lengths of the shared rows, and of those that hold a shard's."""
+    count = len(starts) - 1
+    first, end = shard.number * count // shard.count, -(-(shard.number + 1) * count // shard.count)
+    return [(0, starts[0]), (starts[first], starts[end] - starts[first])]
+
+
+@dataclass(frozen=True)
+class Piece:
+    rows: pl.LazyFrame
+    starts: Sequence[int]  # of each shard, and last the number of rows
+
+    @classmethod
+    def cut(cls, rows: pl.DataFrame, numbers: NDArray[np.int64]) -> "Piece":
+        """`numbers` are the rows' shards in the finest cut, or −1 for those that all share."""
+        starts = np.bincount(numbers + 1, minlength=MOST_SHARDS + 1).cumsum().tolist()
+        return cls(rows[np.argsort(numbers.astype(np.int16), kind="stable")].lazy(), starts)
+
+    def of(self, shard: Shard) -> pl.DataFrame:
+        """Of a cut that is finer than its own, the rows need a `series`."""
+        if shard == WHOLE:
+            return self.rows.collect()
+        shared, own = _spans(self.starts, shard)
+        rows = self.rows.slice(*own).collect()
+        rows = pl.concat([self.rows.slice(*shared).collect(), rows]) if shared[1] else rows
+        return shard.of(rows) if shard.count >= len(self.starts) else rows
+
+
+def stored_starts(store: Store, key: str) -> list[int]:
+    starts: list[int] | None = json.loads(store.labels(key).get(_LABEL, "null"))
+    return starts or [0, store.scan(key).select(pl.len()).collect().item()]
+
+
+def read_shard(store: Store, key: str, shard: Shard) -> pl.DataFrame:
+    return store.read(key) if shard == WHOLE else Piece(store.scan(key), stored_starts(store, key)).of(shard)
+
+
+class Scratch:
+    """A temporary folder, which lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self._files = 0
+
+    @cached_property
+    def _folder(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="forecast-assets-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def keep(self, rows: pl.DataFrame) -> pl.LazyFrame:
+        self._files += 1
+        rows.write_parquet(
+            path := self._folder / f"{self._files}.parquet", compression="lz4", row_group_size=_ROW_GROUP
+        )
+        return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+
+
+class Spool:
+    """A table that is being made, shard after shard. If there are several, they wait on disk."""
+
+    def __init__(self) -> None:
+        self._scratch = Scratch()
+        self._parts: list[pl.LazyFrame] = []
+        self._starts = [0]
+
+    def add(self, shard: Shard, rows: pl.DataFrame) -> None:
+        """Rows that name no series are taken from the first shard alone."""
+        if shard != WHOLE and "series" in rows.columns and rows["series"].has_nulls():
+            if not self._parts:
+                self._parts.append((shared := rows.filter(pl.col("series").is_null())).lazy())
+                self._starts[0] = shared.height
+            rows = rows.drop_nulls("series")
+        self._parts.append(rows.lazy() if shard == WHOLE else self._scratch.keep(rows))
+        self._starts.append(self._starts[-1] + rows.height)
+
+    @property
+    def height(self) -> int:
+        return self._starts[-1]
+
+    def scan(self) -> pl.LazyFrame:
+        return self._parts[0] if len(self._parts) == 1 else pl.concat(self._parts, parallel=False)
+
+    def of(self, shard: Shard) -> pl.DataFrame:
+        if shard != WHOLE and shard.count == len(self._starts) - 1 and not self._starts[0]:
+            return self._parts[shard.number - shard.count].collect()
+        return Piece(self.scan(), self._starts).of(shard)
+
+    def put(self, store: Store, key: str, labels: Mapping[str, str] | None = None) -> None:
+        if len(self._starts) == 2:
+            store.put(key, self.of(WHOLE), labels)
+        else:
+            store.put(key, self.scan(), {**(labels or {}), _LABEL: json.dumps(self._starts)})

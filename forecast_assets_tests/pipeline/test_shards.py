@@ -1,0 +1,184 @@
+"""A panel that is worked on in shards is taken in, judged and served as it would be whole."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from forecast_assets.core.errors import InputError
+from forecast_assets.core.shards import WHOLE, Shard, shard_numbers
+from forecast_assets.intake.propose import inference
+from forecast_assets.pipeline import by_hand
+from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.prediction import predict, what_if
+from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.rulings import accept
+from forecast_assets.pipeline.stored_backtest import backtest_parts
+from forecast_assets.policies.demotions import Scope
+from forecast_assets.report.outputs import write_outputs
+from forecast_assets_tests.products import run, sparse_sales, write_product
+from forecast_assets_tests.promotions import WEEKS, origin, shop, week, write_shop
+
+SERIES, TIME, VALUE = pl.col("series"), pl.col("time"), pl.col("value")
+SALES = sparse_sales(series=160, months=38)
+CUT = {"backtest": {"shard_cells": 2000}}
+QUICK = {"exclude": ["GlobalSmoothing", "GlobalLearner", "global"], "preset": "fast"}
+
+
+def until(month, sales=SALES):
+    return sales.filter(date(2024, month, 1) > TIME)
+
+
+def pair(root, rows, **settings):
+    """The same product in four shards and whole."""
+    return [
+        write_product(root / name, "parts", rows, **settings, **more) for name, more in (("cut", CUT), ("whole", {}))
+    ]
+
+
+def assert_alike(products, *names):
+    for name in names:
+        cut, whole = (Published(each).table(name).drop("release_id", "written_at", strict=False) for each in products)
+        assert whole.height, name
+        assert_frame_equal(cut, whole, check_row_order=False, rel_tol=1e-9)
+
+
+def shards_of(ran):
+    return len(ran.planned.shards)
+
+
+def test_a_finer_cut_divides_a_coarser_and_keeps_respellings_together():
+    series = pl.Series([f"A-{number:04}" for number in range(1, 4001)])
+    assert (shard_numbers(series, 16) // 4 == shard_numbers(series, 4)).all()
+    assert np.bincount(shard_numbers(series, 4)).min() > 850
+    respelled = pl.Series([f"a{number}" for number in range(1, 4001)])
+    assert (shard_numbers(respelled, 64) == shard_numbers(series, 64)).all()
+    assert Shard(1, 2).parts(4) == [Shard(2, 4), Shard(3, 4)] and WHOLE.parts(1) == [WHOLE]
+
+
+def test_models_of_one_series_give_the_same_results_over_two_months(tmp_path):
+    for month in (1, 2):
+        products = pair(tmp_path, until(month), policy="champion")
+        assert [shards_of(run(each)) for each in products] == [4, 1]
+    assert_alike(products, "truth", "panel", "candidates", "exceptions", "track_record", "series")
+    cut, whole = map(Published, products)
+    assert cut.manifest.observations == whole.manifest.observations
+    assert cut.evaluation.data_fingerprint == whole.evaluation.data_fingerprint
+    for group, figures in whole.evaluation.accuracy["value"].items():
+        assert vars(cut.evaluation.accuracy["value"][group]) == pytest.approx(vars(figures))
+    boards = (each.table("leaderboard").select("method", "lead_bucket", "n", "mae") for each in (cut, whole))
+    assert_frame_equal(*boards, check_row_order=False)
+    for each in (cut, whole):
+        write_outputs(each)
+    for name in ("history.csv", "exceptions.csv"):
+        assert (cut.product.output / name).read_text() == (whole.product.output / name).read_text()
+    assert_frame_equal(*(pl.read_csv(each.output / "forecasts.csv").drop("lo_80", "hi_80") for each in products))
+    assert sum(map(len, backtest_parts(cut))) == sum(map(len, backtest_parts(whole)))
+
+
+def test_later_data_does_not_change_an_earlier_partitions_shards(tmp_path):
+    early = SALES.filter(date(2022, 9, 1) > TIME)
+    products = [write_product(tmp_path / str(len(rows)), "parts", rows, **CUT, **QUICK) for rows in (SALES, early)]
+    assert [shards_of(run(each, date(2022, 8, 1))) for each in products] == [2, 2]
+    assert_alike(products, "forecasts", "leaderboard")
+
+
+def test_a_pin_a_prediction_and_totals_reach_every_shard(tmp_path):
+    product = write_product(tmp_path, "parts", until(1), totals=["total"], **CUT, **QUICK)
+    run(product)
+    forecasts, total = Published(product).table("forecasts"), Published(product).table("totals")
+    assert forecasts["series"].n_unique() == 160
+    assert total["forecast"].sum() == pytest.approx(forecasts["forecast"].sum())
+    assert predict(product).forecasts["forecast"].sum() == pytest.approx(forecasts["forecast"].sum())
+    by_hand.pin(product, Scope(), "Naive", "A test.")
+    assert Published(product).table("forecasts")["method"].to_list() == ["Naive"] * forecasts.height
+
+
+@pytest.fixture
+def decided(tmp_path):
+    products = pair(tmp_path, until(1), policy="champion")
+    for each in products:
+        run(each)
+    return lambda rows, **settings: pair(tmp_path, rows, policy="champion", **settings)
+
+
+def test_bad_exports_are_held_and_a_new_id_finds_its_history_in_another_shard(decided):
+    thin = until(2).filter((date(2024, 1, 1) > TIME) | (SERIES < "part11"))
+    for rows in (thin, thin.filter(date(2024, 1, 1) <= TIME)):
+        (reason,) = ingest(decided(rows)[0]).hold.reasons
+        assert "has data for only" in reason and "of the 4 shards" in reason
+    assert len(set(shard_numbers(pl.Series(["part7", "fresh"]), 4))) == 2
+    products = decided(until(2).with_columns(SERIES.replace("part7", "fresh")))
+    for each in products:
+        assert "'part7' as 'fresh'" in ingest(each).hold.reason
+        assert accept(each) and ingest(each).hold is None
+    assert_alike(products, "truth")
+    assert Published(products[0]).table("truth")["value"].sum() == until(2)["value"].sum()
+
+
+def test_a_small_export_adds_to_a_large_store(decided):
+    corrected = until(1).filter(series="part3", time=date(2023, 12, 1)).with_columns(VALUE + 1)
+    products = decided(pl.concat([corrected, until(2).filter(date(2024, 1, 1) <= TIME)]))
+    assert [ingest(each).hold for each in products] == [None, None]
+    assert_alike(products, "panel")
+
+
+def test_a_total_row_and_a_partial_period_are_left_out_of_all_shards(tmp_path):
+    random = np.random.default_rng(0)
+    days = pl.date_range(date(2023, 1, 1), date(2023, 9, 12), eager=True).to_frame("time")
+    rows = pl.DataFrame({"series": [f"item{number}" for number in range(130)]}).join(days, how="cross")
+    rows = rows.with_columns(value=random.poisson(3, rows.height) * 1.0)
+    rows = pl.concat(
+        [rows, rows.group_by("time").agg(VALUE.sum()).select(series=pl.lit("Total"), time=TIME, value=VALUE)]
+    )
+    cut, whole = (ingest(each) for each in pair(tmp_path, rows))
+    assert_frame_equal(cut.panels.whole.truth, whole.panels.whole.truth, check_row_order=False)
+    assert "Total" not in cut.panels.census["series"] and cut.manifest.through.date() == date(2023, 9, 1)
+    for key in ("rows", "used", "merged", "totals", "partial_period", "series"):
+        assert cut.manifest.observations[key] == whole.manifest.observations[key]
+
+
+def test_covariates_are_stored_and_seen_alike_when_the_plan_changes(tmp_path):
+    sales = shop(series=130, weeks=WEEKS + 1).with_columns(
+        offer=pl.when(series="item5", time=week(3)).then(pl.lit("coupon")).otherwise(pl.lit("none"))
+    )
+    sales = sales.with_columns(
+        offer=pl.when(series="item6", time=week(WEEKS + 1)).then(pl.lit("coupon")).otherwise("offer")
+    )
+    before = sales.filter(week(WEEKS + 4) > TIME).with_columns(value=pl.when(week(WEEKS) > TIME).then(VALUE))
+    after = sales.with_columns(price=pl.when(series="item9").then(pl.col("price") + 0.1).otherwise("price"))
+    plan = pl.DataFrame({"time": [week(number) for number in range(WEEKS + 5)], "heat": np.arange(WEEKS + 5) % 7})
+    roles = {"known": ["promo", "price", "offer", "heat"], "static": ["kind"]}
+    for rows in (before, after):
+        products = [
+            write_shop(tmp_path / name, rows, plan, settings=QUICK | more, **roles)
+            for name, more in (("cut", CUT), ("whole", {}))
+        ]
+        assert [shards_of(run(each)) for each in products] == [4, 1]
+    assert_alike(products, "covariates")
+    for day in (week(WEEKS), None):
+        cut, whole = (origin(each, day).history.known for each in products)
+        assert all(np.array_equal(cut[name], whole[name]) for name in roles["known"])
+    then, now = (origin(products[0], day).history for day in (week(WEEKS), None))
+    assert now.known["price"][now.ids == "item9", 0] - then.known["price"][then.ids == "item9", 0] == pytest.approx(0.1)
+    pl.DataFrame({"time": [week(WEEKS + 2)], "promo": [1]}).write_csv(file := tmp_path / "other.csv")
+    assert what_if(products[0], file).forecasts["series"].n_unique() == 130
+    wrong = after.with_columns(
+        offer=pl.when(series="item6", time=week(WEEKS + 1)).then(pl.lit("cupon")).otherwise("offer")
+    )
+    with pytest.raises(InputError, match="Did you mean 'coupon'"):
+        ingest(write_shop(tmp_path / "wrong", wrong, plan, settings=CUT, **roles))
+
+
+def test_a_large_file_in_the_order_of_its_stores_still_shows_both_id_columns(tmp_path, monkeypatch):
+    draft = inference._draft
+    monkeypatch.setattr(inference, "_draft", lambda settings: draft(settings | CUT))
+    stores = pl.DataFrame({"store": ["north", "south", "west"]})
+    stores.join(SALES.rename({"series": "item"}), how="cross", maintain_order="left_right").write_parquet(
+        tmp_path / "a.parquet"
+    )
+    proposal = inference.propose("parts", tmp_path / "a.parquet", tmp_path)
+    assert proposal.is_large and sorted(proposal.settings["observations"]["id"]) == ["item", "store"]
+    assert any("480 series" in note for note in proposal.notes)
