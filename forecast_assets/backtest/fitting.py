@@ -55,7 +55,7 @@ def run_model(method: Method, history: History, horizon: int, bounds: Bounds) ->
             model = method.create()
             if isinstance(model, Flat):  # it only reads its history, and stays between that and zero
                 return _checked(model.forecast(history, horizon), shape, len(history.levels), bounds)
-            copy = replace(history, values=history.values.copy())
+            copy = history if method.shares else replace(history, values=history.values.copy())
             for grid in (*copy.known.values(), *copy.past.values(), *copy.static.values()):
                 grid.flags.writeable = False  # the next model gets the same arrays
             forecast = _checked(model.forecast(copy, horizon), shape, len(history.levels), (None, None))

@@ -150,9 +150,11 @@ def _reuse(results: _Results, models: Sequence[Method], cache: ForecastCache) ->
 
 
 def _tasks(jobs: Sequence[_Job], workers: int) -> list[list[_Job]]:
-    """Panel models first, as they are the longest. Then a few series at a time, through all their origins."""
+    """Panel models first, from the served origin back, as they are the longest. Then a few series at a time."""
     by_series = [job for job in jobs if job.method.scope == "series"]
-    tasks = [[job] for job in jobs if job.method.scope == "panel"]
+    sharing = groupby((job for job in reversed(jobs) if job.method.shares), lambda job: id(job.results))
+    tasks = [[job] for job in reversed(jobs) if job.method.scope == "panel" and not job.method.shares]
+    tasks += [list(of_origin) for _, of_origin in sharing]
     if not by_series:
         return tasks
     everyone = by_series[0].results.origin.truth.series

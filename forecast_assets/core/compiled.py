@@ -14,6 +14,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # Arrays are contiguous, and only `SUMS` can be written to.
 ROW, TABLE = (types.Array(types.float64, dimensions, "C", readonly=True) for dimensions in (1, 2))
 MASKS, PLACES = types.Array(types.boolean, 2, "C", readonly=True), types.Array(types.int64, 1, "C", readonly=True)
+FLOATS, BYTES = (types.Array(kind, 2, "C", readonly=True) for kind in (types.float32, types.uint8))
 SUMS = types.Array(types.float64, 3, "C")
 INTEGER, NUMBER, FLAG = types.int64, types.float64, types.boolean
 

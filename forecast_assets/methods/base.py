@@ -51,6 +51,9 @@ class History:
     static: Mapping[str, Array] = field(default_factory=dict)  # (series,)
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a text covariate's labels, by number
     drivers: Mapping[str, Array] = field(default_factory=dict)  # like `known`: pooled factors, for `Method.adjusted`
+    derived: dict[Any, Any] = field(
+        default_factory=dict, init=False, repr=False
+    )  # for `Method.shares`; a copy has none
 
     def rows(self, which: Any) -> Self:
         return replace(
@@ -153,6 +156,7 @@ class Method:
     cost: int = 50  # the rank of its complexity; ties in a selection go to the lowest
     audit_params: Mapping[str, Any] = field(default_factory=dict)  # smaller sizes, for the sentinel's three fits
     adjusted: bool = False  # a model that reads `History.drivers`, which are worked out only for such a one
+    shares: bool = False  # a panel model that only reads its history, and keeps work in `History.derived` for its likes
     pools: bool = False  # a demand combiner that learns from a sample of the series' cases, and reads no `observed`
     rolling: bool = False  # a combiner trained on the rolling window only
     # The parameters and the version that a user gave. With none, only an upgrade can change the method.

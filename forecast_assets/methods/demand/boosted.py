@@ -7,10 +7,8 @@ one thread, so it is deterministic, and the time and memory of training do not g
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from forecast_assets.methods.base import Array, Forecast, History
 from forecast_assets.methods.demand.features import Examples, Windows, decomposed, plain, window_width
@@ -24,7 +22,7 @@ _STEPS_A_WINDOW = 4
 _PANEL_CELLS = 5_000_000  # a larger panel trains on a sample of its series
 _WINDOW_CELLS = 12_000_000
 _LARGEST_TARGET = 20.0
-_ROWS_A_TREE = 200
+_ROWS_A_TREE = 400
 _ROWS_A_NETWORK = 20_000
 _TREES_WEIGHT = 1 / 3  # within the decomposed view
 _PLAIN_WEIGHT = 1 / 4
@@ -39,7 +37,7 @@ class Boosted:
     """The sizes are the most for a served forecast. A backtest trains a smaller model, which errs a little more."""
 
     rows: int = 200_000
-    trees: int = 100
+    trees: int = 200
     networks: int = 4
     mean: bool = False  # whether to add back what the Huber loss leaves out of skewed demand
 
@@ -50,32 +48,19 @@ class Boosted:
         if len(training.rows) < _FEWEST_WINDOWS or values.shape[1] < 2 * horizon + _FEWEST_KNOWN:
             return Forecast(np.full((len(values), horizon), np.nan))
         views = (partial(view, season=season, other_seasons=others) for view in (decomposed, plain))
-        import_module("sklearn.ensemble")  # first, since only thread pools that are loaded can be limited
-        with threadpool_limits(1):
-            point, second = (
-                _learnt(view, fit, training, width, horizon, self.mean)
-                for view, fit in zip(views, (size._networks_and_trees, size._fewer_networks), strict=True)
-            )
+        point, second = (
+            _learnt(view, fit, training, width, horizon, self.mean)
+            for view, fit in zip(views, (size._networks_and_trees, size._fewer_networks), strict=True)
+        )
         point += _PLAIN_WEIGHT * np.nan_to_num(second - point)
         point[(known(values[:, -width:]) < _FEWEST_KNOWN) | ~near_history(values, point)] = np.nan
         return Forecast(point)
 
     def _networks_and_trees(self, features: Floats, target: Array) -> Predictor:
-        from sklearn.ensemble import HistGradientBoostingRegressor
+        from forecast_assets.methods.demand.trees import Trees
 
         networks = Networks(features, target, min(self.networks, 2 + len(target) // _ROWS_A_NETWORK))
-        features, target = features[::2].copy(), target[::2]
-        features[:, np.isnan(features).all(axis=0)] = 0  # scikit-learn cannot bin a feature with no values
-        trees = HistGradientBoostingRegressor(
-            max_iter=min(self.trees, 30 + len(target) // _ROWS_A_TREE),
-            learning_rate=min(0.15, 10 / self.trees),
-            max_leaf_nodes=int(np.clip(len(target) // 2000, 8, 31)),
-            min_samples_leaf=50,
-            max_features=0.3,
-            max_bins=63,
-            early_stopping=False,
-            random_state=0,
-        ).fit(features, networks.tempered(features, target))
+        trees = Trees(features, networks.tempered(features, target), min(self.trees, 30 + len(target) // _ROWS_A_TREE))
         return lambda cases: _TREES_WEIGHT * trees.predict(cases) + (1 - _TREES_WEIGHT) * networks.predict(cases)
 
     def _fewer_networks(self, features: Floats, target: Array) -> Predictor:

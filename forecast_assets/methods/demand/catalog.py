@@ -18,9 +18,9 @@ STATISTICAL = ("AdjustedTheta", "DynamicOptimizedTheta", "AutoCES", "AutoETS", "
 STATISTICAL_BY_PRESET = {"fast": 1, "standard": 3, "thorough": 5}  # how many of them
 SPARSE_BATTERY = ("CrostonClassic", "CrostonSBA", "TSB", "ADIDA", "IMAPA", "Naive", "HistoricAverage")
 GLOBAL_BY_PRESET = {
-    "fast": {"rows": 120_000, "trees": 60, "networks": 2},
+    "fast": {"rows": 120_000, "trees": 120, "networks": 2},
     "standard": {},
-    "thorough": {"rows": 600_000, "trees": 300, "networks": 8},
+    "thorough": {"rows": 600_000, "trees": 600, "networks": 8},
 }
 
 
@@ -54,7 +54,14 @@ MODELS: dict[str, Method] = {
         Method("AutoCES", "series", partial(searched, "AutoCES"), cost=22),
         Method("AdjustedTheta", "series", adjusted_theta, cost=23),
         Method(STRUCTURAL, "series", structural, cost=24),
-        Method("GlobalSmoothing", "panel", partial(_pooled, "smoothing", "GlobalSmoothing"), version="2", cost=25),
+        Method(
+            "GlobalSmoothing",
+            "panel",
+            partial(_pooled, "smoothing", "GlobalSmoothing"),
+            version="3",
+            cost=25,
+            shares=True,
+        ),
         Method("Regression", "series", partial(_pooled, "regression", "Regression"), family="linear", cost=26),
         Method("AutoETS", "series", auto_ets, cost=30),
         Method("AutoARIMA", "series", auto_arima, cost=40),
@@ -62,13 +69,20 @@ MODELS: dict[str, Method] = {
             "GlobalLearner",
             "panel",
             partial(_pooled, "learner", "GlobalLearner"),
-            version="2",
+            version="3",
+            shares=True,
             family="tree",
             cost=44,
-            audit_params={"rows": 3000, "trees": 0, "networks": 1},
+            audit_params={"rows": 3000, "trees": 10, "networks": 1},
         ),
         Method(
-            GLOBAL, "panel", Boosted, family="tree", cost=45, audit_params={"rows": 4000, "trees": 10, "networks": 1}
+            GLOBAL,
+            "panel",
+            Boosted,
+            version="2",
+            family="tree",
+            cost=45,
+            audit_params={"rows": 4000, "trees": 10, "networks": 1},
         ),
     )
 }

@@ -22,12 +22,12 @@ from forecast_assets.methods.demand.profile import is_dense, is_sparse, mature_l
 from forecast_assets.methods.demand.rows import lengths
 
 _LONGEST_COARSE_YEAR = 13  # periods
-_FEW_SERIES = 20
+_FEW_SERIES, _FEW_COARSE_SERIES = 20, 100
 _MOST_REGRESSIONS = 300
 _LEARNER_BY_PRESET = {
-    "fast": {"rows": 40_000, "trees": 0, "networks": 1},
-    "standard": {"rows": 80_000, "trees": 60, "networks": 2},
-    "thorough": {"rows": 300_000, "trees": 200, "networks": 4},
+    "fast": {"rows": 40_000, "trees": 60, "networks": 0},
+    "standard": {"rows": 80_000, "trees": 80, "networks": 2},
+    "thorough": {"rows": 300_000, "trees": 300, "networks": 4},
 }
 
 
@@ -44,7 +44,7 @@ class _Member:
         model = MODELS[self.name]
         model = replace(model, applies=self.applies or model.applies, params=self.params)
         if self.name in (GLOBAL, STRUCTURAL, *STATISTICAL) and model.factory:
-            return replace(model, factory=partial(on_baseline, model.factory), version="2", adjusted=True)
+            return replace(model, factory=partial(on_baseline, model.factory), version="3", adjusted=True)
         return model
 
 
@@ -52,8 +52,8 @@ def _mature(history: History) -> Mask:
     return is_dense(history) & (lengths(history.values) >= mature_length(history.seasons[0]))
 
 
-def _mature_among_few(history: History) -> Mask:
-    return _mature(history) & (len(history.values) <= _FEW_SERIES)
+def _mature_among(most: int, history: History) -> Mask:
+    return _mature(history) & (len(history.values) <= most)
 
 
 def _among_hundreds(history: History) -> Mask:
@@ -69,28 +69,26 @@ _SIMPLE = (
 
 
 def _members(config: ProductConfig) -> list[_Member]:
-    """Below a month, models of one series err more than the pooled ones and cost far more, so few series get them."""
+    """The statistical models cost most and add nothing in a large panel, so only a small one gets them."""
     preset, calendar = config.preset, config.calendar
     statistical, learner = STATISTICAL[: STATISTICAL_BY_PRESET[preset]], _LEARNER_BY_PRESET[preset]
     boosted = {**GLOBAL_BY_PRESET[preset], "mean": True}
-    if len(calendar.seasons) == 1 and calendar.seasons[0] <= _LONGEST_COARSE_YEAR:
+    coarse, thorough = len(calendar.seasons) == 1 and calendar.seasons[0] <= _LONGEST_COARSE_YEAR, preset == "thorough"
+    among_few = _mature if thorough else partial(_mature_among, _FEW_COARSE_SERIES if coarse else _FEW_SERIES)
+    if coarse:
         return [
             _Member("GlobalSmoothing", (0.03, 0.45, 0.2)),
-            _Member("GlobalLearner", (0.04, 0.45, 0.7), params=learner | {"trees": 0}),
+            _Member("GlobalLearner", (0.04, 0.45, 0.7), params=learner),
             _Member(GLOBAL, (0.48, 0.4, 0), is_dense, boosted),
             _Member(STRUCTURAL, (0.27, 0, 0), _mature, {"mean": True}),
-            *(_Member(name, (0.17 / len(statistical), 0, 0), _mature) for name in statistical),
+            *(_Member(name, (0.17 / len(statistical), 0, 0), among_few) for name in statistical),
         ]
-    thorough = preset == "thorough"
     return [
         _Member("GlobalSmoothing", (0.45, 0.45, 0.4)),
         _Member("GlobalLearner", (0.15 if calendar.minutes else 0.45, 0.45, 0.5), params=learner),
         *([_Member("Regression", (1.5, 0, 0), _among_hundreds)] if calendar.minutes else []),
         *([_Member(GLOBAL, (0.2, 0.1, 0), is_dense, boosted)] if thorough else []),
-        *(
-            _Member(name, (0.09 / len(statistical), 0, 0), _mature if thorough else _mature_among_few)
-            for name in statistical
-        ),
+        *(_Member(name, (0.09 / len(statistical), 0, 0), among_few) for name in statistical),
     ]
 
 

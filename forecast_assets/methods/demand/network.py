@@ -24,6 +24,7 @@ _LEARNING_RATE = 4e-3
 _WEIGHT_DECAY = 0.05
 _HUBER_DELTA = 0.5
 _SHARE_WITHIN_DELTA = 0.5  # of the errors, roughly
+_SCALED_ROWS = 10_000
 _FARTHEST = 6.0  # standard deviations: beyond them an input is clipped, so that nothing is extrapolated far
 
 
@@ -31,9 +32,9 @@ class Networks:
     """The mean of `count` networks that differ in their seeds. With an `exposure`, the target is a Poisson rate."""
 
     def __init__(self, features: Floats, target: Array, count: int, exposure: Array | None = None) -> None:
-        squashed = _squashed(features)
+        squashed = _squashed(features[:: 1 + len(features) // _SCALED_ROWS])
         self._centre, self._spread = squashed.mean(axis=0), squashed.std(axis=0) + np.float32(1e-3)
-        inputs = self._inputs(features)
+        inputs = np.ascontiguousarray(self._inputs(features))
         self._is_rate = exposure is not None
         slope = partial(_huber, target.astype(np.float32))
         if exposure is not None:
@@ -67,26 +68,30 @@ def _rate(output: Floats) -> Floats:
 
 
 def _squashed(features: Floats) -> Floats:
-    return np.arcsinh(np.nan_to_num(features))
+    """The inverse hyperbolic sine, in a form that NumPy computes several times faster."""
+    features = np.where(np.isfinite(features), features, np.float32(0))
+    return np.copysign(np.log(np.abs(features) + np.sqrt(features * features + 1)), features)
 
 
 def _activations(layers: list[Floats], inputs: Floats) -> list[Floats]:
     """A layer holds its weights and then a last row of biases."""
     outputs = [inputs]
     for layer in layers:
-        output = outputs[-1] @ layer[:-1] + layer[-1]
-        outputs.append(output if layer is layers[-1] else np.maximum(output, 0))
+        output = outputs[-1] @ layer[:-1]
+        output += layer[-1]
+        outputs.append(output if layer is layers[-1] else np.maximum(output, 0, out=output))
     return outputs
 
 
 def _gradients(layers: list[Floats], inputs: Floats, loss_slope: Callable[[Floats], Floats]) -> list[Floats]:
     *outputs, forecast = _activations(layers, inputs)
     slope = loss_slope(forecast[:, 0])[:, None] / len(inputs)
-    gradients = []
+    gradients, ones = [], np.ones((1, len(inputs)), np.float32)
     for layer, output in zip(layers[::-1], outputs[::-1], strict=True):
-        gradients.append(np.vstack([output.T @ slope, slope.sum(axis=0)]))
+        gradients.append(np.concatenate([output.T @ slope, ones @ slope]))
         if output is not inputs:
-            slope = (slope @ layer[:-1].T) * (output > 0)
+            slope = np.dot(slope, layer[:-1].T)
+            slope *= output > 0
     return gradients[::-1]
 
 
@@ -104,7 +109,7 @@ def _trained(inputs: Floats, slope: Callable[[Rows, Floats], Floats], seed: int,
     for batch in range(batches):
         rows = random.integers(len(inputs), size=size)
         rate = _LEARNING_RATE * min(1, (batch + 1) / _WARM_UP_BATCHES) * (1 - batch / batches)
-        gradients = _gradients(layers, inputs[rows], partial(slope, rows))
+        gradients = _gradients(layers, inputs.take(rows, axis=0), partial(slope, rows))
         for layer, gradient, mean, square in zip(layers, gradients, means, squares, strict=True):
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient**2 - square)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.network import Floats
@@ -39,43 +38,36 @@ class _Structural:
 
     def _continued(self, series: Array, steps: int) -> tuple[Array, float]:
         """The forecasts, and the variance of the noise, which the square of a mean lacks."""
-        changes = np.diff(series)[::-1]
+        from forecast_assets.methods.demand.lattice import predicted
+
+        changes = np.diff(series)
         count, scale = len(changes), np.abs(changes).max(initial=0)
         if scale == 0:
             return np.full(steps, series[-1]), 0.0
-        whiteners, log_determinants = _whiteners(self.season)
-        whiteners = whiteners[:, :count, :count]
-        surprises = whiteners @ (changes / scale).astype(np.float32)
-        evidence = log_determinants[:, count - 1] - count / 2 * np.log((surprises**2).sum(axis=1))
-        best = np.argsort(-evidence, kind="stable")[:_AVERAGED]
-        weights = np.exp(evidence[best] - evidence.max())
-        loadings = (surprises[best, None] @ whiteners[best])[:, 0] * (weights / weights.sum())[:, None]
-        ahead = sliding_window_view(_covariances(self.season, _CHANGES + steps)[best, 1 : count + steps], count, axis=1)
-        variances = (surprises[best] ** 2).mean(axis=1) * scale**2 * -_covariances(self.season, 2)[best, 1].clip(max=0)
-        path = series[-1] + scale * np.einsum("cj,csj->s", loadings, ahead).cumsum()
-        return path, float(np.average(variances, weights=weights))
+        correlations, variances, determinants, noise = _candidates(self.season, _CHANGES + steps)
+        surprises, ahead = np.split(predicted(changes / scale, correlations, steps), [count])
+        squares = (surprises**2 / variances[:count]).sum(axis=0, dtype=np.float64)
+        evidence = -(determinants[count - 1] + count * np.log(squares)) / 2
+        weights = np.exp(evidence - evidence.max())
+        weights[np.argsort(-evidence, kind="stable")[_AVERAGED:]] = 0
+        weights /= weights.sum()
+        return series[-1] + scale * (ahead @ weights).cumsum(), float(weights @ (squares * noise) * scale**2 / count)
 
 
 def structural(mean: bool = False) -> PerSeries:
     return PerSeries(partial(_Structural, mean=mean))
 
 
-@lru_cache(maxsize=2)
-def _whiteners(season: int) -> tuple[Floats, Array]:
-    """Each candidate's inverse Cholesky factor, and the log determinants of its leading blocks.
-
-    With the latest change first, a leading block is the factor for a shorter series, so one factor serves all lengths.
-    """
-    from scipy.linalg import cholesky, lapack, toeplitz
-
-    whiteners = np.empty((_CANDIDATES, _CHANGES, _CHANGES), dtype=np.float32)
-    for whitener, covariances in zip(whiteners, _covariances(season, _CHANGES), strict=True):
-        whitener[:] = lapack.dtrtri(cholesky(toeplitz(covariances), lower=True), lower=True)[0]
-    whiteners[np.abs(whiteners) < 1e-15] = 0  # arithmetic that underflows is slow
-    return whiteners, np.log(np.diagonal(whiteners, axis1=1, axis2=2), dtype=np.float64).cumsum(axis=1)
-
-
 @lru_cache(maxsize=8)
+def _candidates(season: int, count: int) -> tuple[Floats, Floats, Array, Array]:
+    """By length: partial correlations, the variances of surprises and log determinants. Then the noise's part."""
+    from forecast_assets.methods.demand.lattice import partial_correlations
+
+    covariances = _covariances(season, count)
+    correlations, variances = partial_correlations(covariances)
+    return correlations, variances.astype(np.float32), np.log(variances).cumsum(axis=0), -covariances[:, 1].clip(max=0)
+
+
 def _covariances(season: int, count: int) -> Array:
     """The autocovariances of each candidate's changes at the first `count` lags. Only their proportions matter."""
     draws = iter((np.sqrt(_PRIMES)[:, None] * np.arange(1, _CANDIDATES + 1) % 1)[:, :, None])

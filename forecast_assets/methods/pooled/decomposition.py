@@ -1,7 +1,7 @@
 """Demand as a level times the factors that repeat or are planned: short cycles, the year, covariates and a launch."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from forecast_assets.methods.base import Array, Forecast, History, Mask
 from forecast_assets.methods.demand.baseline import uplifts
-from forecast_assets.methods.demand.rows import Counts, blocks, last_columns, lengths
+from forecast_assets.methods.demand.rows import Counts, lengths
 from forecast_assets.methods.pooled.cycles import cycle, phases
 from forecast_assets.methods.pooled.drivers import Drivers
 from forecast_assets.methods.pooled.launches import launch_factors, launch_orders
@@ -19,6 +19,7 @@ from forecast_assets.methods.pooled.shrinkage import share
 from forecast_assets.methods.pooled.yearly import year_of, yearly
 
 _SAMPLE_CELLS = 400_000
+_BLOCK_CELLS = 60_000  # so that the tables of a block stay in the processor's cache
 _FEWEST_PERIODS = 120  # that are read, however short a year is
 _SIGNED = 0.25  # the share of a series' size that lies below zero, from which it is lifted above it
 _LEAST_EXPOSURE = 1e-3
@@ -28,6 +29,7 @@ _LEAST_EXPOSURE = 1e-3
 class Decomposition:
     """Some series' latest periods. Tables of factors go on through the horizon."""
 
+    rows: Counts  # their places in the panel
     history: History
     demand: Array  # 0 where it is unknown, and in each series' own unit
     present: Mask
@@ -63,40 +65,49 @@ class Decomposition:
         return Forecast(self.floor + self.unit * demand, effects=uplifts(self.unit * demand, log_effects))
 
 
-def stacked(parts: Sequence[Forecast]) -> Forecast:
-    effects = {name: np.vstack([part.effects[name] for part in parts]) for name in parts[0].effects}
-    return Forecast(np.vstack([part.point for part in parts]), effects=effects)
+def stacked(parts: Iterable[tuple[Counts, Forecast]]) -> Forecast:
+    """The forecasts of some rows each, in the panel's order."""
+    rows, forecasts = zip(*parts, strict=True)
+    order = np.argsort(np.concatenate(rows))
+    effects = {name: np.vstack([each.effects[name] for each in forecasts])[order] for name in forecasts[0].effects}
+    return Forecast(np.vstack([each.point for each in forecasts])[order], effects=effects)
 
 
-def decomposed(history: History, horizon: int) -> tuple[Decomposition, Iterator[Decomposition]]:
-    """A sample of bounded size, and then every series in blocks, in order."""
+def decomposed(history: History, horizon: int) -> list[Decomposition]:
+    """Every series, in blocks. The first is a sample of bounded size, from which the shared patterns are learnt."""
+    if (key := (Decomposition, horizon)) not in history.derived:
+        history.derived[key] = _blocks(history, horizon)
+    return list(history.derived[key])
+
+
+def _blocks(history: History, horizon: int) -> list[Decomposition]:
     pool, (series, periods) = Pool(), history.values.shape
     read = min(
         periods, max(_FEWEST_PERIODS, 3 * year_of(history) + 30, 12 * history.seasons[-1] * (not year_of(history)))
     )
-    if series * read <= _SAMPLE_CELLS:
-        whole = _decomposition(history, read, horizon, pool)
-        return whole, iter([whole])
-    chosen = np.sort(np.random.default_rng(0).permutation(series)[: max(1, _SAMPLE_CELLS // read)])
-    sample = _decomposition(history.rows(chosen), read, horizon, pool)
-    return sample, (_decomposition(history.rows(rows), read, horizon, pool) for rows in blocks(series, read + horizon))
+    latest, age = _latest(history, read, horizon), lengths(history.values)
+    launched = age < periods - (history.seasons[0] if phases(latest, horizon) else 0)
+
+    shuffled, size = np.random.default_rng(0).permutation(series), max(1, _BLOCK_CELLS // (read + horizon))
+    sample, rest = (np.sort(each) for each in np.split(shuffled, [max(1, _SAMPLE_CELLS // read)]))
+    blocks = [sample, *(rest[start : start + size] for start in range(0, len(rest), size))]
+    return [_decomposition(rows, latest.rows(rows), age[rows], launched[rows], horizon, pool) for rows in blocks]
 
 
 def driver_factors(history: History, horizon: int) -> dict[str, Array]:
     """What each covariate that matters multiplies demand by, in every period through the horizon."""
-    found = defaultdict(list)
-    for part in decomposed(history, horizon)[1]:
+    found: dict[str, Array] = defaultdict(lambda: np.ones((len(history.values), history.values.shape[1] + horizon)))
+    for part in _blocks(history, horizon):
         for name, factor in part.drivers.items():
-            found[name].append(np.where(part.floor < 0, 1.0, factor))
-    width = history.values.shape[1] + horizon
-    return {name: np.nan_to_num(last_columns(np.vstack(parts), width), nan=1) for name, parts in found.items()}
+            found[name][part.rows, -factor.shape[1] :] = np.where(part.floor < 0, 1.0, factor)
+    return dict(found)
 
 
 def _latest(history: History, periods: int, horizon: int) -> History:
     start, end = history.values.shape[1] - periods, history.values.shape[1] + horizon
     return replace(
         history,
-        values=np.ascontiguousarray(history.values[:, start:], dtype=np.float64),
+        values=history.values[:, start:],
         times=None if history.times is None else history.times[start:end],
         open=None if history.open is None else history.open[:, start:end],
         known={name: values[:, start:end] for name, values in history.known.items()},
@@ -104,15 +115,18 @@ def _latest(history: History, periods: int, horizon: int) -> History:
     )
 
 
-def _decomposition(whole: History, periods: int, horizon: int, pool: Pool) -> Decomposition:
-    history, age = _latest(whole, periods, horizon), lengths(whole.values)
-    present = ~np.isnan(history.values)
-    values = np.where(present, history.values, 0.0)
+def _decomposition(
+    rows: Counts, history: History, age: Counts, launched: Mask, horizon: int, pool: Pool
+) -> Decomposition:
+    values, periods = np.ascontiguousarray(history.values, dtype=np.float64), history.values.shape[1]
+    present = ~np.isnan(values)
+    values = np.where(present, values, 0.0)
     signed = -np.minimum(values, 0).sum(axis=1) > _SIGNED * np.abs(values).sum(axis=1)
     floor = np.where(signed, 2 * values.min(axis=1), 0.0)[:, None]
     values = np.maximum(values - floor, 0) * present
     unit = (values.sum(axis=1) / np.maximum(present.sum(axis=1), 1))[:, None]
     demand = values / np.where(unit > 0, unit, 1.0)
+    unit[age == 0] = 1
 
     year, places = year_of(history), phases(history, horizon)
     span = max(year // 2, 12) if not places else history.seasons[-1] if not year else 4 * history.seasons[0]
@@ -130,15 +144,14 @@ def _decomposition(whole: History, periods: int, horizon: int, pool: Pool) -> De
     driven = np.ones((len(demand), periods + horizon))
     cycles = cycles_beside(driven, pool.part("alone"))
     if drivers.candidates:
-        driven = drivers.fit(demand, cycles[:, :periods] * present, places, "first")
+        driven = drivers.fit(demand, cycles[:, :periods] * present, places, last=not 0 < year < periods)
         cycles = cycles_beside(driven, pool.part("driven")) if drivers.factors else cycles
     season, panel_year = yearly(demand, (cycles * driven)[:, :periods] * present, year, horizon, pool.part("year"))
     if drivers.candidates and 0 < year < periods:
-        driven = drivers.fit(demand, (cycles * season)[:, :periods] * present, places, "second")
+        driven = drivers.fit(demand, (cycles * season)[:, :periods] * present, places, last=True)
 
     rate = np.where(present, share(demand, (cycles * season * driven)[:, :periods]), np.nan)
-    launched = age < whole.values.shape[1] - (history.seasons[0] if places else 0)
     launch = launch_factors(rate, np.where(launched, periods - age, -1), horizon, pool.part("launch"))
     present &= ~launch_orders(rate / launch[:, :periods], periods - age)
     factors = cycles, launch, season, panel_year, drivers.factors, drivers.values
-    return Decomposition(history, demand * present, present, unit, floor, age, launched, *factors)
+    return Decomposition(rows, history, demand * present, present, unit, floor, age, launched, *factors)

@@ -6,13 +6,13 @@ series is drawn toward its effect on the panel.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from forecast_assets.methods.base import Array, History
-from forecast_assets.methods.demand.rows import Counts
-from forecast_assets.methods.pooled.loops import local_means
+from forecast_assets.methods.demand.rows import Counts, zero_filled
+from forecast_assets.methods.pooled.loops import centred, local_means
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import TINY, Evidence, share
 
@@ -21,7 +21,7 @@ _COMMON_BAR, _VARIED_BAR = 3.5, 8.0  # standard deviations of chance
 _MOST_LABELS = 24
 _LONGEST_LEAD = 28
 _LARGEST_EFFECT = 4.0  # in logarithms
-_STEPS = 4
+_STEPS, _ROUGH_STEPS = 3, 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Term:
 
     def of(self, history: History, horizon: int) -> Array:
         periods = history.values.shape[1]
-        return np.nan_to_num(shifted(self.shape(_values(history, self.covariate, horizon), periods), self.lag))
+        return zero_filled(shifted(self.shape(_values(history, self.covariate, horizon), periods), self.lag))
 
 
 def shifted(values: Array, lag: int) -> Array:
@@ -128,19 +128,21 @@ class Drivers:
         self.candidates = pool.learnt("terms", lambda: [t for n in names for t in _terms(history, n, horizon, span)])
         self.factors: dict[str, Array] = {}
         self.values: dict[str, Array] = {}
+        self._column = cache(lambda term: term.of(history, horizon))
 
-    def fit(self, demand: Array, exposure: Array, places: Mapping[str, Counts], turn: str) -> Array:
-        """Sets `factors` and `values`, and returns the product of the factors."""
-        pool, fit = self._pool.part(turn), _Fit(demand, exposure, places, self._span)
+    def fit(self, demand: Array, exposure: Array, places: Mapping[str, Counts], *, last: bool) -> Array:
+        """Sets `factors` and `values`, and returns the product of the factors. Only the last fit needs to be exact."""
+        pool, fit = self._pool.part("last" if last else "rough"), _Fit(demand, exposure, places, self._span)
         terms = pool.learnt("terms", lambda: self._screened(fit))
         self.factors, self.values = {}, {}
         product = np.ones((len(demand), demand.shape[1] + self._horizon))
         if terms:
-            columns = np.stack([term.of(self._history, self._horizon) for term in terms], axis=1)
-            effects = fit.coefficients(columns, pool)[:, :, None] * columns
+            columns = np.stack([self._column(term) for term in terms], axis=1)
+            slopes = fit.coefficients(columns, pool, _STEPS if last else _ROUGH_STEPS)
             for name in dict.fromkeys(term.covariate for term in terms):
                 own = [place for place, term in enumerate(terms) if term.covariate == name]
-                self.factors[name] = np.exp(effects[:, own].sum(axis=1).clip(-_LARGEST_EFFECT, _LARGEST_EFFECT))
+                effect = (slopes[:, None, own[0] : own[-1] + 1] @ columns[:, own[0] : own[-1] + 1])[:, 0]
+                self.factors[name] = _factor(effect)
                 self.values[name] = columns[:, own[0]]
                 product *= self.factors[name]
         return product
@@ -153,27 +155,32 @@ class Drivers:
             term if term.covariate in history.known else self._leading(term, history, fit) for term in self.candidates
         ]
         columns = [term.of(history, self._horizon) for term in terms]
-        centred, kept, effect = [fit.centred(column) for column in columns], set[int](), np.zeros(fit.demand.shape)
-        for _ in range(2):
-            test = _Test(fit.left(effect, tamed=True) * np.sqrt(fit.weight))
+        apart, kept, effect = [fit.centred(column) for column in columns], set[int](), np.zeros(fit.demand.shape)
+        for again in (False, True):
+            test = _Test(fit.centred(fit.left(effect, tamed=True)) * np.sqrt(fit.weight))
             named = {terms[place].covariate for place in kept}
             waiting = (place for place, term in enumerate(terms) if term.main or term.covariate in named)
             found = {
-                place for place in waiting if place not in kept and test.passes(centred[place] * np.sqrt(fit.weight))
+                place for place in waiting if place not in kept and test.passes(apart[place] * np.sqrt(fit.weight))
             }
-            if not found:
-                break
             kept |= found
+            if again or not found:
+                break
             stacked = np.stack([columns[place] for place in sorted(kept)], axis=1)
-            effect = np.einsum("sk,skt->st", fit.coefficients(stacked, Pool()), stacked)[:, : effect.shape[1]]
+            effect = (fit.coefficients(stacked, Pool(), _ROUGH_STEPS)[:, None] @ stacked)[:, 0, : fit.demand.shape[1]]
         return [terms[place] for place in sorted(kept)]
 
     def _leading(self, term: Term, history: History, fit: "_Fit") -> Term:
         """A past covariate at the lag at which it says most beyond what demand itself said then."""
-        left, column = fit.left(np.zeros(fit.demand.shape), tamed=True), fit.centred(term.of(history, self._horizon))
+        left = fit.centred(fit.left(np.zeros(fit.demand.shape), tamed=True))
+        column = fit.centred(term.of(history, self._horizon))
         news = column - left * share((column * left).sum(axis=1), (left**2).sum(axis=1))[:, None]
         lags = range(1, max(2, min(_LONGEST_LEAD, left.shape[1] // 4)))
         return Term(term.covariate, term.shape, max(lags, key=lambda lag: abs((left[:, lag:] * news[:, :-lag]).sum())))
+
+
+def _factor(effect: Array) -> Array:
+    return np.exp(effect.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT))
 
 
 class _Fit:
@@ -182,35 +189,33 @@ class _Fit:
     def __init__(self, demand: Array, exposure: Array, places: Mapping[str, Counts], span: int) -> None:
         self.demand, self.exposure, self.places, self.span = demand, exposure, places, span
         self.weight = np.minimum(exposure * local_means(share(demand, exposure), exposure, span), 1)
+        self._phase = next(iter(places.values()), np.empty(0, np.int64))
         self._largest = 10 * share(1.0 * (exposure > 0).sum(axis=1), (demand > 0).sum(axis=1), 1.0)[:, None]
 
     def centred(self, column: Array) -> Array:
         """Without what the level and the cycles can explain."""
         column = np.ascontiguousarray(column[:, : self.demand.shape[1]])
-        column = column - local_means(column, self.weight, self.span)
-        for phase in list(self.places.values())[:1]:
-            places = (phase[: column.shape[1], None] == np.arange(phase.max() + 1)).astype(np.float64)
-            column -= share((column * self.weight) @ places, self.weight @ places)[:, phase[: column.shape[1]]]
-        return np.asarray(column * (self.weight > 0))
+        return centred(column, self.weight, self.span, self._phase)
 
     def left(self, effect: Array, tamed: bool) -> Array:
         """The relative errors, or nearly their logarithms, which a few large ones cannot dominate."""
-        rate = share(self.demand, self.exposure * np.exp(effect.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT)))
+        rate = share(self.demand, self.exposure * _factor(effect))
         ratio = share(rate, local_means(rate, self.weight, self.span), 1.0)
-        return self.centred(1.1 * np.log(ratio + 0.1) if tamed else np.minimum(ratio, self._largest))
+        left = 1.1 * np.log(ratio + 0.1) if tamed else np.minimum(ratio, self._largest)
+        return np.asarray(left - share(np.vecdot(left, self.weight), self.weight.sum(axis=1))[:, None])
 
-    def coefficients(self, columns: Array, pool: Pool) -> Array:
+    def coefficients(self, columns: Array, pool: Pool, steps: int) -> Array:
         """(series, terms), by Fisher scoring."""
         columns = columns[:, :, : self.demand.shape[1]]
-        centred = np.stack([self.centred(columns[:, place]) for place in range(columns.shape[1])], axis=1)
-        weighted = centred * self.weight[:, None]
-        information, own = weighted @ centred.transpose(0, 2, 1), np.zeros(columns.shape[:2])
-        for step in range(_STEPS):
-            left = self.left(np.einsum("sk,skt->st", own, columns), tamed=step == 0)
+        apart = np.stack([self.centred(columns[:, place]) for place in range(columns.shape[1])], axis=1)
+        weighted = apart * self.weight[:, None]
+        information, own = weighted @ apart.transpose(0, 2, 1), np.zeros(columns.shape[:2])
+        for step in range(steps):
+            left = self.left((own[:, None] @ columns)[:, 0], tamed=step == 0)
             noise = 1e-4 + share((self.weight * left**2).sum(axis=1), self.weight.sum(axis=1) - columns.shape[1], 1.0)
             score = (weighted @ left[:, :, None] + information @ own[:, :, None])[:, :, 0]
             evidence = Evidence(information / noise[:, None, None], score / noise[:, None])
-            common = pool.learnt(f"common {step}", partial(evidence.common, np.zeros(own.shape[1]), 1.0))
+            common = pool.learnt(f"common {step}", partial(evidence.common, np.zeros(columns.shape[1]), 1.0))
             own = evidence.own(common, pool.learnt(f"spread {step}", partial(evidence.spread, common)))
         return own
 

@@ -3,6 +3,7 @@ but for the pooled factors, which are fitted on the whole history that the learn
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,13 @@ _OLD = 24  # periods, or cycles
 Column = NDArray[Any]
 
 
+@dataclass(frozen=True)
+class Batch:
+    features: Floats  # (examples, features)
+    base: Array  # (origins, steps)
+    doubt: Array  # (origins,): the relative variance of the series, which is large for a young one
+
+
 class Examples:
     def __init__(self, part: Decomposition) -> None:
         self._part, self._periods = part, part.demand.shape[1]
@@ -34,8 +42,8 @@ class Examples:
         self._moments = weighted, np.where(part.demand > 0, self._weight, 0.0), self._rate * weighted
         self._silence = counted - np.maximum.accumulate(counted * (part.demand > 0), axis=1)
 
-    def at(self, rows: Counts, ends: Counts, steps: Counts, muted: str | None = None) -> tuple[Floats, Array]:
-        """(examples, features) and the base, (origins, steps). A muted covariate has its usual value in the horizon."""
+    def at(self, rows: Counts, ends: Counts, steps: Counts, muted: str | None = None) -> Batch:
+        """A muted covariate has its usual value in the horizon."""
         part, columns = self._part, ends[:, None] + steps
         levels, sold, squares = (
             share(*recent_sums(each, self._weight, self._memories, rows, ends)) for each in self._moments
@@ -58,7 +66,8 @@ class Examples:
         features = np.empty((len(found), *steps.shape), dtype=np.float32)
         for place, column in enumerate(found):
             features[place] = column
-        return features.reshape(len(found), steps.size).T, base
+        doubt = variation[:, _SHORT_AND_LONG].max(axis=1) + np.maximum(age / self._cycle, 1) ** -2.0
+        return Batch(features.reshape(len(found), steps.size).T, base, doubt)
 
     def _near(self, columns: Counts) -> Counts:
         return columns.clip(0, self._part.factor.shape[1] - 1)

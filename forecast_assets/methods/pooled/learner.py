@@ -1,4 +1,4 @@
-"""The global model of mean demand: a network and boosted trees with the Poisson loss, for every class of series.
+"""The global model of mean demand: boosted trees and networks with the Poisson loss, for every class of series.
 
 Each example is one series, origin and step. Its target is demand over a base, which is the series' recent level times
 the pooled factors, so the learners correct a sound forecast and need not extrapolate. Training is on a seeded sample of
@@ -7,84 +7,69 @@ bounded size, on one thread.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from forecast_assets.methods.base import Array, Forecast, History
 from forecast_assets.methods.demand.network import Floats, Networks
 from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.methods.demand.trees import Trees
 from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
-from forecast_assets.methods.pooled.examples import Examples
+from forecast_assets.methods.pooled.examples import Batch, Examples
 from forecast_assets.methods.pooled.shrinkage import share
 from forecast_assets.methods.pooled.yearly import year_of
 
-Predictor = Callable[[Floats], Array]
+Predictor = Callable[[Batch], Array]
 _FEWEST_CELLS = 1000  # of known demand
 _STEPS_AN_ORIGIN = 4
 _LARGEST_TARGET = 50.0
 _CASES_AT_A_TIME = 16_000
-_BINS, _BINNED_ROWS = 62, 5000
+_NETWORKS_WEIGHT = 0.4
+_STEADY = 0.5  # of the usual doubt
 _YOUNG = 6  # periods
 
 
 @dataclass(frozen=True)
 class GlobalLearner:
-    """The sizes are the most for a served forecast. A backtest trains a smaller model, which errs a little more."""
+    """The sizes are the most for a served forecast. A backtest trains the trees alone, which err a little more."""
 
     rows: int = 80_000
-    trees: int = 60
+    trees: int = 80
     networks: int = 2
 
     def forecast(self, history: History, horizon: int) -> Forecast:
         nothing = Forecast(np.full((len(history.values), horizon), np.nan))
         if np.count_nonzero(~np.isnan(history.values)) < _FEWEST_CELLS:
             return nothing
-        size = self if history.served else GlobalLearner(self.rows // 2, self.trees, max(1, self.networks // 2))
-        if self.trees:
-            import_module("sklearn.ensemble")  # first, since only thread pools that are loaded can be limited
-        with threadpool_limits(1):
-            sample, parts = decomposed(history, horizon)
-            rows, ends, steps = _chosen(sample, horizon, size.rows)
-            features, base = Examples(sample).at(rows, ends, steps)
-            cells = rows[:, None], ends[:, None] + steps
-            usable = (sample.present[cells] & (base > 0)).ravel()
-            target = np.minimum(share(sample.demand[cells], base).ravel()[usable], _LARGEST_TARGET)
-            if len(target) < _FEWEST_CELLS or not target.any():
-                return nothing
-            weight = (base * np.sqrt(sample.unit[rows])).ravel()[usable]  # halfway between series and units
-            weight = np.minimum(weight, np.quantile(weight, 0.99))
-            predict = size._fitted(features[usable], target, weight / weight.mean())
-            return stacked([_forecast(part, predict, horizon) for part in parts])
+        size = self if history.served else GlobalLearner(self.rows // 2, self.trees, 0)
+        parts = decomposed(history, horizon)
+        sample = parts[0]
+        rows, ends, steps = _chosen(sample, horizon, size.rows)
+        batch = Examples(sample).at(rows, ends, steps)
+        base = batch.base
+        cells = rows[:, None], ends[:, None] + steps
+        usable = (sample.present[cells] & (base > 0)).ravel()
+        target = np.minimum(share(sample.demand[cells], base).ravel()[usable], _LARGEST_TARGET)
+        if len(target) < _FEWEST_CELLS or not target.any():
+            return nothing
+        weight = (base * np.sqrt(sample.unit[rows])).ravel()[usable]  # halfway between series and units
+        weight = np.minimum(weight, np.quantile(weight, 0.99))
+        predict = size._fitted(batch.features[usable], target, weight / weight.mean(), _STEADY * np.median(batch.doubt))
+        return stacked((part.rows, _forecast(part, predict, horizon)) for part in parts)
 
-    def _fitted(self, features: Floats, target: Array, weight: Array) -> Predictor:
-        networks = Networks(features, target, self.networks, weight)
-        if not self.trees:
-            return networks.predict
-        from sklearn.ensemble import HistGradientBoostingRegressor
+    def _fitted(self, features: Floats, target: Array, weight: Array, steady: float) -> Predictor:
+        trees = Trees(features, target, self.trees, weight)
+        networks = Networks(features, target, self.networks, weight) if self.networks else None
 
-        trees = HistGradientBoostingRegressor(
-            loss="poisson",
-            max_iter=self.trees,
-            learning_rate=min(0.2, 6 / self.trees),
-            max_leaf_nodes=int(np.clip(len(target) // 1500, 4, 31)),
-            min_samples_leaf=100,
-            max_features=0.3,
-            max_bins=_BINS + 1,
-            early_stopping=False,
-            random_state=0,
-        ).fit(_coarse(features), target, weight)
-        return lambda cases: (trees.predict(cases) + networks.predict(cases)) / 2
+        def predict(batch: Batch) -> Array:
+            factor = trees.predict(batch.features)
+            if networks:
+                factor += _NETWORKS_WEIGHT * (networks.predict(batch.features) - factor)
+            # High sales of noisy items fall back. That must not be held against an item that is far steadier.
+            trust = np.minimum(batch.doubt / steady, 1)[:, None]
+            return batch.base * (1 + trust * (factor.reshape(batch.base.shape) - 1))
 
-
-def _coarse(features: Floats) -> Floats:
-    """Each feature at the nearest of a few quantiles. scikit-learn's own weighted ones cost as much as the trees."""
-    sample, coarse = features[:: 1 + len(features) // _BINNED_ROWS], np.empty(features.shape, np.float32, order="F")
-    for place, quantiles in enumerate(np.quantile(sample, np.linspace(0, 1, _BINS), axis=0, method="nearest").T):
-        values = np.unique(quantiles)
-        coarse[:, place] = values[np.searchsorted((values[1:] + values[:-1]) / 2, features[:, place])]
-    return coarse
+        return predict
 
 
 def _chosen(sample: Decomposition, horizon: int, most: int) -> tuple[Counts, Counts, Counts]:
@@ -108,8 +93,7 @@ def _forecast(part: Decomposition, predict: Predictor, horizon: int) -> Forecast
         found = np.empty((count, horizon))
         for rows in np.array_split(np.arange(count), min(count, 1 + count * horizon // _CASES_AT_A_TIME)):
             steps = np.broadcast_to(np.arange(horizon), (len(rows), horizon))
-            features, base = examples.at(rows, np.full(len(rows), periods), steps, muted)
-            found[rows] = base * predict(features).reshape(base.shape)
+            found[rows] = predict(examples.at(rows, np.full(len(rows), periods), steps, muted))
         return found
 
     point, effects = demand(), part.log_effects()

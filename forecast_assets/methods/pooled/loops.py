@@ -12,23 +12,56 @@ def local_means(values: Array, weights: Array, width: int) -> Array:
     return _local_means(np.ascontiguousarray(values), np.ascontiguousarray(weights), width)
 
 
+@compiled()
+def _local_row(values: Array, weights: Array, width: int, means: Array) -> None:
+    tops, bottoms = np.empty(len(values) + 1), np.empty(len(values) + 1)
+    first, end = 0, len(values)
+    while end and not weights[end - 1] > 0:
+        end -= 1
+    while first < end and not weights[first] > 0:
+        first += 1
+    tops[first] = bottoms[first] = top = bottom = 0.0
+    for period in range(first, end):
+        top, bottom = top + weights[period] * values[period], bottom + weights[period]
+        tops[period + 1], bottoms[period + 1] = top, bottom
+    width = min(width, end - first)
+    low, spans = first + width // 2, end - first - width + 1
+    inner, later_tops, later_bottoms = means[low:], tops[first + width :], bottoms[first + width :]
+    tops, bottoms = tops[first:], bottoms[first:]
+    for span in range(spans if width else 0):
+        bottom = later_bottoms[span] - bottoms[span]
+        inner[span] = (later_tops[span] - tops[span]) / bottom if bottom > 0 else 0.0
+    for period in range(first, low):
+        means[period] = inner[0]
+    for period in range(low + spans, end):
+        means[period] = inner[spans - 1]
+
+
 @compiled(TABLE, TABLE, INTEGER)
 def _local_means(values: Array, weights: Array, width: int) -> Array:
     means = np.zeros(values.shape)
-    top, bottom = np.zeros(values.shape[1] + 1), np.zeros(values.shape[1] + 1)
     for row in range(len(values)):
-        first, end = values.shape[1], 0
-        for period in range(values.shape[1]):
-            weight = weights[row, period]
-            top[period + 1], bottom[period + 1] = top[period] + weight * values[row, period], bottom[period] + weight
-            if weight > 0:
-                first, end = min(first, period), period + 1
-        for period in range(first, end):
-            start = max(first, min(period - width // 2, end - width))
-            stop = min(start + width, end)
-            if bottom[stop] > bottom[start]:
-                means[row, period] = (top[stop] - top[start]) / (bottom[stop] - bottom[start])
+        _local_row(values[row], weights[row], width, means[row])
     return means
+
+
+@compiled(TABLE, TABLE, INTEGER, PLACES)
+def centred(values: Array, weights: Array, width: int, phase: Counts) -> Array:
+    """Each value less its local mean, and then less the mean of its phase, if there are phases. 0 with no weight."""
+    found, places = np.zeros(values.shape), 1
+    for place in phase:
+        places = max(places, place + 1)
+    for row in range(len(values)):
+        own, weight, sums = found[row], weights[row], np.zeros((places, 2))
+        _local_row(values[row], weight, width, own)
+        for period in range(len(own)):
+            own[period] = values[row, period] - own[period] if weight[period] > 0 else 0.0
+        for period in range(min(len(own), len(phase))):
+            sums[phase[period], 0] += weight[period] * own[period]
+            sums[phase[period], 1] += weight[period]
+        for period in range(min(len(own), len(phase))):
+            own[period] -= sums[phase[period], 0] / sums[phase[period], 1] if weight[period] > 0 else 0.0
+    return found
 
 
 @compiled(TABLE, TABLE)

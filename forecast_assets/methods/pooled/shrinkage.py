@@ -11,7 +11,10 @@ TINY = 1e-12
 
 def share(top: Array, bottom: Array | float, otherwise: Array | float = 0.0) -> Array:
     """The quotient, or `otherwise` where there is nothing to divide by."""
-    return np.where(bottom > TINY, top / np.maximum(bottom, TINY), otherwise)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        quotient = np.asarray(np.divide(top, bottom))
+    np.copyto(quotient, otherwise, where=~np.greater(bottom, TINY))
+    return quotient
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class Evidence:
         size = np.trace(self.information, axis1=1, axis2=2)
         weight = np.minimum(share(np.full(len(size), 3 * np.median(size[size > 0]) if size.any() else 0.0), size), 1)
         ridge = precision * np.eye(len(prior))
-        return np.linalg.solve(np.tensordot(weight, self.information, 1) + ridge, weight @ self.score + ridge @ prior)
+        information = np.tensordot(weight, self.information, 1) + ridge
+        return np.asarray(np.linalg.solve(information, weight @ self.score + ridge @ prior))
 
     def spread(self, common: Array) -> Array:
         """The variance of the series' true coefficients around the panel's, by a few steps of Fisher scoring."""

@@ -45,7 +45,8 @@ _FAR = 2.5  # typical changes from the neighbouring periods
 @dataclass(frozen=True)
 class GlobalSmoothing:
     def forecast(self, history: History, horizon: int) -> Forecast:
-        sample, parts = decomposed(history, horizon)
+        parts = decomposed(history, horizon)
+        sample = parts[0]
         prior = fixed = _FILTERS[-1] / _FILTERS[-1].sum()
         states = _states(sample)
         for _ in range(5):
@@ -57,11 +58,9 @@ class GlobalSmoothing:
         for part in parts:
             levels = _levels(states if part is sample else _states(part), prior, horizon)
             if (new := part.age == 0).any() and (usual > 0).any():
-                part.unit[new, 0] = level_of_likes(
-                    sample.history.rows(usual > 0), usual[usual > 0], part.history.rows(new)
-                )
-                levels[new] = 1
-            forecasts.append(part.forecast(levels * swing * part.factor[:, -horizon:], part.log_effects()))
+                likes = level_of_likes(sample.history.rows(usual > 0), usual[usual > 0], part.history.rows(new))
+                levels[new] = likes[:, None]
+            forecasts.append((part.rows, part.forecast(levels * swing * part.factor[:, -horizon:], part.log_effects())))
         return stacked(forecasts)
 
 

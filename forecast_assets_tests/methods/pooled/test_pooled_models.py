@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor
 
 from forecast_assets.methods.demand.catalog import MODELS
+from forecast_assets.methods.demand.trees import Trees
 from forecast_assets.methods.pooled import decomposition, loops
 from forecast_assets.methods.pooled.learner import GlobalLearner
 from forecast_assets.methods.pooled.smoothing import GlobalSmoothing
 from forecast_assets_tests.demand_backtests import history_of
 
-SMOOTHING, LEARNER = GlobalSmoothing(), GlobalLearner(rows=16_000, trees=0, networks=1)
+SMOOTHING, LEARNER = GlobalSmoothing(), GlobalLearner(rows=16_000, trees=40, networks=1)
 BOTH = pytest.mark.parametrize("model", [SMOOTHING, LEARNER], ids=["smoothing", "learner"])
 DAILY, WEEKLY = {"seasons": (7, 364), "frequency": "day"}, {"seasons": (52,), "frequency": "week"}
 
@@ -36,6 +38,20 @@ def test_a_filter_gives_the_conditional_mean_and_the_likelihood_of_its_gaussian_
     inner, steps = changes @ covariance @ changes.T, changes @ seen
     exact = np.linalg.slogdet(inner)[1] + len(steps) * np.log(steps @ np.linalg.solve(inner, steps))
     assert evidence == pytest.approx(-(exact + np.log(weights[0, times[1:]]).sum()) / 2)
+
+
+@pytest.mark.parametrize("is_rate", [False, True])
+def test_trees_learn_an_interaction_and_a_missing_value_as_well_as_scikit_learns(random, is_rate):
+    features = random.normal(size=(20_000, 4)).astype(np.float32)
+    features[::5, 2] = np.nan
+    mean = np.exp(0.5 * np.tanh(features[:, 0]) * np.sign(features[:, 1]) + 0.4 * np.isnan(features[:, 2]))
+    exposure = random.uniform(0.2, 1.8, len(mean)) if is_rate else np.ones(len(mean))
+    target = random.poisson(mean * exposure) / exposure
+    ours = Trees(features, target, 100, exposure if is_rate else None).predict(features)
+    theirs = HistGradientBoostingRegressor(loss="poisson" if is_rate else "squared_error", max_iter=40, random_state=0)
+    theirs = theirs.fit(features, target, exposure).predict(features)
+    assert np.abs(ours - mean).mean() < 1.2 * np.abs(theirs - mean).mean() < 0.4 * np.abs(mean - mean.mean()).mean()
+    assert np.average(ours, weights=exposure) == pytest.approx(np.average(target, weights=exposure), rel=0.01)
 
 
 def test_running_medians_are_numpys(random):
@@ -121,7 +137,7 @@ def test_a_series_below_zero_is_forecast_there(random):
 @BOTH
 def test_a_panel_larger_than_the_sample_is_forecast_in_blocks_as_well(random, model, monkeypatch):
     monkeypatch.setattr(decomposition, "_SAMPLE_CELLS", 4000)
-    monkeypatch.setattr("forecast_assets.methods.demand.rows._BLOCK_CELLS", 3000)
+    monkeypatch.setattr(decomposition, "_BLOCK_CELLS", 3000)
     mean = np.geomspace(50, 5000, 130)[:, None] * np.tile([1, 1, 1, 1, 2, 3, 1], 11)
     point = model.forecast(history_of(random.poisson(mean[:, :70]), **DAILY), 7).point
     np.testing.assert_allclose(point, mean[:, 70:], rtol=0.15)
