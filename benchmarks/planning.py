@@ -156,7 +156,7 @@ def main() -> None:
 
     tasks = {
         "totals-tourism": lambda: totals(tourism(), ["series"], TOURISM),
-        "totals-m5": lambda: totals(m5(data, given.items), M5_IDS, M5, timed=True),
+        "totals-m5": lambda: totals(m5(data, given.items), M5_IDS, M5, timed=given.items is None),
         "service-carparts": lambda: service(
             pl.read_parquet(data / "demand_carparts" / "observations.parquet"), ["series"]
         ),

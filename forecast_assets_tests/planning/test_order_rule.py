@@ -59,6 +59,24 @@ def test_costs_order_at_the_critical_ratio():
     assert advice([8.0], [0], 2.0, **costs).order[0] == stats.nbinom(8, 0.5).ppf(1 / 1.2)
 
 
+def test_with_lost_sales_the_rule_costs_almost_what_the_best_policy_does():
+    """Poisson demand and a lead time of one period, which is small enough for value iteration to give the best."""
+    units, demand = np.arange(25), np.arange(40)
+    chances, left = stats.poisson(5).pmf(demand), units[:, None] - demand
+    cost = (np.maximum(left, 0) + 4 * np.maximum(-left, 0)) @ chances
+    after = np.minimum(np.maximum(left, 0)[:, None] + units[:, None], units[-1])  # by stock, order and demand
+
+    def mean_cost(choose):
+        value = np.zeros(len(units))
+        for _ in range(100):
+            value, before = cost + choose(value[after] @ chances), value
+        return (value - before)[0]
+
+    costs = {"service_level": np.nan, "holding_cost": 1.0, "shortage_cost": 4.0, "lead_time": 1}
+    orders = [int(advice([5.0] * 2, [stock, 0], 1.03, **costs).order[0]) for stock in units]
+    assert mean_cost(lambda ahead: ahead[units, orders]) < 1.01 * mean_cost(lambda ahead: ahead.min(axis=1))
+
+
 def test_the_replay_keeps_stock_as_a_shop_would():
     own = terms(lead_time=1, service_level=np.nan, holding_cost=0.5, shortage_cost=2.0)
     demand, five = np.array([[4.0, 2, 9, np.nan, 1]]), lambda period, receipts: np.array([5.0])
