@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import polars as pl
+
 from forecast_assets.core.addresses import Address
 from forecast_assets.core.errors import BucketError, StoreError
 from forecast_assets.store.leases import ALONE, LOCK, RUN, Leases
@@ -66,7 +68,7 @@ class Bucket:
             with TemporaryDirectory() as folder:
                 fill(file := Path(folder, "draft"))
                 content = file.read_bytes()
-        except OSError as error:
+        except (OSError, pl.exceptions.ComputeError) as error:
             raise StoreError(f"Could not write a temporary file for {self.where(key)}: {error}") from error
         expecting, is_lasting = ANY if replace else ABSENT, not key.startswith(DISPOSABLE)
         if is_lasting and replace:

@@ -12,6 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from forecast_assets.core.addresses import Address
+from forecast_assets.core.errors import BusyError
 from forecast_assets.store.delivery import is_result
 from forecast_assets.store.files import clear_leftovers, replacing
 from forecast_assets.store.receipts import RECEIPTS
@@ -79,9 +80,8 @@ class Mirror:
         stores = tuple({store for store, receipts, _ in ends if receipts})
         return {
             self._folder / key: names
-            for key, listed in sorted(self._found.items())
+            for key in self._found
             if (names := _below(self._pattern, key.split("/"))) is not None
-            and (listed.size or Path(key).suffix)
             and not key.startswith(stores)
             and not is_result(self._objects.address / key)
         }
@@ -99,5 +99,8 @@ class Mirror:
         listed = self._found[key := path.relative_to(self._folder).as_posix()]
         if not (path.is_file() and ((stat := path.stat()).st_size, stat.st_mtime_ns) == (listed.size, _stamp(listed))):
             with replacing(path) as temporary:
-                stamp = _stamp(self._objects.download(key, temporary))
+                try:
+                    stamp = _stamp(self._objects.download(key, temporary))
+                except FileNotFoundError:
+                    raise BusyError(f"{self._objects.address / key} was deleted as it was read. Try again.") from None
                 os.utime(temporary, ns=(stamp, stamp))

@@ -7,6 +7,7 @@ import hashlib
 import mimetypes
 import os
 import re
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -55,6 +56,11 @@ def _listed(meta: Any) -> Listed:
     return Listed(meta["size"], meta["last_modified"], meta["e_tag"])
 
 
+def _files_among(found: Iterable[Any]) -> list[Any]:
+    """Consoles mark a folder with an empty object."""
+    return [each for each in found if each["size"] or Path(each["path"]).suffix]
+
+
 def at_once(ask: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
     """Requests spend their time waiting. After a failure, those that have not begun are dropped."""
     with ThreadPoolExecutor(_AT_ONCE) as threads:
@@ -95,6 +101,7 @@ class Objects:
 
     def __init__(self, address: Address) -> None:
         self.address = address
+        self._outage: tuple[float, str] = (0, "")  # until when a failure is repeated without asking, and its message
 
     def _path(self, key: str) -> str:
         return (self.address / key).key
@@ -113,6 +120,8 @@ class Objects:
         settings = {name: value for name, value in os.environ.items() if name.startswith("AWS_") and value}
         if fault := _fault_of(settings):
             raise BucketError(f"{self.address} cannot be opened: {fault}.")
+        if (began := time.monotonic()) < self._outage[0]:
+            raise BucketError(self._outage[1])
         failure: Exception
         try:
             return request(_client(self.address.bucket, _SILENCE * (60 if large else 1), frozenset(settings.items())))
@@ -121,16 +130,18 @@ class Objects:
         except (exceptions.BaseError, FileNotFoundError) as error:
             is_absent = isinstance(error, FileNotFoundError) and "<Code>NoSuchBucket<" not in str(error)
             failure = FileNotFoundError() if is_absent else BucketError(f"{self.address} {_explained(error)}")
+            if not is_absent and time.monotonic() - began > _SILENCE.total_seconds() / 4:
+                self._outage = time.monotonic() + 3, str(failure)  # so tidying up does not wait again at each request
         raise failure
 
     def under(self, folder: str = "") -> dict[str, Listed]:
         found = self._ask(lambda client: client.list(self._path(folder)).collect())
-        return {self._key(each["path"]): _listed(each) for each in found}
+        return {self._key(each["path"]): _listed(each) for each in _files_among(found)}
 
     def directly_in(self, folder: str = "") -> tuple[dict[str, Listed], list[str]]:
         """Its objects and its folders."""
         found = self._ask(lambda client: client.list_with_delimiter(self._path(folder)))
-        objects = {self._key(each["path"]): _listed(each) for each in found["objects"]}
+        objects = {self._key(each["path"]): _listed(each) for each in _files_among(found["objects"])}
         return objects, [self._key(each) for each in found["common_prefixes"]]
 
     def _head(self, key: str) -> Any:

@@ -158,7 +158,7 @@ def test_of_two_homes_that_share_postgresql_and_the_bucket_one_commits(tmp_path,
                     and len(ask(f"SELECT 1 FROM event_logs WHERE {starts}")) == 2
                 )
 
-            servers.wait_for(both_wait)
+            servers.wait_for(both_wait, pause=1)
         said = [each.communicate()[0] for each in processes]
         assert [each.returncode for each in processes] == [0, 0], said
         assert ask("SELECT status FROM runs") == ["SUCCESS", "SUCCESS"]
@@ -179,18 +179,19 @@ def test_a_bucket_that_fails_in_a_run_gives_one_message_and_the_next_run_catches
 ):
     outage = []
 
-    def fail_at_the_second_commit(request, forward):
-        if outage or (request.command == "PUT" and request.path.endswith("/ledger/000002.json")):
+    def fail_at_the_first_scores(request, forward):
+        if outage or (request.command == "PUT" and "/scores/" in request.path):
             outage.append(request.path)
             return 403, [], b""
         return forward()
 
     monkeypatch.setenv(servers.SECRET_VARIABLE, servers.SECRET)
     monkeypatch.setattr(leases, "LEASE_SECONDS", 1)
-    with servers.Receiver() as receiver, buckets.Gateway(port, fail_at_the_second_commit) as gateway:
+    with servers.Receiver() as receiver, buckets.Gateway(port, fail_at_the_first_scores) as gateway:
         product = new_product(tmp_path, store=at(prefix), webhook=receiver.webhook)
+        run(product, SPAN[0])
         buckets.point_at(monkeypatch, gateway.server_port)
-        failed = command("--project", tmp_path, "run", "--from", SPAN[0], "--to", SPAN[1])
+        failed = command("--project", tmp_path, "run", "--date", day(28))
         message = f"{at(prefix)}/weather answered 403. Check the keys and their rights."
         assert (failed.code, failed.err) == (1, f"Error: {message}\n")
         assert [each["data"]["reason"] for each in receiver.events("run.failed")] == [message]
