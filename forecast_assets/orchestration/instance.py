@@ -1,20 +1,23 @@
 """A project's Dagster instance. The command line, the UI and the daemon all open this one, so they share every run."""
 
+import logging
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
 from threading import Event, Thread
 
 import yaml
-from dagster import DagsterError, DagsterInstance, DagsterRunStatus, RunsFilter
+from dagster import DagsterError, DagsterInstance, DagsterRun, DagsterRunStatus, RunsFilter
 from filelock import FileLock
 
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError, cause_of, without_credentials
 from forecast_assets.core.identity import fingerprint
-from forecast_assets.pipeline.run_record import Process
+from forecast_assets.pipeline.run_record import LEASE, Process
 from forecast_assets.store.files import write_text
 from forecast_assets.store.project import Project
 
@@ -70,17 +73,23 @@ def _open_whole(home: Path) -> DagsterInstance:
     return instance
 
 
+def _is_no_retry(record: logging.LogRecord) -> bool:
+    """dagster-postgres logs each attempt to connect, and the last one's error is reported anyway."""
+    return not str(record.msg).startswith("Retrying failed database")
+
+
 def open_instance(project: Project) -> DagsterInstance:
     own, installed = project.root / "dagster.yaml", project.dagster_home / "dagster.yaml"
     wanted = (own if own.exists() else files(__package__) / "dagster.yaml").read_text(encoding="utf-8")
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+    logging.getLogger().addFilter(_is_no_retry)
     with FileLock(project.dagster_home / "setup.lock"):
         if not installed.exists() or installed.read_text(encoding="utf-8") != wanted:
             write_text(installed, wanted)
         try:
             return _open_whole(_home(project))
         except (DagsterError, yaml.YAMLError) as error:
-            problem = without_credentials(" ".join(str(error).split()))
+            problem = without_credentials(re.sub(r'Value ".*?" of', "The value of", " ".join(str(error).split())))
             raise ConfigError(f"{own if own.exists() else installed}: {problem}") from None
         except Exception as error:  # each storage has errors of its own
             cause = cause_of(error.__cause__ or error)
@@ -127,3 +136,15 @@ def fail_orphans(instance: DagsterInstance) -> None:
             if (now := instance.get_run_by_id(run.run_id)) and now.is_finished:  # its process has just ended well
                 continue
             instance.report_run_failed(run, "The process of this run was killed.")
+
+
+def live_runs(instance: DagsterInstance) -> list[DagsterRun]:
+    """One that holds no lease can have been killed between two steps, so it counts only if it was lately active."""
+    fail_orphans(instance)
+    return [
+        each.dagster_run
+        for each in instance.get_run_records(RunsFilter(statuses=UNFINISHED))
+        if each.dagster_run.status == DagsterRunStatus.QUEUED
+        or each.dagster_run.tags.get(PROCESS_TAG)
+        or datetime.now(UTC) - each.update_timestamp < LEASE
+    ]

@@ -24,7 +24,7 @@ from forecast_assets.pipeline.run_record import Process, RunRecord, last_run, sa
 from forecast_assets.pipeline.steps.fold_plan import stored_plan
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.webhooks import deliver_due, notify
-from forecast_assets.store.project import Project
+from forecast_assets.store.project import Product, Project
 
 RUNS, STOPPED = "forecast_runs", "It was stopped."
 _STOPS = (KeyboardInterrupt, DagsterExecutionInterruptedError)
@@ -32,6 +32,15 @@ _STOPS = (KeyboardInterrupt, DagsterExecutionInterruptedError)
 
 def prefix_of(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", "_", name)
+
+
+def report_killed(product: Product) -> None:
+    """A run that was killed could tell nobody, so whoever finds it does."""
+    with suppress(StoreError):
+        if (record := last_run(product.store)) and record.outcome == "failed" and record.finished_at is None:
+            record.finished_at = record.process.seen_at or record.started_at
+            save_record(product.store, record)
+            notify(product, "run.failed", {"partition": record.last_partition, "reason": record.message})
 
 
 class Recorded:
@@ -114,6 +123,7 @@ class Runs(ExitStack):
         """The first call starts the product's record, and keeps pruning away until the run ends."""
         if name not in self.started:
             run = self._prepared[name] = self.run_of(name, keys)
+            report_killed(run.product)
             recorded = self.started[name] = Recorded(run)
             self.callback(recorded.finish)
             with recorded.watching():

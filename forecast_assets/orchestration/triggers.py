@@ -28,9 +28,9 @@ from forecast_assets.core.errors import BucketError, ForecastAssetsError, InputE
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.intake.formats.queries import watched
 from forecast_assets.orchestration.assets import ALL_STEPS, asset_key
-from forecast_assets.orchestration.instance import PRODUCT_TAG, UNFINISHED, fail_orphans
+from forecast_assets.orchestration.instance import PRODUCT_TAG, live_runs
 from forecast_assets.orchestration.partitions import range_tags
-from forecast_assets.orchestration.records import prefix_of
+from forecast_assets.orchestration.records import prefix_of, report_killed
 from forecast_assets.orchestration.upstream import copy_upstream, key_of, last_events, upstream_of
 from forecast_assets.panel.holds import signature
 from forecast_assets.panel.inputs import MANIFEST, input_files
@@ -109,8 +109,7 @@ def _is_running(instance: DagsterInstance, product: Product) -> bool:
 
     So does a backfill of an upstream asset, whose history is not whole until it ends.
     """
-    fail_orphans(instance)
-    runs = instance.get_runs(RunsFilter(statuses=UNFINISHED))
+    runs = live_runs(instance)
     backfills = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
     filled = {key for backfill in backfills for key in backfill.asset_selection or ()}
     keys = filled.union(*(run.asset_selection or () for run in runs))
@@ -184,7 +183,8 @@ def file_sensor(project: Project, name: str, job: Any) -> SensorDefinition:
     )
     def watch(context: SensorEvaluationContext) -> RunRequest | SkipReason:
         cursor = _Cursor.model_validate_json(context.cursor or "{}")
-        deliver_due(product := project.product(name))
+        report_killed(product := project.product(name))
+        deliver_due(product)
         result = _tick(context, product, cursor)
         context.update_cursor(cursor.model_dump_json())
         return result

@@ -110,7 +110,7 @@ def _copy(product: Product, place: Location, graph: AssetGraph, instance: Dagste
             f"{product.name} reads the asset {key.to_user_string()}, which its Dagster code location does not define. "
             "Correct the key, or load the asset there, or an AssetSpec of it with its IO manager."
         )
-    asset, before = graph.get(key).assets_def, list_files(place, product.root)
+    asset, before = graph.get(key).assets_def, set(list_files(place, product.root))
     times = _materialized(instance, key, asset)
     keys = _newest(graph.get(key).partitions_def, list(times)) if place.is_snapshot else list(times)
     files: dict[Path, str | None] = {folder / f"{quote(each, safe=' :|')}.parquet": each for each in keys}
@@ -125,7 +125,7 @@ def _copy(product: Product, place: Location, graph: AssetGraph, instance: Dagste
                 table.write_parquet(draft := drafts.enter_context(replacing(path)))
                 if partition:
                     os.utime(draft, ns=(times[partition], times[partition]))
-    for path in set(before) - set(files):
+    for path in before - files.keys():
         path.unlink(missing_ok=True)
 
 

@@ -12,7 +12,7 @@ from forecast_assets.store.store import Store
 
 RunOutcome = Literal["running", "evaluated", "pending", "held", "not_applicable", "failed"]
 _CLOCK_DRIFT = 5  # seconds
-_LEASE = timedelta(minutes=30)
+LEASE = timedelta(minutes=30)
 
 
 class Process(BaseModel):
@@ -29,7 +29,7 @@ class Process(BaseModel):
     def is_gone(self) -> bool:
         """On another machine, once its lease has run out. Here, a restart can give its id to a younger process."""
         if self.host != socket.gethostname():
-            return datetime.now(UTC) - (self.seen_at or datetime.fromtimestamp(self.created, UTC)) > _LEASE
+            return datetime.now(UTC) - (self.seen_at or datetime.fromtimestamp(self.created, UTC)) > LEASE
         try:
             process = psutil.Process(self.pid)
             return process.status() == psutil.STATUS_ZOMBIE or process.create_time() > self.created + _CLOCK_DRIFT

@@ -37,6 +37,7 @@ class Message(BaseModel):
     created: datetime
     due: datetime
     attempts: int = 0
+    asked_to_wait: bool = False  # by the receiver, which then gets no other event either until this one is due
 
     @property
     def key(self) -> str:
@@ -62,16 +63,29 @@ def notify(product: Product, event: Event, data: dict[str, Any]) -> None:
     message = Message(id=f"msg_{fingerprint(payload)}", event=event, body=body, created=now, due=now)
     with suppress(StoreError, BucketError):  # a full disk or a bucket that is down can be the very news
         product.store.put_record(message.key, message)
+        if _must_wait(_waiting(product), now):
+            return
     _attempt(product, message, now)
+
+
+def _waiting(product: Product) -> list[Message]:
+    found = []
+    for key in product.store.keys(_OUTBOX) if product.config.webhook else ():
+        with suppress(StoreError):  # another process has just delivered it
+            found.append(product.store.record(key, Message))
+    return found
+
+
+def _must_wait(waiting: list[Message], now: datetime) -> bool:
+    return any(each.asked_to_wait and each.due > now for each in waiting)
 
 
 def deliver_due(product: Product, now: datetime | None = None) -> None:
     """Try the waiting events again, oldest first, until one fails."""
-    now = now or datetime.now(UTC)
-    for key in product.store.keys(_OUTBOX) if product.config.webhook else ():
-        with suppress(StoreError):  # another process has just delivered it
-            if (message := product.store.record(key, Message)).due <= now and not _attempt(product, message, now):
-                return
+    now, waiting = now or datetime.now(UTC), _waiting(product)
+    for message in () if _must_wait(waiting, now) else waiting:
+        if message.due <= now and not _attempt(product, message, now):
+            return
 
 
 def _post(url: str, secret: str, message: Message) -> requests.Response:
@@ -83,7 +97,9 @@ def _post(url: str, secret: str, message: Message) -> requests.Response:
         "webhook-timestamp": stamp,
         "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
     }
-    return requests.post(url, message.body, headers=headers, timeout=_TIMEOUT, allow_redirects=False)
+    # The answer's body is not read: it could be endless.
+    with requests.post(url, message.body, headers=headers, timeout=_TIMEOUT, allow_redirects=False, stream=True) as got:
+        return got
 
 
 def _attempt(product: Product, message: Message, now: datetime) -> bool:
@@ -107,7 +123,7 @@ def _attempt(product: Product, message: Message, now: datetime) -> bool:
                     store.put_record(_gone_key(webhook.url), message)
                     return _attempt(product, message, now)
                 failure = "" if 200 <= answer.status_code < 300 else f"status {answer.status_code}"
-                with suppress(InvalidHeader):
+                with suppress(InvalidHeader, ValueError, OverflowError):
                     wait = Retry().parse_retry_after(answer.headers.get("retry-after", "0"))
         if failure:
             again = message.attempts < len(_PAUSES)
@@ -115,7 +131,8 @@ def _attempt(product: Product, message: Message, now: datetime) -> bool:
             _log.warning("The %s webhook failed: %s. %s.", message.event, failure, outlook)
             if again:
                 due = now + timedelta(seconds=min(max(_PAUSES[message.attempts], wait), _PAUSES[-1]))
-                store.put_record(message.key, message.model_copy(update={"due": due, "attempts": message.attempts + 1}))
+                update = {"due": due, "attempts": message.attempts + 1, "asked_to_wait": wait > 0}
+                store.put_record(message.key, message.model_copy(update=update))
                 return False
         store.delete(message.key)
     return True

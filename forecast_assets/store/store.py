@@ -28,7 +28,7 @@ SET_ASIDE = "set_aside/"
 ROW_GROUP = 65_536
 # Each of these vouches for what follows it, so a start over that is killed leaves nothing that looks damaged.
 _CLEARED_FIRST = ("last_run.json", "ledger", "replay", "inputs/manifest.json", "evaluations")
-_OUTLIVE_A_START = (FORMAT, "forecasts/", "inputs/deleted_", "corrections/", SET_ASIDE)
+_OUTLIVE_A_START = (FORMAT, "forecasts/", "inputs/deleted_", "corrections/", "outbox/", SET_ASIDE)
 
 
 class Format(BaseModel):

@@ -35,7 +35,7 @@ from forecast_assets_tests.servers import wait_for
 
 pytestmark = [pytest.mark.xdist_group("daemon"), pytest.mark.timeout(1200)]
 
-LEAKS = ("CentredFeature", "ScaledOnEverything", "KeepsState")
+LEAKS = ("KeepsState",)  # the backtest's tests have every kind
 SMALL = {"horizon": 2, "backtest": {"windows": 2}}
 FORWARD, PAST = [day(42), day(49), day(56)], [day(number) for number in (0, 7, 14, 21, 28)]
 WORKSPACE = "load_from: [{python_file: {relative_path: own.py, attribute: defs, location_name: own}}]"

@@ -216,11 +216,14 @@ def test_the_manuals_downstream_asset_receives_the_current_forecasts(tmp_path, i
     assert_frame_equal(result.output_for_node("totals"), expected, check_row_order=False)
 
 
-@pytest.mark.parametrize("text", ["storage: [", "no_such_key: 1"])
+@pytest.mark.parametrize(
+    "text", ["storage: [", "no_such_key: 1", "storage: {postgres: {postgres_db: {password: 24681357}}}"]
+)
 def test_a_wrong_dagster_yaml_is_named(tmp_path, text):
     (tmp_path / "dagster.yaml").write_text(text)
-    with pytest.raises(ConfigError, match=str(tmp_path / "dagster.yaml")):
+    with pytest.raises(ConfigError, match=str(tmp_path / "dagster.yaml")) as caught:
         open_instance(Project(tmp_path))
+    assert "24681357" not in str(caught.value)
 
 
 def test_damaged_run_history_is_named(tmp_path):

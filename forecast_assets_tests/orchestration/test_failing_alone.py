@@ -9,12 +9,13 @@ import pytest
 from forecast_assets.definitions import project_definitions
 from forecast_assets.orchestration.instance import PROCESS_TAG, fail_orphans, open_instance
 from forecast_assets.orchestration.records import runs_resource
-from forecast_assets.pipeline.run_record import Process, last_run
+from forecast_assets.pipeline.run_record import Process, RunRecord, last_run, save_record
 from forecast_assets.report.status import status_of
 from forecast_assets.store.project import Project
 from forecast_assets_tests.command import command
+from forecast_assets_tests.orchestration.sensors import Sensor
 from forecast_assets_tests.products import run, sparse_sales, table, write_product
-from forecast_assets_tests.servers import wait_for
+from forecast_assets_tests.servers import SECRET, SECRET_VARIABLE, Receiver, wait_for
 
 CONFIG = "frequency: month\nobservations: {path: sales.csv}\n"
 
@@ -66,6 +67,34 @@ def test_a_run_on_another_machine_is_failed_once_its_lease_has_run_out():
     runs = add(5), add(45)
     fail_orphans(instance)
     assert [instance.get_run_by_id(each).status.value for each in runs] == ["STARTED", "FAILURE"]
+
+
+def test_a_killed_run_is_announced_once_and_one_without_a_lease_blocks_only_for_a_while(tmp_path, monkeypatch):
+    monkeypatch.setenv("FORECAST_ASSETS_SENSOR_SECONDS", "0")
+    monkeypatch.setenv(SECRET_VARIABLE, SECRET)
+    with Receiver() as receiver:
+        product = write_product(tmp_path, "sales", sparse_sales(2), webhook=receiver.webhook)
+        product.store.prepare()
+        gone = Process(host="elsewhere", seen_at=datetime.now(UTC) - timedelta(hours=1))
+        save_record(product.store, RunRecord(process=gone, last_partition="2023-12-01"))
+        sensor = Sensor(project_definitions(tmp_path), "sales", dg.DagsterInstance.ephemeral())
+        sensor.add_run("STARTED", {PROCESS_TAG: ""})
+        assert not sensor.tick() and not sensor.tick()
+        monkeypatch.setattr("forecast_assets.orchestration.instance.LEASE", timedelta())
+        assert sensor.tick()
+    [event] = receiver.events("run.failed")
+    assert (event["data"]["partition"], "killed" in event["data"]["reason"]) == ("2023-12-01", True)
+
+
+def test_the_words_of_a_passing_checks_warning_are_in_the_ui_and_in_status(tmp_path):
+    sales = sparse_sales(2)
+    write_product(tmp_path, "sales", pl.concat([sales, sales.head(1)]))
+    job = project_definitions(tmp_path).resolve_job_def("sales_run")
+    result = job.execute_in_process(partition_key="2023-12-01", asset_selection=[dg.AssetKey(["sales", "truth"])])
+    [check] = (each for each in result.get_asset_check_evaluations() if each.check_name == "data_quality")
+    [warning] = status_of(Project(tmp_path), "sales").warnings
+    assert check.passed and warning in check.metadata["finding"].value
+    assert warning in command("--project", tmp_path, "status").out
 
 
 def test_a_run_renews_its_lease_in_any_step_and_gives_it_back_when_its_process_ends(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import pytest
 
 from forecast_assets.cli.running import run_product
 from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.pipeline.pending import pending_partitions
 from forecast_assets_tests import products
 from forecast_assets_tests.products import day, sparse_sales, stored, write_product
 from forecast_assets_tests.store.test_store import ended_pid
@@ -17,35 +18,28 @@ def files(product):
     return {name: (product.output / name).read_bytes() for name in ("history.csv", "forecasts.csv", "series.json")}
 
 
-@pytest.fixture
-def product(tmp_path):
-    product = write_product(tmp_path, "sales", sparse_sales())
+def test_the_outputs_show_what_is_served_after_a_failed_run_a_killed_one_and_one_of_the_past(tmp_path):
+    product = write_product(tmp_path, "sales", sparse_sales(2), horizon=2, backtest={"windows": 2})
     assert run_product(product, NOVEMBER, NOVEMBER, say=len) == 0
-    return product
+    before, in_the_way = files(product), stored(product.store) / "current" / "live_ledger.parquet"
+    assert before["history.csv"].count(b"\npart0,") == 35
 
-
-@pytest.mark.parametrize(("month", "rows"), [(DECEMBER, 36), (date(2023, 10, 1), 35)])
-def test_the_outputs_show_what_is_served_also_after_a_run_of_the_past(product, month, rows):
-    assert run_product(product, month, month, say=len) == 0
-    assert files(product)["history.csv"].count(b"\npart0,") == rows
-
-
-def test_a_run_that_fails_leaves_the_earlier_outputs(product):
-    before = files(product)
-    (stored(product.store) / "current" / "live_ledger.parquet").unlink()
-    (stored(product.store) / "current" / "live_ledger.parquet").mkdir()
+    in_the_way.unlink()
+    in_the_way.mkdir()
     with pytest.raises(ForecastAssetsError, match="Could not write"):
         run_product(product, DECEMBER, DECEMBER, say=len)
     assert files(product) == before
     assert not list(product.root.rglob("*.tmp"))
+    in_the_way.rmdir()
+    assert [each.key for each in pending_partitions(product)] == ["2023-12-01"]  # though it is decided
 
-
-def test_a_killed_runs_temporary_file_is_cleared_and_the_users_files_stay(product):
     draft = product.output / ".forecast-assets" / f".0123456789ab.{ended_pid()}.tmp"
     theirs = product.output / f".notes.{ended_pid()}.tmp"
     draft.touch()
     theirs.touch()
-    assert run_product(product, DECEMBER, DECEMBER, say=len) == 0
+    for month in (DECEMBER, date(2023, 10, 1)):
+        assert run_product(product, month, month, say=len) == 0
+        assert files(product)["history.csv"].count(b"\npart0,") == 36
     assert (draft.exists(), theirs.exists()) == (False, True)
 
 

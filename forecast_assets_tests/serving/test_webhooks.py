@@ -42,6 +42,17 @@ def test_a_refused_event_is_sent_again_under_the_same_id_when_the_receiver_asks(
     assert len({request["headers"]["webhook-id"] for request in receiver.requests}) == 1
 
 
+def test_a_receiver_that_asks_for_a_pause_gets_no_new_event_in_it_and_a_start_over_loses_none(send):
+    with Receiver(429) as receiver:
+        send(receiver.webhook)
+        deliver_due(product := send(receiver.webhook), later(seconds=590))
+        assert len(receiver.requests) == 1
+        product.store.clear(into="set_aside/1")
+        deliver_due(product, later(seconds=610))
+    first, again, second = (request["headers"]["webhook-id"] for request in receiver.requests)
+    assert first == again != second
+
+
 @pytest.mark.parametrize("status", [500, 307])
 def test_attempts_go_on_for_three_days_and_a_redirect_is_not_followed(status, send, caplog):
     with Receiver(*[status] * 20) as receiver:
