@@ -24,7 +24,8 @@ from dagster import (
     MultiPartitionsDefinition,
     TimeWindowPartitionsDefinition,
 )
-from dagster._core.definitions.assets.graph.asset_graph import AssetGraph  # it has no public name
+from dagster._check import CheckError  # these two have no public name
+from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.inputs import Location
@@ -83,15 +84,23 @@ def _newest(partitions: Any, keys: list[str]) -> list[str]:
     return keys
 
 
-def _load(loader: AssetValueLoader, key: AssetKey, asset: AssetsDefinition, partition: str | None) -> pl.DataFrame:
-    """As the type that the asset returns, which an IO manager with several handlers has to be told."""
+def _value(loader: AssetValueLoader, key: AssetKey, partition: str | None) -> Any:
+    """An IO manager with several handlers refuses until it is asked for one of their types."""
+    import pandas as pd
+
+    refusals = []
+    for kind in (None, pl.DataFrame, pd.DataFrame, pa.Table):
+        try:
+            return loader.load_asset_value(key, partition_key=partition, python_type=kind)
+        except (CheckError, TypeError, ValueError) as error:
+            refusals.append(error)
+    raise next((each for each in refusals if not isinstance(each, CheckError)), refusals[0])
+
+
+def _load(loader: AssetValueLoader, key: AssetKey, partition: str | None) -> pl.DataFrame:
     name = f"the asset {key.to_user_string()}" + (f", partition {partition}" if partition else "")
-    output = asset.node_def.output_def_named(asset.get_output_name_for_asset_key(key)) if asset.is_executable else None
-    declared = output.dagster_type.typing_type if output and not output.dagster_type.is_nothing else None
     try:
-        value: Any = loader.load_asset_value(
-            key, partition_key=partition, python_type=None if declared in (Any, type(None)) else declared
-        )
+        value = _value(loader, key, partition)
         is_arrow = isinstance(value, pa.Table | pa.RecordBatch | pa.RecordBatchReader)
         return pl.DataFrame(value) if is_arrow else read_frame(value).table
     except InputError as error:
@@ -120,7 +129,7 @@ def _copy(product: Product, place: Location, graph: AssetGraph, instance: Dagste
         for path, partition in files.items():
             if partition and path in before and path.stat().st_mtime_ns == times[partition]:
                 continue
-            table = _load(loader, key, asset, partition)
+            table = _load(loader, key, partition)
             if partition or path not in before or not _holds(path, table):
                 table.write_parquet(draft := drafts.enter_context(replacing(path)))
                 if partition:

@@ -87,7 +87,7 @@ def test_a_killed_run_is_announced_once_and_one_without_a_lease_blocks_only_for_
 
 
 def test_the_words_of_a_passing_checks_warning_are_in_the_ui_and_in_status(tmp_path):
-    sales = sparse_sales(2)
+    sales = sparse_sales()
     write_product(tmp_path, "sales", pl.concat([sales, sales.head(1)]))
     job = project_definitions(tmp_path).resolve_job_def("sales_run")
     result = job.execute_in_process(partition_key="2023-12-01", asset_selection=[dg.AssetKey(["sales", "truth"])])

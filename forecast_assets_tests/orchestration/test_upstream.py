@@ -40,7 +40,8 @@ class Warehouse(dg.IOManager):
         key = context.asset_key.path[-1], context.asset_partition_key if context.has_asset_partitions else None
         if isinstance(found := self.tables[key], Exception):
             raise found
-        assert key[0] != "sales" or context.dagster_type.typing_type is pd.DataFrame
+        if key[0] == "sales" and context.dagster_type.typing_type is not pd.DataFrame:
+            raise TypeError("no handler")
         self.loaded.append(key)
         return found
 
@@ -100,7 +101,8 @@ def test_every_kind_of_input_can_be_an_asset_and_gives_what_files_give(tmp_path,
     materialize(sales, "2021", "2022", "2023")
     materialize(stock, "2024-01-02|north", "2024-01-02|south", "2024-01-01|north")
     materialize(promotions), materialize(planner)
-    assert sensor.run() == ("2023-12-01", True)
+    job = definitions.resolve_job_def("shop_run")
+    assert job.execute_in_process(instance=instance, partition_key="2023-12-01").success
 
     (files := tmp_path / "files").mkdir()
     plan.write_parquet(files / "plan.parquet")
