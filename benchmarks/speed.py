@@ -1,14 +1,14 @@
 """Whole processes, Dagster included, timed side by side in one run. Prints the table of docs/speed.md.
 
-    python benchmarks/speed.py [--only sparse m3 sources budva replay] [--budva FOLDER] [--baseline-every N]
+    python benchmarks/speed.py [--only NAME...] [--data FOLDER] [--baseline-every N] [--turns N]
 
-Run it on an idle machine. On M3 the baseline takes about 15 minutes on two cores. It fits each series alone, so
-`--baseline-every N` times it on every Nth series and scales all but its start-up by N.
+Run it on an idle machine. The baselines take about 15 minutes on M3, and far longer on the large daily panel, where
+mlforecast also needs some 20 GB. `--baseline-every N` times them on every Nth series there, and scales all but their
+start-up by N.
 """
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -16,21 +16,21 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
+import panels
 import polars as pl
 import psutil
 
 from forecast_assets.intake import competitions
 
 Row = tuple[str, str, str]  # what is measured, the measurements, their ratio
-BASELINE = Path(__file__).with_name("baseline.py")
-_TURNS, _BUDVA_TURNS = 5, 3
+BASELINE, MLFORECAST = (Path(__file__).with_name(name) for name in ("baseline.py", "mlforecast_baseline.py"))
+_BUDVA_TURNS = 3
 _QUARTER = 91  # days
 _TURN = 14  # days: in three turns, the one-day runs audit each of Budva's three variables once
 PREDICT_IMPORTS = "import numpy, polars, pydantic, scipy.special, sklearn.ensemble, typer, yaml"
@@ -89,7 +89,7 @@ def mase(forecasts: Path, train: pl.DataFrame, test: pl.DataFrame) -> float:
 def m3(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
     train, test = competitions.load("m3-monthly")
     slow, compared = baseline(train, folder, given.baseline_every), every(train, given.baseline_every)
-    yield "M3 monthly, baseline", f"{slow:.0f} s; MASE {mase(folder / 'baseline.csv', compared, test):.3f}", ""
+    yield "M3 monthly, statsforecast", f"{slow:.0f} s; MASE {mase(folder / 'baseline.csv', compared, test):.3f}", ""
     for preset in ("fast", "standard"):
         train.write_parquet(file := folder / "m3.parquet")
         project = folder / preset
@@ -99,20 +99,11 @@ def m3(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
         yield (
             f"M3 monthly, `{preset}`",
             f"{cost}; MASE {error:.3f}; {audit_share(project, cost)}",
-            f"{slow / cost.seconds:.1f}× faster",
+            f"{slow / cost.seconds:.1f}× as fast",
         )
     pl.concat([train, test.filter(pl.col("time") == pl.col("time").min())]).write_parquet(file)
     cost = product("--project", project, "run")
-    yield "M3 monthly, the next month", f"{cost}; {audit_share(project, cost)}", f"{slow / cost.seconds:.1f}× faster"
-
-
-def simulated_sparse(series: int, months: int = 60) -> pl.DataFrame:
-    random = np.random.default_rng(0)
-    sells = random.random((series, months)) < random.uniform(0.05, 0.5, (series, 1))
-    values = sells * (1 + random.poisson(random.gamma(2, 2, (series, 1)), (series, months)))
-    times = pl.DataFrame({"time": pl.date_range(date(2019, 1, 1), date(2030, 1, 1), "1mo", eager=True)[:months]})
-    names = pl.select(series="part" + pl.int_range(series).cast(pl.String))
-    return names.join(times, how="cross", maintain_order="left_right").with_columns(value=values.ravel().astype(float))
+    yield "M3 monthly, the next month", f"{cost}; {audit_share(project, cost)}", f"{slow / cost.seconds:.1f}× as fast"
 
 
 def growth(small: Cost, large: Cost) -> str:
@@ -127,53 +118,72 @@ def listed(seconds: Iterable[float]) -> str:
     return f"{', '.join(f'{each:.1f}' for each in seconds)} s"
 
 
-def spread(runs: list[Cost]) -> str:
-    return f"runs of {listed(run.seconds for run in runs)}"
+def sparse(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
+    many, slow, ours = panels.sparse(folder / "many.parquet", 100_000), [], []
+    for turn in range(given.turns):
+        slow.append(python(BASELINE, many, folder / "baseline.csv"))
+        ours.append(product("forecast", many, "--out", folder / f"many{turn}"))
+    yield "100,000 simulated sparse series × 60 months, statsforecast", str(middle(slow)), ""
+    yield "The same, `forecast`", str(middle(ours)), f"{middle(slow).seconds / middle(ours).seconds:.1f}× as fast"
+    million = product("forecast", panels.sparse(folder / "million.parquet", 1_000_000), "--out", folder / "million")
+    yield "A million such series", f"{million}; {size_of(folder / 'million')}", growth(middle(ours), million)
 
 
-def sparse(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
-    """These are short enough for a machine's drift to show, so they take turns, and the figures are medians."""
-    simulated_sparse(10_000).write_parquet(few := folder / "few.parquet")
-    simulated_sparse(100_000).write_parquet(many := folder / "many.parquet")
-    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(folder / "compiled")):
-        first = product("forecast", few, "--out", folder / "first")
-        slow, large, small = [], [], []
-        for turn in range(_TURNS):
-            slow.append(python(BASELINE, many, folder / "baseline.csv"))
-            large.append(product("forecast", many, "--out", out := folder / f"many{turn}"))
-            small.append(product("forecast", few, "--out", folder / f"few{turn}"))
-    yield "100,000 simulated sparse series × 60 months, baseline", f"{middle(slow).seconds:.1f} s ({spread(slow)})", ""
+def size_of(results: Path) -> str:
+    return f"outputs {sum(path.stat().st_size for path in results.iterdir() if path.is_file()) / 1e6:,.0f} MB"
+
+
+def wape(forecasts: Path, test: pl.DataFrame) -> float:
+    cases = test.join(pl.read_csv(forecasts, try_parse_dates=True).cast({"series": pl.String}), on=["series", "time"])
+    assert cases.height == test.height
+    return cases.select((pl.col("forecast") - pl.col("value")).abs().sum() / pl.sum("value")).item()
+
+
+def rossmann(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
+    if given.data is None:
+        return
+    known, time = ["Open", "Promo", "SchoolHoliday"], pl.col("time")
+    rows = pl.read_parquet(given.data / "retail_rossmann/sales.parquet").sort("Store", "Date")
+    rows = rows.select(pl.col(known).fill_null(0), series=pl.col("Store").cast(str), time="Date", value="Sales")
+    rows = rows.filter(pl.len().over("series") == time.n_unique())
+    is_test = time > time.max() - timedelta(48)
+    rows.with_columns(value=pl.when(~is_test).then("value")).write_parquet(file := folder / "rossmann.parquet")
+    flags, slow, ours = [each for name in known for each in ("--known", name)], [], []
+    for turn in range(given.turns):
+        slow.append(python(MLFORECAST, file, folder / "baseline.csv"))
+        ours.append(product("forecast", file, "--out", out := folder / str(turn), "--horizon", 48, *flags))
+    theirs, own = (wape(each, rows.filter(is_test)) for each in (folder / "baseline.csv", out / "forecasts.csv"))
+    yield f"Rossmann, {rows['series'].n_unique()} stores, mlforecast", f"{middle(slow)}; WAPE {theirs:.3f}", ""
+    ratios = f"{middle(ours).seconds / middle(slow).seconds:.2f}× the time, WAPE {own / theirs - 1:+.0%}"
+    yield "The same, `forecast`", f"{middle(ours)}; WAPE {own:.3f}", ratios
+
+
+def shop(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
+    series, nth, file = 30_490, given.baseline_every, folder / "shop.parquet"
+    start_up = python(MLFORECAST, panels.shop(file, 2), folder / "baseline.csv").seconds
+    cost = python(MLFORECAST, panels.shop(file, series // nth), folder / "baseline.csv")
+    slow = start_up + (cost.seconds - start_up) * nth
+    scaled = f", scaled from {cost} for one series in {nth}" if nth > 1 else f", {cost.gigabytes:.2f} GB"
+    yield f"{series:,} simulated series × {panels.DAYS:,} days, mlforecast", f"{slow:.0f} s{scaled}", ""
+    options = ("--known", "price", "--known", "event", "--horizon", panels.AHEAD)
+    product("--project", folder, "init", "shop", "--observations", panels.shop(file, series), *options)
+    first = product("--project", folder, "run")
+    yield "The same, `run`", f"{first}; {size_of(folder / 'output/shop')}", f"{first.seconds / slow:.2f}× the time"
+    panels.shop(file, series, panels.DAYS + 1)
+    following = product("--project", folder, "run")
+    yield "Its next day, from a full export", str(following), f"{following.seconds / first.seconds:.2f} of the first"
+
+
+def hourly(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
+    """Start-up is what three weeks of a daily series take."""
+    year = panels.hourly(folder / "year.parquet")
+    pl.read_parquet(year).gather_every(24).head(21).write_parquet(least := folder / "least.parquet")
+    start_up, cost = (product("forecast", each, "--out", folder / each.stem) for each in (least, year))
     yield (
-        "The same, `forecast`",
-        f"{middle(large)} ({spread(large)}); {audit_share(out / '.project', middle(large))}",
-        f"{middle(slow).seconds / middle(large).seconds:.1f}× faster",
+        "One year of one simulated hourly series",
+        str(cost),
+        f"{cost.seconds - start_up.seconds:.1f} s after start-up",
     )
-    yield "Against 10,000 such series", str(middle(small)), growth(middle(small), middle(large))
-    yield "Those 10,000 in the first run after installing, which compiles", str(first), ""
-
-
-def write_simulated_sources(folder: Path, stations: int, days: int = 180) -> int:
-    random, start = np.random.default_rng(0), datetime(2024, 1, 1, tzinfo=UTC)
-    hours = pl.DataFrame({"time": pl.datetime_range(start, start + timedelta(days), "1h", eager=True)})
-    truth = pl.select(series="station" + pl.int_range(stations).cast(pl.String)).join(hours, how="cross")
-    truth = truth.with_columns(
-        value=5 * (pl.col("time").dt.hour() * np.pi / 12).sin() + random.normal(size=truth.height)
-    )
-    sources = pl.concat(
-        truth.select(
-            "series",
-            pl.col("value") + number + random.normal(size=truth.height),
-            source=pl.lit(f"simulated{number}"),
-            issue_time=pl.col("time") - timedelta(hours=lead),
-            valid_time="time",
-        )
-        for number in range(5)
-        for lead in (24, 48)
-    )
-    folder.mkdir()
-    truth.write_parquet(folder / "observations.parquet")
-    sources.write_parquet(folder / "forecasts.parquet")
-    return sources.height
 
 
 def init_with_sources(project: Path, data: Path, name: str) -> None:
@@ -184,25 +194,25 @@ def init_with_sources(project: Path, data: Path, name: str) -> None:
 def sources(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
     costs, rows = [], []
     for stations in (4, 40):
-        rows.append(write_simulated_sources(project := folder / f"stations{stations}", stations))
+        rows.append(panels.sources(project := folder / f"stations{stations}", stations))
         init_with_sources(project, project, "simulated")
         costs.append(product("--project", project, "run"))
     yield f"{rows[1]:,} simulated source rows against {rows[0]:,}", f"{costs[1]} against {costs[0]}", growth(*costs)
 
 
 def budva(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
-    if given.budva is None:
+    if given.data is None:
         return
     firsts, nexts = [], []
     for turn in range(_BUDVA_TURNS):
-        init_with_sources(late := folder / f"late{turn}", given.budva, "budva")
+        init_with_sources(late := folder / f"late{turn}", given.data / "weather_budva", "budva")
         firsts.append(product("--project", late, "run", "--date", date(2026, 2, 3)))
         nexts.append(product("--project", late, "run", "--date", date(2026, 2, 4)))
     first, following = middle(firsts), middle(nexts)
-    yield "All of Budva, first run", f"{first} ({spread(firsts)})", ""
+    yield "All of Budva, first run", str(first), ""
     yield (
         "Its next day",
-        f"{following} ({spread(nexts)}); {audit_share(late, nexts[-1])}",
+        f"{following}; {audit_share(late, nexts[-1])}",
         f"{following.seconds / first.seconds:.2f} of the first",
     )
     product("--project", late, "run")
@@ -228,9 +238,9 @@ def replayed(project: Path, first: date, days: int) -> tuple[float, float]:
 
 def replay(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
     """A machine drifts over a replay. So copies from two of its quarters go on afterwards, in turns."""
-    if given.budva is None:
+    if given.data is None:
         return
-    init_with_sources(project := folder / "whole", given.budva, "budva")
+    init_with_sources(project := folder / "whole", given.data / "weather_budva", "budva")
     starts, quarters = [date(2024, 2, 7) + timedelta(_QUARTER * quarter) for quarter in range(8)], []
     copies = {start: folder / str(start) for start in (starts[2], starts[-1])}
     for start in starts:
@@ -252,15 +262,18 @@ def replay(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
         )
 
 
-BENCHMARKS = {"sparse": sparse, "m3": m3, "sources": sources, "budva": budva, "replay": replay}
+BENCHMARKS = {each.__name__: each for each in (rossmann, shop, sparse, m3, hourly, sources, budva, replay)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
-    parser.add_argument("--budva", type=Path, help="A folder with Budva's observations.parquet and forecasts.parquet.")
+    parser.add_argument("--data", type=Path, help="A folder with retail_rossmann/ and weather_budva/.")
+    parser.add_argument("--turns", type=int, default=3, help="Short runs alternate so often, and give medians.")
     parser.add_argument("--baseline-every", type=int, default=1, metavar="N")
     given = parser.parse_args()
+    with TemporaryDirectory() as folder:  # the first run after an install compiles
+        product("forecast", panels.shop(Path(folder, "shop.parquet"), 30, 400), "--out", Path(folder, "out"))
     print("| What | Measured | Ratio |\n|---|---|---|")
     for name in given.only:
         with TemporaryDirectory() as folder:

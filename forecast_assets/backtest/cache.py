@@ -5,12 +5,18 @@ A file is only ever a saved result of a pure computation: losing or damaging it 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import polars as pl
 
 from forecast_assets.core.errors import StoreError
 from forecast_assets.methods.base import Forecast
 from forecast_assets.store.store import Store, table_key
+
+
+def fit_name(start: datetime, settings: str) -> str:
+    """A demand fit's file, by the start of the first period that it forecasts. Names sort by that time."""
+    return f"{start:%Y%m%dT%H%M}-{settings}"
 
 
 @dataclass(frozen=True)

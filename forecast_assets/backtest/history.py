@@ -15,7 +15,7 @@ from forecast_assets.core.identity import Hashes, fingerprint, mix
 from forecast_assets.core.leads import bucket_of
 from forecast_assets.methods.base import Array, History, Method
 from forecast_assets.methods.demand.profile import profile
-from forecast_assets.methods.demand.rows import counted, known
+from forecast_assets.methods.demand.rows import blocks, counted, known
 from forecast_assets.panel.covariates.gaps import Filled
 from forecast_assets.panel.covariates.given import Frame
 from forecast_assets.panel.crossed import Crossed
@@ -114,14 +114,16 @@ class Origin:
     @cached_property
     def seen(self) -> Hashes:
         """A hash of each series' history and covariates."""
-        hashes = np.zeros(len(self.series), dtype=np.uint64)
-        closed = () if self.history.open is None else np.packbits(~self.history.open, axis=1).T.astype(np.float64)
-        covariates = (self.history.known, self.history.past, self.history.static, self.history.drivers)
-        columns = (column for group in covariates for grid in group.values() for column in np.atleast_2d(grid.T))
+        history, hashes = self.history, np.zeros(len(self.series), dtype=np.uint64)
+        closed = () if history.open is None else (np.packbits(~history.open, axis=1).astype(np.float64),)
+        covariates = (history.known, history.past, history.static, history.drivers)
         if any(covariates):
-            hashes += np.uint64(int(fingerprint(*map(list, covariates), self.history.categories), 16))
-        for column in (*self.history.values.T, *closed, *columns):
-            hashes = mix(hashes + np.uint64(1)) ^ np.ascontiguousarray(column).view(np.uint64)
+            hashes += np.uint64(int(fingerprint(*map(list, covariates), history.categories), 16))
+        for grid in (history.values, *closed, *(each for group in covariates for each in group.values())):
+            bits = np.atleast_2d(grid.T).T.view(np.uint64)
+            places = mix(np.arange(1, bits.shape[1] + 1, dtype=np.uint64))
+            for rows in blocks(*bits.shape):
+                hashes[rows] = mix(hashes[rows]) + mix(bits[rows] ^ places).sum(axis=1)
         return mix(hashes)
 
     @property

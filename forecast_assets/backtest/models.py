@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forecast_assets.backtest.cache import ForecastCache
+from forecast_assets.backtest.cache import ForecastCache, fit_name
 from forecast_assets.backtest.fitting import Bounds, run_models
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.workers import Workers
@@ -118,7 +118,7 @@ def _file_name(origin: Origin, bounds: Bounds) -> str:
     history = origin.history
     settings = (history.end, origin.steps.tolist(), history.served, history.frequency, history.levels, bounds)
     start = origin.truth.calendar.start_at(origin.window.end)
-    return f"{start:%Y%m%dT%H%M}-{fingerprint(*settings, history.panel_length)}"
+    return fit_name(start, fingerprint(*settings, history.panel_length))
 
 
 def _reuse(results: _Results, models: Sequence[Method], cache: ForecastCache) -> Iterator[_Job]:

@@ -49,7 +49,7 @@ def show_progress() -> None:
         return due
 
     (lines := logging.StreamHandler()).addFilter(is_due)
-    (progress := logging.getLogger("forecast_assets.progress")).addHandler(lines)
+    (progress := logging.getLogger("forecast_assets.progress")).handlers = [lines]
     progress.setLevel(logging.INFO)
 
 

@@ -148,9 +148,9 @@ class Inputs:
         new = self.attributes().select("series").drop_nulls().unique().join(ids, on="series", how="anti")["series"]
         return pl.concat([ids, split_keys(new.sort(), known.id_columns)]) if known and len(new) else ids
 
-    def covariates(self, shard: Shard = WHOLE) -> pl.DataFrame:
+    def covariates(self, shard: Shard = WHOLE, *where: pl.Expr) -> pl.DataFrame:
         is_stored = self.store.exists(COVARIATES_KEY)
-        return read_shard(self.store, COVARIATES_KEY, shard) if is_stored else COVARIATES.empty()
+        return read_shard(self.store, COVARIATES_KEY, shard, *where) if is_stored else COVARIATES.empty()
 
     def attributes(self) -> pl.DataFrame:
         """The static covariates of all series."""
@@ -162,8 +162,15 @@ class Inputs:
         is_stored = manifest.forecasts and self.store.exists(self.sources_key)
         return self.store.read(self.sources_key) if is_stored else SOURCES.empty()
 
-    def stored(self, manifest: Manifest, shard: Shard) -> Stored:
-        truth, covariates = read_shard(self.store, TRUTH_KEY, shard), self.covariates(shard)
-        if shard != WHOLE and self.manifest() != manifest:  # or its shards would be of different times
+    def unchanged(self, manifest: Manifest, shard: Shard, rows: pl.DataFrame) -> pl.DataFrame:
+        """Shards that were read before and after an ingestion would not belong together."""
+        if shard != WHOLE and self.manifest() != manifest:
             raise BusyError(f"{self.product.name}: another run has taken in new data meanwhile. Run it again.")
+        return rows
+
+    def covariates_of(self, manifest: Manifest, shard: Shard, *where: pl.Expr) -> pl.DataFrame:
+        return self.unchanged(manifest, shard, self.covariates(shard, *where))
+
+    def stored(self, manifest: Manifest, shard: Shard) -> Stored:
+        truth, covariates = read_shard(self.store, TRUTH_KEY, shard), self.covariates_of(manifest, shard)
         return Stored(truth, self.sources(manifest), manifest.zeros_until, covariates)

@@ -120,10 +120,11 @@ class Panel:
         truth: pl.DataFrame,
         sources: pl.DataFrame,
         flags: pl.DataFrame,
+        read_covariates: Callable[[pl.Expr], pl.DataFrame] | None = None,
     ) -> "Panel":
         """From tables that are prepared already. Most steps need no covariates, so those are read on first use."""
         variables, names = {}, distinct(truth, "variable").sort()
-        covariates = Covariates(config, lambda: read_stored().covariates)
+        covariates = Covariates(config, read_covariates or (lambda which: read_stored().covariates.filter(which)))
         for name in names:
             own = pl.col("variable") == name
             vintages = truth if len(names) == 1 else truth.filter(own)

@@ -30,6 +30,15 @@ def instant_of(microseconds: int) -> datetime:
     return EPOCH + timedelta(microseconds=int(microseconds))
 
 
+def _order(cells: Cells, known: Cells) -> slice | Cells:
+    """By cell, and then by vintage. Rows mostly come in long sorted runs, which a stable sort only has to merge."""
+    if (cells[1:] > cells[:-1]).all():
+        return slice(None)
+    order = np.argsort(cells, kind="stable")
+    (again,) = np.nonzero(np.diff(cells[order]) == 0)
+    return order if (known[order[again]] <= known[order[again + 1]]).all() else np.lexsort((known, cells))
+
+
 class Truth:
     """A cell is one series in one period. With `zeros_until`, a cell with no row is 0 up to that time."""
 
@@ -45,7 +54,7 @@ class Truth:
         cells *= self._width
         cells += column
         known = rows["known_at"].to_physical().to_numpy()
-        order = slice(None) if (cells[1:] > cells[:-1]).all() else np.lexsort((known, cells))
+        order = _order(cells, known)
         self._cells, self._known, self._values = cells[order], known[order], rows["value"].to_numpy()[order]
         self._column = column[order]
         self._last_digests: tuple[datetime, Hashes, int | None] | None = None

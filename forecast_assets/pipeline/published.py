@@ -211,7 +211,7 @@ def is_planned(config: ProductConfig) -> bool:
 def levels(published: Published) -> Levels:
     """Of the series that have sold, and of the new items that are forecast."""
     series = pl.concat([published.inputs.ids()["series"], distinct(as_served(published), "series")])
-    covariates = Covariates(published.config, published.inputs.attributes)
+    covariates = Covariates(published.config, lambda which: published.inputs.attributes().filter(which))
     return Levels.of(series, published.manifest.id_columns, covariates, published.ledger.head() or published.known_by)
 
 

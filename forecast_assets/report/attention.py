@@ -9,6 +9,7 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run_record import last_run
 from forecast_assets.report.answer import band_coverage
 from forecast_assets.report.planner import stand_in_cause
+from forecast_assets.report.sizes import left_out
 from forecast_assets.report.summary import commonest
 from forecast_assets.serving.retention import last_verification
 
@@ -64,4 +65,5 @@ def _forecasts(published: Published) -> Iterator[str]:
 
 def attention(published: Published) -> list[str]:
     warnings = [*published.manifest.warnings, *(published.evaluation.warnings if published.evaluation else ())]
+    warnings += left_out(published)
     return list(dict.fromkeys([*_operations(published), *_overrides(published), *_forecasts(published), *warnings]))

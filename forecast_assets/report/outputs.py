@@ -29,6 +29,7 @@ from forecast_assets.report.planner import (
 )
 from forecast_assets.report.planning.orders import orders_file
 from forecast_assets.report.planning.totals import totals_file
+from forecast_assets.report.sizes import too_large
 from forecast_assets.report.workbook import write_workbook
 from forecast_assets.scoring.demand_scores import NAIVE
 from forecast_assets.store.delivery import ON_REQUEST, delivering, retire
@@ -113,6 +114,7 @@ def write_outputs(published: Published) -> list[Path | Address]:
     names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
     unwanted = [name for name, key in ON_REQUEST.items() if not getattr(published.config, key)]
     unwanted += [] if published.table("uplift").height else ["uplift.csv"]
+    unwanted += too_large(published)
     output, names = published.product.output, [name for name in names if name not in unwanted]
     read = {original_of(path, published.product.root) or path.resolve() for path in input_files(published.product)}
     if both := next((output / name for name in names if output / name in read), None):

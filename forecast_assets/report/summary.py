@@ -16,6 +16,7 @@ from forecast_assets.report.exceptions import exception_lines
 from forecast_assets.report.explain import in_lead_order
 from forecast_assets.report.planning.orders import orders_lines
 from forecast_assets.report.planning.totals import totals_lines
+from forecast_assets.report.sizes import left_out
 from forecast_assets.scoring.demand_scores import NAIVE, Accuracy
 from forecast_assets.serving.releases import KEYS
 
@@ -150,3 +151,4 @@ def summary(published: Published) -> Iterator[str]:
     yield from totals_lines(published)
     yield from orders_lines(published)
     yield from exception_lines(published)
+    yield from left_out(published)

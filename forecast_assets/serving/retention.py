@@ -1,6 +1,6 @@
 """Pruning old evaluations. Nothing is deleted unless everything that is kept has just been verified.
 
-Truth, sources, stored forecasts, releases, the ledger and served history are never candidates.
+Truth, sources, releases, the ledger and served history are never candidates.
 """
 
 from collections import Counter
@@ -8,9 +8,12 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 from pydantic import BaseModel
 
+from forecast_assets.backtest.cache import fit_name
 from forecast_assets.backtest.folds import keys_of
+from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.errors import StoreError
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.integrity import in_words, verify
@@ -82,7 +85,15 @@ def _doubts(store: Store) -> list[str]:
     return list(dict.fromkeys(fault for evaluation in sorted(expected) for fault in evaluations.faults(evaluation)))
 
 
-def _prunable(store: Store, now: datetime) -> list[str]:
+def _idle_fits(store: Store, plans: pl.DataFrame, calendar: Calendar) -> set[str]:
+    """Demand's fits from before the kept backtests. Should the live gate ask for one, it is fitted again."""
+    if (ends := plans.filter(pl.col("horizon") > 0)["end"]).is_empty():
+        return set()
+    oldest = fit_name(calendar.start_at(ends.sort()[0]), "")
+    return {key for key in store.keys("forecasts/") if key.rpartition("/")[2] < oldest}
+
+
+def _prunable(store: Store, calendar: Calendar, now: datetime) -> list[str]:
     ledger, evaluations = Ledger(store), Evaluations(store)
     head, records = ledger.head(), [evaluations.record(name) for name in evaluations.finished()]
     if head is None or not records:
@@ -99,11 +110,12 @@ def _prunable(store: Store, now: datetime) -> list[str]:
     states = {entry.state for entry in continued}
     named = {*(table_key("scores", name) for name in scores), *(f"states/{name}.json" for name in states)}
     folders = {key.split("/")[1] for key in store.keys("evaluations/")} - kept
-    for name in kept:
-        if store.exists(plan := evaluations.table_key(name, "fold_plan")):
-            named.update(key for fold in store.read(plan)["forecasts"].drop_nulls() for key in keys_of(fold))
+    planned = [key for name in kept if store.exists(key := evaluations.table_key(name, "fold_plan"))]
+    plans = store.stack(planned, pl.Schema({"forecasts": pl.String(), "horizon": pl.Int32(), "end": pl.Int64()}))
+    named.update(key for fold in plans["forecasts"].drop_nulls() for key in keys_of(fold))
     keys = {key for prefix in ("scores/", "states/", "folds/") for key in store.keys(prefix)} - named
     keys |= {key for key in store.keys("plans/") if store.record(key, _Plan).evaluation in folders}
+    keys |= _idle_fits(store, plans, calendar)
     return sorted([*(f"evaluations/{name}" for name in folders), *keys])
 
 
@@ -118,7 +130,7 @@ def prune(product: Product, *, dry_run: bool, now: datetime | None = None) -> Ve
     with nullcontext() if dry_run else store.in_use(alone=True), store.locked():
         try:
             doubts = _doubts(store)
-            paths = [] if doubts else _prunable(store, now)
+            paths = [] if doubts else _prunable(store, product.config.calendar, now)
         except StoreError as error:
             doubts, paths = [str(error)], []
         keys = [key for path in paths for key in _keys_of(store, path)]

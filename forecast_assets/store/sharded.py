@@ -41,13 +41,13 @@ class Piece:
         starts = np.bincount(numbers + 1, minlength=MOST_SHARDS + 1).cumsum().tolist()
         return cls(rows[np.argsort(numbers.astype(np.int16), kind="stable")].lazy(), starts)
 
-    def of(self, shard: Shard) -> pl.DataFrame:
+    def of(self, shard: Shard, *where: pl.Expr) -> pl.DataFrame:
         """Of a cut that is finer than its own, the rows need a `series`."""
         if shard == WHOLE:
-            return self.rows.collect()
+            return self.rows.filter(True, *where).collect()
         shared, own = _spans(self.starts, shard)
-        rows = self.rows.slice(*own).collect()
-        rows = pl.concat([self.rows.slice(*shared).collect(), rows]) if shared[1] else rows
+        parts = (self.rows.slice(*span).filter(True, *where) for span in ([shared, own] if shared[1] else [own]))
+        rows = pl.concat(part.collect(engine="streaming") for part in parts)
         return shard.of(rows) if shard.count >= len(self.starts) else rows
 
 
@@ -56,8 +56,10 @@ def stored_starts(store: Store, key: str) -> list[int]:
     return starts or [0, store.scan(key).select(pl.len()).collect().item()]
 
 
-def read_shard(store: Store, key: str, shard: Shard) -> pl.DataFrame:
-    return store.read(key) if shard == WHOLE else Piece(store.scan(key), stored_starts(store, key)).of(shard)
+def read_shard(store: Store, key: str, shard: Shard, *where: pl.Expr) -> pl.DataFrame:
+    if shard == WHOLE:
+        return store.read(key).filter(True, *where)
+    return Piece(store.scan(key), stored_starts(store, key)).of(shard, *where)
 
 
 class Scratch:

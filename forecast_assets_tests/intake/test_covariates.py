@@ -8,6 +8,7 @@ import pytest
 
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.intake.propose.inference import propose
+from forecast_assets.panel.covariates.closing import closed_by
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.store.project import Project
 from forecast_assets_tests.products import day, write_product
@@ -278,3 +279,11 @@ def test_the_sales_file_can_hold_the_plans_of_earlier_days(tmp_path):
     product = write_shop(tmp_path, sales, known="promo")
     assert ahead(product, "promo", week(30))[0] == [0, 0, 1, 0]
     assert origin(product).history.known["promo"][0, 30:34].tolist() == [0, 1, 0, 0]
+
+
+def test_a_slow_item_is_not_closed_by_a_flag_that_its_few_sales_happen_to_follow():
+    random, event = np.random.default_rng(0), np.tile((np.arange(2028) % 12 == 0) * 1.0, (400, 1))
+    sales = random.poisson(random.uniform(0.001, 0.02, (400, 1)), (400, 2000)).astype(float)
+    assert not closed_by({"event": event}, sales).any()
+    busy = random.poisson(3, (400, 2000)) * (1 - event[:, :2000])
+    assert (closed_by({"event": event}, busy) == (event == 1)).all()

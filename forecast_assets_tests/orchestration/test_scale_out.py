@@ -59,7 +59,7 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(tmp_path
     def both(write, *days):
         local, spread = (
             write(tmp_path / place, compute=compute)
-            for place, compute in (("local", {}), ("cluster", {"dask": address}))
+            for place, compute in (("local", {"workers": 1}), ("cluster", {"dask": address}))
         )
         products.run(local, *days)
         products.run(spread, *days)
@@ -75,9 +75,12 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(tmp_path
         both(lambda root, **settings: products.write_weather(root, *products.weather(42), **settings), day(28), day(35))
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
-        sales = {"name": "sales", "truth": products.sparse_sales(8), "methods": ["fatal_model:Fatal"], **SMALL}
+        sales = {"name": "sales", "truth": products.sparse_sales(130), "methods": ["fatal_model:Fatal"], "horizon": 2}
+        sales |= {"backtest": {"windows": 2, "shard_cells": 1500}, "exclude": ["GlobalSmoothing", "GlobalLearner"]}
+        before = len(client.get_task_stream())
         both(partial(products.write_product, **sales), date(2023, 12, 1))
         assert (doomed.poll(), survivor.poll()) == (-signal.SIGKILL, None)
+        assert len(client.get_task_stream()) - before == 2 * 4  # each shard is forecast and scored there
 
 
 def test_a_scheduler_that_is_not_there_is_named():

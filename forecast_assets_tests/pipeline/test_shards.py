@@ -17,6 +17,7 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.rulings import accept
 from forecast_assets.pipeline.stored_backtest import backtest_parts
 from forecast_assets.policies.demotions import Scope
+from forecast_assets.report import sizes
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests.products import run, sparse_sales, write_product
 from forecast_assets_tests.promotions import WEEKS, origin, shop, week, write_shop
@@ -85,13 +86,19 @@ def test_later_data_does_not_change_an_earlier_partitions_shards(tmp_path):
     assert_alike(products, "forecasts", "leaderboard")
 
 
-def test_a_pin_a_prediction_and_totals_reach_every_shard(tmp_path):
+def test_a_pin_a_prediction_and_totals_reach_every_shard_and_outputs_stay_small(tmp_path, monkeypatch):
     product = write_product(tmp_path, "parts", until(1), totals=["total"], **CUT, **QUICK)
     run(product)
     forecasts, total = Published(product).table("forecasts"), Published(product).table("totals")
     assert forecasts["series"].n_unique() == 160
     assert total["forecast"].sum() == pytest.approx(forecasts["forecast"].sum())
     assert predict(product).forecasts["forecast"].sum() == pytest.approx(forecasts["forecast"].sum())
+    for limit in ("MOST_HISTORY_VALUES", "MOST_JSON_FORECASTS", "MOST_CHARTS"):
+        monkeypatch.setattr(sizes, limit, 100)
+    written = {path.name for path in write_outputs(Published(product))}
+    assert not written & {"history.csv", "forecasts.json", "series.json"}
+    assert pl.read_csv(product.output / "forecasts.csv").height == forecasts.height
+    assert "charts the 100 largest of 160 series" in (product.output / "report.html").read_text()
     by_hand.pin(product, Scope(), "Naive", "A test.")
     assert Published(product).table("forecasts")["method"].to_list() == ["Naive"] * forecasts.height
 

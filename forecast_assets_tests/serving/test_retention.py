@@ -74,6 +74,18 @@ def test_the_newest_three_evaluations_and_those_behind_the_release_are_kept(prod
     assert not again.suspended and not again.prunable
 
 
+def test_the_fits_of_origins_that_no_kept_backtest_has_are_dropped(tmp_path):
+    settings = {"policy": "champion", "horizon": 2, "backtest": {"windows": 1}}
+    product = products.write_product(tmp_path, "parts", products.sparse_sales(3), **settings)
+    for month in (1, 10, 11, 12):
+        products.run(product, date(2023, month, 1))
+    before, predicted = set(product.store.keys("forecasts/")), predict(product).forecasts["forecast"]
+    prune_later(product)
+    gone = before - set(product.store.keys("forecasts/"))
+    assert sorted(key.rpartition("/")[2][:6] for key in gone) == ["202208", "202302"]
+    assert predict(product).forecasts["forecast"].equals(predicted)
+
+
 def test_a_recent_approval_keeps_its_evaluation(product):
     by_hand.pin(product, Scope(), "north", "a trial")
     [pinned] = table(product, "release")["evaluation"].unique()

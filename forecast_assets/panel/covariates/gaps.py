@@ -84,9 +84,13 @@ def _is_sparse(grid: Grid, given: Mask, sales: Array) -> bool:
 def filled(name: str, grid: Grid, sales: Array) -> Filled:
     """A gap in a promotion is no promotion, and a gap in a price is the last price. `sales` are the history's."""
     values, labels, words = grid.values.copy(), grid.labels, words_of(name)
-    if words & _PRICES and _follows_sales(np.nan_to_num(values) != 0, sales):  # revenue over no units
+    if (
+        words & _PRICES and (values == 0).any() and _follows_sales(np.nan_to_num(values) != 0, sales)
+    ):  # revenue over no units
         values[(values == 0) & ~grid.blank] = np.nan
     given = ~np.isnan(values)
+    if given.all() and len(labels) != 1:
+        return Filled(values, labels, ~given, "nothing")
     numbers, is_sparse = values[given], _is_sparse(grid, given, sales)
     is_hidden = grid.realised > 0 and _follows_sales(given, sales)
     usual, assumption = np.nan, "its last value"

@@ -61,11 +61,10 @@ class Given:
         if numbers := {name: values for name, values in self.known.items() if name not in self.categories}:
             closed = closed_by(numbers, sales)
             stated.states[closed & is_free] = State.CLOSED
-            unsold = ~(np.abs(sales) > 0) & np.logical_or.accumulate(np.abs(sales) > 0, axis=1)
-            explains = (closed[:, :width] & unsold).sum(axis=1) > 0.9 * (unsold & ~np.isnan(sales)).sum(axis=1)
-            for name, plan in self.plans.items():
-                if "open" in words_of(name):
-                    stated.detect[explains & ~plan.assumed[:, width:].any(axis=1), State.CLOSED] = False
+            for plan in (plan for name, plan in self.plans.items() if "open" in words_of(name)):
+                unsold = ~(np.abs(sales) > 0) & np.logical_or.accumulate(np.abs(sales) > 0, axis=1)
+                explains = (closed[:, :width] & unsold).sum(axis=1) > 0.9 * (unsold & ~np.isnan(sales)).sum(axis=1)
+                stated.detect[explains & ~plan.assumed[:, width:].any(axis=1), State.CLOSED] = False
         return stated
 
     def explain(self, shape: Shape, sales: Array) -> None:
@@ -86,15 +85,18 @@ class Given:
 @dataclass(frozen=True)
 class Covariates:
     config: ProductConfig
-    read: Callable[[], pl.DataFrame]  # COVARIATES
+    read: Callable[[pl.Expr], pl.DataFrame]  # those rows of COVARIATES
 
     def __bool__(self) -> bool:
         return bool(self.config.covariates.roles)
 
     @cached_property
     def columns(self) -> list[Vintages]:
-        found = self.read().partition_by("name", "role", as_dict=True)
-        return [Vintages(self.config, found[key]) for key in self.config.covariates.roles.items() if key in found]
+        own = (
+            self.read((pl.col("name") == name) & (pl.col("role") == role))
+            for name, role in self.config.covariates.roles.items()
+        )
+        return [Vintages(self.config, rows) for rows in own if rows.height]
 
     def __getstate__(self) -> dict[str, object]:
         """A worker gets the columns, since it may not reach the store."""

@@ -1,6 +1,6 @@
 """Steps `truth`, `sources` and `panel`: from the files to the product's periods, after quality control."""
 
-from functools import cache, partial
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import polars as pl
@@ -99,11 +99,15 @@ def make_panel(run: Run) -> Figures:
 
 
 def _read_panel(product: Product, manifest: Manifest, shard: Shard) -> Panel:
-    store, read_stored = product.store, partial(Inputs(product).stored, manifest, shard)
-    if shard == WHOLE:  # it is read at once, so that a later ingestion does not disturb the run
-        (read_stored := cache(read_stored))()  # type: ignore[assignment]
+    store, inputs, config = product.store, Inputs(product), product.config
     truth, flags = (read_shard(store, _TABLES[name], shard) for name in ("truth", "flags"))
-    return Panel.of(product.config, read_stored, manifest.zeros_until, truth, store.read(_TABLES["sources"]), flags)
+    prepared = manifest.zeros_until, inputs.unchanged(manifest, shard, truth), store.read(_TABLES["sources"]), flags
+    if shard == WHOLE:  # it is read at once, so that a later ingestion does not disturb the run
+        stored = inputs.stored(manifest, shard)
+        return Panel.of(config, lambda: stored, *prepared)
+    return Panel.of(
+        config, partial(inputs.stored, manifest, shard), *prepared, partial(inputs.covariates_of, manifest, shard)
+    )
 
 
 def stored_panels(product: Product) -> Panels:

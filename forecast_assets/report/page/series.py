@@ -11,38 +11,29 @@ import polars as pl
 from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.core.threads import in_threads
 from forecast_assets.intake.periods.vintages import per_distinct
-from forecast_assets.pipeline.published import Published, histories, once
+from forecast_assets.pipeline.published import Published, histories
 from forecast_assets.report.accuracy import series_scores
 from forecast_assets.report.covariates import total_uplift
 from forecast_assets.report.page.packing import pack, rounded
-from forecast_assets.report.planner import period_label, reasons, series_candidates, series_served, variable_order
+from forecast_assets.report.planner import period_label, reasons, series_candidates, variable_order
+from forecast_assets.report.sizes import charted
 
-PART, MOST_SERIES = 1000, 100_000  # series
+PART = 1000  # series
 _VALUES = 6_000_000
 _FEWEST_PERIODS, _MOST_PERIODS = 24, 1_100
 
 
-@once
-def _shown(published: Published) -> pl.Series:
-    """All series, or else those with the largest forecasts."""
-    series = pl.concat([published.panels.census["series"], series_served(published)["series"]]).unique()
-    if len(series) <= MOST_SERIES:
-        return series
-    volumes = series_served(published).group_by("series").agg(pl.sum("volume"))
-    return volumes.sort(-pl.col("volume"), "series")["series"].head(MOST_SERIES)
-
-
-def _of_shown(published: Published, rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.filter(pl.col("series").is_in(_shown(published).implode()))
+def _of_charted(published: Published, rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.filter(pl.col("series").is_in(charted(published).implode()))
 
 
 def _histories(published: Published) -> pl.DataFrame:
     values = pl.col("values")
-    periods = min(max(_VALUES // max(len(_shown(published)), 1), _FEWEST_PERIODS), _MOST_PERIODS)
+    periods = min(max(_VALUES // max(len(charted(published)), 1), _FEWEST_PERIODS), _MOST_PERIODS)
     hidden = ((pl.col("start") + values.list.len()).max() - periods - pl.col("start")).clip(0)
     series = pl.concat(
         part.with_columns(values.list.slice(hidden), start=pl.col("start") + hidden) if part.height else part
-        for part in histories(published, _shown(published))
+        for part in histories(published, charted(published))
     ).filter(values.list.len() > 0)
     flat = series["values"].explode()
     are_counts = ((flat == flat.floor()) & (flat.abs() < 2**31)).all()
@@ -51,7 +42,7 @@ def _histories(published: Published) -> pl.DataFrame:
 
 
 def _forecasts(published: Published) -> pl.DataFrame:
-    forecasts = _of_shown(published, published.table("forecasts"))
+    forecasts = _of_charted(published, published.table("forecasts"))
     columns = {"point": "forecast", "low": "lo_80", "high": "hi_80"}
     if {quantile_column(0.25), quantile_column(0.75)} <= set(forecasts.columns):
         columns |= {"innerLow": quantile_column(0.25), "innerHigh": quantile_column(0.75)}
@@ -73,13 +64,15 @@ def _forecasts(published: Published) -> pl.DataFrame:
 
 def _details(published: Published, texts: pl.Enum) -> Iterator[pl.DataFrame]:
     """Methods and reasons are given by their places among the `texts`."""
-    coded = _of_shown(published, reasons(published)).with_columns(pl.col("method", "reason").cast(texts).to_physical())
+    coded = _of_charted(published, reasons(published)).with_columns(
+        pl.col("method", "reason").cast(texts).to_physical()
+    )
     yield coded.group_by(*KEY).agg(reasons=pl.struct("method", "reason", "leads"))
     bias, mase = pl.col("error") / pl.col("actual"), pl.coalesce("compared_mase", "mase").round(2)
     scores = pl.col("baseline_mase", "wape").round(2)
     yield series_scores(published).select(*KEY, "demand_class", scores, "note", mase=mase, bias=bias.round(2))
     each, field = pl.col("candidates").list.eval, pl.element().struct.field
-    yield series_candidates(_of_shown(published, published.table("candidates"))).select(
+    yield series_candidates(_of_charted(published, published.table("candidates"))).select(
         *KEY,
         rivals=each(field("method").cast(texts).to_physical()),
         rivalScores=each(field("mase").round(2)),
