@@ -19,6 +19,7 @@ from forecast_assets.methods.base import Array, Mask, Method
 from forecast_assets.panel.crossed import Crossed
 
 _FOLDS_IN_MEMORY = 40
+_POOLED_CASES, _POOLED_OF_A_SHARD = 300_000, 50_000
 _SAMPLED_SERIES, _SAMPLED_OF_A_SHARD = 2000, 100
 
 
@@ -97,12 +98,23 @@ class Backtest:
         return found
 
 
+def _pooled_sample(folds: list[FoldForecasts], most: int) -> list[FoldForecasts]:
+    """The same series of each demand fold, where there are more cases than pooled evidence needs."""
+    if (cases := sum(each.series.height * each.fold.horizon for each in folds)) <= most:
+        return folds
+    series = folds[-1].series["series"]
+    kept = series.gather(hash_order(series)[: max(1, len(series) * most // cases)]).implode()
+    return [each.rows(np.repeat(each.series["series"].is_in(kept).to_numpy(), each.fold.horizon)) for each in folds]
+
+
 def forecast_folds(backtest: Backtest, fitter: Fitter) -> None:
     """Forecast and store the folds that are not stored yet. Those that are issued get the default method's bands."""
 
     def before(fold: Fold, recent: bool) -> list[ScoredFold]:
         if recent:
-            return backtest.calibration(fold)
+            earlier = [backtest.forecasts(each) for each in backtest.design.calibrating(backtest.earlier(fold), fold)]
+            most = max(_POOLED_CASES // backtest.part.shard.count, _POOLED_OF_A_SHARD)
+            return [backtest.as_known(each, fold.origin) for each in _pooled_sample(earlier, most)]
         return [backtest.as_known(backtest.forecasts(each), fold.origin) for each in backtest.earlier(fold)]
 
     default = backtest.config.default_method

@@ -18,7 +18,7 @@ from forecast_assets.methods.base import Array, Method
 from forecast_assets.panel.panel import VariablePanel
 
 OutcomeName = Literal["evaluated", "pending", "held", "not_applicable", "failed"]
-Before = Callable[[Fold, bool], list[ScoredFold]]  # the folds before one, or the recent ones, as known at its origin
+Before = Callable[[Fold, bool], list[ScoredFold]]  # the folds before one, or a recent sample, as known at its origin
 
 
 @dataclass(frozen=True)

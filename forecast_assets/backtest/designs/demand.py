@@ -25,7 +25,6 @@ from forecast_assets.methods.base import Array, Cases, Forecast, Method, Trainin
 
 _CHECKED_SERIES = 20
 _AUDITED_SERIES = 40  # of each class: enough for a panel model to fit
-_POOLED_CASES = 300_000
 _AUDITED_FOLDS = 2  # where a combiner learns from earlier ones
 _CALIBRATING_FOLDS = 24
 _LATEST_PLAN = timedelta(days=7)  # into its period, and no more than a quarter of it
@@ -158,7 +157,6 @@ class DemandDesign(Design):
     def _training(self, fold: Fold, cases: pl.DataFrame, learners: Sequence[Method], before: Before) -> Training:
         pools = all(each.pools for each in learners)
         earlier = before(fold, pools) if learners else []
-        earlier = _pooled_sample(earlier) if pools else earlier
         truth = np.concatenate([np.empty(0), *(each.truth for each in earlier)])
         points = {
             name: np.concatenate([np.empty(0), *(each.points.get(name, each.truth * np.nan) for each in earlier)])
@@ -210,13 +208,3 @@ class DemandDesign(Design):
     @staticmethod
     def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
         return served.filter(pl.col("issue_time") == pl.col("issue_time").max())
-
-
-def _pooled_sample(folds: list[ScoredFold]) -> list[ScoredFold]:
-    """The same series of each fold, where there are more cases than pooled evidence needs."""
-    if (cases := sum(len(each.truth) for each in folds)) <= _POOLED_CASES:
-        return folds
-    series = folds[-1].series["series"]
-    kept = series.gather(hash_order(series)[: max(1, len(series) * _POOLED_CASES // cases)]).implode()
-    masks = (np.repeat(each.series["series"].is_in(kept).to_numpy(), each.fold.horizon) for each in folds)
-    return [each.rows(mask).with_truth(each.truth[mask]) for each, mask in zip(folds, masks, strict=True)]

@@ -19,6 +19,7 @@ from forecast_assets.intake.observations.quality import (
     place,
     sums,
 )
+from forecast_assets.intake.observations.spacing import Spacing
 
 _TIME, _VALUE = pl.col("time"), pl.col("value")
 
@@ -33,6 +34,7 @@ class Part:
     lines: bool = False
     gaps: Gaps = "unknown"
     demand: Demand | None = None
+    spacing: Spacing | None = None
 
 
 def totals_of(rows: pl.DataFrame, parts: list[Part], account: Account) -> tuple[Totals, ...]:

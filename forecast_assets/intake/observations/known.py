@@ -9,6 +9,7 @@ import polars as pl
 from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.tables import Table
 from forecast_assets.intake.observations.quality import Gaps
+from forecast_assets.intake.observations.spacing import Spacing
 
 EDGES = Table(
     "edges",
@@ -29,6 +30,7 @@ class Settled:
     through: datetime
     lines: bool
     gaps: Gaps
+    spacing: Spacing | None  # of its demand
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class Observed:
     edges: pl.DataFrame  # EDGES
     late: pl.DataFrame  # ROWS of order lines, with their `period`, that add to what the store holds
     totals: tuple[str, ...] = ()  # series that were left out as sums of others
+    spacing: Spacing | None = None  # of its demand
 
 
 def export_of(config: ProductConfig, root: Path, kept: pl.DataFrame | None, known: Known) -> Export | None:
@@ -83,7 +84,8 @@ def read_shards(
     known = replace(known, shards=len(shards), edges=edges_of_a_shard(known.edges, len(shards)))
     for shard in in_turn(shards, "Checking the observations"):
         observed = _read(config, root, export, shard, kept, known)
-        known = replace(known, settled=Settled(observed.through, observed.report.layout == "lines", observed.gaps))
+        settled = Settled(observed.through, observed.report.layout == "lines", observed.gaps, observed.spacing)
+        known = replace(known, settled=settled)
         yield shard, observed
 
 
@@ -214,7 +216,7 @@ def _demand(
     rows: pl.DataFrame, config: ProductConfig, read: Rows, account: Account, known: Known, id_columns: list[str]
 ) -> Part:
     declared, calendar, origin = config.observations, config.calendar, config.observations.origin
-    spacing = read.spacing(rows, config.timezone)
+    spacing = (known.settled and known.settled.spacing) or read.spacing(rows, config.timezone)
     may_be_lines = declared.layout == "auto" and declared.returns != "signed" and not read.wide
     lines = declared.layout == "lines" or declared.overlap == "add" or (may_be_lines and spacing.is_lines)
     lines = known.settled.lines if known.settled else lines
@@ -254,7 +256,7 @@ def _demand(
             else f"Choose a shorter {setting('frequency')}."
         )
         raise InputError(f"{origin}: the data covers no complete {config.frequency}. {advice}")
-    return Part(demand.rows, demand.truth, demand.through, lines, gaps, demand)
+    return Part(demand.rows, demand.truth, demand.through, lines, gaps, demand, spacing)
 
 
 def _zone_advice(config: ProductConfig, spacing: Spacing) -> str:
@@ -348,4 +350,6 @@ def observe(
     )
     if main.demand is None:
         return observed
-    return replace(observed, edges=main.demand.edges, late=main.demand.late, totals=main.demand.totals)
+    return replace(
+        observed, edges=main.demand.edges, late=main.demand.late, totals=main.demand.totals, spacing=main.spacing
+    )

@@ -73,8 +73,9 @@ def score(run: Run) -> Figures:
         unscored = {fold.scores for plan in each.folds.values() for fold in reader.unscored(plan)}
         backtests = each.backtests("Scoring", lambda fold, names=unscored: fold.scores in names)  # type: ignore[misc]
         tasks = (partial(_scores, backtest, unscored) for backtest in backtests)
-        with Workers(run.product.config.compute) as workers:
-            for _, tables in workers.map_large(tasks) if each.is_spread else enumerate(task() for task in tasks):
+        with Workers(compute := run.product.config.compute) as workers:
+            is_spread = compute.dask and len(each.shards) > 1  # here, threads do as well as processes
+            for _, tables in workers.map_large(tasks) if is_spread else enumerate(task() for task in tasks):
                 for name, table in tables.items():
                     evaluations.write_scores(name, table)
         scores = reader.read(each.folds)

@@ -177,11 +177,6 @@ class Planned:
     def shards(self) -> list[Shard]:
         return WHOLE.parts(max((part.shard.count for part in self.folds), default=1))
 
-    @property
-    def is_spread(self) -> bool:
-        """Whether whole shards go to a cluster's workers. Otherwise only fits do."""
-        return bool(self.lineup.config.compute.dask) and len(self.shards) > 1
-
     @cached_property
     def fingerprints(self) -> dict[str, str]:
         return self.lineup.fingerprints(self.plan.variables, self.plan.cutoff)

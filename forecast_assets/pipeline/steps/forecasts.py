@@ -63,7 +63,7 @@ def _audit(each: Planned, evaluations: Evaluations) -> None:
 
 
 def _forecast_apart(backtest: Backtest) -> tuple[list[FoldForecasts], int]:
-    """A cluster's task: the folds that a shard lacks, and the fits that they took."""
+    """A worker's task: the folds that a shard lacks, and the fits that they took."""
     missing = [fold for fold in backtest.plan if not backtest.stored.has(fold)]
     forecast_folds(backtest, fitter := Fitter(backtest.methods, ForecastCache(), Workers()))
     return [backtest.stored.get(fold) for fold in missing], fitter.fits
@@ -73,7 +73,7 @@ def _forecast(each: Planned, workers: Workers) -> Iterator[int]:
     """The fits of each backtest."""
     folds = Folds(each.lineup.product.store)
     backtests = each.backtests("Forecasting", lambda fold: not folds.has(fold))
-    if each.is_spread:
+    if len(each.shards) > 1 and (each.lineup.config.compute.dask or workers.count > 1):
         for _, (made, fits) in workers.map_large(partial(_forecast_apart, backtest) for backtest in backtests):
             for forecasts in made:
                 folds.put(forecasts)
