@@ -44,7 +44,7 @@ class Backtest:
         held = Folds(None)
         for fold in filter(self.stored.has, self.plan):
             held.put(self.forecasts(fold))
-        return Backtest, (self.design, self.methods, self.cutoff, self.plan, held, self.part.shard)
+        return Backtest, (self.design.lightened(), self.methods, self.cutoff, self.plan, held, self.part.shard)
 
     @cached_property
     def folds(self) -> list[ScoredFold]:

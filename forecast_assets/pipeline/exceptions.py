@@ -25,6 +25,7 @@ EXCEPTIONS = Table(
 )
 _FAR = 2.0  # times
 _FAR_IN_ERRORS = 3.0
+_NOISE_YEARS = 3
 _RECENT = 6  # periods at the least
 
 
@@ -61,7 +62,8 @@ def _summary(values: Array, year: int, week: int, horizon: int) -> pl.DataFrame:
     window = last_columns(values, year)
     begun = last_columns(np.where(np.logical_or.accumulate(present, axis=1), zero_filled(values), np.nan), week * weeks)
     recent = (last_columns(values, weeks) if week == 1 else begun)[:, like]  # a closed hour or day can be absent
-    changes = np.diff(window, axis=1)
+    changes = np.diff(last_columns(values, min(_NOISE_YEARS * year, len(columns))), axis=1)
+    one_unit = (zero_filled(changes) % 1 == 0).all(axis=1) / len(like)
     return pl.DataFrame(
         {
             "first_known": np.where(present.any(axis=1), present.argmax(axis=1), np.nan),
@@ -70,7 +72,7 @@ def _summary(values: Array, year: int, week: int, horizon: int) -> pl.DataFrame:
             "volume": (zero_filled(values) * (columns > last_sale[:, None] - year)).sum(axis=1),
             "recent": row_mean(recent),
             "a_year_ago": row_mean(window[:, :horizon]),
-            "error": np.sqrt(row_mean(changes**2 / 2) / len(like)),  # of the recent mean
+            "error": np.maximum(np.sqrt(row_mean(changes**2 / 2) / len(like)), one_unit),  # of the recent mean
         },
         nan_to_null=True,
     )
@@ -78,7 +80,13 @@ def _summary(values: Array, year: int, week: int, horizon: int) -> pl.DataFrame:
 
 def _number(name: str) -> pl.Expr:
     value = pl.col(name)
-    return pl.when(value.abs() < 10).then(value.round(1)).otherwise(value.round()).cast(str).str.strip_suffix(".0")
+    return (
+        pl.when(value.abs() < 10)
+        .then(value.round_sig_figs(2))
+        .otherwise(value.round())
+        .cast(str)
+        .str.strip_suffix(".0")
+    )
 
 
 def _found(

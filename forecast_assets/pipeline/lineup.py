@@ -39,6 +39,12 @@ def _applicable(designs: Mapping[str, Design], cutoff: datetime) -> list[str]:
     return [name for name, design in designs.items() if design.outcome(cutoff).name != "not_applicable"]
 
 
+def _outline(design: Design) -> Design:
+    """A copy that can be kept beside other shards, since it will not hold the covariates that the original reads."""
+    light = design.lightened()
+    return type(light)(replace(light.panel, covariates=replace(light.panel.covariates)), light.until, light.recipe)
+
+
 def _of_all_shards(digests: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
     """The truth's digests are sums over its rows, so they add up to what the whole panel would have."""
     (_, end), sources, *_ = digests[0]
@@ -54,7 +60,8 @@ class Lineup:
         # What holds for all shards is asked of the first that has the variable.
         self.designs: dict[str, Design] = {}
         for shard in panels.shards(until):
-            self.designs = (self._designs(shard) if shard == WHOLE else self._made(panels.load(shard))) | self.designs
+            designs = self._designs(shard).items()
+            self.designs = {name: each if shard == WHOLE else _outline(each) for name, each in designs} | self.designs
             if self.designs.keys() >= set(panels.variables):
                 break
         check_exclusions(self.config, {name for each in self.designs.values() for name in each.panel.first_issues})

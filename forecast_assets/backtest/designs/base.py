@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import polars as pl
 
@@ -73,6 +73,11 @@ class Design(ABC):
     def __init__(self, panel: VariablePanel, until: datetime, recipe: Recipe) -> None:
         self.panel, self.until, self.recipe = panel, until, recipe
         self.config, self.truth, self.bounds = panel.config, panel.truth, panel.config.bounds(panel.name)
+
+    def lightened(self) -> Self:
+        """With the truth as arrays alone. Only the audit reads its rows, which take twice the memory."""
+        panel = replace(self.panel, vintages=self.panel.vintages.clear(), targets=self.truth)
+        return type(self)(panel, self.until, self.recipe)
 
     @abstractmethod
     def outcome(self, cutoff: datetime) -> Outcome:

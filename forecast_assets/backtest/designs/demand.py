@@ -116,11 +116,10 @@ class DemandDesign(Design):
         return self._origin_to_audit(fold).cases().frame()
 
     def forecast(self, folds: Sequence[Fold], fitter: Fitter, before: Before) -> Iterator[FoldForecasts]:
-        """Models are fitted at several origins together, as far as their histories fit in memory."""
+        """To keep all workers busy, models are fitted at as many origins together as fit in memory."""
         first, end = self.truth.span(self.until) or (0, 1)
-        together = max(
-            1, _HISTORY_CELLS // (len(self.truth.series) * (end - first) * (1 + len(self.config.covariates.roles)))
-        )
+        cells = len(self.truth.series) * (end - first) * (1 + len(self.config.covariates.roles))
+        together = max(1, _HISTORY_CELLS // cells) if fitter.workers.count > 1 else 1
         for start in range(0, len(folds), together):
             group = folds[start : start + together]
             origins = in_threads(self._origin, group)
