@@ -15,12 +15,12 @@ from forecast_assets.core.tables import KEY, distinct, quantile_column
 from forecast_assets.intake.spelling.ids import series_key
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.stored_backtest import backtest_parts
-from forecast_assets.report.answer import answer
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.planner import exceptions_table, forecasts_table, local_time, series_served, with_ids
 from forecast_assets.report.planning.orders import orders_file
 from forecast_assets.report.planning.totals import totals_file
 from forecast_assets.report.plot import Plot, series_plot
+from forecast_assets.report.words.answer import answer
 from forecast_assets.store.delivery import RESULTS, refuse_taken
 
 

@@ -28,7 +28,7 @@ def hand_on(product: "Product", changes: Iterable[str]) -> None:
 
 
 def _hand_on_entry(product: "Product", entry: "Entry") -> None:
-    from forecast_assets.report.changes import what_changed
+    from forecast_assets.report.words.changes import what_changed
 
     hand_on(product, what_changed(product, entry))
 

@@ -68,7 +68,7 @@ def predict(
 
 def status(context: typer.Context, name: o.AnyName = None, as_json: AsJson = False) -> None:
     """Show each product's last run, outcome, release, freshness and failing checks."""
-    from forecast_assets.report.status import status_lines, status_of
+    from forecast_assets.report.words.status import status_lines, status_of
 
     project = o.project_of(context)
     statuses = [status_of(project, each) for each in (project.chosen(name) if name else project.names())]
@@ -89,7 +89,7 @@ def explain(
     """Say why each slice serves what it does, and what would change that."""
     from forecast_assets.pipeline.published import Published
     from forecast_assets.policies.demotions import Scope
-    from forecast_assets.report.explain import explain as explanation
+    from forecast_assets.report.words.explain import explain as explanation
 
     project, scope = o.project_of(context), Scope(series=series, variable=variable, lead_bucket=lead_bucket)
     print("\n\n".join("\n".join(explanation(Published(project.product(each)), scope)) for each in project.chosen(name)))

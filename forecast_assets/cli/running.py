@@ -17,7 +17,7 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Ledgers, Run
 from forecast_assets.pipeline.run_record import RunRecord
 from forecast_assets.pipeline.steps.fold_plan import stored_plan
-from forecast_assets.report.summary import summary
+from forecast_assets.report.words.summary import summary
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
 

@@ -13,7 +13,7 @@ from forecast_assets.orchestration.instance import leased
 from forecast_assets.orchestration.records import prefix_of
 from forecast_assets.pipeline import by_hand
 from forecast_assets.policies.demotions import Scope
-from forecast_assets.report.changes import what_changed
+from forecast_assets.report.words.changes import what_changed
 from forecast_assets.serving import retention
 from forecast_assets.store.project import Product, Project
 

@@ -15,17 +15,17 @@ import polars as pl
 from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published, is_planned
 from forecast_assets.report.accuracy import pooled, series_scores, served_accuracy
-from forecast_assets.report.answer import GROUPS, answer
-from forecast_assets.report.attention import attention
 from forecast_assets.report.cells import OPTIONS, write_cells, write_text
 from forecast_assets.report.covariates import plan_caveat, total_uplift, worth
-from forecast_assets.report.data_issues import data_issues
-from forecast_assets.report.exceptions import titled_exceptions
 from forecast_assets.report.planner import period_titles, reasons, series_served, shown_quantiles, with_ids
 from forecast_assets.report.planning import planning_sheets
 from forecast_assets.report.planning.handed_back import FORECAST, hidden_copy, how_to_adjust
 from forecast_assets.report.sheet import Sheet, is_share
-from forecast_assets.report.summary import served_ratios
+from forecast_assets.report.words.answer import GROUPS, answer
+from forecast_assets.report.words.attention import attention
+from forecast_assets.report.words.data_issues import data_issues
+from forecast_assets.report.words.exceptions import titled_exceptions
+from forecast_assets.report.words.summary import served_ratios
 from forecast_assets.store.files import replacing
 
 MAX_CELLS = 400_000

@@ -26,7 +26,7 @@ from polars.testing import assert_frame_equal
 from forecast_assets.orchestration.instance import PRODUCT_TAG, open_instance
 from forecast_assets.pipeline.checks import CHECKS
 from forecast_assets.pipeline.order import STEPS
-from forecast_assets.report.status import status_of
+from forecast_assets.report.words.status import status_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Project
 from forecast_assets_tests import products, servers

@@ -15,7 +15,7 @@ from forecast_assets.core.errors import ConfigError, ForecastAssetsError
 from forecast_assets.definitions import project_definitions
 from forecast_assets.orchestration.instance import open_instance
 from forecast_assets.report.database import PUBLISH
-from forecast_assets.report.status import status_of
+from forecast_assets.report.words.status import status_of
 from forecast_assets.store.project import Project
 from forecast_assets_tests import products, servers
 from forecast_assets_tests.orchestration.sensors import Sensor

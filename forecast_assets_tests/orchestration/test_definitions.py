@@ -19,7 +19,7 @@ from forecast_assets.definitions import project_definitions
 from forecast_assets.orchestration.instance import PROCESS_TAG, open_instance
 from forecast_assets.pipeline.pending import last_ended, pending_partitions
 from forecast_assets.pipeline.run_record import Process
-from forecast_assets.report.status import status_lines, status_of
+from forecast_assets.report.words.status import status_lines, status_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.project import Project

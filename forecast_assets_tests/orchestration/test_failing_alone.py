@@ -10,7 +10,7 @@ from forecast_assets.definitions import project_definitions
 from forecast_assets.orchestration.instance import PROCESS_TAG, fail_orphans, open_instance
 from forecast_assets.orchestration.records import runs_resource
 from forecast_assets.pipeline.run_record import Process, RunRecord, last_run, save_record
-from forecast_assets.report.status import status_of
+from forecast_assets.report.words.status import status_of
 from forecast_assets.store.project import Project
 from forecast_assets_tests.command import command
 from forecast_assets_tests.orchestration.sensors import Sensor

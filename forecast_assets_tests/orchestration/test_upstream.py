@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 
 from forecast_assets.definitions import project_definitions
 from forecast_assets.orchestration.instance import open_instance
-from forecast_assets.report.status import status_of
+from forecast_assets.report.words.status import status_of
 from forecast_assets.store.project import Project
 from forecast_assets_tests import products
 from forecast_assets_tests.command import command

@@ -14,9 +14,9 @@ from forecast_assets.pipeline import by_hand
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.demotions import Scope
-from forecast_assets.report.changes import what_changed
-from forecast_assets.report.explain import explain
 from forecast_assets.report.formats import export
+from forecast_assets.report.words.changes import what_changed
+from forecast_assets.report.words.explain import explain
 from forecast_assets_tests.products import run, sparse_sales, table, utc, write_product
 
 PART1 = Scope(series="part1")

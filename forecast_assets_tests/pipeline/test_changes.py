@@ -12,7 +12,7 @@ from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.rulings import accept
 from forecast_assets.report.outputs import write_outputs
-from forecast_assets.report.summary import summary
+from forecast_assets.report.words.summary import summary
 from forecast_assets_tests.command import done
 from forecast_assets_tests.products import (
     day,

@@ -13,8 +13,8 @@ from forecast_assets.pipeline import by_hand
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.demotions import Scope
-from forecast_assets.report.answer import answer
-from forecast_assets.report.explain import explain
+from forecast_assets.report.words.answer import answer
+from forecast_assets.report.words.explain import explain
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets_tests.products import day, run, sparse_sales, table, utc, weather, write_product, write_weather
 

@@ -11,7 +11,7 @@ from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import ConfigError, LeakageError
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.outputs import write_outputs
-from forecast_assets.report.summary import summary
+from forecast_assets.report.words.summary import summary
 from forecast_assets_tests.products import run, table, utc, write_product
 
 QUICK = {"preset": "fast", "exclude": ["global", "Structural"]}

@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.answer import ACCURATE, BETTER, SURE, answer, band_coverage
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.page.slices import slice_data
 from forecast_assets.report.planner import reasons
+from forecast_assets.report.words.answer import ACCURATE, BETTER, SURE, answer, band_coverage
 from forecast_assets_tests.products import day, run, sparse_sales, weather, write_product, write_weather
 
 

@@ -14,7 +14,7 @@ from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report import workbook
 from forecast_assets.report.outputs import write_outputs
-from forecast_assets.report.summary import error_ratios
+from forecast_assets.report.words.summary import error_ratios
 from forecast_assets_tests.products import sparse_sales, write_product
 
 MONTHS = ["Jan 2024", "Feb 2024", "Mar 2024", "Apr 2024", "May 2024", "Jun 2024"]

@@ -13,7 +13,7 @@ from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.results import fold_forecasts
 from forecast_assets.policies.demotions import Scope
-from forecast_assets.report.status import status_lines, status_of
+from forecast_assets.report.words.status import status_lines, status_of
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.repairs import repair

@@ -26,7 +26,7 @@ from forecast_assets.panel.inputs import Inputs, file_digests
 from forecast_assets.pipeline.pending import pending_partitions
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.outputs import write_outputs
-from forecast_assets.report.status import status_of
+from forecast_assets.report.words.status import status_of
 from forecast_assets.serving.integrity import verify
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.repairs import repair

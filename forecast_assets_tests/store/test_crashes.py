@@ -20,7 +20,7 @@ from polars.testing import assert_frame_equal
 
 from forecast_assets.core.errors import StoreError
 from forecast_assets.orchestration.instance import open_instance
-from forecast_assets.report.status import status_of
+from forecast_assets.report.words.status import status_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.retention import prune
 from forecast_assets.store import files

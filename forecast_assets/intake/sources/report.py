@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from forecast_assets.intake.formats.raw import EXAMPLES, RawTable
 
 
-class Tally(BaseModel):
+class ReasonCount(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     reason: str
@@ -26,8 +26,8 @@ class SourceReport(BaseModel):
     kept: int = Field(description="Values from files that were deleted after an earlier run.")
     used: int
     sources: dict[str, int] = Field(description="The values used, by source.")
-    set_aside: tuple[Tally, ...]
-    changed: tuple[Tally, ...] = Field(description="Values that are used, but not exactly as they were written.")
+    set_aside: tuple[ReasonCount, ...]
+    changed: tuple[ReasonCount, ...] = Field(description="Values that are used, but not exactly as they were written.")
     notes: tuple[str, ...] = Field(description="What was assumed.")
     medians: tuple[str, ...] = Field((), description="The sources whose points are stated to be medians.")
 
@@ -40,8 +40,8 @@ class SourceAccount:
         self.read = 0
         self.notes: list[str] = []
         self.medians: set[str] = set()
-        self._set_aside: dict[str, Tally] = {}
-        self._changed: dict[str, Tally] = {}
+        self._set_aside: dict[str, ReasonCount] = {}
+        self._changed: dict[str, ReasonCount] = {}
 
     def open(self, table: RawTable, file: str) -> None:
         self.files.append(file)
@@ -83,13 +83,13 @@ def place(file: str, row: int | None) -> str:
     return file if row is None else f"{file}, row {row}"
 
 
-def _add_rows(tallies: dict[str, Tally], reason: str, rows: pl.DataFrame) -> None:
+def _add_rows(tallies: dict[str, ReasonCount], reason: str, rows: pl.DataFrame) -> None:
     _add(tallies, reason, rows.height, [place(*row) for row in rows.select("file", "row").head(EXAMPLES).iter_rows()])
 
 
-def _add(tallies: dict[str, Tally], reason: str, count: int, examples: list[str]) -> None:
+def _add(tallies: dict[str, ReasonCount], reason: str, count: int, examples: list[str]) -> None:
     if count:
-        before = tallies.get(reason, Tally(reason=reason, count=0, examples=()))
-        tallies[reason] = Tally(
+        before = tallies.get(reason, ReasonCount(reason=reason, count=0, examples=()))
+        tallies[reason] = ReasonCount(
             reason=reason, count=before.count + count, examples=(*before.examples, *examples)[:EXAMPLES]
         )

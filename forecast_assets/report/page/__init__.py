@@ -9,18 +9,18 @@ from pathlib import Path
 
 from forecast_assets.core.calendar import TICK
 from forecast_assets.pipeline.published import Published
-from forecast_assets.report.answer import GROUPS, answer
-from forecast_assets.report.attention import attention
 from forecast_assets.report.covariates import plan_caveat, worth
-from forecast_assets.report.data_issues import data_issues
-from forecast_assets.report.exceptions import exception_counts, titled_exceptions
 from forecast_assets.report.page import sections
 from forecast_assets.report.page.series import series_parts
 from forecast_assets.report.page.slices import slice_data
 from forecast_assets.report.page.totals import totals_data
 from forecast_assets.report.planning import planning_sheets
 from forecast_assets.report.sheet import as_text
-from forecast_assets.report.summary import gain_words
+from forecast_assets.report.words.answer import GROUPS, answer
+from forecast_assets.report.words.attention import attention
+from forecast_assets.report.words.data_issues import data_issues
+from forecast_assets.report.words.exceptions import exception_counts, titled_exceptions
+from forecast_assets.report.words.summary import gain_words
 from forecast_assets.serving.retention import last_verification
 from forecast_assets.store.files import replacing
 

@@ -11,7 +11,7 @@ from forecast_assets.methods.demand.profile import CLASSES
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.accuracy import series_scores
 from forecast_assets.report.planner import series_served, variable_order
-from forecast_assets.report.summary import served_ratios
+from forecast_assets.report.words.summary import served_ratios
 
 _ACTIONS = {"pin": "Pinned", "unpin": "Unpinned", "rollback": "Rolled back", "lift": "Rollback lifted"}
 _VERDICTS = {"demoted": "Demoted", "returned": "Returned", "replacement blocked": "Failing, with no replacement"}

@@ -7,10 +7,10 @@ import polars.selectors as cs
 
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.accuracy import demand_baseline
-from forecast_assets.report.explain import what_changes
 from forecast_assets.report.page.packing import pack
 from forecast_assets.report.planner import variable_order
-from forecast_assets.report.summary import baselines, commonest, error_ratios, is_squared
+from forecast_assets.report.words.explain import what_changes
+from forecast_assets.report.words.summary import baselines, commonest, error_ratios, is_squared
 from forecast_assets.scoring.slice_losses import Slice, gate_slice
 from forecast_assets.serving.releases import KEYS
 from forecast_assets.serving.verification import mean_error

@@ -13,9 +13,9 @@ from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.published import Published, once
 from forecast_assets.policies.gate.stages import ON_TRIAL, PROVED, with_stage
 from forecast_assets.report.accuracy import IN_GROUP, demand_baseline, pooled, series_scores, served_accuracy
-from forecast_assets.report.exceptions import exception_counts
 from forecast_assets.report.planner import period_label
-from forecast_assets.report.summary import (
+from forecast_assets.report.words.exceptions import exception_counts
+from forecast_assets.report.words.summary import (
     against,
     commonest,
     gain_words,

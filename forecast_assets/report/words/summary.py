@@ -12,11 +12,11 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.gate.stages import with_stage
 from forecast_assets.report.accuracy import pooled, served_accuracy
 from forecast_assets.report.covariates import covariate_lines
-from forecast_assets.report.exceptions import exception_lines
-from forecast_assets.report.explain import in_lead_order
 from forecast_assets.report.planning.orders import orders_lines
 from forecast_assets.report.planning.totals import totals_lines
 from forecast_assets.report.sizes import left_out
+from forecast_assets.report.words.exceptions import exception_lines
+from forecast_assets.report.words.explain import in_lead_order
 from forecast_assets.scoring.demand_scores import NAIVE, Accuracy
 from forecast_assets.serving.releases import KEYS
 

@@ -7,10 +7,10 @@ import polars as pl
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run_record import last_run
-from forecast_assets.report.answer import band_coverage
 from forecast_assets.report.planner import stand_in_cause
 from forecast_assets.report.sizes import left_out
-from forecast_assets.report.summary import commonest
+from forecast_assets.report.words.answer import band_coverage
+from forecast_assets.report.words.summary import commonest
 from forecast_assets.serving.retention import last_verification
 
 _TOLERABLE_COVERAGE = (0.7, 0.9)

@@ -1,0 +1,1 @@
+"""What the stored tables say, in sentences. The terminal, the page and the workbook share them."""
