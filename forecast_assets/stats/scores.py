@@ -16,7 +16,7 @@ Levels = Sequence[float] | Array
 def pinball(truth: Array, quantiles: Array, levels: Levels) -> Array:
     """The loss of each quantile, (cases, levels).
 
-    It equals scoringrules' quantile score. No run imports that library, which takes seconds where Numba is installed.
+    It equals scoringrules' quantile score.
     """
     return ((truth[:, None] < quantiles) - np.asarray(levels)) * (quantiles - truth[:, None])
 
