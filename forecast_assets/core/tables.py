@@ -7,6 +7,7 @@ from operator import xor
 from typing import Any
 
 import polars as pl
+import polars.selectors as cs
 
 from forecast_assets.core.calendar import INSTANT
 
@@ -44,6 +45,17 @@ class Table:
 def distinct(frame: pl.DataFrame, column: str) -> pl.Series:
     """A column's values. Unlike `frame[column]`, it leaves a column that was made from a literal without memory."""
     return frame.select(pl.col(column).unique(maintain_order=True)).to_series()  # unordered, it sorts a copy of all
+
+
+def lean(frame: pl.DataFrame) -> pl.DataFrame:
+    """With a literal, which takes no memory, for each column of text or times that has one value throughout."""
+    labels = cs.string() | cs.datetime()
+    same = frame.select(labels.eq_missing(labels.first()).all()) if frame.height > 1 else ()
+    return frame.with_columns(
+        pl.lit(frame.select(pl.first(each.name)).item(), frame.schema[each.name]).alias(each.name)
+        for each in same
+        if each.item()
+    )
 
 
 def may_repeat(frame: pl.DataFrame) -> bool:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from difflib import get_close_matches
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from typing import TypeVar, cast
 
 import polars as pl
@@ -12,7 +12,7 @@ import polars as pl
 from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.tables import CANDIDATES, KEY, PANEL, SCORES, SERIES, SOURCES, Table, distinct
+from forecast_assets.core.tables import CANDIDATES, KEY, PANEL, SCORES, SERIES, SOURCES, Table, distinct, lean
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
@@ -127,7 +127,7 @@ def _evaluated(table: Table) -> tuple[Table, Callable[[Published], pl.DataFrame]
         evaluation = published.evaluation if table in (SERIES, CANDIDATES, SHAPES, NEAR_MISSES) else published.latest
         if evaluation is None or table.name not in evaluation.tables:
             return table.empty()
-        return table.conform(published.evaluations.table(evaluation.id, table.name))
+        return lean(table.conform(published.evaluations.table(evaluation.id, table.name)))
 
     return table, read
 
@@ -186,7 +186,7 @@ def _scores(published: Published) -> pl.DataFrame:
 
 
 def _release(published: Published) -> pl.DataFrame:
-    return load_release(published.store, published.ledger.release_id())
+    return lean(load_release(published.store, published.ledger.release_id()))
 
 
 @once
@@ -200,7 +200,7 @@ def as_served(published: Published) -> pl.DataFrame:
             tables.insert(0, served.served_by(published.store, entry))
         if design.issues_at_cutoffs or entry.cutoff is None:  # it replaced all that stood before it
             break
-    return design.current(served.together(tables), config)
+    return lean(design.current(served.together(tables), config))
 
 
 def is_planned(config: ProductConfig) -> bool:
@@ -246,7 +246,7 @@ def with_adjustments(published: Published, forecasts: pl.DataFrame) -> pl.DataFr
 def _record(published: Published) -> Record:
     if (cutoff := published.ledger.head()) is None or not is_planned(published.config):
         return Record(TRACK_RECORD.empty(), pl.DataFrame(schema=OUTCOMES))
-    return record_of(published.ledger, published.panels, published.once(levels), published.config, cutoff)
+    return record_of(published.ledger, published.panels, partial(published.once, levels), published.config, cutoff)
 
 
 def _track_scores(published: Published) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """What was served for each period at each lag, before and after adjustments, beside what happened."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -85,7 +86,9 @@ def _stood(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataFrame:
     return rows.with_columns(actual=pl.Series(actual, nan_to_null=True))
 
 
-def record_of(ledger: Ledger, panels: Panels, levels: Levels, config: ProductConfig, cutoff: datetime) -> Record:
+def record_of(
+    ledger: Ledger, panels: Panels, levels: Callable[[], Levels], config: ProductConfig, cutoff: datetime
+) -> Record:
     rows = reconciled(ledger.store, config, _stood(ledger, panels, cutoff), past=True)
     rows, outcomes = rows.with_columns(statistical="forecast"), [pl.DataFrame(schema=OUTCOMES)]
     if adjusting_entries(ledger) and rows.height:
@@ -94,7 +97,7 @@ def record_of(ledger: Ledger, panels: Panels, levels: Levels, config: ProductCon
         )
         for place, issue in enumerate(issues):
             rules = standing_rules(ledger, issue["issue_time"][0])
-            moved = moves(issue, rules, levels, config)
+            moved = moves(issue, rules, levels(), config)
             issues[place] = with_moves(issue, moved, rules)
             found = rules[RULE][moved["rule"]].hstack(moved["before", "after"])
             outcomes.append(found.hstack(issue["actual", "is_last"][moved["row"]]).filter("is_last").drop("is_last"))
