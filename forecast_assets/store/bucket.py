@@ -14,15 +14,17 @@ import polars as pl
 from forecast_assets.core.addresses import Address
 from forecast_assets.core.errors import BucketError, StoreError
 from forecast_assets.store.leases import ALONE, LOCK, RUN, Leases
+from forecast_assets.store.mirror import copy_of
 from forecast_assets.store.receipts import DISPOSABLE, RECEIPTS, Receipt, receipt_key, receipted_key
 from forecast_assets.store.s3 import ABSENT, ANY, Objects, at_once
 
 _TAIL = 65_536  # bytes, which hold most Parquet footers
+_SHARDED = ("inputs/", "panel/")  # large, and scanned once for each shard
 
 
 class Bucket:
-    def __init__(self, address: Address) -> None:
-        self._objects = Objects(address)
+    def __init__(self, address: Address, root: Path | None = None) -> None:
+        self._objects, self._root = Objects(address), root
         self._leases, self._is_tried = Leases(self._objects), False
 
     def _try_the_server(self) -> None:
@@ -50,6 +52,11 @@ class Bucket:
 
     def tables(self, keys: Iterable[str]) -> list[bytes]:
         return at_once(self.read, keys)
+
+    def scannable(self, key: str) -> str | bytes:
+        return (
+            str(copy_of(self._objects, key, self._root)) if self._root and key.startswith(_SHARDED) else self.read(key)
+        )
 
     def footer(self, key: str) -> bytes:
         try:

@@ -54,6 +54,9 @@ class LocalFolder:
         """What Polars can read them from."""
         return [self.where(key) for key in keys]
 
+    def scannable(self, key: str) -> str:
+        return self.where(key)
+
     def footer(self, key: str) -> str:
         """What Polars can read a table's labels from."""
         return self.where(key)

@@ -1,4 +1,4 @@
-"""Local copies of input files that lie in a bucket, so that every reader is given a file.
+"""Local copies of objects in a bucket: input files, so that every reader is given a file, and large stored tables.
 
 A copy has its object's size and time, and is fetched again when either changes. The copies can be deleted at any time.
 """
@@ -60,6 +60,21 @@ def _listing(objects: Objects, pattern: list[str]) -> dict[str, Listed]:
 def _stamp(listed: Listed) -> int:
     """In nanoseconds. A bucket's times are whole seconds, so the version sets the fraction."""
     return int(listed.modified.timestamp()) * 10**9 + zlib.crc32(listed.version.strip('"').encode()) % 10**6 * 1000
+
+
+def copy_of(objects: Objects, key: str, root: Path) -> Path:
+    """Each version has a file of its own, so none changes under a lazy frame. The newest two are kept."""
+    if (listed := objects.find(key)) is None:
+        raise FileNotFoundError
+    folder = root / _FOLDER / ".tables" / objects.address.bucket / (objects.address / key).key
+    if not (path := folder / str(_stamp(listed))).is_file():
+        clear_leftovers(folder)
+        with replacing(path) as temporary:
+            if objects.download(key, temporary).version != listed.version:
+                raise BusyError(f"{objects.address / key} was replaced as it was read. Try again.")
+        for older in sorted(set(folder.glob("[!.]*")) - {path})[:-1]:
+            older.unlink(missing_ok=True)
+    return path
 
 
 class Mirror:

@@ -43,7 +43,7 @@ class Product:
         """A new one in a bucket is never begun among other files, nor in place of decisions that are stored here."""
         if (address := self.bucket_store) is None:
             return Store(self.local_store)
-        if not (store := Store(address)).exists(FORMAT):
+        if not (store := Store(address, self.root)).exists(FORMAT):
             if Store(self.local_store).keys("ledger/"):
                 raise ConfigError(
                     f"{address} holds no store, and {self.name} has decisions in {self.local_store}. Copy them with "

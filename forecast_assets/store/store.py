@@ -48,8 +48,10 @@ def _scanned(table: str | bytes) -> pl.LazyFrame:
 
 
 class Store:
-    def __init__(self, place: Path | Address) -> None:
-        self._files, self._name = Bucket(place) if isinstance(place, Address) else LocalFolder(place), place.name
+    def __init__(self, place: Path | Address, root: Path | None = None) -> None:
+        """In the project folder `root`, a store in a bucket keeps copies of its largest tables."""
+        self._files = Bucket(place, root) if isinstance(place, Address) else LocalFolder(place)
+        self._name = place.name
         self._verified: set[tuple[str, bytes]] = set()  # keys, with the digests of their files
         found = Format(version=FORMAT_VERSION)
         with suppress(StoreError):  # the store is new, or its check names the damage
@@ -119,8 +121,7 @@ class Store:
     def scan(self, key: str) -> pl.LazyFrame:
         """A table that is missing or cut short is named here, not where the frame is collected."""
         with self._reading(key):
-            [table] = self._files.tables([key])
-            pl.read_parquet_metadata(table)
+            pl.read_parquet_metadata(table := self._files.scannable(key))
             return _scanned(table)
 
     def read(self, key: str, columns: list[str] | None = None) -> pl.DataFrame:

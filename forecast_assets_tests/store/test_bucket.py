@@ -44,6 +44,17 @@ def test_tables_are_read_alone_together_and_by_their_labels(place, port):
         store.labels(keys[1])
 
 
+def test_a_table_that_is_scanned_for_each_shard_is_fetched_once_for_each_version(place, tmp_path, monkeypatch):
+    store, fetched, download = Store(place, tmp_path), [], s3.Objects.download
+    monkeypatch.setattr(s3.Objects, "download", lambda *given: fetched.append(given[1]) or download(*given))
+    scans = []
+    for number in range(3):
+        Store(place).put("panel/truth.parquet", pl.DataFrame({"number": [number]}))
+        scans += [store.scan("panel/truth.parquet") for _ in range(2)]
+        assert scans[-1].collect().item() == number
+    assert (len(fetched), sum(path.is_file() for path in tmp_path.rglob("*"))) == (3, 2)
+
+
 def test_of_writers_at_once_one_creates_a_key_and_none_makes_another_look_damaged(place):
     def write(number):
         store, record = Store(place), Format(version=number)
