@@ -22,7 +22,7 @@ from forecast_assets.intake import competitions
 
 COMPETITIONS = [f"{name}-{period}" for period in ("monthly", "quarterly", "yearly") for name in ("m3", "tourism")]
 HELD_OUT = {"demand_carparts": 12, "demand_auto": 6}  # months; these sets are read from --data
-COLUMNS = ("default", "fast", "thorough", "champion", "AutoETS", "SeasonalNaive")
+COLUMNS = ("default", "fast", "thorough", "chronos-2", "champion", "AutoETS", "SeasonalNaive")
 HEADER = (
     "Data set",
     "Series",
@@ -70,7 +70,6 @@ def read(name: str, folder: Path | None) -> DataSet:
 
 def by_product(data: DataSet, column: str) -> tuple[pl.DataFrame, float | None]:
     """The forecasts, and the MASE that the product reported before it saw the test part."""
-    options = {"default": {}, "champion": {"policy": "champion"}}.get(column, {"preset": column})
     with tempfile.TemporaryDirectory() as out:
         forecasts = forecast_assets.forecast(
             data.train,
@@ -80,7 +79,7 @@ def by_product(data: DataSet, column: str) -> tuple[pl.DataFrame, float | None]:
             horizon=data.horizon,
             frequency=data.frequency,
             out=out,
-            **options,
+            **sales.options_of(column),
         )
         reported = json.loads((Path(out) / "forecasts.json").read_text())["accuracy"]
     (groups,) = reported.values()
@@ -156,24 +155,24 @@ def measure(data: DataSet, columns: list[str], champion_series: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", help="Default: all, but without --data only those that need no file.")
-    parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=["default", *COLUMNS[3:]])
+    parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=["default", *COLUMNS[4:]])
     parser.add_argument("--data", type=Path, help="The folder that docs/accuracy.md describes.")
     parser.add_argument("--champion-series", type=int, default=30, help="The size of champion's seeded sample.")
     arguments = parser.parse_args()
-    from_files = (*HELD_OUT, *sales.TASKS, *sales.ORDERS, *published.TASKS) if arguments.data else ()
+    from_files = (*HELD_OUT, *sales.FROM_FILES, *published.TASKS) if arguments.data else ()
     names = arguments.sets or [*COMPETITIONS, "taylor", *from_files, *sales.SIMULATED]
-    of_sales = [name for name in names if name in (*sales.TASKS, *sales.ORDERS, *sales.SIMULATED)]
-    presets = [each for each in COLUMNS[:3] if each in arguments.columns]
+    of_sales = [name for name in names if name in (*sales.FROM_FILES, *sales.SIMULATED)]
+    blends = [each for each in COLUMNS[:4] if each in arguments.columns]
     if of_sales:
         show_header(sales.HEADER)
     for name in of_sales:
-        for row in sales.measure(name, arguments.data, presets):
+        for row in sales.measure(name, arguments.data, blends):
             show(*row)
     if tasks := [name for name in names if name in published.TASKS]:
         show_header(published.HEADER)
     for name in tasks:
-        for preset in presets:
-            show(*published.measure(name, arguments.data, preset))
+        for column in blends:
+            show(*published.measure(name, arguments.data, column))
     if others := [name for name in names if name not in (*of_sales, *tasks)]:
         show_header(HEADER)
     for name in others:

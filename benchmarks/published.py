@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import sales
 
 import forecast_assets
 
@@ -57,7 +58,7 @@ def _rows(name: str, folder: Path) -> pl.DataFrame:
     return rows.with_columns(back=(pl.len() - pl.int_range(pl.len())).over("series"))
 
 
-def measure(name: str, folder: Path | None, preset: str) -> list[str]:
+def measure(name: str, folder: Path | None, column: str) -> list[str]:
     if folder is None:
         raise SystemExit(f"{name} needs --data")
     task, rows, scores = TASKS[name], _rows(name, folder), []
@@ -71,7 +72,7 @@ def measure(name: str, folder: Path | None, preset: str) -> list[str]:
             ahead = pl.col("back") <= (window + 1) * task.horizon
             given = seen.with_columns(value=pl.when(~ahead).then("value")).drop("back")
             keep = {"out": out} if task.windows > 3 else {}  # many windows share their fits
-            found = forecast_assets.forecast(given, preset=None if preset == "default" else preset, **options, **keep)
+            found = forecast_assets.forecast(given, **options, **keep, **sales.options_of(column))
             found = found.select("series", pl.col("time").cast(rows["time"].dtype), "forecast")
             past = seen.filter(~ahead).group_by("series")
             past = past.agg(
@@ -84,4 +85,4 @@ def measure(name: str, folder: Path | None, preset: str) -> list[str]:
             ]
             scores.append(cases.select(errors[0].mean().alias("own"), errors[1].mean().alias("naive")).row(0))
     mase = (f"{each:.3f}" for each in np.mean(scores, axis=0))
-    return [name, f"{rows['series'].n_unique():,}", str(task.windows), preset, *mase]
+    return [name, f"{rows['series'].n_unique():,}", str(task.windows), column, *mase]

@@ -1,9 +1,10 @@
-"""The sales sets of benchmarks/accuracy.py: retail tasks, order lines and simulated panels."""
+"""The sales sets of benchmarks/accuracy.py: retail tasks, order lines, stock-outs and simulated panels."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,10 +12,12 @@ import polars as pl
 import forecast_assets
 
 TASKS = ("rossmann", "walmart", "walmart_christmas", "orange_juice", "m5_monthly")
-ORDERS, SIMULATED = ("online-retail-weekly",), ("simulated-poisson", "simulated-lognormal")
+BY_DAY, BY_WEEK, STOCK_OUTS = "online-retail-daily", "online-retail-weekly", "vn2-after-stock-outs"
+FROM_FILES, SIMULATED = (*TASKS, BY_WEEK, BY_DAY, STOCK_OUTS), ("simulated-poisson", "simulated-lognormal")
 HEADER = ("Data set", "Series", "Forecast", "WAPE", "Bias", "80% band covers", "Interval score")
 _KEY = ["series", "time"]
 _BEST_SELLERS, _WEEKS = 200, 8
+_WITH_NOISE, _NOISE_COLUMNS = "orange_juice", 10
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,10 @@ def read(name: str, folder: Path | None) -> Sales:
         return _simulated(name)
     if folder is None:
         raise SystemExit(f"{name} needs --data")
-    if name in ORDERS:
-        return _weekly_orders(folder / "orders_online_retail" / "order_lines.parquet")
+    if name in (BY_DAY, BY_WEEK):
+        return _orders(folder / "orders_online_retail" / "order_lines.parquet", "1d" if name == BY_DAY else "1w")
+    if name == STOCK_OUTS:
+        return _after_stock_outs(folder / "retail_vn2" / "sales.parquet")
     return Sales(*(pl.read_parquet(folder / "tasks" / name / f"{part}.parquet") for part in ("history", "future")))
 
 
@@ -46,17 +51,35 @@ def _simulated(name: str) -> Sales:
     return _split(cases.with_columns(value=values.ravel().astype(float)), 12)
 
 
-def _weekly_orders(path: Path) -> Sales:
+def _orders(path: Path, period: str) -> Sales:
     """Net units in whole weeks, of the items that sold most before the weeks that are held out."""
-    lines = pl.read_parquet(path).select(
-        series="sku", time=pl.col("time").dt.date().dt.truncate("1w"), value="quantity"
-    )
-    lines = lines.filter(pl.col("time").is_between(pl.min("time"), pl.max("time"), closed="none"))
-    sums = lines.group_by(_KEY).agg(pl.sum("value").clip(0).cast(pl.Float64))
-    weeks = pl.date_range(sums["time"].min(), sums["time"].max(), "1w", eager=True).to_frame("time")
-    totals = sums.filter(pl.col("time") < weeks["time"][-_WEEKS]).group_by("series").agg(pl.sum("value"))
+    week = pl.col("time").dt.truncate("1w")
+    lines = pl.read_parquet(path).select(series="sku", time=pl.col("time").dt.date(), value="quantity")
+    lines = lines.filter(week.is_between(week.min(), week.max(), closed="none"))
+    sums = lines.group_by("series", pl.col("time").dt.truncate(period)).agg(pl.sum("value").clip(0).cast(pl.Float64))
+    times = pl.date_range(sums["time"].min(), sums["time"].max(), period, eager=True).to_frame("time")
+    held_out = _WEEKS * (7 if period == "1d" else 1)
+    totals = sums.filter(pl.col("time") < times["time"][-held_out]).group_by("series").agg(pl.sum("value"))
     best = totals.sort("value", "series", descending=True).head(_BEST_SELLERS).select("series")
-    return _split(best.join(weeks, how="cross").join(sums, on=_KEY, how="left").fill_null(0).sort(_KEY), _WEEKS)
+    return _split(best.join(times, how="cross").join(sums, on=_KEY, how="left").fill_null(0).sort(_KEY), held_out)
+
+
+def _after_stock_outs(path: Path) -> Sales:
+    """The origin is the week in which most items that had sold were out of stock. They are scored once back in stock."""
+    rows = pl.read_parquet(path).select(
+        series=pl.format("{}_{}", "Store", "Product"), time="Date", value="Sales", in_stock="InStock"
+    )
+    lacking = rows.sort(_KEY).filter(~pl.col("in_stock") & (pl.col("value").cum_sum().over("series") > 0))
+    origin = lacking["time"].mode().max()
+    out, end = lacking.filter(time=origin)["series"].implode(), origin + timedelta(weeks=_WEEKS)
+    test = rows.filter("in_stock", pl.col("series").is_in(out), pl.col("time").is_between(origin, end, closed="right"))
+    return Sales(rows.filter(pl.col("time") <= origin), test.drop("in_stock"))
+
+
+def options_of(column: str) -> dict[str, Any]:
+    """What a column of the tables adds to the default."""
+    named = {"default": {}, "champion": {"policy": "champion"}, "chronos-2": {"methods": ["chronos-2"]}}
+    return named.get(column, {"preset": column})
 
 
 def _scores(data: Sales, forecasts: pl.DataFrame) -> list[str]:
@@ -73,18 +96,30 @@ def _scores(data: Sales, forecasts: pl.DataFrame) -> list[str]:
     return [f"{wape:.3f}", f"{bias:+.1%}", f"{covered:.1%}", f"{score:.3f}"]
 
 
-def measure(name: str, folder: Path | None, presets: list[str]) -> Iterator[list[str]]:
+def _inputs(name: str, data: Sales) -> Iterator[tuple[str, pl.DataFrame, dict[str, Any]]]:
+    """Each way in which a set is given to the product: its label, its rows and the roles of their columns."""
+    yield "", data.train.select(*_KEY, "value"), {}
+    if name == STOCK_OUTS:
+        yield ", with stock", data.train, {"in_stock": "in_stock"}
+    if known := [each for each in data.test.columns if each not in (*_KEY, "value")]:
+        planned = pl.concat([data.train, data.test.with_columns(value=None)], how="vertical_relaxed")
+        yield ", with covariates", planned, {"known": known}
+        if name == _WITH_NOISE:
+            noise = pl.DataFrame(np.random.default_rng(0).normal(size=(planned.height, _NOISE_COLUMNS)))
+            yield ", with those and noise", planned.hstack(noise), {"known": [*known, *noise.columns]}
+
+
+def measure(name: str, folder: Path | None, columns: list[str]) -> Iterator[list[str]]:
     data = read(name, folder)
     labels = [name, f"{data.test['series'].n_unique():,}"]
     options = {"id": "series", "time": "time", "value": "value", "horizon": data.test["time"].n_unique()}
-    for column in presets:
-        preset = None if column == "default" else column
-        forecasts = forecast_assets.forecast(data.train.select(*_KEY, "value"), preset=preset, **options)
-        yield [*labels, column, *_scores(data, forecasts)]
-        if known := [each for each in data.test.columns if each not in (*_KEY, "value")]:
-            planned = pl.concat([data.train, data.test.with_columns(value=None)], how="vertical_relaxed")
-            forecasts = forecast_assets.forecast(planned, preset=preset, known=known, **options)
-            yield [*labels, f"{column}, with covariates", *_scores(data, forecasts)]
-    if name in ORDERS:
+    for column in columns:
+        for label, rows, roles in _inputs(name, data):
+            forecasts = forecast_assets.forecast(rows, **options, **roles, **options_of(column))
+            if name == BY_DAY:  # the shop has never sold on one
+                saturdays = forecasts.filter(pl.col("time").dt.weekday() == 6)["forecast"].sum()
+                label = f", {saturdays / forecasts['forecast'].sum():.1%} of it on Saturdays"
+            yield [*labels, column + label, *_scores(data, forecasts)]
+    if name == BY_WEEK:
         means = data.train.sort("time").group_by("series").agg(forecast=pl.col("value").tail(_WEEKS).mean())
         yield [*labels, f"mean of {_WEEKS} weeks", *_scores(data, data.test.select(_KEY).join(means, on="series"))]

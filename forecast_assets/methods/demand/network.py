@@ -86,7 +86,7 @@ def _activations(layers: list[Floats], inputs: Floats) -> list[Floats]:
 def _gradients(layers: list[Floats], inputs: Floats, loss_slope: Callable[[Floats], Floats]) -> list[Floats]:
     *outputs, forecast = _activations(layers, inputs)
     slope = loss_slope(forecast[:, 0])[:, None] / len(inputs)
-    gradients, ones = [], np.ones((1, len(inputs)), np.float32)
+    gradients, ones = list[Floats](), np.ones((1, len(inputs)), np.float32)
     for layer, output in zip(layers[::-1], outputs[::-1], strict=True):
         gradients.append(np.concatenate([output.T @ slope, ones @ slope]))
         if output is not inputs:

@@ -74,10 +74,11 @@ def _trend(rate: Array, exposure: Array, year: int) -> Array:
 def _of_the_panel(excess: Array, weight: Array) -> Array:
     """The mean excess, less the share of it that the differences among the series could have made by chance."""
     weight = weight / (0.3 + np.sqrt(share((weight * excess**2).sum(axis=1), weight.sum(axis=1))))[:, None]
-    total = weight.sum(axis=0)
-    mean = share((weight * excess).sum(axis=0), total) * ((weight > 0).sum(axis=0) >= _FEWEST_SERIES)
+    total = weight.sum(axis=0) * ((weight > 0).sum(axis=0) >= _FEWEST_SERIES)
+    mean = share((weight * excess).sum(axis=0), total)
     chance = share(((weight * (excess - mean)) ** 2).sum(axis=0), total**2)
-    signal = max(float((mean**2 - chance).mean()), 0.0)
+    # By weight, or the Sundays on which a few shops open would pass for the noise of every day.
+    signal = max(float(share((mean**2 - chance) @ total, total.sum())), 0.0)
     return np.asarray(mean * signal / (signal + chance + TINY))
 
 
