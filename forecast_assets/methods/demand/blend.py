@@ -26,6 +26,7 @@ _LEAST_WEIGHT = 0.005
 _RESERVE = 1e-9  # the weight of a member that counts only where all the others abstain
 # Series share their shocks and periods their level, so evidence grows slowly with either.
 _EVIDENCE, _PERIODS_POWER, _SERIES_POWER = 1.6, 0.3, 0.08
+_OWN_POWER, _SPREAD, _MANY_SERIES = 0.75, 0.7, 20
 _SIZE_POWER = 0.5
 _HEAVIEST_SERIES = 0.95  # a quantile
 
@@ -56,7 +57,8 @@ class Blend:
         for group in np.unique(groups):
             rows = groups == group
             members = {name: values[rows] for name, values in cases.members.items()}
-            shares = self._shares(self.priors[GROUPS[group]], members, _Errors(self._training, earlier == group))
+            errors = _Errors(self._training, earlier == group)
+            shares = self._shares(self.priors[GROUPS[group]], members, errors, cases.frame["series"].filter(rows))
             point[rows] = 0.0
             for name, share in shares.items():
                 weights[name][rows] = share
@@ -70,7 +72,9 @@ class Blend:
         young = frame["length"].to_numpy() < mature_length(self._training.calendar.seasons[0])
         return np.where(frame["demand_class"].is_in(SPARSE_CLASSES).to_numpy(), 2, young)
 
-    def _shares(self, prior: Weights, members: Mapping[str, Array], errors: "_Errors") -> dict[str, Array]:
+    def _shares(
+        self, prior: Weights, members: Mapping[str, Array], errors: "_Errors", series: pl.Series
+    ) -> dict[str, Array]:
         """Each member's part in each case."""
         given = {name: each for name, values in members.items() if (each := ~np.isnan(values)).any()}
         weights = errors.weights({name: prior[name] for name in given if name in prior}, errors.members)
@@ -85,9 +89,13 @@ class Blend:
                 tested := [n for n in rivals if n in given and errors.against(n, earlier) < most]
             ):
                 earned = errors.earned(earlier, tested)
+                own: dict[str, Array | float] = {name: earned[name] for name in tested}
+                if rivals is self.references:
+                    own = {name: errors.by_series(name, earlier, earned[name], series) for name in tested}
                 earlier = mixed(earned, {**errors.members, _REST: earlier})
-                shares = {name: earned[_REST] * each for name, each in shares.items()}
-                shares = _normalised(shares | {name: earned[name] * given[name] for name in tested})
+                rest = earned[_REST] + sum(earned[name] - own[name] for name in tested)
+                shares = {name: np.maximum(rest, _RESERVE) * each for name, each in shares.items()}
+                shares = _normalised(shares | {name: own[name] * given[name] for name in tested})
         if not np.all(served := sum(shares.values(), np.zeros(1)) > 0):  # any forecast is better than none
             shares = _normalised({name: np.where(served, shares.get(name, 0.0), each) for name, each in given.items()})
         return shares
@@ -104,6 +112,7 @@ class _Errors:
     def __init__(self, training: Training, rows: Mask) -> None:
         cases, self._truth = training.cases.rows(rows), training.truth[rows]
         self.members, self._scale = cases.members, cases.frame["squared_scale"].to_numpy()
+        self._ids = cases.frame["series"]
         self._series, self._period = (cases.frame[name].rank("dense").to_numpy() for name in ("series", "valid_time"))
 
     def against(self, name: str, rest: Array) -> float:
@@ -122,6 +131,27 @@ class _Errors:
         found = self.weights(start, {**self.members, _REST: rest}, where)
         beyond = {name: found[name] - start[name] * found[_REST] / start[_REST] for name in rivals}
         return {_REST: found[_REST]} | {name: each * (each >= _LEAST_WEIGHT) for name, each in beyond.items()}
+
+    def by_series(self, name: str, rest: Array, weight: float, series: pl.Series) -> Array:
+        """A reference's weight in each case. It goes to the series that earned it, as far as their own errors tell.
+
+        One item that is ordered every fourth week says little of the few beside it, so those start from less.
+        """
+        apart, error = self.members[name] - rest, self._truth - rest
+        if not 0 < weight < 1 or not (rows := ~np.isnan(apart)).any():
+            return np.full(len(series), weight)
+        count, distance, pull, squares = (
+            np.bincount(self._series[rows], each[rows], self._series.max() + 2)
+            for each in (np.ones(len(rows)), apart**2, apart * error, error**2)
+        )
+        best = np.nan_to_num(ratio(pull, distance)).clip(0, 1)
+        # A series' errors go together, so they count as fewer than they are.
+        doubt = ratio(squares - best * (2 * pull - best * distance), distance * count**_OWN_POWER)
+        spread = _SPREAD * weight * (1 - weight)
+        ids = self._ids.unique().sort()
+        start = weight * max(1 / len(ids), len(ids) / (len(ids) + _MANY_SERIES))
+        own = start + np.nan_to_num(spread / (spread + doubt.clip(0))) * (best - start)
+        return np.asarray(own[series.replace_strict(ids, range(1, len(ids) + 1), default=0).to_numpy()])
 
     def weights(self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True) -> Weights:
         """A member with no earlier forecast is taken to have erred as the others did together, so keeps its prior."""

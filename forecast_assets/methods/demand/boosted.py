@@ -26,6 +26,7 @@ _ROWS_A_TREE = 400
 _ROWS_A_NETWORK = 20_000
 _TREES_WEIGHT = 1 / 3  # within the decomposed view
 _PLAIN_WEIGHT = 1 / 4
+_SEEN_SHIFTS, _UNSEEN = 0.98, 2.0  # a quantile, and a multiple of it
 _CHECKED_ROWS, _CLASSES = 30_000, 6
 
 Predictor = Callable[[Floats], Array]
@@ -70,7 +71,10 @@ class Boosted:
 def _learnt(
     view: View, fit: Callable[[Floats, Array], Predictor], training: Windows, width: int, horizon: int, mean: bool
 ) -> Array:
-    """Every series' forecast by one learner on one view of the windows; NaN with too little to learn from."""
+    """Every series' forecast by one learner on one view of the windows; NaN with too little to learn from.
+
+    That includes a series that has stepped far more than the others ever did: the learner would take the step for noise.
+    """
     values = training.values
     point = np.full((len(values), horizon), np.nan)
     parts = [view(training.part(block)) for block in blocks(len(training.rows), width)]
@@ -83,6 +87,7 @@ def _learnt(
     target = target[usable].clip(-_LARGEST_TARGET, _LARGEST_TARGET)
     predict = fit(features, target)
     shortfall = None
+    unseen = _UNSEEN * np.nanquantile(np.concatenate([part.shift for part in parts]), _SEEN_SHIFTS, method="lower")
     if mean:
         size = scale / row_mean(np.abs(values))[training.rows, None]
         classes = (np.broadcast_to(each, base.shape).ravel()[usable] for each in (_roughness(base, scale), size))
@@ -94,6 +99,7 @@ def _learnt(
         point[block] = cases.base + cases.scale * predict(cases.features).reshape(cases.base.shape)
         if shortfall is not None:
             point[block] += cases.scale * np.interp(_roughness(cases.base, cases.scale), *shortfall)
+        point[block][cases.shift > max(unseen, 1)] = np.nan
     return point
 
 

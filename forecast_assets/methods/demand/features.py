@@ -23,6 +23,7 @@ class Examples:
     features: NDArray[np.float32]  # (windows * steps, features)
     base: Array  # (windows, steps)
     scale: Array  # (windows, 1); NaN for a window that never changes
+    shift: Array  # (windows,): how many scales the last three values all lie to one side of the earlier level
 
 
 def window_width(season: int) -> int:
@@ -91,7 +92,8 @@ def decomposed(windows: Windows, season: int, other_seasons: tuple[int, ...]) ->
     columns += [ratio(_recent(changes[:, 1:] * changes[:, :-1], 4 * span), _recent(changes**2, 4 * span))]
     columns += [ratio(_recent(np.abs(adjusted[:, span:] - adjusted[:, :-span]), 4 * span), noise)]
     columns += [ratio(_recent(changes, 3 * span), noise)]
-    return _examples(columns, base, scale)
+    latest = (adjusted[:, -3:] - _recent(adjusted[:, :-3], 2 * span)) / scale
+    return _examples(columns, base, scale, np.maximum(latest.min(axis=1), -latest.max(axis=1)))
 
 
 def plain(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> Examples:
@@ -113,14 +115,14 @@ def plain(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> Exam
     in_units += [_mean(effects.reshape(-1, 3)).reshape(steps.shape), drift, drift * (steps + 1)]
     in_units += [_mean(np.abs(window[:, season:] - window[:, :-season]))]
     columns: list[Array | Counts] = [*(value / scale for value in in_units), steps + 1, ratio(scale, np.abs(level))]
-    return _examples(columns, np.broadcast_to(level, steps.shape), scale)
+    return _examples(columns, np.broadcast_to(level, steps.shape), scale, np.zeros(len(scale)))
 
 
-def _examples(columns: Sequence[Array | Counts], base: Array, scale: Array) -> Examples:
+def _examples(columns: Sequence[Array | Counts], base: Array, scale: Array, shift: Array) -> Examples:
     features = np.empty((*base.shape, len(columns)), dtype=np.float32)
     for position, column in enumerate(columns):
         features[:, :, position] = column
-    return Examples(features.reshape(-1, len(columns)), base, scale)
+    return Examples(features.reshape(-1, len(columns)), base, scale, shift)
 
 
 def _cycle_means(window: Array, span: int) -> list[Array]:

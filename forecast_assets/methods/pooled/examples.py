@@ -27,6 +27,7 @@ Column = NDArray[Any]
 class Batch:
     features: Floats  # (examples, features)
     base: Array  # (origins, steps)
+    level: Array  # (origins,): the base without the factors
     doubt: Array  # (origins,): the relative variance of the series, which is large for a young one
 
 
@@ -67,7 +68,13 @@ class Examples:
         for place, column in enumerate(found):
             features[place] = column
         doubt = variation[:, _SHORT_AND_LONG].max(axis=1) + np.maximum(age / self._cycle, 1) ** -2.0
-        return Batch(features.reshape(len(found), steps.size).T, base, doubt)
+        return Batch(features.reshape(len(found), steps.size).T, base, level[:, 0], doubt)
+
+    def noise(self) -> Array:
+        """Each series' standard deviation around a level that may move, from its recent changes."""
+        recent = slice(-_OLD * self._cycle - 1, None)
+        pairs = self._weight[:, recent][:, 1:] * self._weight[:, recent][:, :-1]
+        return 0.9 * share((pairs * np.abs(np.diff(self._rate[:, recent]))).sum(axis=1), pairs.sum(axis=1), np.inf)
 
     def _near(self, columns: Counts) -> Counts:
         return columns.clip(0, self._part.factor.shape[1] - 1)

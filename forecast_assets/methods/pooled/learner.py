@@ -15,17 +15,20 @@ from forecast_assets.methods.demand.network import Floats, Networks
 from forecast_assets.methods.demand.rows import Counts
 from forecast_assets.methods.demand.trees import Trees
 from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
-from forecast_assets.methods.pooled.examples import Batch, Examples
+from forecast_assets.methods.pooled.examples import Examples
 from forecast_assets.methods.pooled.shrinkage import share
+from forecast_assets.methods.pooled.smoothing import smoothed_levels
 from forecast_assets.methods.pooled.yearly import year_of
 
-Predictor = Callable[[Batch], Array]
+Predictor = Callable[[Floats], Array]
 _FEWEST_CELLS = 1000  # of known demand
 _STEPS_AN_ORIGIN = 4
 _LARGEST_TARGET = 50.0
 _CASES_AT_A_TIME = 16_000
 _NETWORKS_WEIGHT = 0.4
 _STEADY = 0.5  # of the usual doubt
+_CLEAR_SHIFT = 2.0  # standard deviations of the noise
+_LEAST_NOISE = 0.01
 _YOUNG = 6  # periods
 
 
@@ -54,22 +57,18 @@ class GlobalLearner:
             return nothing
         weight = (base * np.sqrt(sample.unit[rows])).ravel()[usable]  # halfway between series and units
         weight = np.minimum(weight, np.quantile(weight, 0.99))
-        predict = size._fitted(batch.features[usable], target, weight / weight.mean(), _STEADY * np.median(batch.doubt))
-        return stacked((part.rows, _forecast(part, predict, horizon)) for part in parts)
+        predict, steady = size._fitted(batch.features[usable], target, weight / weight.mean()), np.median(batch.doubt)
+        return stacked(
+            (part.rows, _forecast(part, predict, levels, _STEADY * steady))
+            for part, levels in zip(parts, smoothed_levels(history, horizon), strict=True)
+        )
 
-    def _fitted(self, features: Floats, target: Array, weight: Array, steady: float) -> Predictor:
+    def _fitted(self, features: Floats, target: Array, weight: Array) -> Predictor:
         trees = Trees(features, target, self.trees, weight)
-        networks = Networks(features, target, self.networks, weight) if self.networks else None
-
-        def predict(batch: Batch) -> Array:
-            factor = trees.predict(batch.features)
-            if networks:
-                factor += _NETWORKS_WEIGHT * (networks.predict(batch.features) - factor)
-            # High sales of noisy items fall back. That must not be held against an item that is far steadier.
-            trust = np.minimum(batch.doubt / steady, 1)[:, None]
-            return batch.base * (1 + trust * (factor.reshape(batch.base.shape) - 1))
-
-        return predict
+        if not self.networks:
+            return trees.predict
+        networks = Networks(features, target, self.networks, weight)
+        return lambda cases: (1 - _NETWORKS_WEIGHT) * trees.predict(cases) + _NETWORKS_WEIGHT * networks.predict(cases)
 
 
 def _chosen(sample: Decomposition, horizon: int, most: int) -> tuple[Counts, Counts, Counts]:
@@ -85,15 +84,24 @@ def _chosen(sample: Decomposition, horizon: int, most: int) -> tuple[Counts, Cou
     return rows[chosen], last[chosen] + 1, (spread * np.minimum(ahead[chosen], horizon)[:, None]).astype(np.int64)
 
 
-def _forecast(part: Decomposition, predict: Predictor, horizon: int) -> Forecast:
-    """A served forecast is made again with each covariate at its usual value, to see what that one adds."""
-    examples, (count, periods) = Examples(part), part.demand.shape
+def _forecast(part: Decomposition, predict: Predictor, smoothed: Array, steady: float) -> Forecast:
+    """A served forecast is made again with each covariate at its usual value, to see what that one adds.
+
+    What was learnt does not hold for an item far steadier than the others, or for one that has clearly left its earlier
+    level. There the forecast leans on the `smoothed` level.
+    """
+    examples, (count, periods), horizon = Examples(part), part.demand.shape, smoothed.shape[1]
+    noise = np.maximum(examples.noise(), smoothed[:, 0] * _LEAST_NOISE)
 
     def demand(muted: str | None = None) -> Array:
         found = np.empty((count, horizon))
         for rows in np.array_split(np.arange(count), min(count, 1 + count * horizon // _CASES_AT_A_TIME)):
             steps = np.broadcast_to(np.arange(horizon), (len(rows), horizon))
-            found[rows] = predict(examples.at(rows, np.full(len(rows), periods), steps, muted))
+            batch = examples.at(rows, np.full(len(rows), periods), steps, muted)
+            shift = share(smoothed[rows, 0] - batch.level, _CLEAR_SHIFT * noise[rows])
+            trust = (np.minimum(batch.doubt / steady, 1) / (1 + shift**4))[:, None]
+            learnt, level = predict(batch.features).reshape(steps.shape), batch.level[:, None]
+            found[rows] = batch.base * (trust * learnt + (1 - trust) * share(smoothed[rows], level, 1.0))
         return found
 
     point, effects = demand(), part.log_effects()

@@ -4,6 +4,7 @@ The filters range from a level that never moves to one that has just jumped, and
 by its likelihood on the series and by how often it suits the panel's other series. It needs no more than one period.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,22 +47,33 @@ _FAR = 2.5  # typical changes from the neighbouring periods
 class GlobalSmoothing:
     def forecast(self, history: History, horizon: int) -> Forecast:
         parts = decomposed(history, horizon)
-        sample = parts[0]
-        prior = fixed = _FILTERS[-1] / _FILTERS[-1].sum()
-        states = _states(sample)
-        for _ in range(5):
-            prior = (
-                _weights(states[2] * np.maximum(states[3], _PANEL_TEMPER), prior).sum(axis=0) + _PRIOR_SERIES * fixed
-            ) / (len(states[2]) + _PRIOR_SERIES)
-        usual = sample.unit[:, 0] * _levels(states, prior, horizon).mean(axis=1)
-        forecasts, swing = [], _swing(sample, horizon)
-        for part in parts:
-            levels = _levels(states if part is sample else _states(part), prior, horizon)
-            if (new := part.age == 0).any() and (usual > 0).any():
-                likes = level_of_likes(sample.history.rows(usual > 0), usual[usual > 0], part.history.rows(new))
-                levels[new] = likes[:, None]
-            forecasts.append((part.rows, part.forecast(levels * swing * part.factor[:, -horizon:], part.log_effects())))
-        return stacked(forecasts)
+        swing = _swing(parts[0], horizon)
+        return stacked(
+            (part.rows, part.forecast(levels * swing * part.factor[:, -horizon:], part.log_effects()))
+            for part, levels in zip(parts, smoothed_levels(history, horizon), strict=True)
+        )
+
+
+def smoothed_levels(history: History, horizon: int) -> list[Array]:
+    """(series, steps) for each block of `decomposed`."""
+    if (key := (GlobalSmoothing, horizon)) not in history.derived:
+        history.derived[key] = list(_levels_by_block(decomposed(history, horizon), horizon))
+    return list(history.derived[key])
+
+
+def _levels_by_block(parts: list[Decomposition], horizon: int) -> Iterator[Array]:
+    prior = fixed = _FILTERS[-1] / _FILTERS[-1].sum()
+    sample, states = parts[0], _states(parts[0])
+    for _ in range(5):
+        weights = _weights(states[2] * np.maximum(states[3], _PANEL_TEMPER), prior)
+        prior = (weights.sum(axis=0) + _PRIOR_SERIES * fixed) / (len(weights) + _PRIOR_SERIES)
+    usual = sample.unit[:, 0] * _levels(states, prior, horizon).mean(axis=1)
+    for part in parts:
+        levels = _levels(states if part is sample else _states(part), prior, horizon)
+        if (new := part.age == 0).any() and (usual > 0).any():
+            likes = level_of_likes(sample.history.rows(usual > 0), usual[usual > 0], part.history.rows(new))
+            levels[new] = likes[:, None]
+        yield levels
 
 
 def _swing(sample: Decomposition, horizon: int) -> Array:
