@@ -65,7 +65,7 @@ def _orders(path: Path, period: str) -> Sales:
 
 
 def _after_stock_outs(path: Path) -> Sales:
-    """The origin is the week in which most items that had sold were out of stock. They are scored once back in stock."""
+    """The origin is the week in which most items that had sold were out of stock. They are scored when in stock."""
     rows = pl.read_parquet(path).select(
         series=pl.format("{}_{}", "Store", "Product"), time="Date", value="Sales", in_stock="InStock"
     )

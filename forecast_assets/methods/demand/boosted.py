@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from forecast_assets.methods.base import Array, Forecast, History
-from forecast_assets.methods.demand.features import Examples, Windows, decomposed, plain, window_width
+from forecast_assets.methods.demand.features import WindowExamples, Windows, decomposed, plain, window_width
 from forecast_assets.methods.demand.network import Floats, Networks
 from forecast_assets.methods.demand.per_series import near_history
 from forecast_assets.methods.demand.rows import blocks, known, row_mean
@@ -30,7 +30,7 @@ _SEEN_SHIFTS, _UNSEEN = 0.98, 2.0  # a quantile, and a multiple of it
 _CHECKED_ROWS, _CLASSES = 30_000, 6
 
 Predictor = Callable[[Floats], Array]
-View = Callable[[Windows], Examples]
+View = Callable[[Windows], WindowExamples]
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _learnt(
 ) -> Array:
     """Every series' forecast by one learner on one view of the windows; NaN with too little to learn from.
 
-    That includes a series that has stepped far more than the others ever did: the learner would take the step for noise.
+    So is that of a series that has stepped far more than the others ever did: the learner takes that for noise.
     """
     values = training.values
     point = np.full((len(values), horizon), np.nan)

@@ -17,7 +17,7 @@ _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
-class Examples:
+class WindowExamples:
     """A forecast is `base + scale * target`, where the target is learnt from the features."""
 
     features: NDArray[np.float32]  # (windows * steps, features)
@@ -53,7 +53,7 @@ class Windows:
         return self.at(self.steps % season - back * season)
 
 
-def decomposed(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> Examples:
+def decomposed(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> WindowExamples:
     """Levels and trends with the seasonal pattern taken out. The base is the latest level plus that pattern."""
     window, steps = windows.last(window_width(season)), windows.steps
     span = max(season, 4)
@@ -96,7 +96,7 @@ def decomposed(windows: Windows, season: int, other_seasons: tuple[int, ...]) ->
     return _examples(columns, base, scale, np.maximum(latest.min(axis=1), -latest.max(axis=1)))
 
 
-def plain(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> Examples:
+def plain(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> WindowExamples:
     """The values as they are, around the last season's mean. It errs differently where a decomposition misleads."""
     window, steps = windows.last(window_width(season)), windows.steps
     span = max(season, 4)
@@ -118,11 +118,11 @@ def plain(windows: Windows, season: int, other_seasons: tuple[int, ...]) -> Exam
     return _examples(columns, np.broadcast_to(level, steps.shape), scale, np.zeros(len(scale)))
 
 
-def _examples(columns: Sequence[Array | Counts], base: Array, scale: Array, shift: Array) -> Examples:
+def _examples(columns: Sequence[Array | Counts], base: Array, scale: Array, shift: Array) -> WindowExamples:
     features = np.empty((*base.shape, len(columns)), dtype=np.float32)
     for position, column in enumerate(columns):
         features[:, :, position] = column
-    return Examples(features.reshape(-1, len(columns)), base, scale, shift)
+    return WindowExamples(features.reshape(-1, len(columns)), base, scale, shift)
 
 
 def _cycle_means(window: Array, span: int) -> list[Array]:

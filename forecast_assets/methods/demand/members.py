@@ -24,9 +24,10 @@ from forecast_assets.methods.demand.rows import lengths
 _LONGEST_COARSE_YEAR = 13  # periods
 _FEW_SERIES, _FEW_COARSE_SERIES = 20, 100
 _MOST_REGRESSIONS = 300
+_SLIVER = 0.03  # of a panel's series
 _LEARNER_BY_PRESET = {
     "fast": {"rows": 40_000, "trees": 60, "networks": 0},
-    "standard": {"rows": 80_000, "trees": 80, "networks": 2},
+    "standard": {"rows": 80_000, "trees": 80, "networks": 1},
     "thorough": {"rows": 300_000, "trees": 300, "networks": 4},
 }
 
@@ -56,6 +57,12 @@ def _mature_among(most: int, history: History) -> Mask:
     return _mature(history) & (len(history.values) <= most)
 
 
+def _dense_among_enough(history: History) -> Mask:
+    """In a panel of sparse series, a sliver looks dense by chance."""
+    dense = is_dense(history)
+    return dense & (dense.mean() >= _SLIVER)
+
+
 def _among_hundreds(history: History) -> Mask:
     return is_dense(history) & (len(history.values) <= _MOST_REGRESSIONS)
 
@@ -79,7 +86,7 @@ def _members(config: ProductConfig) -> list[_Member]:
         return [
             _Member("GlobalSmoothing", (0.03, 0.45, 0.2)),
             _Member("GlobalLearner", (0.04, 0.45, 0.7), params=learner),
-            _Member(GLOBAL, (0.48, 0.4, 0), is_dense, boosted),
+            _Member(GLOBAL, (0.48, 0.4, 0), _dense_among_enough, boosted),
             _Member(STRUCTURAL, (0.27, 0, 0), _mature, {"mean": True}),
             *(_Member(name, (0.17 / len(statistical), 0, 0), among_few) for name in statistical),
         ]

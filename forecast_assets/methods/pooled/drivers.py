@@ -14,7 +14,7 @@ from forecast_assets.methods.base import Array, History
 from forecast_assets.methods.demand.rows import Counts, zero_filled
 from forecast_assets.methods.pooled.loops import centred, local_means
 from forecast_assets.methods.pooled.pool import Pool
-from forecast_assets.methods.pooled.shrinkage import TINY, Evidence, share
+from forecast_assets.methods.pooled.shrinkage import TINY, NormalEquations, share
 
 _SCREENED_SERIES = 150
 _COMMON_BAR, _VARIED_BAR = 3.5, 8.0  # standard deviations of chance
@@ -214,7 +214,7 @@ class _Fit:
             left = self.left((own[:, None] @ columns)[:, 0], tamed=step == 0)
             noise = 1e-4 + share((self.weight * left**2).sum(axis=1), self.weight.sum(axis=1) - columns.shape[1], 1.0)
             score = (weighted @ left[:, :, None] + information @ own[:, :, None])[:, :, 0]
-            evidence = Evidence(information / noise[:, None, None], score / noise[:, None])
+            evidence = NormalEquations(information / noise[:, None, None], score / noise[:, None])
             common = pool.learnt(f"common {step}", partial(evidence.common, np.zeros(columns.shape[1]), 1.0))
             own = evidence.own(common, pool.learnt(f"spread {step}", partial(evidence.spread, common)))
         return own

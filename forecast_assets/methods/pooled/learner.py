@@ -38,7 +38,7 @@ class GlobalLearner:
 
     rows: int = 80_000
     trees: int = 80
-    networks: int = 2
+    networks: int = 1
 
     def forecast(self, history: History, horizon: int) -> Forecast:
         nothing = Forecast(np.full((len(history.values), horizon), np.nan))

@@ -18,8 +18,8 @@ def share(top: Array, bottom: Array | float, otherwise: Array | float = 0.0) -> 
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """Each series' normal equations, divided by its noise."""
+class NormalEquations:
+    """Each series' own, divided by its noise."""
 
     information: Array  # (series, terms, terms)
     score: Array  # (series, terms)

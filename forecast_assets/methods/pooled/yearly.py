@@ -9,7 +9,7 @@ import numpy as np
 from forecast_assets.methods.base import Array, History
 from forecast_assets.methods.pooled.loops import local_means
 from forecast_assets.methods.pooled.pool import Pool
-from forecast_assets.methods.pooled.shrinkage import TINY, Evidence, share
+from forecast_assets.methods.pooled.shrinkage import TINY, NormalEquations, share
 
 _DAYS = 365.2425
 _DECAY = 0.75  # the weight of a year against one that is nearer
@@ -96,13 +96,13 @@ def _other_years(values: Array, weight: Array, year: int, horizon: int, by_date:
     return share(top, bottom), bottom
 
 
-def _evidence(terms: Array, excess: Array, weight: Array) -> Evidence:
+def _evidence(terms: Array, excess: Array, weight: Array) -> NormalEquations:
     weighted = terms * weight[:, None]
     information, score = weighted @ terms.transpose(0, 2, 1), (weighted @ excess[:, :, None])[:, :, 0]
-    fitted = Evidence(information, score).own(np.zeros(terms.shape[1]), 100 * np.ones(terms.shape[1]))
+    fitted = NormalEquations(information, score).own(np.zeros(terms.shape[1]), 100 * np.ones(terms.shape[1]))
     left = (excess - (fitted[:, None] @ terms)[:, 0]) * np.sqrt(weight)
     squares = (left**2).sum(axis=1)
     # Errors that persist repeat one another's evidence.
     persistence = share((left[:, 1:] * left[:, :-1]).sum(axis=1), squares).clip(0, 0.9)
     noise = (1e-5 + share(squares, weight.sum(axis=1) - terms.shape[1], 1.0)) * (1 + persistence) / (1 - persistence)
-    return Evidence(information / noise[:, None, None], score / noise[:, None])
+    return NormalEquations(information / noise[:, None, None], score / noise[:, None])
