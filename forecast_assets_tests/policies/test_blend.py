@@ -100,6 +100,14 @@ def test_a_series_that_repeats_exactly_is_not_left_behind_seasonal_naive(others)
     np.testing.assert_allclose(point[0], repeated[0, :6], rtol=0.02)
 
 
+def test_seasonal_naive_has_its_weight_on_the_series_that_earned_it_and_not_on_their_neighbours():
+    values = noise(5, 30)
+    values[:3] += 900 * (np.arange(30) % 3 == 0)
+    last = backtest_of(POLICY, QUICK, values).folds[-1]
+    earned = last.weights["SeasonalNaive"].reshape(5, -1)[:, 0]
+    assert earned[:3].min() > 2 * earned[3:].max()
+
+
 @pytest.mark.parametrize("change", [0, 1e20])
 def test_one_series_that_dies_or_explodes_leaves_the_band_of_another(change):
     values = noise(2)

@@ -81,7 +81,8 @@ def _members(config: ProductConfig) -> list[_Member]:
     statistical, learner = STATISTICAL[: STATISTICAL_BY_PRESET[preset]], _LEARNER_BY_PRESET[preset]
     boosted = {**GLOBAL_BY_PRESET[preset], "mean": True}
     coarse, thorough = len(calendar.seasons) == 1 and calendar.seasons[0] <= _LONGEST_COARSE_YEAR, preset == "thorough"
-    among_few = _mature if thorough else partial(_mature_among, _FEW_COARSE_SERIES if coarse else _FEW_SERIES)
+    few = _FEW_COARSE_SERIES if coarse else 0 if calendar.minutes else _FEW_SERIES
+    among_few = _mature if thorough else partial(_mature_among, few)
     if coarse:
         return [
             _Member("GlobalSmoothing", (0.03, 0.45, 0.2)),

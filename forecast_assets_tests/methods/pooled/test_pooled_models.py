@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 
+from forecast_assets.methods.demand.boosted import Boosted
 from forecast_assets.methods.demand.catalog import MODELS
 from forecast_assets.methods.demand.trees import Trees
 from forecast_assets.methods.pooled import decomposition, loops
@@ -110,6 +111,25 @@ def test_a_lasting_step_is_followed_and_a_spike_is_not(random, calendar, size):
     values[1, :, -1] *= 3
     np.testing.assert_allclose(alone(values[0], **calendar).mean(axis=1), 100 * size, rtol=0.12)
     np.testing.assert_allclose(alone(values[1], **calendar).mean(axis=1), 100, rtol=0.1)
+
+
+@pytest.mark.parametrize("model", [LEARNER, Boosted(12_000, 20, 1)], ids=["learner", "global"])
+def test_a_learner_that_has_seen_only_noise_does_not_take_a_step_for_it(random, model):
+    values = random.poisson(100, (60, 40)) * 1.0
+    values[:2, -4:] *= [[2], [0.4]]
+    point = model.forecast(history_of(values), 3).point.mean(axis=1)
+    np.testing.assert_allclose(point[2:], 100, rtol=0.12)
+    np.testing.assert_allclose(point[:2], [200, 40] if model is LEARNER else np.nan, rtol=0.2)
+
+
+def test_shops_that_open_on_an_odd_sunday_do_not_hide_the_panels_year(random):
+    day = np.arange(2 * 364)
+    weeks = random.choice([0.8, 1.2], 52)
+    mean = np.tile(np.repeat(weeks, 7), (30, 2))
+    values = np.where(day % 7 == 6, np.nan, mean * random.normal(1, 0.1, mean.shape))
+    values[random.integers(30, size=104), day[6::7]] = random.lognormal(0, 1.5, 104)
+    year = decomposition.decomposed(history_of(values, **DAILY), 70)[0].panel_year
+    np.testing.assert_allclose(year[-70::7], weeks[:10] / weeks.mean(), atol=0.08)
 
 
 def test_bulk_orders_that_recur_are_demand(random):
