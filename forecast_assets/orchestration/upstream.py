@@ -92,8 +92,10 @@ def _value(loader: AssetValueLoader, key: AssetKey, partition: str | None) -> An
     for kind in (None, pl.DataFrame, pd.DataFrame, pa.Table):
         try:
             return loader.load_asset_value(key, partition_key=partition, python_type=kind)
-        except (CheckError, TypeError, ValueError) as error:
+        except Exception as error:
             refusals.append(error)
+            if not isinstance(error, CheckError | TypeError | ValueError):
+                break
     raise next((each for each in refusals if not isinstance(each, CheckError)), refusals[0])
 
 

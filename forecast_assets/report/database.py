@@ -100,6 +100,20 @@ def _locked_register(connection: sa.Connection, product: str, schema: str | None
     return register
 
 
+def _insert(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> None:
+    if connection.dialect.driver != "psycopg":
+        for batch in rows.rename({column.name: column.key for column in table.columns}).iter_slices(_BATCH):
+            connection.execute(table.insert(), batch.to_dicts())
+        return
+    from psycopg.sql import SQL, Identifier
+
+    name, columns = Identifier(*filter(None, (table.schema, table.name))), SQL(", ").join(map(Identifier, rows.columns))
+    cursor: Any = connection.connection.cursor()
+    with cursor, cursor.copy(SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(name, columns)) as copy:
+        for batch in rows.iter_slices(_BATCH):
+            copy.write(batch.write_csv(include_header=False))
+
+
 def _replace(
     connection: sa.Connection, name: str, schema: str | None, rows: pl.DataFrame, own: list[str] | None
 ) -> None:
@@ -119,8 +133,7 @@ def _replace(
         connection.execute(table.delete())
     else:
         table.create(connection)
-    for batch in rows.rename({column.name: column.key for column in columns}).iter_slices(_BATCH):
-        connection.execute(table.insert(), batch.to_dicts())
+    _insert(connection, table, rows)
 
 
 def _write(product: Product, to: Publish) -> Publication:

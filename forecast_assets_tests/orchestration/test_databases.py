@@ -75,7 +75,12 @@ def test_the_tables_are_replaced_all_or_none_and_nobody_elses_is_touched(url, tm
         return shop, str(day), forecast
 
     series = table(product, "forecasts")["series"].unique().sort()[1]
-    forecast_assets.adjust("old-parts", project=tmp_path, series=series, period="2024-01", to=77, reason="a tender")
+    forecast_assets.adjust(
+        "old-parts", project=tmp_path, series=series, period="2024-01", to=77, reason='a "bid",\\N é'
+    )
+    assert ask(url, "SELECT max(adjustment_reason), count(adjustment_reason) FROM old_parts_forecasts") == [
+        ('a "bid",\\N é', 1)
+    ]
     assert mine() == ("Robert'); --", "2024-01-01", 77)
 
     ask(url, "ALTER TABLE old_parts_track_record RENAME COLUMN actual TO theirs")
