@@ -13,6 +13,7 @@ from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.prediction import predict
 from forecast_assets.pipeline.results import published_at
+from forecast_assets.planning.totals.bands import wandering
 from forecast_assets.planning.totals.reconciliation import gaps, least_squares
 from forecast_assets.store.project import Project
 from forecast_assets_tests.command import command, done
@@ -192,6 +193,15 @@ def test_least_squares_equals_the_textbook_projection():
     weights = np.diag(1 / (summing @ point)[:, 0] / [*(peers / 10), 1, 1, 1, 1])
     expected = np.linalg.solve(summing.T @ weights @ summing, summing.T @ weights @ np.vstack([own, point]))
     assert point + least_squares(csr_array(matrix), point, own - matrix @ point, peers) == pytest.approx(expected)
+
+
+def test_a_level_wanders_only_where_its_growth_changes():
+    months = np.arange(48.0)
+    steady, turning = 100 + 2 * months + 30 * (months % 12 == 11), 100 + 2 * np.minimum(months, 24)
+    found, means = wandering(np.array([steady, turning, 0 * months]), 12, 6), pl.Series(turning).rolling_mean(12)
+    assert found[[0, 2]] == pytest.approx(0, abs=1e-9)
+    assert found[1] == pytest.approx([means.diff(step).std(ddof=0) for step in range(1, 7)])
+    assert not wandering(turning[None, :12], 12, 6).any()
 
 
 def test_a_closure_that_only_the_series_know_of_is_not_made_up_for():

@@ -1,9 +1,12 @@
 """A total's band, from the errors of that total and of those like it. Bands are never added up."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import ndtri
 
 from forecast_assets.backtest.bands.demand import calibrated
 from forecast_assets.backtest.records import ScoredFold
@@ -16,6 +19,19 @@ from forecast_assets.panel.crossed import Crossed
 from forecast_assets.planning.trials import Trial
 
 _LIKE = 10  # levels whose numbers of totals are within the same power of this learn together
+_FEW_PEERS, _YEARS = 100, 6
+
+
+def wandering(history: Array, year: int, horizon: int) -> Array:
+    """(totals, steps): the standard deviation of the change in a year's mean over so many periods. A trend has none."""
+    values, found = history[:, -_YEARS * year :], np.zeros((len(history), horizon))
+    values = np.where(np.logical_or.accumulate(np.abs(values) > 0, axis=1), values, np.nan)
+    if values.shape[1] > year:
+        means = sliding_window_view(values, year, axis=1).mean(axis=2)
+        for step in range(1, min(horizon + 1, means.shape[1])):
+            changes = np.ma.masked_invalid(means[:, step:] - means[:, :-step])
+            found[:, step - 1] = changes.std(axis=1).filled(0)
+    return np.maximum.accumulate(found, axis=1)
 
 
 def band_offsets(
@@ -38,4 +54,9 @@ def band_offsets(
         masks = (np.repeat(groups == group, each.fold.horizon) for each in folds)
         *earlier, last = (each.rows(mask).with_truth(each.truth[mask]) for each, mask in zip(folds, masks, strict=True))
         band[groups == group] = calibrated(earlier, last, BLEND, BAND).reshape(-1, last.fold.horizon, 2)
-    return np.maximum(points[-1] - band[..., 0], 0), np.maximum(band[..., 1] - points[-1], 0)
+    below, above = np.maximum(points[-1] - band[..., 0], 0), np.maximum(band[..., 1] - points[-1], 0)
+    # A few totals in one backtest share one stretch of the business's growth, which says little of the next.
+    few, year = peers < _FEW_PEERS, max(round(timedelta(days=365.25) / calendar.length), 1)
+    drift = np.zeros(below.shape)
+    drift[few] = ndtri(BAND[1]) * wandering(histories[-1][few], year, below.shape[1])
+    return np.hypot(below, drift * (below > 0)), np.hypot(above, drift * (above > 0))
