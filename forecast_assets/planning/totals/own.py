@@ -20,7 +20,7 @@ from forecast_assets.core.config.covariates import Covariates
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import SOURCES, TRUTH
 from forecast_assets.methods.base import Array
-from forecast_assets.methods.demand.catalog import BLEND
+from forecast_assets.methods.demand.catalog import BLEND, GLOBAL
 from forecast_assets.methods.registry import identities
 from forecast_assets.panel.panel import Panel, Stored, VariablePanel
 from forecast_assets.planning.trials import Trial
@@ -66,7 +66,9 @@ def own_forecasts(
     """For each trial, (totals, steps). Fits are stored as the series' are."""
     columns = {each.name for each in panel.covariates.columns}
     holidays = Covariates(holidays=tuple(code for code in panel.config.covariates.holidays if code not in columns))
-    config = panel.config.model_copy(update={"policy": "blend", "overrides": (), "covariates": holidays})
+    # Totals are few and are sums of the same series, which is too little for `global` to learn shapes from.
+    changes = {"policy": "blend", "overrides": (), "covariates": holidays, "exclude": (*panel.config.exclude, GLOBAL)}
+    config = panel.config.model_copy(update=changes)
     truth, policy = _vintages(panel, names, trials, histories), policy_of(config)
     if truth.is_empty():
         return [np.full((len(names), each.fold.horizon), np.nan) for each in trials]
