@@ -57,7 +57,9 @@ class Blend:
         for group in np.unique(groups):
             rows = groups == group
             members = {name: values[rows] for name, values in cases.members.items()}
-            errors = _Errors(self._training, earlier == group)
+            errors, season = _Errors(self._training, earlier == group), self._training.calendar.seasons[-1]
+            if np.median(cases.frame["length"].to_numpy()[rows]) > season:
+                errors.forget(self.references, season)
             shares = self._shares(self.priors[GROUPS[group]], members, errors, cases.frame["series"].filter(rows))
             point[rows] = 0.0
             for name, share in shares.items():
@@ -112,8 +114,13 @@ class _Errors:
     def __init__(self, training: Training, rows: Mask) -> None:
         cases, self._truth = training.cases.rows(rows), training.truth[rows]
         self.members, self._scale = cases.members, cases.frame["squared_scale"].to_numpy()
-        self._ids = cases.frame["series"]
+        self._ids, self._length = cases.frame["series"], cases.frame["length"].to_numpy()
         self._series, self._period = (cases.frame[name].rank("dense").to_numpy() for name in ("series", "valid_time"))
+
+    def forget(self, names: tuple[str, ...], length: int) -> None:
+        """Their cases with no longer a history. What they gained before a season could be learnt does not last."""
+        forgotten = {name: np.where(self._length > length, self.members.get(name, np.nan), np.nan) for name in names}
+        self.members = {**self.members, **forgotten}
 
     def against(self, name: str, rest: Array) -> float:
         """A member's loss over that of the rest, on their common cases. NaN if there are none."""
@@ -133,7 +140,7 @@ class _Errors:
         return {_REST: found[_REST]} | {name: each * (each >= _LEAST_WEIGHT) for name, each in beyond.items()}
 
     def by_series(self, name: str, rest: Array, weight: float, series: pl.Series) -> Array:
-        """A reference's weight in each case. It goes to the series that earned it, as far as their own errors tell.
+        """A reference's weight in each case. A series loses it as far as its own errors speak against it.
 
         One item that is ordered every fourth week says little of the few beside it, so those start from less.
         """
@@ -150,7 +157,7 @@ class _Errors:
         spread = _SPREAD * weight * (1 - weight)
         ids = self._ids.unique().sort()
         start = weight * max(1 / len(ids), len(ids) / (len(ids) + _MANY_SERIES))
-        own = start + np.nan_to_num(spread / (spread + doubt.clip(0))) * (best - start)
+        own = np.minimum(start + np.nan_to_num(spread / (spread + doubt.clip(0))) * (best - start), weight)
         return np.asarray(own[series.replace_strict(ids, range(1, len(ids) + 1), default=0).to_numpy()])
 
     def weights(self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True) -> Weights:
