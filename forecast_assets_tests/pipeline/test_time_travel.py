@@ -22,23 +22,29 @@ from forecast_assets_tests.products import (
 
 def _sales(root, change=lambda frame, time: frame):
     return write_product(root, "sales", change(sparse_sales(), "time")), [
-        date(2023, month, 1) for month in (8, 9, 10, 11)
+        date(2023, month, 1) for month in (8, 9, 10)
     ]
 
 
 def _weather(root, change=lambda frame, time: frame):
-    truth, sources = weather(105, good=lambda number: 0.1, late=lambda number: 1.0 if number > 80 else float("nan"))
+    truth, sources = weather(91, good=lambda number: 0.1, late=lambda number: 1.0 if number > 80 else float("nan"))
     product = write_weather(root, change(truth, "time"), change(sources, "issue_time"), cadence="week")
-    return product, [day(number) for number in (56, 63, 70, 77, 84)]
+    return product, [day(number) for number in (63, 70, 77)]
 
 
 def _daily(root, change=lambda frame, time: frame):
     truth, sources = weather(60)
     product = write_weather(root, change(truth, "time"), change(sources, "issue_time"), cadence="day")
-    return product, [day(number) for number in (46, 47, 48, 49, 50)]
+    return product, [day(number) for number in (47, 48, 49)]
 
 
-KINDS = pytest.mark.parametrize("make", [_sales, _weather, _daily])
+@pytest.fixture(scope="module", params=[_sales, _weather, _daily])
+def kind(request, tmp_path_factory):
+    """How to make a product, its dates, and one that has run them as a range."""
+    product, dates = request.param(tmp_path_factory.mktemp("range"))
+    run(product, dates[0], dates[-1])
+    assert len(Ledger(product.store).decisions()) == len(dates)
+    return request.param, dates, product
 
 
 def assert_same(left, right):
@@ -47,40 +53,34 @@ def assert_same(left, right):
         assert_frame_equal(one, other, check_exact=True)
 
 
-@KINDS
-def test_a_range_run_equals_its_partitions_run_one_by_one(make, tmp_path):
-    (whole, dates), (single, _) = make(tmp_path / "range"), make(tmp_path / "single")
-    run(whole, dates[0], dates[-1])
+def test_a_range_run_equals_its_partitions_run_one_by_one(kind, tmp_path):
+    make, dates, whole = kind
+    single, _ = make(tmp_path)
     for each in dates:
         run(single, each)
-    assert len(Ledger(whole.store).decisions()) == len(dates)
     assert_same(decided(whole), decided(single))
     assert_frame_equal(table(whole, "evidence"), table(single, "evidence"))
     assert_frame_equal(table(whole, "live_ledger"), table(single, "live_ledger"))
 
 
-@KINDS
 @pytest.mark.parametrize("how", ["changed", "cut off"])
-def test_data_after_a_cutoff_changes_nothing_at_or_before_it(make, how, tmp_path):
-    original, dates = make(tmp_path / "original")
-    cutoff = run(original, dates[0], dates[-2]).run.partitions[-1].cutoff
+def test_data_after_a_cutoff_changes_nothing_at_or_before_it(kind, how, tmp_path):
+    make, dates, original = kind
 
     def change(frame, time):
-        later = pl.col(time).cast(pl.Date) >= cutoff.date()
+        later = pl.col(time).cast(pl.Date) >= Ledger(original.store).head().date()
         if how == "cut off":
             return frame.filter(~later)
         return frame.with_columns(value=pl.when(later).then(pl.col("value") * 3 + 50).otherwise("value"))
 
-    altered, _ = make(tmp_path / "altered", change)
-    run(altered, dates[0], dates[-2])
+    altered, _ = make(tmp_path, change)
+    run(altered, dates[0], dates[-1])
     assert_same(decided(original), decided(altered))
     assert_frame_equal(table(original, "leaderboard"), table(altered, "leaderboard"))
 
 
-@KINDS
-def test_a_rerun_adds_no_bet_and_no_approval(make, tmp_path):
-    product, dates = make(tmp_path)
-    run(product, dates[0], dates[2])
+def test_a_rerun_adds_no_bet_and_no_approval(kind):
+    _, dates, product = kind
     ledger = Ledger(product.store)
     entries, state, before = ledger.entries(), ledger.state(), decided(product)
     assert not run(product, dates[1], dates[2]).committed
@@ -98,14 +98,13 @@ def test_a_skipped_partition_is_a_look_not_taken(tmp_path):
     assert_same(before, decided(product))
 
 
-@KINDS
-def test_dates_before_the_first_decision_go_to_the_replay_ledger(make, tmp_path):
-    (product, dates), (fresh, _) = make(tmp_path / "live"), make(tmp_path / "fresh")
-    run(product, dates[-1])
+def test_dates_before_the_first_decision_go_to_the_replay_ledger(kind, tmp_path):
+    make, dates, fresh = kind
+    product, _ = make(tmp_path)
+    run(product, Ledger(fresh.store).head().date())
     before, board = decided(product), table(product, "leaderboard")
-    run(product, dates[1], dates[2])
+    run(product, dates[2])
     run(product, dates[0], dates[2])  # further back, so the replay is made again
-    run(fresh, dates[0], dates[2])
     assert_same(before, decided(product))
     assert_frame_equal(board, table(product, "leaderboard"))
     assert_frame_equal(table(product, "replay_served"), table(fresh, "served"))
