@@ -14,7 +14,7 @@ horizon: 8
 
 # The truth.
 observations:
-  # A file, folder or glob, relative to the project folder.
+  # A file, folder or glob, relative to the project folder or under `s3://`.
   path: data/simulated_sales.csv
   # The columns that name a series. Default: `series`, if there is one.
   id: [store, item]

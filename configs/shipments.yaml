@@ -12,7 +12,7 @@ horizon: 6
 
 # The truth.
 observations:
-  # A file, folder or glob, relative to the project folder.
+  # A file, folder or glob, relative to the project folder or under `s3://`.
   path: data/m3_shipments.parquet
   # Keep a partition pending until its truth has arrived. Off for files that will not grow.
   wait: false

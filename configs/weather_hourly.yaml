@@ -14,14 +14,14 @@ cadence: week
 
 # The truth.
 observations:
-  # A file, folder or glob, relative to the project folder.
+  # A file, folder or glob, relative to the project folder or under `s3://`.
   path: data/simulated_observations.parquet
   # Keep a partition pending until its truth has arrived. Off for files that will not grow.
   wait: false
 
 # One or more source tables.
 forecasts:
-  # A file, folder or glob, relative to the project folder.
+  # A file, folder or glob, relative to the project folder or under `s3://`.
   path: data/simulated_forecasts.parquet
   # Sources that are scored but feed no combiner; true for all.
   compete_only: [simulated_equal, simulated_better]

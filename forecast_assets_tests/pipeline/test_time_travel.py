@@ -21,9 +21,7 @@ from forecast_assets_tests.products import (
 
 
 def _sales(root, change=lambda frame, time: frame):
-    return write_product(root, "sales", change(sparse_sales(), "time")), [
-        date(2023, month, 1) for month in (8, 9, 10)
-    ]
+    return write_product(root, "sales", change(sparse_sales(), "time")), [date(2023, month, 1) for month in (8, 9, 10)]
 
 
 def _weather(root, change=lambda frame, time: frame):
