@@ -12,8 +12,9 @@ demo: .venv/installed
 ui: .venv/installed
 	$(BIN)/forecast-assets ui
 
+# Three processes keep two cores busy, since many tests wait for a server or the disk.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # It downloads torch and 480 MB of weights, so it has an environment of its own.
 test-pretrained: .venv-pretrained/installed

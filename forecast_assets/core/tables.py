@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import xor
 from typing import Any
 
@@ -20,22 +20,29 @@ class Table:
     description: str
     columns: Mapping[str, Column]
 
-    @property
+    @cached_property
     def schema(self) -> pl.Schema:
         return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
 
-    def empty(self) -> pl.DataFrame:
+    @cached_property
+    def _empty(self) -> pl.DataFrame:
         return pl.DataFrame(schema=self.schema)
+
+    def empty(self) -> pl.DataFrame:
+        return self._empty.clone()
 
     def of(self, rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
         return pl.DataFrame(list(rows), schema=self.schema)
 
     def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with exactly these columns and types. A missing column is null."""
-        return frame.with_columns(
-            (pl.col(name) if name in frame.columns else pl.repeat(None, pl.len())).cast(dtype).alias(name)
+        given = frame.schema
+        changes = [
+            (pl.col(name) if name in given else pl.repeat(None, pl.len())).cast(dtype).alias(name)
             for name, dtype in self.schema.items()
-        ).select(self.schema.names())
+            if given.get(name) != dtype
+        ]
+        return (frame.with_columns(changes) if changes else frame)[self.schema.names()]
 
     def concat(self, frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
         parts = [self.conform(frame) for frame in frames] or [self.empty()]
