@@ -1,5 +1,6 @@
 """Merging what the files say now into what the store holds, so that a committed partition's past stays as it was."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 import polars as pl
@@ -9,9 +10,9 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import CASE, KEY, SOURCES, TRUTH, Table
 from forecast_assets.intake.formats.raw import listed
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.intake.observations.reading import Observed
 from forecast_assets.intake.periods.semantics import feeds_of, sample_known_at
 from forecast_assets.intake.periods.vintages import per_distinct
+from forecast_assets.panel.doubts.comparison import Reach
 
 STORED_TRUTH = Table(
     "truth",
@@ -46,12 +47,12 @@ def standing(stored: pl.DataFrame) -> pl.DataFrame:
     return stored.sort("known_at", maintain_order=True).unique(ROW, keep="last", maintain_order=True)
 
 
-def _cut_period(old: pl.DataFrame, observed: Observed, edges: pl.DataFrame) -> datetime | None:
+def _cut_period(old: pl.DataFrame, reach: Reach) -> datetime | None:
     """The export's first period, if the store has seen rows of it that are earlier than the export's."""
-    if observed.edges.is_empty():
+    if reach.given.is_empty():
         return None
-    start, first = observed.edges.sort("period").select("period", "first").row(0)
-    if (seen := edges.filter(period=start)["first"]).len():
+    start, first = reach.given.sort("period").select("period", "first").row(0)
+    if (seen := reach.stored.filter(period=start)["first"]).len():
         return start if seen[0] < first else None
     return start if (old["time"] < start).any() else None
 
@@ -67,9 +68,10 @@ def _late_totals(old: pl.DataFrame, late: pl.DataFrame, *, floor: float | None) 
 
 def as_it_bears_on(
     old: pl.DataFrame,
-    observed: Observed,
+    given: pl.DataFrame,
+    covered: pl.DataFrame,
     config: ProductConfig,
-    edges: pl.DataFrame,
+    reach: Reach,
     late: pl.DataFrame,
     warnings: list[str],
     *,
@@ -78,11 +80,10 @@ def as_it_bears_on(
     """What an export says of each period, given that the store may know more of it. `late` lines are still to be added.
 
     Where no row means zero, a period that has lost its last line is now zero. Only periods that the export covers
-    whole count, so one that starts later than the last loses nothing.
+    whole count, so one that starts later than the last loses nothing. `covered` has those of all shards.
     """
-    new, time = as_given(observed.truth), pl.col("time")
-    covered = new.select("variable", "time").unique()
-    if cut := _cut_period(old, observed, edges):
+    new, time = given, pl.col("time")
+    if cut := _cut_period(old, reach):
         stored = standing(old.filter(time=cut)).select(*ROW, stored="value")
         lower = new.join(stored, on=ROW, nulls_equal=True).filter(pl.col("value") < pl.col("stored"))
         new, covered = new.join(lower, on=_CELL, how="anti"), covered.filter(time != cut)
@@ -93,7 +94,7 @@ def as_it_bears_on(
             )
     if zeros:
         gone = old.filter(pl.col("stated_at").is_null()).join(covered, on=["variable", "time"], how="semi")
-        gone = gone.join(as_given(observed.truth), on=_CELL, how="anti").unique(_CELL)
+        gone = gone.join(given, on=_CELL, how="anti").unique(_CELL)
         new = pl.concat([new, gone.with_columns(value=0.0, known_at=pl.lit(None, INSTANT))])
     if late.height:
         warnings.append(
@@ -110,6 +111,7 @@ def differing(new: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
 def merge_truth(
     old: pl.DataFrame,
     changed: pl.DataFrame,
+    stored_variables: Collection[str],
     config: ProductConfig,
     head: datetime,
     arrival: datetime,
@@ -130,7 +132,7 @@ def merge_truth(
         )
         old = old.with_columns(known_at=pl.when(came_late).then(pl.lit(head, INSTANT)).otherwise(known_at))
     # A variable that the product did not read before has no past to protect.
-    is_late = _seen_by(changed, config, head) & changed["variable"].is_in(old["variable"].unique().implode())
+    is_late = _seen_by(changed, config, head) & changed["variable"].is_in(list(stored_variables))
     seen, late = _seen_by(old, config, head), changed.filter(is_late)
     if late["stated_at"].is_not_null().any():  # an older vintage that comes late must not replace a newer one
         newest = pl.concat([old.filter(seen), late]).group_by(_CELL).agg(pl.col("stated_at").max())

@@ -72,6 +72,7 @@ class Manifest(Extent):
 
 MANIFEST, TRUTH_KEY, IDS_KEY = "inputs/manifest.json", "inputs/truth.parquet", "inputs/ids.parquet"
 COVARIATES_KEY = "inputs/covariates.parquet"
+LATE_LINES = "late_lines"  # a label of the truth
 _DELETED = "inputs/deleted_files.json"
 REMOVED_KEY, WITHDRAWN, RENAMED = "inputs/removed.parquet", "corrections/withdrawn.parquet", "corrections/renamed.json"
 Digests = Renames = RootModel[dict[str, str]]
@@ -113,6 +114,12 @@ class Inputs:
     def manifest(self) -> Manifest | None:
         return self.store.record(MANIFEST, Manifest) if self.store.exists(MANIFEST) else None
 
+    def memory(self, manifest: Manifest) -> Memory:
+        """The truth itself says which late lines it holds, since a run can be killed before it writes the manifest."""
+        if (label := self.store.labels(TRUTH_KEY).get(LATE_LINES)) is None:
+            return manifest.memory
+        return manifest.memory.model_copy(update={"late_lines": Memory.model_validate_json(label).late_lines})
+
     def are_current(self) -> bool:
         """Whether the store holds just what the files say. Of a query that is never known."""
         config, known = self.product.config, self.manifest()
@@ -152,11 +159,14 @@ class Inputs:
         is_stored = self.store.exists(COVARIATES_KEY)
         return read_shard(self.store, COVARIATES_KEY, shard, *where) if is_stored else COVARIATES.empty()
 
+    def scan_covariates(self) -> pl.LazyFrame:
+        return self.store.scan(COVARIATES_KEY) if self.store.exists(COVARIATES_KEY) else COVARIATES.empty().lazy()
+
     def attributes(self) -> pl.DataFrame:
         """The static covariates of all series."""
-        if not (self.product.config.covariates.static and self.store.exists(COVARIATES_KEY)):
+        if not self.product.config.covariates.static:
             return COVARIATES.empty()
-        return self.store.scan(COVARIATES_KEY).filter(role="static").collect(engine="streaming")
+        return self.scan_covariates().filter(role="static").collect(engine="streaming")
 
     def sources(self, manifest: Manifest) -> pl.DataFrame:
         is_stored = manifest.forecasts and self.store.exists(self.sources_key)

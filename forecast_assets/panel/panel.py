@@ -44,10 +44,11 @@ class VariablePanel:
     zeros_until: datetime | None
     covariates: Covariates
     targets: Truth | None = None  # in place of the vintages, for the sentinel
+    opened: pl.DataFrame | None = None  # of a shard: when each period's first value became known, in any shard
 
     @cached_property
     def truth(self) -> Truth:
-        return self.targets or Truth(self.config, self.name, self.vintages, self.zeros_until)
+        return self.targets or Truth(self.config, self.name, self.vintages, self.zeros_until, self.opened)
 
     def outcomes(self, cases: pl.DataFrame | Crossed, as_of: datetime) -> Array:
         """What the cases are scored on; NaN where that is not known."""

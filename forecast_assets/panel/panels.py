@@ -1,7 +1,7 @@
 """A product's panel, opened one shard at a time. All but large demand panels are a single shard."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -19,6 +19,7 @@ class Panels:
     config: ProductConfig
     load: Callable[[Shard], Panel]
     truth: Callable[[], pl.LazyFrame]  # as intake stored it
+    covariates: Callable[[], pl.LazyFrame]
     _open: dict[Shard, Panel] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -42,11 +43,42 @@ class Panels:
         periods = calendar.index_at(as_of) - calendar.index_at(known.select(pl.min("first")).item())
         return shards_for(known.height * periods, known["series"].n_unique(), config.backtest.shard_cells)
 
+    @cached_property
+    def _opened(self) -> dict[str, pl.DataFrame]:
+        """Of each variable that is a sum: each `time` with a value, and when the first was `known_at`."""
+        config, known = self.config, pl.col("known_at")
+        rows = self.truth().drop_nulls("value").group_by("variable", "time")
+        firsts = rows.agg(pl.when(known.null_count() == 0).then(known.min())).collect(engine="streaming")
+        end = config.calendar.end(pl.col("time"))
+        return {
+            name: firsts.filter(variable=feed).with_columns(pl.max_horizontal(known, end + config.known_after(name)))
+            for name, feed in feeds_of(config, firsts["variable"].unique().to_list()).items()
+            if config.semantics(name) == "sum"
+        }
+
+    @cached_property
+    def _dated(self) -> dict[str, datetime]:
+        """From when each covariate's plans are on record."""
+        dated = self.covariates().filter("planned", pl.col("stated_at").is_not_null())
+        return dict(dated.group_by("name").agg(pl.min("known_at")).collect(engine="streaming").iter_rows())
+
+    def _among_others(self, panel: Panel) -> Panel:
+        """A shard that lacks the latest period, a covariate or its dated plans must not take the panel to lack them."""
+        if not panel.variables:
+            return panel
+        covariates = replace(next(iter(panel.variables.values())).covariates, dated=self._dated)
+        variables = {
+            name: replace(each, covariates=covariates, opened=self._opened.get(name))
+            for name, each in panel.variables.items()
+        }
+        return replace(panel, variables=variables)
+
     def of(self, shard: Shard) -> Panel:
         """The last one stays open."""
         if (panel := self._open.get(shard)) is None:
             self._open = {}
-            self._open = {shard: (panel := self.load(shard))}
+            panel = self.load(shard) if shard == WHOLE else self._among_others(self.load(shard))
+            self._open = {shard: panel}
         return panel
 
     def each(self, as_of: datetime, doing: str) -> Iterator[Panel]:

@@ -42,11 +42,20 @@ def _order(cells: Cells, known: Cells) -> slice | Cells:
 class Truth:
     """A cell is one series in one period. With `zeros_until`, a cell with no row is 0 up to that time."""
 
-    def __init__(self, config: ProductConfig, variable: str, rows: pl.DataFrame, zeros_until: datetime | None) -> None:
+    def __init__(
+        self,
+        config: ProductConfig,
+        variable: str,
+        rows: pl.DataFrame,
+        zeros_until: datetime | None,
+        opened: pl.DataFrame | None = None,
+    ) -> None:
+        """`opened` has each `time` and when it was first `known_at`, where other shards have series too."""
         self.config, self.variable, self.calendar = config, variable, config.calendar
         self.series = rows["series"].rle().struct["value"].unique().sort().alias("series")
         self._zeros_end = None if zeros_until is None else self.calendar.index_at(zeros_until)
         self._first, last = map(self.calendar.index_at, rows.select(a=pl.min("time"), b=pl.max("time")).row(0))
+        last = last if opened is None else self._periods(opened["time"]).max(initial=last)
         self._width = max(last + 1, self._zeros_end or self._first) - self._first
         places = per_distinct(rows["time"], lambda time: (self.calendar.index(time) - self._first).cast(pl.Int32))
         column = places.shrink_dtype().to_numpy()
@@ -63,6 +72,10 @@ class Truth:
         for part in self._parts():
             valued = ~np.isnan(self._values[part])
             np.minimum.at(self._opened, self._column[part][valued], self._known[part][valued])
+        self._opened_anywhere = self._opened.copy()
+        if opened is not None:
+            later = (columns := self._periods(opened["time"]) - self._first) >= 0
+            np.minimum.at(self._opened_anywhere, columns[later], opened["known_at"].to_physical().to_numpy()[later])
 
     def _parts(self) -> Iterator[slice]:
         """The rows in order, so few at a time that temporary arrays stay in the processor's cache."""
@@ -88,7 +101,7 @@ class Truth:
         known = np.flatnonzero(self._opened <= micros(as_of))
         if not len(known):
             return None
-        end = self._first + int(known[-1]) + 1
+        end = self._first + int(np.flatnonzero(self._opened_anywhere <= micros(as_of))[-1]) + 1
         if self._zeros_end is not None:
             due = self.calendar.index_at(as_of - self.config.known_after(self.variable))
             end = max(end, min(self._zeros_end, due))
@@ -96,7 +109,7 @@ class Truth:
 
     def opened_at(self, period: int) -> datetime | None:
         """When anything from this period on first became known."""
-        first = self._opened[max(period - self._first, 0) :].min(initial=np.iinfo(np.int64).max)
+        first = self._opened_anywhere[max(period - self._first, 0) :].min(initial=np.iinfo(np.int64).max)
         return None if first == np.iinfo(np.int64).max else instant_of(first)
 
     def locate(self, cases: pl.DataFrame | Crossed) -> Cells:

@@ -12,11 +12,9 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.core.tables import KEY
-from forecast_assets.intake.observations.demand import latest
-from forecast_assets.intake.observations.export import Export, cut_for
-from forecast_assets.intake.observations.identities import totals_among
+from forecast_assets.intake.observations.export import Export
 from forecast_assets.intake.observations.known import EDGES, Known
-from forecast_assets.intake.observations.pooling import pooled_report, said_once
+from forecast_assets.intake.observations.pooling import said_once
 from forecast_assets.intake.observations.quality import QualityReport
 from forecast_assets.intake.observations.reading import (
     Observed,
@@ -31,16 +29,16 @@ from forecast_assets.panel.arrivals import (
 )
 from forecast_assets.panel.doubts import Comparison
 from forecast_assets.panel.doubts.new_periods import other_units, thin_periods
-from forecast_assets.panel.inputs import IDS_KEY, TRUTH_KEY, Extent, Inputs, Manifest, Memory
+from forecast_assets.panel.inputs import Extent, Inputs, Manifest, Memory
 from forecast_assets.pipeline.comparing import Comparing, Ruling
+from forecast_assets.pipeline.gathering import Gathered
 from forecast_assets.pipeline.judging import cells_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
-from forecast_assets.store.sharded import Spool, stored_starts
+from forecast_assets.store.sharded import Spool
 
 _TIME = pl.col("time")
 _REMEMBERED = 400  # periods' edges
-_PERIODS_FOR_TOTALS = 7
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,6 @@ class Admission:
     id_columns: list[str]
     rows: pl.DataFrame  # ROWS, where files are deleted once they are read
     truth: Spool  # STORED_TRUTH
-    keys: pl.DataFrame  # each series and variable in it
     removed: pl.DataFrame | None  # REMOVED, if it changes
     extent: Extent
     zeros: bool
@@ -60,6 +57,11 @@ class Admission:
     warnings: list[str]
     doubts: list[str] = field(default_factory=list)
     renames: Mapping[str, str] = field(default_factory=dict)  # that were recognised
+
+    @cached_property
+    def keys(self) -> pl.DataFrame:
+        """Each series and variable of the truth."""
+        return pl.concat(self.truth.of(each).select(*KEY).filter(~continues(*KEY)).unique() for each in self.shards)
 
     @cached_property
     def series(self) -> pl.Series:
@@ -126,90 +128,60 @@ def _odd_last_period(config: ProductConfig, observed: Observed) -> Iterator[str]
             yield from other_units(data, broad_only=True)
 
 
-@dataclass
-class _Gathered:
-    """What is kept of each shard, once it has been dealt with."""
-
-    truth: Spool = field(default_factory=Spool)
-    keys: list[pl.DataFrame] = field(default_factory=list)
-    extents: list[Extent] = field(default_factory=list)
-    warnings: list[list[str]] = field(default_factory=list)
-    reports: list[QualityReport] = field(default_factory=list)
-    edges: list[pl.DataFrame] = field(default_factory=list)
-    recent: list[pl.DataFrame] = field(default_factory=list)  # of an export in shards, to find totals in
-
-    def note(self, observed: Observed, shard: Shard) -> None:
-        self.reports.append(observed.report)
-        self.edges.append(observed.edges)
-        if shard != WHOLE:
-            times = observed.truth["time"].unique().top_k(_PERIODS_FOR_TOTALS)
-            self.recent.append(latest(observed.truth.filter(_TIME.is_in(times.implode()))))
-
-    def keep(self, shard: Shard, truth: pl.DataFrame, extent: Extent, warnings: list[str]) -> None:
-        self.truth.add(shard, truth)
-        self.keys.append(truth.select(*KEY).filter(~continues(*KEY)).unique())
-        self.extents.append(extent)
-        self.warnings.append(warnings)
-
-    def widest_edges(self, stored: pl.DataFrame) -> list[Any]:
-        reach = pl.min("first"), pl.max("last")
-        given = EDGES.conform(pl.concat(self.edges).group_by("period").agg(*reach, pl.sum("rows")))
-        widest = pl.concat([stored, given]).group_by("period").agg(*reach, pl.max("rows"))
-        return widest.sort("period").tail(_REMEMBERED).rows()
+def _widest_edges(export: Gathered) -> list[Any]:
+    edges = pl.concat([export.known.edges, export.edges]).group_by("period")
+    return edges.agg(pl.min("first"), pl.max("last"), pl.max("rows")).sort("period").tail(_REMEMBERED).rows()
 
 
 def _admitted(
     product: Product, export: Export | None, known: Known, ruling: Ruling, observed: Observed | None
 ) -> Admission:
-    config, store, gathered = product.config, product.store, _Gathered()
-    manifest, head, kept = protected(product), Ledger(store).head(), Inputs(product).deleted_rows("observations")
+    config, manifest, head = product.config, protected(product), Ledger(product.store).head()
+    kept = Inputs(product).deleted_rows("observations")
     parts = iter([(WHOLE, observed)]) if observed else read_shards(config, product.root, export, kept, known)
     opening, first = next(parts)
-    shards, comparing = WHOLE.parts(opening.count), None
     if manifest and head:
         _refuse_new_meaning(config.name, manifest.meaning, meaning_of(config, first.id_columns))
-        comparing = Comparing(product, manifest, head, known, ruling, first)
-        starts, series = stored_starts(store, TRUTH_KEY), store.read(IDS_KEY).height
-        shards = max(shards, cut_for(config, starts[-1], series), key=len)
     elif not (ruling.accepts or known.doubted) and (reasons := list(_odd_last_period(config, first))):
         start = config.calendar.start_at(config.calendar.index_at(first.through) - 1)
         advice = "If it is right, take it in with `forecast --accept` or, in a product, with `accept`."
         reasons = said_once([reasons, *[[]] * (opening.count - 1)])
         warning = f"{' '.join(reasons)} That period is left out, and is the first to be forecast. {advice}"
         return replace(_admitted(product, export, replace(known, doubted=start), ruling, None), warnings=[warning])
-    for read, each in chain([(opening, first)], parts):
-        gathered.note(each, read)
-        for shard in read.parts(len(shards)):
-            if comparing:
-                gathered.keep(shard, *comparing.merged(each, read, shard))
-            else:
-                gathered.keep(
-                    shard, given := as_given(each.truth), Extent.of(given, each.report.first, each.through), []
-                )
-    if gathered.recent and (
-        totals := set(totals_among(pl.concat(gathered.recent), first.id_columns)) - {*known.totals}
-    ):
-        return _admitted(product, export, replace(known, totals=(*known.totals, *sorted(totals))), ruling, None)
+    given = Gathered.of(chain([(opening, first)], parts), known)
+    if given.known is not known:
+        return _admitted(product, export, given.known, ruling, None)
     admission = Admission(
         export,
-        shards,
+        given.shards,
         known,
-        pooled_report(gathered.reports),
-        first.id_columns,
+        given.report,
+        given.id_columns,
         first.rows if config.observations.delete_ingested else first.rows.clear(),
-        gathered.truth,
-        pl.concat(gathered.keys),
+        given.truth,
         None,
-        Extent.over(gathered.extents),
+        given.extent,
         first.gaps == "zero",
-        Memory(edges=gathered.widest_edges(known.edges), totals=first.totals),
-        said_once(gathered.warnings),
+        Memory(edges=_widest_edges(given), totals=given.totals),
+        [],
     )
-    if comparing is None:
+    if not (manifest and head):
         return admission
+    comparing = Comparing(product, manifest, head, ruling, given)
+    truth, warnings = comparing.merged()
     (memory, doubts), stored = comparing.concluded(admission.memory), comparing.stored
-    removed, renames = stored.rulings.removed if stored.is_changed else None, comparing.judge.renames
-    return replace(admission, removed=removed, zeros=comparing.zeros, memory=memory, doubts=doubts, renames=renames)
+    return replace(
+        admission,
+        shards=comparing.shards,
+        truth=truth,
+        removed=stored.rulings.removed if stored.is_changed else None,
+        extent=comparing.extent,
+        zeros=comparing.zeros,
+        memory=memory,
+        warnings=warnings,
+        doubts=doubts,
+        renames=comparing.judge.renames,
+    )
 
 
 def admit(product: Product, observed: Observed | None = None, ruling: Ruling | None = None) -> Admission:

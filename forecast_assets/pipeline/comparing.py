@@ -10,18 +10,14 @@ import polars as pl
 from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.shards import Shard
+from forecast_assets.core.shards import Shard, in_turn
 from forecast_assets.core.tables import KEY
+from forecast_assets.intake.observations.export import cut_for
 from forecast_assets.intake.observations.identities import new_keys
-from forecast_assets.intake.observations.known import Known
-from forecast_assets.intake.observations.reading import (
-    Observed,
-    edges_of_a_shard,
-    is_demand,
-)
+from forecast_assets.intake.observations.pooling import said_once
+from forecast_assets.intake.observations.reading import is_demand
 from forecast_assets.panel.arrivals import (
     STORED_TRUTH,
-    as_given,
     as_it_bears_on,
     differing,
     in_order,
@@ -31,11 +27,12 @@ from forecast_assets.panel.arrivals import (
 from forecast_assets.panel.corrections import REMOVED, Corrected
 from forecast_assets.panel.doubts import Comparison
 from forecast_assets.panel.doubts.comparison import Reach
-from forecast_assets.panel.inputs import IDS_KEY, REMOVED_KEY, TRUTH_KEY, Extent, Manifest, Memory
+from forecast_assets.panel.inputs import IDS_KEY, REMOVED_KEY, TRUTH_KEY, Extent, Inputs, Manifest, Memory
+from forecast_assets.pipeline.gathering import Gathered
 from forecast_assets.pipeline.judging import Judge
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.store.project import Product
-from forecast_assets.store.sharded import read_shard
+from forecast_assets.store.sharded import Spool, read_shard
 from forecast_assets.store.store import Store
 
 _TIME = pl.col("time")
@@ -69,37 +66,40 @@ class _Stored:
         others = rows.filter(~pl.col("series").is_in(self.ruled.implode()))
         return in_order(pl.concat([others, shard.of(self.rulings.truth)]))
 
-    def span(self) -> tuple[datetime | None, datetime | None]:
-        others = self.store.scan(TRUTH_KEY).filter(~pl.col("series").is_in(self.ruled.implode()))
-        times = pl.concat([others, self.rulings.truth.lazy()]).select(first=_TIME.min(), last=_TIME.max())
-        return times.collect(engine="streaming").row(0)
+    def census(self) -> pl.DataFrame:
+        """Each variable's `rows`, its `first` and `last` time, and the latest `stated_at`."""
+        rows = self.store.scan(TRUTH_KEY)
+        if self.is_changed:
+            rows = pl.concat([rows.filter(~pl.col("series").is_in(self.ruled.implode())), self.rulings.truth.lazy()])
+        counts = rows.group_by("variable").agg(pl.max("stated_at"), rows=pl.len(), first=_TIME.min(), last=_TIME.max())
+        return counts.collect(engine="streaming")
 
 
-def _stored(product: Product, manifest: Manifest, known: Known, observed: Observed, ruling: Ruling) -> _Stored:
+def _stored(product: Product, manifest: Manifest, export: Gathered, ruling: Ruling) -> _Stored:
     config, store, before = product.config, product.store, manifest.memory.mapped
     keys = pl.concat([store.read(IDS_KEY)["series"], pl.Series(list(before), dtype=pl.String)])
-    mapped = new_keys(config.observations, known.renamed, keys, observed.id_columns)
+    mapped = new_keys(config.observations, export.known.renamed, keys, export.id_columns)
     withdrawn = () if ruling.cells is None else ruling.cells["series"].unique()
-    named = (*mapped, *mapped.values(), *before, *before.values(), *observed.totals, *withdrawn)
+    named = (*mapped, *mapped.values(), *before, *before.values(), *export.totals, *withdrawn)
     ruled, rows = pl.Series(named, dtype=pl.String), STORED_TRUTH.empty()
     if named:
         rows = store.scan(TRUTH_KEY).filter(pl.col("series").is_in(ruled.implode())).collect(engine="streaming")
     stored = Corrected(rows, store.read(REMOVED_KEY) if store.exists(REMOVED_KEY) else REMOVED.empty())
-    summed = [name for name in observed.truth["variable"].unique() if is_demand(config, name)]
+    summed = [name for name in export.covered["variable"].unique() if is_demand(config, name)]
     corrected = stored.unmapped([new for old, new in before.items() if mapped.get(old) != new])
-    corrected = corrected.mapped(mapped, summed).without_totals(observed.totals)
+    corrected = corrected.mapped(mapped, summed).without_totals(export.totals)
     if ruling.cells is not None:
-        corrected = corrected.without_values(ruling.cells, as_given(observed.truth))
+        remaining = export.truth.scan().filter(pl.col("series").is_in(ruled.implode())).collect(engine="streaming")
+        corrected = corrected.without_values(ruling.cells, remaining)
     return _Stored(store, ruled, corrected, corrected is not stored, mapped)
 
 
-def _reach(observed: Observed, stored: pl.DataFrame) -> Reach:
-    files = observed.rows.group_by("file", "saved_at").agg(first=_TIME.min(), last=_TIME.max()).drop_nulls("first")
-    reach = Reach(tuple(files.select("first", "last").rows()), stored, observed.edges)
-    if part := observed.report.partial_period:
+def _reach(export: Gathered) -> Reach:
+    reach = Reach(export.files, stored := export.known.edges, export.edges)
+    if part := export.report.partial_period:
         start, last = part.start, part.last_row
-    elif observed.edges.height:
-        start, last = observed.edges.sort("period").select("period", "last").row(-1)
+    elif export.edges.height:
+        start, last = export.edges.sort("period").select("period", "last").row(-1)
     else:
         return reach
     stored_last = next(iter(stored.filter(period=start)["last"]), None)
@@ -127,45 +127,49 @@ class Comparing:
     product: Product
     manifest: Manifest
     head: datetime
-    known: Known
     ruling: Ruling
-    observed: Observed  # of the export's first shard
-    late: list[pl.DataFrame] = field(default_factory=list)
+    export: Gathered
 
     def __post_init__(self) -> None:
-        config, manifest, observed = self.product.config, self.manifest, self.observed
-        self.zeros = manifest.zeros if config.observations.gaps == "auto" else observed.gaps == "zero"
-        self.stored, self.judge = _stored(self.product, manifest, self.known, observed, self.ruling), Judge(config)
-        self.first, self.end = manifest.first, manifest.through
+        config, manifest, export = self.product.config, self.manifest, self.export
+        self.zeros = manifest.zeros if config.observations.gaps == "auto" else export.report.gaps == "zero"
+        self.stored, self.reach = _stored(self.product, manifest, export, self.ruling), _reach(export)
+        self.memory = Inputs(self.product).memory(manifest)
+        self.late, census = _not_yet_added(export.late, self.memory), self.stored.census()
+        first, end, through = manifest.first, manifest.through, export.extent.through
         if self.ruling.cells is not None:  # whole periods can have gone
-            self.first, last = (each or observed.report.first for each in self.stored.span())
-            self.end = min(self.end, config.calendar.start_at(config.calendar.index_at(last) + 1))
+            first, last = (
+                each or export.report.first for each in census.select(pl.min("first"), pl.max("last")).row(0)
+            )
+            end = min(end, config.calendar.start_at(config.calendar.index_at(last) + 1))
+        self.extent = Extent.over([Extent.of(census, first, max(end, through)), export.extent])
+        self.arrival = _arrival(config, self.extent, self.head)
+        series, given = self.product.store.read(IDS_KEY).height, export.covered.group_by("variable").agg(pl.sum("len"))
+        self.shards = max(export.shards, cut_for(config, int(census["rows"].sum()), series), key=len)
+        sizes = census.join(given, on="variable", how="left").select("variable", pl.max_horizontal("rows", "len"))
+        cuts = {name: len(cut_for(config, rows * sizes.height, series)) for name, rows in sizes.iter_rows()}
+        compare = partial(Comparison, config.calendar, end=end, through=through, zeros=self.zeros, reach=self.reach)
+        self.judge = Judge(config, compare, cuts)
 
-    def merged(self, observed: Observed, read: Shard, shard: Shard) -> tuple[pl.DataFrame, Extent, list[str]]:
-        """`observed` is of the shard `read`, of which this one is a part."""
-        config, old, warnings = self.product.config, self.stored.of(shard), list[str]()
-        edges = edges_of_a_shard(self.known.edges, read.count)
-        reach = _reach(observed, edges)
-        if shard != read:
-            observed = replace(observed, truth=shard.of(observed.truth), late=shard.of(observed.late))
-        self.late.append(late := _not_yet_added(observed.late, self.manifest.memory))
-        new = as_it_bears_on(old, observed, config, edges, late, warnings, zeros=self.zeros)
-        changed = differing(new, standing(old))
-        compare = partial(Comparison, config.calendar, end=self.end, through=observed.through, zeros=self.zeros)
-        self.judge.hear(shard, old, new, changed, partial(compare, reach=reach))
-        first, through = min(self.first, observed.report.first), max(self.end, observed.through)
-        extent = Extent.of(pl.concat([old["stated_at",], changed["stated_at",]]), first, through)
-        arrival = _arrival(config, extent, self.head)
-        return merge_truth(old, changed, config, self.head, arrival, warnings), extent, warnings
+    def merged(self) -> tuple[Spool, list[str]]:
+        """What the store is to hold, and the warnings."""
+        config, export, truth, warnings = self.product.config, self.export, Spool(), list[list[str]]()
+        for shard in in_turn(self.shards, "Comparing with the store"):
+            warnings.append(own := list[str]())
+            old, given, late = self.stored.of(shard), export.truth.of(shard), shard.of(self.late)
+            new = as_it_bears_on(old, given, export.covered, config, self.reach, late, own, zeros=self.zeros)
+            self.judge.hear(shard, old, new, changed := differing(new, standing(old)))
+            truth.add(shard, merge_truth(old, changed, self.judge.cuts, config, self.head, self.arrival, own))
+        return truth, said_once(warnings)
 
     def concluded(self, memory: Memory) -> tuple[Memory, list[str]]:
         """What is to be remembered, and the reasons for a hold."""
         self.judge.look_across(self.stored.of)
-        before = self.manifest.memory
+        before = self.memory
         reasons = [each for each in self.judge.reasons if each not in before.accepted]
         update = {
             "mapped": self.stored.mapped,
-            "late_lines": (*before.late_lines, *pl.concat(self.late).select(_LINE).rows()),
+            "late_lines": (*before.late_lines, *self.late.select(_LINE).rows()),
             "accepted": tuple(reasons) if self.ruling.accepts else before.accepted,
         }
         return memory.model_copy(update=update), [] if self.ruling.accepts else reasons

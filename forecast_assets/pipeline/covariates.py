@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,7 @@ import polars as pl
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.records import Window
 from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard, in_turn, shard_numbers
+from forecast_assets.core.tables import distinct
 from forecast_assets.intake.covariates.checks import Checks
 from forecast_assets.intake.covariates.reading import Context, by_name, from_sales, plan_rows, read_plans
 from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN
@@ -63,13 +64,19 @@ def admit_covariates(product: Product, admission: Admission) -> tuple[Spool, lis
     context = Context(config, product.root, admission.id_columns, admission.series, extent.through, renamed)
     cutoff, checks, later = last_complete(config, extent).cutoff, Checks(context), 0
     stored = _stored(product, admission) if head or config.observations.delete_ingested else None
+    stored_names = cache(partial(_stored_names, product))
     for shard, given in given_covariates(context, admission.export, admission.shards):
         old = stored(shard) if stored else COVARIATES.empty()
         new = checks.passed(given, admission.truth.of(shard), old)
         new = in_time_for(new, cutoff, Partition.at(config, cutoff).cutoff)
         is_own = pl.col("series").is_not_null() | (shard.number == 0)
         later += new.select((pl.col("planned") & (pl.col("known_at") > cutoff) & is_own).sum()).item()
-        kept.add(shard, merge_covariates(old, new, head, cutoff, extent.through) if old.height else new)
+        names = set(distinct(old, "name"))
+        if stored and shard != WHOLE and names < config.covariates.roles.keys():
+            names = stored_names()
+        kept.add(
+            shard, merge_covariates(old, new, (names, context.found), head, cutoff, extent.through) if names else new
+        )
     warnings = checks.conclude()
     if later:
         warnings.append(
@@ -77,6 +84,12 @@ def admit_covariates(product: Product, admission: Admission) -> tuple[Spool, lis
             "sales have caught up. Until then, `predict --plan FILE` shows their effect."
         )
     return kept, warnings
+
+
+def _stored_names(product: Product) -> set[str]:
+    """Of the covariates that still have their role."""
+    stored = Inputs(product).scan_covariates().select("name", "role").unique().collect(engine="streaming")
+    return {name for name, role in stored.iter_rows() if product.config.covariates.roles.get(name) == role}
 
 
 def _stored(product: Product, admission: Admission) -> Callable[[Shard], pl.DataFrame]:

@@ -15,11 +15,12 @@ from forecast_assets.core.config.fingerprints import reading_fingerprint
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import ConfigError, InputError, StoreError
 from forecast_assets.core.shards import WHOLE, Shard
-from forecast_assets.core.tables import CASE, SOURCES
+from forecast_assets.core.tables import CASE, SOURCES, distinct
 from forecast_assets.intake.formats.files import list_files, relative_name
 from forecast_assets.intake.observations.identities import new_keys
 from forecast_assets.intake.observations.pooling import said_once
 from forecast_assets.intake.observations.reading import Observed
+from forecast_assets.intake.periods.semantics import feeds_of
 from forecast_assets.intake.sources.reading import SourceRows, check_overlap, read_sources
 from forecast_assets.intake.spelling.ids import split_keys
 from forecast_assets.panel.arrivals import merge_sources
@@ -27,6 +28,7 @@ from forecast_assets.panel.holds import HOLD, Hold, hold_of, new_hold, signature
 from forecast_assets.panel.inputs import (
     COVARIATES_KEY,
     IDS_KEY,
+    LATE_LINES,
     MANIFEST,
     REMOVED_KEY,
     RENAMED,
@@ -60,17 +62,25 @@ class Ingested:
     hold: Hold | None = None  # why the files are not taken in. The rest is then the last good data.
 
 
-def prepare(product: Product, stored: Stored) -> Panel:
+def prepare(product: Product, stored: Stored, shard: Shard = WHOLE) -> Panel:
     """A source that has a built-in method's name is told apart by a suffix."""
     taken = reserved_names(product.config) & set(stored.sources["source"].unique())
     sources = stored.sources.with_columns(pl.col("source").replace({name: f"{name}_source" for name in taken}))
+    present = distinct(stored.truth, "variable").to_list()
+    if shard != WHOLE and not set(present) & set(feeds_of(product.config, present).values()):
+        stored = replace(stored, truth=stored.truth.clear())  # it has only variables that are no longer forecast
     return Panel.prepare(product.config, replace(stored, sources=sources))
 
 
 def stored_inputs(product: Product, manifest: Manifest) -> Panels:
     """The panel of the stored inputs, prepared as it is opened."""
     inputs, truth = Inputs(product), partial(product.store.scan, TRUTH_KEY)
-    return Panels(product.config, lambda shard: prepare(product, inputs.stored(manifest, shard)), truth)
+    return Panels(
+        product.config,
+        lambda shard: prepare(product, inputs.stored(manifest, shard), shard),
+        truth,
+        inputs.scan_covariates,
+    )
 
 
 def _to_delete(product: Product, *places: Location) -> set[str]:
@@ -138,9 +148,9 @@ def _with_sources(
     truth, zeros_until = admission.truth, extent.through if admission.zeros else None
 
     def load(shard: Shard) -> Panel:
-        return prepare(product, Stored(truth.of(shard), sources, zeros_until, covariates.of(shard)))
+        return prepare(product, Stored(truth.of(shard), sources, zeros_until, covariates.of(shard)), shard)
 
-    panels, shards = Panels(config, load, truth.scan), admission.shards
+    panels, shards = Panels(config, load, truth.scan, covariates.scan), admission.shards
     if config.covariates.known:
         on_covariates += said_once([list(short_plans(panels.of(each), extent)) for each in shards])
     else:
@@ -192,7 +202,7 @@ def take_in(product: Product, admission: Admission, digests: dict[str, str], rul
             store.put(REMOVED_KEY, admission.removed)
         if ruling.renamed:
             store.put_record(RENAMED, Renames(dict(admission.known.renamed)))
-        admission.truth.put(store, TRUTH_KEY)
+        admission.truth.put(store, TRUTH_KEY, {LATE_LINES: admission.memory.model_dump_json(include={"late_lines"})})
         store.put(IDS_KEY, split_keys(admission.series, admission.id_columns))
         if covariates.height or store.exists(COVARIATES_KEY):
             covariates.put(store, COVARIATES_KEY)

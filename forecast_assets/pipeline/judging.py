@@ -1,6 +1,6 @@
 """The reasons to hold an export, gathered shard by shard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -23,44 +23,49 @@ def cells_of(rows: pl.DataFrame, variable: str) -> pl.DataFrame:
 
 @dataclass
 class Judge:
+    """A variable of few rows is judged in fewer shards, since a handful of its series is no sample of it."""
+
     config: ProductConfig
-    _reasons: list[list[str]] = field(default_factory=list)
+    compare: Callable[..., Comparison]
+    cuts: Mapping[str, int]  # the most shards of each stored variable
+    _waiting: dict[str, list[list[pl.DataFrame]]] = field(default_factory=dict)
+    _reasons: dict[str, list[list[str]]] = field(default_factory=dict)
     _renames: dict[str, str] = field(default_factory=dict)
     # Of several shards, by variable: the rows of new ids that have a past, and each series' last sale in the files.
     _newcomers: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
-    _last_sales: dict[tuple[str, Shard], tuple[Callable[..., Comparison], pl.DataFrame]] = field(default_factory=dict)
+    _last_sales: dict[tuple[str, Shard], pl.DataFrame] = field(default_factory=dict)
 
-    def hear(
-        self,
-        shard: Shard,
-        old: pl.DataFrame,
-        new: pl.DataFrame,
-        changed: pl.DataFrame,
-        compare: Callable[..., Comparison],
-    ) -> None:
+    def hear(self, shard: Shard, old: pl.DataFrame, new: pl.DataFrame, changed: pl.DataFrame) -> None:
         """To go back to what was first stored is never a reason."""
-        self._reasons.append(reasons := list[str]())
         if old["known_at"].count():
             changed = differing(changed, old.sort("known_at", maintain_order=True).unique(ROW, keep="first"))
-        for variable in (variables := old["variable"].unique().sort()):
-            tables = (cells_of(rows, variable) for rows in (old, new, changed))
-            data = compare(*tables, is_demand=is_demand(self.config, variable))
-            if data.given.height:
-                self._renames |= renamed_ids(data)
-                reasons += [each if len(variables) == 1 else f"{variable}: {each}" for each in doubts(data)]
-            if shard != WHOLE:
-                is_known = pl.col("series").is_in([*data.stored["series"].unique(), *self._renames.values()])
-                has_past = (pl.col("time").min() < data.end).over("series")
-                self._newcomers.setdefault(variable, []).append(data.changed.filter(_SOLD, ~is_known).filter(has_past))
-                self._last_sales[variable, shard] = compare, data.given.filter(_SOLD).unique("series", keep="last")
+        for variable, most in sorted(self.cuts.items()):
+            (waiting := self._waiting.setdefault(variable, [])).append(
+                [cells_of(t, variable) for t in (old, new, changed)]
+            )
+            if len(waiting) * most >= shard.count:
+                tables = map(pl.concat, zip(*self._waiting.pop(variable), strict=True))
+                data = self.compare(*tables, is_demand=is_demand(self.config, variable))
+                self._judge(variable, Shard(shard.number // len(waiting), shard.count // len(waiting)), data)
+
+    def _judge(self, variable: str, shard: Shard, data: Comparison) -> None:
+        self._reasons.setdefault(variable, []).append(reasons := list[str]())
+        if data.given.height and data.stored.height:
+            self._renames |= renamed_ids(data)
+            reasons += [each if len(self.cuts) == 1 else f"{variable}: {each}" for each in doubts(data)]
+        if shard != WHOLE:
+            is_known = pl.col("series").is_in([*data.stored["series"].unique(), *self._renames.values()])
+            has_past = (pl.col("time").min() < data.end).over("series")
+            self._newcomers.setdefault(variable, []).append(data.changed.filter(_SOLD, ~is_known).filter(has_past))
+            self._last_sales[variable, shard] = data.given.filter(_SOLD).unique("series", keep="last")
 
     def look_across(self, stored: Callable[[Shard], pl.DataFrame]) -> None:
         """A new id can have the history of a series in another shard."""
         newcomers = {variable: pl.concat(parts) for variable, parts in self._newcomers.items()}
-        for (variable, shard), (compare, last_sales) in self._last_sales.items():
+        for (variable, shard), last_sales in self._last_sales.items():
             if (rows := newcomers[variable]).height:
                 given = pl.concat([last_sales.join(rows, on="series", how="anti"), rows])
-                found = renamed_ids(compare(cells_of(stored(shard), variable), given, rows))
+                found = renamed_ids(self.compare(cells_of(stored(shard), variable), given, rows))
                 taken = set(self._renames.values())
                 self._renames |= {old: new for old, new in found.items() if new not in taken}
 
@@ -71,7 +76,7 @@ class Judge:
     @property
     def reasons(self) -> list[str]:
         if not (renames := self.renames):
-            return said_once(self._reasons)
+            return [each for variable in sorted(self._reasons) for each in said_once(self._reasons[variable])]
         more = f" and {len(renames) - _SHOWN:,} more" if len(renames) > _SHOWN else ""
         pairs = ", ".join(f"'{old}' as '{new}'" for old, new in list(renames.items())[:_SHOWN])
         return [

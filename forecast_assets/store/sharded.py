@@ -108,8 +108,10 @@ class Spool:
         return self._parts[0] if len(self._parts) == 1 else pl.concat(self._parts, parallel=False)
 
     def of(self, shard: Shard) -> pl.DataFrame:
-        if shard != WHOLE and shard.count == len(self._starts) - 1 and not self._starts[0]:
-            return self._parts[shard.number - shard.count].collect()
+        count = len(self._starts) - 1
+        if shard != WHOLE and shard.count >= count and not self._starts[0]:
+            rows = self._parts[shard.number * count // shard.count - count].collect()
+            return rows if shard.count == count else shard.of(rows)
         return Piece(self.scan(), self._starts).of(shard)
 
     def put(self, store: Store, key: str, labels: Mapping[str, str] | None = None) -> None:

@@ -1,5 +1,6 @@
 """Which exports are held and which are ordinary life. Only the inputs are read here, and nothing is fitted."""
 
+import sys
 from datetime import date
 
 import polars as pl
@@ -9,6 +10,7 @@ from polars.testing import assert_frame_equal
 from forecast_assets.core.errors import InputError
 from forecast_assets.pipeline.ingest import ingest
 from forecast_assets.pipeline.rulings import accept, withdraw
+from forecast_assets.store.store import Store
 from forecast_assets_tests.exports import SERIES, TIME, VALUE, Shop, by_month, month, months, order_lines, where
 
 LINES = order_lines()
@@ -122,6 +124,17 @@ def test_a_backdated_line_in_a_rolling_export_is_added_once(day, tmp_path):
     for first, end in ((12, 15), (13, 16)):
         assert shop.send(pl.concat([late, months(LINES, first, end)])).take_in() is None
         assert_frame_equal(shop.history(), by_month(pl.concat([late, months(LINES, 0, end)])))
+
+
+def test_a_late_line_is_added_once_if_a_run_dies_before_its_manifest(tmp_path, monkeypatch):
+    shop, late = shop_of(tmp_path, "lines"), line("004", date(2023, 5, 7), 9)
+    shop.send(pl.concat([late, months(LINES, 13, 16)]))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Store, "put_record", lambda *_: sys.exit())
+        shop.take_in()
+    for _ in range(2):
+        assert_frame_equal(shop.history(), by_month(pl.concat([late, months(LINES, 0, 16)])))
+        assert shop.take_in() is None
 
 
 @pytest.mark.parametrize("layout", DATA)

@@ -1,6 +1,7 @@
 """A panel that is worked on in shards is taken in, judged and served as it would be whole."""
 
-from datetime import date
+import shutil
+from datetime import date, datetime
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,7 @@ from forecast_assets.pipeline.stored_backtest import backtest_parts
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report import sizes
 from forecast_assets.report.outputs import write_outputs
+from forecast_assets_tests.exports import Shop
 from forecast_assets_tests.products import run, sparse_sales, write_product
 from forecast_assets_tests.promotions import WEEKS, origin, shop, week, write_shop
 
@@ -189,3 +191,56 @@ def test_a_large_file_in_the_order_of_its_stores_still_shows_both_id_columns(tmp
     proposal = inference.propose("parts", tmp_path / "a.parquet", tmp_path)
     assert proposal.is_large and sorted(proposal.settings["observations"]["id"]) == ["item", "store"]
     assert any("480 series" in note for note in proposal.notes)
+
+
+def test_order_lines_with_times_of_day_count_once_however_exports_overlap(tmp_path):
+    random, new_year = np.random.default_rng(0), datetime(2024, 1, 1)
+    seconds = pl.Series(random.integers(-122 * 86_400, 31 * 86_400, 12_000) * 10**6).cast(pl.Duration("us"))
+    series = [f"part{each}" for each in random.integers(0, 160, len(seconds))]
+    lines = pl.DataFrame({"series": series, "time": seconds + new_year, "value": 1.0})
+    late = pl.DataFrame({"series": "part1", "time": datetime(2023, 10, 5), "value": 9.0})
+    Shop(tmp_path / "first", "lines", CUT).send(lines.filter(new_year > TIME)).take_in()
+    exports = {
+        "overlapping": (lines.filter(datetime(2023, 12, 27) <= TIME), 12_000),
+        "cancelled": (lines.slice(40), 11_960),
+        "corrected": (lines.filter(new_year > TIME).slice(40), (lines["time"] < new_year).sum() - 40),
+        "late": (pl.concat([lines.filter(new_year <= TIME), late]), 12_009),
+    }
+    for name, (rows, total) in exports.items():
+        shutil.copytree(tmp_path / "first", tmp_path / name)
+        sales = Shop(tmp_path / name, "lines", CUT).send(rows)
+        assert (sales.take_in(), sales.history()["value"].sum()) == (None, total), name
+
+
+def test_a_rare_variable_is_forecast_from_the_panels_last_period_in_every_shard(tmp_path):
+    rare = SALES.filter((SERIES == "part1") | SERIES.is_in(["part2", "part7", "part9"]) & (date(2023, 10, 1) > TIME))
+    rows = pl.concat([SALES.with_columns(variable=pl.lit("sales")), rare.with_columns(variable=pl.lit("rare"))])
+    rows, settings = rows.filter(date(2022, 9, 1) <= TIME), {"variables": {"sales": {}, "rare": {}}, **QUICK, **CUT}
+    ran = run(product := write_product(tmp_path, "parts", until(1, rows), **settings))
+    assert shards_of(ran) == 2 and not any("asks for" in each for each in ran.ingested.manifest.warnings)
+    assert Published(product).table("forecasts")["valid_time"].min().date() == date(2024, 1, 1)
+    assert ingest(write_product(tmp_path, "parts", until(2, rows), **settings)).hold is None
+
+
+def test_a_short_list_of_promotions_changes_and_is_dated_in_every_shard(tmp_path):
+    sales = shop(series=64, weeks=9, ahead=0).drop("promo")
+    settings = {"backtest": {"shard_cells": 200, "windows": 1}, "horizon": 2, **QUICK}
+    assert shard_numbers(pl.Series(["item5", "item1"]), 2).tolist() == [0, 1]
+
+    def listed(rows, item):
+        plan = pl.DataFrame({"series": ["item5", item], "time": [week(3), week(9)], "promo": 1})
+        return write_shop(tmp_path, rows, plan, settings=settings, known=["promo"])
+
+    assert shards_of(run(listed(sales.filter(week(8) > TIME), "item1"))) == 2
+    product = listed(sales, "item5")
+    for day, item in ((week(8), "item1"), (None, "item5")):
+        history = origin(product, day).history
+        assert history.ids[history.known["promo"][:, 9] > 0].tolist() == [item]
+    plan = pl.DataFrame({"series": "item5", "time": week(6), "promo": 1, "known_at": week(2)})
+    ingested = ingest(
+        write_shop(tmp_path / "dated", shop(series=64, weeks=9), plan, settings=settings, known=["promo"])
+    )
+    panels = ingested.panels.each(ingested.manifest.through, "Checking")
+    assert [each.variables["value"].covariates.columns[0].dated_from.date() for each in panels] == [
+        date(2024, 1, 16)
+    ] * 2

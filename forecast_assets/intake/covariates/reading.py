@@ -52,6 +52,7 @@ class Context:
     renamed: Callable[[pl.Series], dict[str, str]] = lambda keys: {}
     columns: list[str] = field(default_factory=list)  # that the tables have and nothing uses
     warnings: list[str] = field(default_factory=list)
+    found: set[str] = field(default_factory=set)  # the covariates that a table has, for any shard
 
     def rows(self, keys: pl.DataFrame, name: str, role: Role, cells: pl.DataFrame) -> pl.DataFrame:
         """`keys` take their cell by `index`."""
@@ -86,7 +87,9 @@ def sales_keys(tables: Sequence[RawTable], config: ProductConfig, root: Path) ->
 def from_sales(context: Context, export: Export, shard: Shard) -> Iterator[pl.DataFrame]:
     """Rows with no value and a time that is still ahead are the plan. The others say how it turned out."""
     config, declared, roles = context.config, context.config.observations, context.config.covariates.roles
-    tables = [table for table in export.tables(shard) if table.frame.height]
+    tables = export.tables(shard)
+    context.found.update(name for name in roles for table in tables if table.find(name))
+    tables = [table for table in tables if table.frame.height]
     context.columns += (name for table in tables for name in table.columns)
     if not (tables := [table for table in tables if any(map(table.find, roles))]):
         return
@@ -162,6 +165,7 @@ def read_plans(context: Context, named_in_sales: pl.Series) -> list[tuple[PlanTa
     for plan in plans:
         context.columns += plan.unused
         context.warnings += plan.notes
+        context.found.update(plan.columns if plan.keys.height else ())
         if not plan.columns:
             raise InputError(
                 f"{plan.file}: has none of the covariates ({listed(names) or 'none is named'}). Its other columns "

@@ -12,7 +12,9 @@ from forecast_assets.core.config.variables import COVERAGE
 from forecast_assets.intake.formats.raw import listed, setting
 from forecast_assets.intake.observations.edges import (
     Rhythm,
+    Spread,
     edges_of,
+    first_part,
     last_part,
     late_lines_until,
     part_from,
@@ -40,6 +42,8 @@ class Demand:
     edges: pl.DataFrame  # EDGES of the complete periods
     late: pl.DataFrame  # lines to add to stored periods that the export does not repeat
     totals: tuple[str, ...]  # series that are sums of others
+    first_part: datetime | None  # the start of a first period that is left out
+    spread: Spread | None  # of order lines that follow stored ones
 
 
 def _expected(rows: pl.DataFrame, calendar: Calendar, spacing: Spacing) -> pl.DataFrame:
@@ -134,19 +138,23 @@ def demand_periods(
     """The truth of rows whose `time` lies inside the period that they belong to."""
     calendar, handling = config.calendar, config.observations.returns
     rows = rows.with_columns(period=per_distinct(rows["time"], lambda time: calendar.start(calendar.index(time))))
-    late = rows.clear()
-    if lines and known.edges.height and (until := late_lines_until(rows, known.edges)):
+    late, spread = rows.clear(), Spread.of(rows) if lines and known.edges.height else None
+    if until := late_lines_until(spread, known.edges) if spread and known.shards == 1 else known.late_until:
         late = rows.filter(pl.col("period") <= until, _VALUE > 0 if handling == "gross" else _VALUE.is_not_null())
         rows = account.set_aside(rows, pl.col("period") <= until, "a late line of a stored period", warn=False)
     is_finer = spacing.frequency is None or spacing.step < 0.9 * calendar.length
     each = ("period",) if lines else _PERIOD
     has_several = is_finer and rows.n_unique(each) < rows.n_unique([*each, "time"])
     step = None if lines or gaps == "zero" else spacing.step
-    partial = None
-    if has_several:
-        rhythm = Rhythm.of(rows, known.edges, calendar, step)
-        rows = without_first_part(rows, rhythm, account)
-        partial = None if known.settled else last_part(rows, rhythm, account)
+    partial, start = None, known.settled.first_part if known.settled else None
+    if has_several and not (
+        known.settled and (start or rows.filter(pl.col("period") < known.settled.first).is_empty())
+    ):
+        start = first_part(rows, rhythm := Rhythm.of(rows, known.edges, calendar, step))
+    if start:
+        rows = without_first_part(rows, start, calendar, account)
+    if has_several and not known.settled:
+        partial = last_part(rows, rhythm, account)
     if (doubted := known.settled.through if known.settled else known.doubted) and (
         rows.filter(pl.col("period") >= doubted)["value"].count()
     ):
@@ -173,4 +181,4 @@ def demand_periods(
     floored = {variable: -amount for variable, amount in sums(below).items()}
     edges = edges_of(rows) if has_several or lines else EDGES.empty()
     returns = _returns(negative, below, handling, account)
-    return Demand(rows, truth, through, floored, partial, returns, edges, late, tuple(totals))
+    return Demand(rows, truth, through, floored, partial, returns, edges, late, tuple(totals), start, spread)

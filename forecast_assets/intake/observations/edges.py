@@ -1,5 +1,6 @@
 """Where an export begins and ends. A period that it holds only a part of must not count as a whole one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,11 +12,33 @@ from forecast_assets.intake.observations.known import EDGES
 from forecast_assets.intake.observations.quality import Account, PartialPeriod, counted
 
 _PERIOD, _TIME = pl.col("period"), pl.col("time")
+_LAST_STAMPS = 10_000
 
 
 def edges_of(rows: pl.DataFrame) -> pl.DataFrame:
     valued = rows.lazy().filter(pl.col("value").is_not_null())
     return EDGES.conform(valued.group_by("period").agg(first=_TIME.min(), last=_TIME.max(), rows=pl.len()).collect())
+
+
+def pooled_edges(shards: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    return EDGES.conform(pl.concat(shards).group_by("period").agg(pl.min("first"), pl.max("last"), pl.sum("rows")))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How an export's lines lie over time, late ones included."""
+
+    edges: pl.DataFrame  # EDGES
+    stamps: pl.DataFrame  # the last ones, each with its `period` and the `len` of its lines
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame) -> "Spread":
+        return cls(edges_of(rows), rows.group_by("period", "time").len().top_k(_LAST_STAMPS, by="time"))
+
+    @classmethod
+    def over(cls, shards: Sequence["Spread"]) -> "Spread":
+        stamps = pl.concat(each.stamps for each in shards).group_by("period", "time").sum()
+        return cls(pooled_edges([each.edges for each in shards]), stamps.top_k(_LAST_STAMPS, by="time"))
 
 
 def uncovered(earlier: pl.Series, later: pl.Series) -> int:
@@ -27,22 +50,22 @@ def uncovered(earlier: pl.Series, later: pl.Series) -> int:
     return int(lacking.arg_max() or 0) + 1 if (lacking > 0).any() else 0
 
 
-def _begins_inside(period: dict[str, Any], rows: pl.DataFrame) -> bool:
+def _begins_inside(period: dict[str, Any], stamps: pl.DataFrame) -> bool:
     """Whether the export's lines of a stored period are its last ones again, rather than late ones."""
     if period["last_own"] is None or period["last_own"] < period["last"] or period["first_own"] > period["last"]:
         return False
     # An export that began on the period's last stamp would have that stamp's other lines too.
-    fewest = rows.filter(period["period"] < _PERIOD).group_by("time").len().select(pl.col("len").quantile(0.1)).item()
+    fewest = stamps.filter(period["period"] < _PERIOD).select(pl.col("len").quantile(0.1)).item()
     return bool(2 * period["rows_own"] > (fewest or 0))
 
 
-def late_lines_until(rows: pl.DataFrame, stored: pl.DataFrame) -> datetime | None:
+def late_lines_until(spread: Spread, stored: pl.DataFrame) -> datetime | None:
     """The last stored period of which the export holds only a few late lines, before those that it repeats."""
-    own = edges_of(rows)
+    own = spread.edges
     shared = stored.filter(own["period"].min() <= _PERIOD).join(own, on="period", how="left", suffix="_own")
     shared = shared.sort("period").with_columns(pl.col("rows_own").fill_null(0))
     before = shared.head(uncovered(shared["rows"], shared["rows_own"]))
-    if before.height and _begins_inside(before.row(-1, named=True), rows):
+    if before.height and _begins_inside(before.row(-1, named=True), spread.stamps):
         before = before.head(-1)
     if before.is_empty() or (body := own.filter(before["period"][-1] < _PERIOD)).is_empty():
         return None
@@ -88,15 +111,18 @@ class Rhythm:
         return self._is_unusual(period, self.calendar.end(_PERIOD) - pl.col("last"))
 
 
-def without_first_part(rows: pl.DataFrame, rhythm: Rhythm, account: Account) -> pl.DataFrame:
-    """Without the first period, if its rows begin later in it than is usual and there is another."""
-    own, day = edges_of(rows).sort("period"), rhythm.calendar.date_at
-    if own.height < 2 or not rhythm.starts_late(start := own["period"][0]):
-        return rows
-    account.warn(
-        f"The data starts on {day(own['first'][0])}, so it holds only a part of the period from {day(start)}. "
-        f"Its {counted(own['rows'][0], 'row')} there are left out."
-    )
+def first_part(rows: pl.DataFrame, rhythm: Rhythm) -> datetime | None:
+    """The first period, if its rows begin later in it than is usual and there is another."""
+    periods = edges_of(rows)["period"].sort()
+    return periods[0] if len(periods) > 1 and rhythm.starts_late(periods[0]) else None
+
+
+def without_first_part(rows: pl.DataFrame, start: datetime, calendar: Calendar, account: Account) -> pl.DataFrame:
+    for own in edges_of(rows.filter(period=start)).iter_rows(named=True):
+        account.warn(
+            f"The data starts on {calendar.date_at(own['first'])}, so it holds only a part of the period from "
+            f"{calendar.date_at(start)}. Its {counted(own['rows'], 'row')} there are left out."
+        )
     return account.set_aside(rows, start >= _PERIOD, "the period is incomplete", warn=False)
 
 

@@ -14,7 +14,7 @@ from forecast_assets.core.shards import MOST_SHARDS, PROGRESS, WHOLE, Shard, sha
 from forecast_assets.intake.formats import limits
 from forecast_assets.intake.formats.raw import RawTable
 from forecast_assets.intake.formats.reading import read_slices, read_tables
-from forecast_assets.intake.layouts.parsed import labels_of, named
+from forecast_assets.intake.layouts.parsed import labels_of, named, one_named
 from forecast_assets.intake.layouts.shapes import shape_of
 from forecast_assets.intake.observations.identities import new_keys
 from forecast_assets.intake.spelling.ids import id_text
@@ -63,6 +63,7 @@ class Export:
         self._config, self._renamed, self._scratch = config, renamed or {}, Scratch()
         self._files: dict[str, tuple[RawTable, list[Piece]]] = {}
         self.labels: dict[str, set[str]] = {}  # some of each text covariate's values, if it is cut
+        self.variables: set[str] = set()  # those that a column names, if it is cut
         declared = config.observations
         if config.kind != "demand" or declared.delete_ingested:
             self._whole = read_tables(declared, root)
@@ -75,7 +76,8 @@ class Export:
 
     def _cut(self, slices: Iterator[RawTable]) -> bool:
         """Whether they are all long tables with ids."""
-        declared, rows = self._config.observations, 0
+        declared, rows, wanted = self._config.observations, 0, self.series
+        feeds = [each.feed or name for name, each in self._config.variables.items()]
         for table in slices:
             ids = named(table, declared.id, "id", "series", "unique_id") if table.frame.height else {}
             if table.frame.height and not (ids and shape_of(table, declared) == "long"):
@@ -83,16 +85,20 @@ class Export:
             header = replace(table, frame=table.frame.clear(), rows=table.rows.clear())
             _, pieces = self._files.setdefault(table.name, (header, []))
             if ids:
-                keys = labels_of(table, ids, None)["series"].cast(pl.String)
+                labels = labels_of(table, ids, one_named(table, declared.variable, "variable") if feeds else None)
+                keys = labels["series"].cast(pl.String)
                 keys = keys.replace(new_keys(declared, self._renamed, keys, list(ids)))
                 cut = Piece.cut(table.frame.with_columns(table.rows.alias(_ROW)), shard_numbers(keys, MOST_SHARDS))
                 pieces.append(replace(cut, rows=self._scratch.keep(cut.of(WHOLE))))
                 self.series = pl.concat([self.series, keys.rle().struct["value"]]).unique()
+                if "variable" in labels.columns:
+                    self.variables.update(labels["variable"].unique().drop_nulls())
+                    wanted = pl.concat([wanted, keys.filter(labels["variable"].is_in(feeds)).unique()]).unique()
                 self._note_labels(table)
                 limits.SERIES.check(len(self.series), declared.origin)
                 PROGRESS.info("Reading %s: %s rows", declared.origin, f"{(rows := rows + table.frame.height):,}")
         self.series, count = self.series.sort(), len(cut_for(self._config, rows, len(self.series)))
-        sizes = np.bincount(shard_numbers(self.series, MOST_SHARDS), minlength=MOST_SHARDS)
+        sizes = np.bincount(shard_numbers(wanted if len(wanted) else self.series, MOST_SHARDS), minlength=MOST_SHARDS)
         while count > 1 and sizes.reshape(count, -1).sum(axis=1).min() < _FEWEST_SERIES:
             count //= 2
         self.shards = WHOLE.parts(count)

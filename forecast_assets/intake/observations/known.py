@@ -27,6 +27,8 @@ EDGES = Table(
 class Settled:
     """What the first shard of an export decides for all the others."""
 
+    first: datetime
+    first_part: datetime | None  # the start of a first period that is incomplete
     through: datetime
     lines: bool
     gaps: Gaps
@@ -43,3 +45,5 @@ class Known:
     doubted: datetime | None = None  # the start of a last period that is to be left out
     shards: int = 1  # of the export, where one of them is read
     settled: Settled | None = None
+    variables: frozenset[str] = frozenset()  # that any shard has
+    late_until: datetime | None = None  # the last period of late lines, which only all shards together show

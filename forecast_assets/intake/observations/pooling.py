@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from forecast_assets.intake.formats.raw import EXAMPLES
-from forecast_assets.intake.observations.quality import QualityReport
+from forecast_assets.intake.observations.quality import QualityReport, counted
 
 Counts = TypeVar("Counts", bound=BaseModel)
 _PARTICULARS = re.compile(r"'[^']*'(, '[^']*')*( and [\d,]+ more)?|\d[\d,.:-]*|s\b")
@@ -70,5 +70,8 @@ def pooled_report(reports: Sequence[QualityReport]) -> QualityReport:
         }
     )
     warnings = said_once([[text for text in each.warnings if text != each.gaps_in_words] for each in reports])
+    if whole.partial_period and not reports[0].partial_period:
+        rows = counted(whole.partial_period.rows, "row")
+        warnings.append(f"Few series reach past the last complete period, so {rows} beyond it are left out.")
     on_gaps = [whole.gaps_in_words] * any(each.gaps_in_words in each.warnings for each in reports)
     return whole.model_copy(update={"warnings": (*warnings, *on_gaps)})

@@ -21,6 +21,7 @@ from forecast_assets.intake.layouts.parsed import Reading
 from forecast_assets.intake.layouts.rows import ROWS, Rows, read_rows
 from forecast_assets.intake.observations.demand import demand_periods
 from forecast_assets.intake.observations.duplicates import FILE, without_overlaps, without_repeats, without_withdrawn
+from forecast_assets.intake.observations.edges import Spread
 from forecast_assets.intake.observations.export import Export
 from forecast_assets.intake.observations.findings import Part, ended_series, totals_of, warn_of_oddities
 from forecast_assets.intake.observations.gaps import Absent, absent_periods
@@ -59,6 +60,8 @@ class Observed:
     late: pl.DataFrame  # ROWS of order lines, with their `period`, that add to what the store holds
     totals: tuple[str, ...] = ()  # series that were left out as sums of others
     spacing: Spacing | None = None  # of its demand
+    first_part: datetime | None = None  # the start of a first period that was left out
+    spread: Spread | None = None  # of order lines that follow stored ones
 
 
 def export_of(config: ProductConfig, root: Path, kept: pl.DataFrame | None, known: Known) -> Export | None:
@@ -81,16 +84,13 @@ def read_shards(
 ) -> Iterator[tuple[Shard, Observed]]:
     """A shard is a random sample of the series, so the first shows what holds for the export as a whole."""
     shards = export.shards if export else [WHOLE]
-    known = replace(known, shards=len(shards), edges=edges_of_a_shard(known.edges, len(shards)))
+    known = replace(known, shards=len(shards), variables=frozenset(export.variables if export else ()))
     for shard in in_turn(shards, "Checking the observations"):
-        observed = _read(config, root, export, shard, kept, known)
-        settled = Settled(observed.through, observed.report.layout == "lines", observed.gaps, observed.spacing)
-        known = replace(known, settled=settled)
-        yield shard, observed
-
-
-def edges_of_a_shard(edges: pl.DataFrame, count: int) -> pl.DataFrame:
-    return edges.with_columns(pl.col("rows") // count)
+        each = _read(config, root, export, shard, kept, known)
+        lines = each.report.layout == "lines"
+        settled = Settled(each.report.first, each.first_part, each.through, lines, each.gaps, each.spacing)
+        known = replace(known, settled=known.settled or settled)
+        yield shard, each
 
 
 def _read(
@@ -141,8 +141,8 @@ def _id_columns(rows: pl.DataFrame) -> list[str]:
     return names
 
 
-def _needed(rows: pl.DataFrame, config: ProductConfig, origin: str, account: Account) -> pl.DataFrame:
-    feeds, present = _feeds(config), sorted(distinct(rows, "variable"))
+def _needed(rows: pl.DataFrame, config: ProductConfig, origin: str, account: Account, known: Known) -> pl.DataFrame:
+    feeds, present = _feeds(config), sorted({*distinct(rows, "variable"), *known.variables})
     if not feeds:
         return rows
     if missing := [feed for feed in feeds if feed not in present]:
@@ -294,7 +294,7 @@ def observe(
     everything = _with_kept(read.frame, kept)
     if (rows := without_withdrawn(everything, known.withdrawn, account)).is_empty():
         raise InputError(f"{origin}: every row has been withdrawn. Give it a file.")
-    rows = dated_rows(_needed(rows, config, origin, account), origin, account, known.span)
+    rows = dated_rows(_needed(rows, config, origin, account, known), origin, account, known.span)
     id_columns = _id_columns(everything)
     _check_size(rows, config.calendar, origin, known.shards)
     _refuse_coarser(None if read.grain == "day" else read.grain, config, origin)
@@ -348,8 +348,7 @@ def observe(
     observed = Observed(
         truth, ids, main.gaps, main.through, report, everything, id_columns, EDGES.empty(), rows.clear()
     )
-    if main.demand is None:
+    if (made := main.demand) is None:
         return observed
-    return replace(
-        observed, edges=main.demand.edges, late=main.demand.late, totals=main.demand.totals, spacing=main.spacing
-    )
+    observed = replace(observed, edges=made.edges, late=made.late, totals=made.totals, spacing=main.spacing)
+    return replace(observed, first_part=made.first_part, spread=made.spread)

@@ -1,11 +1,11 @@
 """Merging what the files plan now into what the store holds, so that each past origin keeps the plan that it had."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 import polars as pl
 
 from forecast_assets.core.calendar import INSTANT, TICK
-from forecast_assets.core.tables import distinct
 from forecast_assets.intake.covariates.rows import CELL, COVARIATES, GIVEN, as_text
 
 _KNOWN_AT, _TIME = pl.col("known_at"), pl.col("time")
@@ -42,15 +42,21 @@ def _unrepeated(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.Series, pl.Ser
 
 
 def merge_covariates(
-    old: pl.DataFrame, new: pl.DataFrame, head: datetime | None, cutoff: datetime, through: datetime
+    old: pl.DataFrame,
+    new: pl.DataFrame,
+    names: tuple[Collection[str], Collection[str]],
+    head: datetime | None,
+    cutoff: datetime,
+    through: datetime,
 ) -> pl.DataFrame:
     """`head` is the last decision's cutoff, and `cutoff` the newest that the data allows: a change counts from it.
 
-    A period ahead that has left the plan is cancelled. Any other row that leaves the files stays.
+    A period ahead that has left the plan is cancelled. Any other row that leaves the files stays. `names` are the
+    covariates that the store has and those that the files have, in any shard.
     """
     if head is None:
         return pl.concat([_without(old, new), new])
-    stored, is_read = (pl.col("name").is_in(distinct(rows, "name").implode()) for rows in (old, new))
+    stored, is_read = (pl.col("name").is_in(list(each)) for each in names)
     in_old, in_new = _unrepeated(old, new)
     repeated, old, new = old.filter(~in_old), old.filter(in_old), new.filter(in_new)
     cutoff = max(cutoff, head)

@@ -1,6 +1,6 @@
 """All of a product's covariates, and what its models are given of them at an origin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -11,6 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.holidays import region_fault
+from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.layouts.names import words_of
 from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.panel.covariates.closing import closed_by
@@ -86,17 +88,23 @@ class Given:
 class Covariates:
     config: ProductConfig
     read: Callable[[pl.Expr], pl.DataFrame]  # those rows of COVARIATES
+    dated: Mapping[str, datetime] | None = None  # of a shard: from when each has plans on record, in any shard
 
     def __bool__(self) -> bool:
         return bool(self.config.covariates.roles)
 
     @cached_property
     def columns(self) -> list[Vintages]:
-        own = (
-            self.read((pl.col("name") == name) & (pl.col("role") == role))
-            for name, role in self.config.covariates.roles.items()
-        )
-        return [Vintages(self.config, rows) for rows in own if rows.height]
+        columns = []
+        for name, role in self.config.covariates.roles.items():
+            rows = self.read((pl.col("name") == name) & (pl.col("role") == role))
+            if rows.is_empty() and self.dated is not None and (role != "holidays" or region_fault(name)):
+                rows = COVARIATES.conform(
+                    pl.select(name=pl.lit(name), role=pl.lit(role), planned=True)
+                )  # only others have it
+            if rows.height:
+                columns.append(Vintages(self.config, rows, (self.dated or {}).get(name)))
+        return columns
 
     def __getstate__(self) -> dict[str, object]:
         """A worker gets the columns, since it may not reach the store."""

@@ -58,7 +58,7 @@ def _codes(texts: pl.Series, distinct: pl.Series) -> Cells:
 
 
 class Vintages:
-    def __init__(self, config: ProductConfig, rows: pl.DataFrame) -> None:
+    def __init__(self, config: ProductConfig, rows: pl.DataFrame, dated_from: datetime | None = None) -> None:
         self.name, self.role = rows.select("name", "role").row(0)
         rows = as_text(rows)
         self.stock = rows if self.role == "in_stock" else None
@@ -84,7 +84,7 @@ class Vintages:
         self._known, self._planned = known[order], planned[order]
         self._hashes = mix(hashes[order] ^ row_hashes(others.drop("index")))
         dated = others.filter("planned", pl.col("stated_at").is_not_null())
-        self.dated_from: datetime | None = dated.select(pl.min("known_at")).item()
+        self.dated_from: datetime | None = dated_from or dated.select(pl.min("known_at")).item()
 
     def is_dated(self, as_of: datetime) -> bool:
         """Whether the plan of that time is on record, so that what turned out need not stand in for it."""

@@ -116,7 +116,8 @@ def stored_panels(product: Product) -> Panels:
         raise MissingStepError("panel")
     if _opened.get(store, (None,))[0] != label:
         read = partial(_read_panel, product, manifest_of(product))
-        _opened[store] = label, Panels(product.config, read, partial(store.scan, TRUTH_KEY))
+        scans = partial(store.scan, TRUTH_KEY), Inputs(product).scan_covariates
+        _opened[store] = label, Panels(product.config, read, *scans)
     return _opened[store][1]
 
 
