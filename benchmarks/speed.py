@@ -30,7 +30,6 @@ from forecast_assets.intake import competitions
 
 Row = tuple[str, str, str]  # what is measured, the measurements, their ratio
 BASELINE, MLFORECAST = (Path(__file__).with_name(name) for name in ("baseline.py", "mlforecast_baseline.py"))
-_BUDVA_TURNS = 3
 _QUARTER = 91  # days
 _TURN = 14  # days: in three turns, the one-day runs audit each of Budva's three variables once
 PREDICT_IMPORTS = "import numpy, polars, pydantic, scipy.special, sklearn.ensemble, typer, yaml"
@@ -204,7 +203,7 @@ def budva(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
     if given.data is None:
         return
     firsts, nexts = [], []
-    for turn in range(_BUDVA_TURNS):
+    for turn in range(given.turns):
         init_with_sources(late := folder / f"late{turn}", given.data / "weather_budva", "budva")
         firsts.append(product("--project", late, "run", "--date", date(2026, 2, 3)))
         nexts.append(product("--project", late, "run", "--date", date(2026, 2, 4)))
@@ -252,7 +251,7 @@ def replay(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
         yield f"{what}, by quarter", listed(each), f"last {each[-1] / each[1]:.2f}× the second"
     turns = [
         [replayed(copy, start + timedelta(_TURN * turn), _TURN) for start, copy in copies.items()]
-        for turn in range(_BUDVA_TURNS)
+        for turn in range(given.turns)
     ]
     for what, (early, late) in zip(("A partition", "A one-day run"), np.transpose(turns), strict=True):
         yield (
