@@ -111,7 +111,8 @@ def _materialize(context: AssetExecutionContext, recorded: Recorded, step: Step)
         recorded.save()  # the report shows its failing checks
     described, key = _described(recorded.run, step), asset_key(name, step.name)
     failed = {partition: each["reason"] for partition, each in described.items() if each.get("outcome") == "failed"}
-    if failed and step is [each for each in ALL_STEPS if not selection or asset_key(name, each.name) in selection][-1]:
+    steps = (each for each in ALL_STEPS if each.applies(recorded.run.product.config))
+    if failed and step is [each for each in steps if not selection or asset_key(name, each.name) in selection][-1]:
         for partition in sorted(described.keys() - failed):
             yield AssetMaterialization(key, metadata=described[partition], partition=partition.key)
         raise ForecastAssetsError(f"{name} {min(failed).key}: {failed[min(failed)]}")

@@ -132,4 +132,4 @@ def propose_covariates(
         notes.append(
             f"To use a column that is not used, say what it is, as in {flags}. See also {setting('holidays')}."
         )
-    return {key: names for key, names in {**roles, "plan": places}.items() if names}, notes
+    return {key: names for key, names in (*roles.items(), ("plan", places)) if names}, notes
