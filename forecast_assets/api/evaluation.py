@@ -4,10 +4,12 @@ import logging
 import re
 import shutil
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
+from inspect import signature
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -16,6 +18,8 @@ import polars as pl
 
 from forecast_assets.api.result import Result
 from forecast_assets.core.config import parse_config
+from forecast_assets.core.config.inputs import Observations
+from forecast_assets.core.config.planning import Orders
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import frames
 from forecast_assets.methods.demand.catalog import BLEND, MODELS
@@ -33,6 +37,7 @@ from forecast_assets.store.store import Store
 _log = logging.getLogger("forecast_assets")
 _FILE, _STOCK = "frame.parquet", "stock.parquet"
 _SETTINGS = ("exclude", "overrides", "references", "backtest", "gate", "chain", "compute", "description", "simulated")
+_CALENDAR = ("timezone", "week_start", "year_start", "cadence")
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class _Copied(Product):
 def _as_file(frame: Any, file: Path) -> tuple[Path, str | None]:
     """Frames go through the same reader as files, so they get the same checks. Also gives a frame's week start."""
     if isinstance(frame, str | Path):
-        return Path(frame), None
+        return Path(frame).expanduser(), None
     read = frames.read_frame(frame)
     read.table.write_parquet(file)
     return file, read.week_start
@@ -57,6 +62,15 @@ def _as_file(frame: Any, file: Path) -> tuple[Path, str | None]:
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _refuse_unknown(options: Iterable[str]) -> None:
+    named = [name for name in signature(evaluate).parameters if name != "options"]
+    known = [*named, *_SETTINGS, *_CALENDAR, *Observations.model_fields, *Orders.model_fields]
+    if unknown := next((name for name in options if name not in known), None):
+        close = get_close_matches(unknown, known, n=1)
+        hint = f"Did you mean '{close[0]}'?" if close else f"The arguments are {', '.join(dict.fromkeys(known))}."
+        raise InputError(f"There is no argument '{unknown}'. {hint}")
 
 
 def _reworded(message: str, scratch: Path) -> str:
@@ -135,6 +149,7 @@ def evaluate(
     `options` takes `timezone`, `week_start`, the keys of a config's `observations` and `orders`, and sections such as
     `backtest` and `compute`.
     """
+    _refuse_unknown(options)
     with _scratch() as scratch:
         file, week_start = _as_file(frame, scratch / _FILE)
         if week_start and options.get("week_start") is None:
@@ -161,7 +176,7 @@ def evaluate(
             "totals": totals,
             "stock": None if stock is None else _as_file(stock, scratch / _STOCK)[0],
         }
-        product = _run(file, scratch / "out" if out is None else Path(out), scratch, options)
+        product = _run(file, scratch / "out" if out is None else Path(out).expanduser(), scratch, options)
         if out is not None:
             write_outputs(Published(product))
             product = _Copied(product.config, product.root, shutil.copytree(product.store.where(""), scratch / "store"))

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from forecast_assets.api.result import Result
+from forecast_assets.core.errors import InputError
 from forecast_assets.pipeline.one_shot import PROJECT_FOLDER
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report.planner import forecasts_table
@@ -16,13 +17,13 @@ _log = logging.getLogger("forecast_assets")
 
 
 def open_product(folder: str | Path = ".", name: str | None = None) -> Result:
-    """What a product has stored. Nothing is fitted, and `name` can be left out where there is one product.
+    """What a product has stored. `name` can be left out where there is one product.
 
     `folder` is a project folder, or the `out` of a one-shot forecast.
     """
-    project = Project(Path(folder))
-    if not project.names() and (project.root / PROJECT_FOLDER).is_dir():
-        project = Project(project.root / PROJECT_FOLDER)
+    project = Project(root := Path(folder).expanduser())
+    if not project.names() and not (project := Project(root / PROJECT_FOLDER)).names():
+        raise InputError(f"{root} is neither a project with a product in configs/, nor the `out` of a forecast.")
     return Result(Published(project.product(name)))
 
 
@@ -34,7 +35,7 @@ def adjust(name: str, *, reason: str, project: str | Path = ".", **request: Any)
     from forecast_assets.orchestration.adjusting import Request, carry_out
     from forecast_assets.orchestration.following import follow_outside_a_run
 
-    product = Project(Path(project)).product(name)
+    product = Project(Path(project).expanduser()).product(name)
     _log.info("%s", "\n".join(carry_out(product, Request(reason, **request))))
     follow_outside_a_run(product)
     return forecasts_table(Published(product))

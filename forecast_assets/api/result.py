@@ -93,6 +93,8 @@ class Result:
 
         `series` is an id, or a tuple with a value for each id column. Default: the one with the largest forecast.
         """
+        if periods is not None and periods < 1:
+            raise InputError(f"`periods` must be at least 1, and is {periods}.")
         served = series_served(self._published).sort(-pl.col("volume"), *KEY)
         sold = self._published.panels.census.filter(pl.col("variable").is_in(self._published.panels.variables))
         known = pl.concat([served.select(*KEY), sold.select(*KEY).sort(*KEY)])
@@ -113,7 +115,7 @@ class Result:
         """Write the report, the workbook and the other files of the command `forecast`. Returns the report's path."""
         if address_of(folder):
             raise InputError("`save` takes a local folder. To write to a bucket, give a product the key `output`.")
-        product, folder = self._published.product, Path(folder).resolve()
+        product, folder = self._published.product, Path(folder).expanduser().resolve()
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. `save` takes the folder for the results.")
         refuse_taken(folder, RESULTS)

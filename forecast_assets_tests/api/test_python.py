@@ -40,7 +40,7 @@ def result(out):
     )
 
 
-def test_a_pandas_frame_and_an_estimator_give_tables_a_plot_and_a_report(result, tmp_path):
+def test_a_pandas_frame_and_an_estimator_give_tables_a_plot_and_a_report(result, tmp_path, monkeypatch):
     forecasts, methods = result.forecasts, set(result.leaderboard["method"])
     assert forecasts.columns == ["shop", "sku", "time", "forecast", "lo_80", "hi_80", "method", "q0.05", "q0.99"]
     assert (forecasts["q0.05"] <= forecasts["lo_80"]).all()
@@ -57,7 +57,10 @@ def test_a_pandas_frame_and_an_estimator_give_tables_a_plot_and_a_report(result,
     with pytest.raises(InputError, match=r"no series 'north \| part1'.*<north> \| part1"):
         result.plot("north | part1")
 
-    assert "WAPE" in result.save(tmp_path).read_text()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert "WAPE" in result.save("~").read_text()
+    with pytest.raises(InputError, match="neither a project"):
+        forecast_assets.open_product("~")
     assert_frame_equal(pl.read_csv(tmp_path / "forecasts.csv", schema=forecasts.schema), forecasts)
     sheet = pl.read_excel(tmp_path / "forecasts.xlsx", sheet_name="q0.99")
     assert sheet["Jan 2024"].to_list() == pytest.approx(forecasts.filter(time=date(2024, 1, 1))["q0.99"].to_list())
@@ -85,6 +88,7 @@ def test_a_stored_backtest_needs_no_method_and_a_result_outlives_its_folder(resu
     ("options", "words"),
     [
         ({"exclude": ["TBS"]}, "exclude: 'TBS' is not a built-in method"),
+        ({"quantile": 0.9}, "no argument 'quantile'. Did you mean 'quantiles'"),
         ({"quantiles": [95]}, "quantiles"),
         ({"methods": [object()]}, "cannot be used as a method"),
     ],
