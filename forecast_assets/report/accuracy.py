@@ -11,6 +11,7 @@ from forecast_assets.scoring.demand_scores import Accuracy, baseline_among
 
 _IS_SPARSE = pl.col("demand_class").is_in(SPARSE_CLASSES)
 IN_GROUP = {"all": pl.lit(True), "dense": ~_IS_SPARSE, "sparse": _IS_SPARSE}
+GROUPS = {"dense": "regular", "sparse": "on-and-off"}
 _SCORES = ("mase", "rmsse")
 
 

@@ -31,7 +31,7 @@ class Plot:
     def save(self, path: str | Path) -> None:
         if Path(path).suffix.lower() != ".svg":
             raise InputError(f"{path}: a plot is saved as .svg.")
-        Path(path).write_text(self.svg, encoding="utf-8")
+        Path(path).expanduser().write_text(self.svg, encoding="utf-8")
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -4,9 +4,10 @@ It holds at most about `MAX_CELLS`, to be quick to write and to open. Past that 
 on every sheet that leaves some out.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,14 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.published import Published, is_planned
-from forecast_assets.report.accuracy import pooled, series_scores, served_accuracy
+from forecast_assets.report.accuracy import GROUPS, pooled, series_scores, served_accuracy
 from forecast_assets.report.cells import OPTIONS, write_cells, write_text
 from forecast_assets.report.covariates import plan_caveat, total_uplift, worth
 from forecast_assets.report.planner import period_titles, reasons, series_served, shown_quantiles, with_ids
 from forecast_assets.report.planning import planning_sheets
 from forecast_assets.report.planning.handed_back import FORECAST, hidden_copy, how_to_adjust
 from forecast_assets.report.sheet import Sheet, is_share
-from forecast_assets.report.words.answer import GROUPS, answer
+from forecast_assets.report.words.answer import answer
 from forecast_assets.report.words.attention import attention
 from forecast_assets.report.words.data_issues import data_issues
 from forecast_assets.report.words.exceptions import titled_exceptions
@@ -34,6 +35,8 @@ _SPLIT = {"Baseline demand": "baseline", "Uplift": "uplift"}
 _METHOD_CELLS = 8
 _MOST_EXCEPTIONS = 10_000
 _WIDEST = 90
+_LONG_NOTE = 150  # characters
+_LINE = 15  # points
 _HEADER = {"bold": True, "font_color": "#FFFFFF", "bg_color": "#23456B"}
 _MARKED = {"bold": True, "bg_color": "#FFF2CC"}
 _COMPARED = {"series": "Series compared", "baseline": "Baseline", "mase": "MASE", "naive_mase": "Baseline MASE"}
@@ -49,7 +52,7 @@ _TERMS = (
 )
 _SPLIT_TERM = ("Baseline demand, Uplift", "The forecast with no promotion or holiday, and what those and prices add.")
 _DEMAND_TERMS = (
-    ("Baseline", "Repeating last season (SeasonalNaive) or, if no history is that long, the history's average."),
+    ("Baseline", "Repeating last year, or for daily data last week (SeasonalNaive). With less history, its average."),
     ("MASE, RMSSE", "The error over the series' own usual change. Lower is better. RMSSE suits on-and-off demand."),
     ("WAPE, Bias", "All errors as a share of all demand; and how far the total was above (+) or below (−) it."),
 )
@@ -192,7 +195,7 @@ def _sheets(published: Published) -> Iterator[Sheet]:
     yield Sheet("Data issues", _issues(published))
 
 
-def _style(column: pl.Series, *, wrap: bool) -> tuple[float, dict[str, Any]]:
+def _style(column: pl.Series, *, wraps: bool) -> tuple[float, dict[str, Any]]:
     """A column's width and cell format."""
     title = len(column.name) + 4
     if column.dtype.is_numeric():
@@ -200,17 +203,25 @@ def _style(column: pl.Series, *, wrap: bool) -> tuple[float, dict[str, Any]]:
         digits = "0.0%" if is_share(column) else "#,##0" if column.dtype.is_integer() else "#,##0.00"
         return max(title, len(f"{largest:,.2f}") + 3), {"num_format": digits, "valign": "top"}
     longest = column.cast(pl.String).str.len_chars().to_frame().max().item() or 0
-    return min(max(title, longest + 2), _WIDEST), {"num_format": "@", "text_wrap": wrap, "valign": "top"}
+    return min(max(title, longest + 3), _WIDEST), {"num_format": "@", "text_wrap": wraps, "valign": "top", "indent": 1}
+
+
+def _height(cells: Iterable[Any], widths: Iterable[float]) -> int:
+    """Of a row of wrapped text. Only Excel works it out on opening."""
+    return _LINE * max(1, *(len(wrap(str(cell), int(width) - 2)) for cell, width in zip(cells, widths, strict=True)))
 
 
 def _write(book: Any, sheet: Sheet) -> None:
     page, table = book.add_worksheet(sheet.name), sheet.table
-    headers, styles = [], []
+    headers, styles, widths, wraps = [], [], [], sheet.name in ("Summary", "Data issues")
     for position, column in enumerate(table):
-        width, style = _style(column, wrap=sheet.name in ("Summary", "Data issues"))
+        width, style = _style(column, wraps=wraps)
+        widths.append(width)
         page.set_column(position, position, width)
         styles.append(book.add_format(style))
-        headers.append(book.add_format(_HEADER | {"align": "center" if column.dtype.is_numeric() else "left"}))
+        headers.append(book.add_format(_HEADER | ({"align": "center"} if column.dtype.is_numeric() else {"indent": 1})))
+    for row, cells in enumerate(table.rows() if wraps else (), 1):
+        page.set_row(row, _height(cells, widths))
     page.freeze_panes(1, sheet.frozen)
     if sheet.frozen:
         page.autofilter(0, 0, table.height, table.width - 1)
@@ -220,7 +231,12 @@ def _write(book: Any, sheet: Sheet) -> None:
         page.write_number(row + 1, place, table[row, place], marked)
     if sheet.hidden:
         page.hide()
-    write_text(page, table.height + 2, 0, sheet.footnote or "", book.add_format({"bold": True}))
+    row, note = table.height + 2, sheet.footnote or ""
+    look = book.add_format({"bold": True, "valign": "top", "text_wrap": len(note) > _LONG_NOTE})
+    if len(note) > _LONG_NOTE:
+        page.merge_range(row, 0, row, table.width - 1, "", look)
+        page.set_row(row, _height([note], [0.85 * sum(widths)]))  # bold is wider
+    write_text(page, row, 0, note, look)
 
 
 def write_workbook(published: Published, path: Path) -> None:

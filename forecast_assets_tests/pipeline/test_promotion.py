@@ -168,7 +168,7 @@ def test_a_demand_method_that_goes_wrong_in_service_is_demoted(tmp_path):
         (utc(2025, 4, 1), "intermittent", "planner", "SeasonalNaive")
     ]
     assert "planner" not in table(product, "forecasts")["method"]
-    assert "about the same error as repeating last season" in answer(Published(product)).headline
+    assert "about the same error as repeating last year" in answer(Published(product)).headline
 
 
 @pytest.fixture

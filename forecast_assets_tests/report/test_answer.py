@@ -10,7 +10,8 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.page.slices import slice_data
 from forecast_assets.report.planner import reasons
-from forecast_assets.report.words.answer import ACCURATE, BETTER, SURE, answer, band_coverage
+from forecast_assets.report.words import attention
+from forecast_assets.report.words.answer import ACCURATE, BETTER, SURE, answer, band_coverage, coverage_with_ties_shared
 from forecast_assets_tests.products import day, run, sparse_sales, weather, write_product, write_weather
 
 
@@ -68,6 +69,15 @@ def test_the_log_says_where_a_method_took_over_and_why(gated):
 def test_band_coverage_is_that_of_the_served_method(gated):
     served = gated.table("leaderboard").filter(method=gated.table("release")["method"].item())
     assert band_coverage(gated) == pytest.approx(served["band_coverage"].item())
+
+
+def test_a_band_of_small_counts_is_not_called_too_wide_for_the_values_on_its_edge(sales, monkeypatch):
+    shared = coverage_with_ties_shared(sales)
+    assert shared == pytest.approx(0.8, abs=0.07)
+    assert band_coverage(sales) > shared + 0.02
+    for limit, is_wide in {shared + 0.01: False, shared - 0.01: True}.items():
+        monkeypatch.setattr(attention, "_TOLERABLE_COVERAGE", (0.5, limit))
+        assert any("too wide" in text for text in attention.attention(sales)) == is_wide
 
 
 def test_a_forecast_issued_before_the_first_release_is_not_given_its_reason(tmp_path):

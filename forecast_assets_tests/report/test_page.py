@@ -14,6 +14,7 @@ from forecast_assets_tests.products import run, sparse_sales, write_product
 from forecast_assets_tests.promotions import shop, write_shop
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+WIDTHS = (1200, 390)
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +98,7 @@ def lookalikes(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("width", [1200, 390])
+@pytest.mark.parametrize("width", WIDTHS)
 def test_a_search_opens_the_exact_id_and_its_numbers_are_rounded_once(browser, lookalikes, width):
     with opened(browser, lookalikes, width) as page:
         assert page.locator("#chosen h3").text_content() == "85123A"
@@ -117,6 +118,23 @@ def test_a_search_opens_the_exact_id_and_its_numbers_are_rounded_once(browser, l
         page.keyboard.press("Tab")
         assert page.locator("#chosen :focus").count() == 1
         assert "from 2021-01-01 to 2023-12-31" in page.locator("#data").text_content()
+
+
+def test_young_series_have_one_baseline_explained_counts_and_an_exception_that_opens_its_chart(browser, tmp_path):
+    new = (pl.col("series") == "part0").cast(int)
+    sales = sparse_sales(4, months=12).filter(pl.col("time").dt.month() >= 12 * new).with_columns(pl.col("value") + new)
+    run(product := write_product(tmp_path, "young", sales, horizon=2, preset="fast"))
+    write_report(Published(product), path := tmp_path / "report.html")
+    for width in WIDTHS:
+        with opened(browser, path, width) as page:
+            top = page.locator("header").text_content()
+            assert "(HistoricAverage)" in top
+            assert page.locator("#matrix th", has_text="baseline").text_content().startswith("HistoricAverage")
+            assert "In the backtest of 3 series" in top and "Left out as too young to test: 1." in top
+            assert page.locator(".points h2").nth(1).text_content() == "Which series need a look"
+            assert page.locator("#chosen h3").text_content() != "part0"
+            page.locator("#exceptions").get_by_role("button", name="part0").click()
+            page.locator("#chosen").get_by_role("heading", name="part0").wait_for()
 
 
 def test_on_a_phone_a_tapped_value_stays_and_methods_have_whole_names_and_counts(browser, sales):
@@ -145,15 +163,20 @@ def test_demand_opens_with_its_measured_gain_and_shows_only_what_applies(browser
     accuracy = sales.evaluation.accuracy["value"]["sparse"]
     with opened(browser, report_of(sales)) as page:
         assert f"{1 - accuracy.rmsse / accuracy.naive_rmsse:.0%} less error" in page.locator("h1").text_content()
+        assert "than repeating last year" in page.locator("h1").text_content()
         assert page.locator(".figure").first.text_content().startswith("WAPE ")
         assert page.get_by_role("note").text_content().startswith("Simulated data.")
         assert page.locator("#classes").is_visible()
         assert page.locator("#evidence, #chain, #served").count() == 0
 
 
-def test_a_gated_product_shows_its_evidence_promotion_and_demotion(browser, gated):
+@pytest.mark.parametrize("width", WIDTHS)
+def test_a_gated_product_shows_its_evidence_promotion_and_demotion(browser, gated, width):
     skill = gated.table("comparisons").filter(method="<b>sharp", reference="equal_weight")["skill"].item()
-    with opened(browser, report_of(gated), width=390) as page:
+    with opened(browser, report_of(gated), width) as page:
+        promotion = gated.table("releases").filter(method="<b>sharp").row(0, named=True)
+        assert f"at {promotion['lead_bucket']}. {promotion['reason']}" in page.locator("#releases").text_content()
+        assert "delete" not in page.locator("main").text_content()
         assert "<b>sharp was demoted" in page.locator(".attention").text_content()
         page.locator("#looks polyline").first.wait_for()
         assert "<b>sharp" in page.locator("#looks .legend").text_content()
@@ -198,6 +221,7 @@ def test_the_page_shows_baseline_and_uplift_and_what_a_covariate_was_worth(brows
         assert "Uplift: <b>promo" in page.locator("#chosen").text_content()
         assert "<b>promo" in (worth := page.locator("#covariates").text_content())
         assert "It saved" in worth
+        assert "hold the plan for the periods ahead" in page.locator("#data").text_content()
         assert "assumes a plan that was kept to" in worth
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from forecast_assets.core.calendar import TICK
 from forecast_assets.pipeline.published import Published
+from forecast_assets.report.accuracy import GROUPS
 from forecast_assets.report.covariates import plan_caveat, worth
 from forecast_assets.report.page import sections
 from forecast_assets.report.page.series import series_parts
@@ -16,9 +17,9 @@ from forecast_assets.report.page.slices import slice_data
 from forecast_assets.report.page.totals import totals_data
 from forecast_assets.report.planning import planning_sheets
 from forecast_assets.report.sheet import as_text
-from forecast_assets.report.words.answer import GROUPS, answer
+from forecast_assets.report.words.answer import answer
 from forecast_assets.report.words.attention import attention
-from forecast_assets.report.words.data_issues import data_issues
+from forecast_assets.report.words.data_issues import data_issues, planned_rows
 from forecast_assets.report.words.exceptions import exception_counts, titled_exceptions
 from forecast_assets.report.words.summary import gain_words
 from forecast_assets.serving.retention import last_verification
@@ -67,6 +68,7 @@ def write_report(published: Published, path: Path) -> None:
         chain=published.table("chain_decisions").to_dicts(),
         groups=GROUPS,
         issues=data_issues(published),
+        planned_rows=planned_rows(published),
         retention=last_verification(published.store),
         slices=slice_data(published),
         totals_parts=totals_data(published),

@@ -56,7 +56,7 @@ function seriesFacts(index, series) {
     series.bias != null && `Bias ${series.bias > 0 ? "+" : ""}${percent(series.bias)}.`,
     series.mase != null &&
       `MASE ${series.mase.toFixed(2)}${
-        series.baseline_mase == null ? "" : `, against ${series.baseline_mase.toFixed(2)} for the baseline`
+        series.baseline_mase == null ? "" : `, against ${series.baseline_mase.toFixed(2)} for the baseline method`
       }.`,
     series.note,
   ];
@@ -95,6 +95,12 @@ function seriesTables(index, series) {
         note(FEW_CASES),
       ),
   ];
+}
+
+function openSeries(name) {
+  byId("search").value = name;
+  byId("search").dispatchEvent(new Event("input"));
+  byId("series").scrollIntoView();
 }
 
 async function showSeries() {
@@ -174,6 +180,7 @@ async function showSeries() {
     target.focus();
     target.click();
   });
+  byId("exceptions")?.addEventListener("click", ({ target }) => target.matches("button") && openSeries(target.value));
   byId("finder").hidden = keys.length < 2;
   await search();
 }

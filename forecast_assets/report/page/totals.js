@@ -41,12 +41,6 @@ function totalsExplorer(data) {
     place ? `${data.totals[place].level}: ${data.totals[place].total}` : `Total ${data.variable ?? ""}`.trim();
   const link = (text, onclick) => html("button", { class: "link", onclick }, text);
 
-  function openSeries(member) {
-    byId("search").value = data.series[member] + (data.variable ? ` · ${data.variable}` : "");
-    byId("search").dispatchEvent(new Event("input"));
-    byId("series").scrollIntoView();
-  }
-
   function draw(path, chosen = 0, most = LISTED_PARTS) {
     const ways = splits(data, path.at(-1));
     const { level, parts, isSeries } = ways[chosen];
@@ -56,7 +50,7 @@ function totalsExplorer(data) {
       .slice(0, most)
       .map(([part, volume]) => [
         isSeries
-          ? link(data.series[part], () => openSeries(part))
+          ? link(data.series[part], () => openSeries(data.series[part] + (data.variable ? ` · ${data.variable}` : "")))
           : link(data.totals[part].total, () => draw([...path, part])),
         number(volume),
         percent(whole ? volume / whole : null),

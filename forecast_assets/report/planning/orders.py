@@ -64,6 +64,8 @@ def sheets(published: Published) -> Iterator[Sheet]:
     if (orders := published.table("orders")).is_empty():
         return
     largest = orders.sort("order", descending=True, maintain_order=True).head(_MOST_ROWS)
+    whole = [name for name in ("stock", "on_order") if (largest[name] % 1 == 0).all()]
+    largest = largest.cast(dict.fromkeys(whole, pl.Int64))
     titles = {title: name for name, title in _TITLES.items() if largest[name].count()}
     more = f" These are the largest {_MOST_ROWS:,}, and orders.csv has all." if orders.height > _MOST_ROWS else ""
     note = f"{' '.join(orders_lines(published))} The cycle is the review period that follows the lead time.{more}"
@@ -71,15 +73,15 @@ def sheets(published: Published) -> Iterator[Sheet]:
         "Orders", with_ids(published, largest.select("series", **titles)), len(published.manifest.id_columns), note
     )
     if (replay := published.table("order_replay")).height:
-        cover = pl.format("Cover of {} periods", pl.col("cover").cast(pl.String).str.strip_suffix(".0"))
+        cover = pl.format("Safety cover {}", pl.col("cover").cast(pl.String).str.strip_suffix(".0"))
         figures = {"Service level": "service_level", "Fill rate": "fill_rate", "Average stock": "stock", "Cost": "cost"}
         table = replay.select(
             Rule=cover.fill_null("These orders' rule"),
             **{title: name for title, name in figures.items() if replay[name].count()},
         )
         note = (
-            f"Over {counted(replay['cycles'][0], 'cycle')}. A cover orders up to the lead time, the review and that "
-            f"many more periods of the last {AVERAGED_PERIODS} periods' average. Both kinds of rule learn of demand "
-            "only at the backtest's origins, so fresh forecasts should do a little better."
+            f"Over {counted(replay['cycles'][0], 'cycle')}. A safety cover orders for the lead time, the review and "
+            f"that many more periods of the last {AVERAGED_PERIODS} periods' average. Both kinds of rule learn of "
+            "demand only on the backtest's dates, so fresh forecasts should do a little better."
         )
         yield Sheet("Orders in the backtest", table, footnote=note)

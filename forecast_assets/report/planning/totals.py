@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.published import Published, levels
 from forecast_assets.planning.totals.reconciliation import BOTTOM_UP
 from forecast_assets.report.planner import local_time, period_titles, variable_title
@@ -23,7 +24,8 @@ def totals_lines(published: Published) -> Iterator[str]:
     for _, rows in published.table("totals_accuracy").group_by("variable", maintain_order=True):
         of = f" of {rows['variable'][0]}" if len(published.panels.variables) > 1 else ""
         found, used, plain = published.once(levels), rows.filter("used"), rows.filter(way=BOTTOM_UP.name)
-        counts = f"Totals{of}: {found.totals.height:,} at the levels {'; '.join(found.columns)}."
+        named = f"{counted(len(found.columns), 'level')} ({'; '.join(found.columns)})"
+        counts = f"Totals{of}: {found.totals.height:,} at {named}."
         if used.equals(plain):
             why = (
                 "reconciling was not better in the backtest" if rows.height > used.height else "nothing else was tested"

@@ -12,7 +12,7 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.published import Published, once
 from forecast_assets.policies.gate.stages import ON_TRIAL, PROVED, with_stage
-from forecast_assets.report.accuracy import IN_GROUP, demand_baseline, pooled, series_scores, served_accuracy
+from forecast_assets.report.accuracy import GROUPS, IN_GROUP, demand_baseline, pooled, series_scores, served_accuracy
 from forecast_assets.report.planner import period_label
 from forecast_assets.report.words.exceptions import exception_counts
 from forecast_assets.report.words.summary import (
@@ -28,10 +28,9 @@ from forecast_assets.scoring.demand_scores import AVERAGE, NAIVE
 
 SERVED, BETTER, SURE = "What is served", "How much better it is", "How sure we are"
 ACCURATE, EXCEPTIONS = "How accurate it was", "Which series need a look"
-GROUPS = {"dense": "regular", "sparse": "on-and-off"}
 _FEW_FOLDS = 3
+_MANY_TIES = 0.05
 _BASELINES = {
-    NAIVE: "repeating last season",
     AVERAGE: "the average of the history",
     "best_provider": "following the best provider",
     "persistence": "repeating the last reading",
@@ -52,20 +51,42 @@ class Answer:
     points: tuple[Point, ...] = ()
 
 
-def band_coverage(published: Published) -> float | None:
-    """The share of backtest truth inside the 80% band of the methods that the release serves."""
+def _in_words(published: Published, baseline: str) -> str:
+    if baseline != NAIVE:
+        return _BASELINES.get(baseline, baseline)
+    calendar = published.config.calendar
+    days = (calendar.seasons[0] * calendar.length).days
+    return f"repeating {'last year' if days > 7 else 'last week' if days > 1 else 'the day before'}"
+
+
+def _as_served(published: Published, table: str) -> pl.DataFrame:
+    """The rows of the methods that the release serves, each with `len`, the count of slices that it stands for."""
     by = ["variable", "method"]
     if published.config.policy == "gate":
         by += ["series", "lead_bucket"]
-    served = published.table("release").group_by(by).len()
-    board = published.table("leaderboard").drop_nulls("band_coverage").join(served, on=by, nulls_equal=True)
+    return published.table(table).join(published.table("release").group_by(by).len(), on=by, nulls_equal=True)
+
+
+def band_coverage(published: Published) -> float | None:
+    """The share of backtest truth inside the 80% band of the methods that the release serves."""
+    board = _as_served(published, "leaderboard").drop_nulls("band_coverage")
     weight = pl.col("n_quantiles") * pl.col("len")
     return board.select(((pl.col("band_coverage") * weight).sum() / weight.sum()).fill_nan(None)).item()
 
 
+def coverage_with_ties_shared(published: Published) -> float | None:
+    """A value on an end of the band counts only in part, as in the PIT. Right bands of small counts then hold 80%."""
+    bins = _as_served(published, "diagnostics").filter(diagnostic="pit")
+    weight, is_inner = pl.col("count") * pl.col("len"), pl.col("bin").is_between(pl.min("bin"), pl.max("bin"), "none")
+    return bins.select((weight.filter(is_inner).sum() / weight.sum()).fill_nan(None)).item()
+
+
 def _bands(published: Published) -> str:
-    coverage = band_coverage(published)
-    return "" if coverage is None else f" The 80% band held {coverage:.0%} of actual values."
+    if (coverage := band_coverage(published)) is None:
+        return ""
+    shared = coverage_with_ties_shared(published) or coverage
+    ties = f", or {shared:.0%} if those on its very edge count in part" if coverage - shared > _MANY_TIES else ""
+    return f" The 80% band held {coverage:.0%} of actual values{ties}."
 
 
 def _span(published: Published) -> str:
@@ -137,7 +158,8 @@ def _accuracy(published: Published) -> Iterator[tuple[str, Point]]:
 
 def _exceptions(published: Published) -> Iterator[Point]:
     if count := published.table("exceptions").select(*KEY).n_unique():
-        detail = f"{exception_counts(published).capitalize()}. They are listed under Exceptions, the largest first."
+        several = " A series can be listed more than once." if count < published.table("exceptions").height else ""
+        detail = f"{exception_counts(published).capitalize()}. They are under Exceptions, the largest first.{several}"
         yield Point(EXCEPTIONS, f"{count:,} series", detail)
 
 
@@ -162,10 +184,10 @@ def _demand(published: Published) -> Answer:
     baseline, gain = demand_baseline(published), _range(list(compared.values()))
     link = {"mixed results": "against", "about the same": "error as"}.get(gain, "than")
     short = "" if baseline == NAIVE else ", as the history is too short to repeat a season"
-    detail = f"The baseline is {_BASELINES[baseline]} ({baseline}){short}. {' '.join(compared)}"
+    detail = f"The baseline is {_in_words(published, baseline)} ({baseline}){short}. {' '.join(compared)}"
     if scores.height and (others := series_scores(published).height - scores.height):
         detail += f" Left out as too young or too flat to compare: {others:,}."
-    versus = f"with {gain} {link} {_BASELINES[baseline]}"
+    versus = f"with {gain} {link} {_in_words(published, baseline)}"
     return Answer(
         f"{opening}. In the backtest, {clauses[0]}, {versus}." if clauses else f"{opening}, {versus} in the backtest.",
         (*first, Point(BETTER, gain.capitalize(), detail), _demand_certainty(published, scores)),
@@ -209,7 +231,7 @@ def _gated(published: Published) -> Answer:
         return Answer(
             f"{opening}: nothing has been promoted yet.", (served, Point(BETTER, "It is the baseline", detail))
         )
-    baseline = _BASELINES.get(names[0], names[0]) if len(names) == 1 else "each variable's baseline"
+    baseline = _in_words(published, names[0]) if len(names) == 1 else "each variable's baseline"
     ratio, best, worst = scored.select(mean=pl.mean("ratio"), best=pl.min("ratio"), worst=pl.max("ratio")).row(0)
     spread = f", from {gain_words(worst, 1)} to {gain_words(best, 1)}" if worst - best >= 0.01 else ""
     return Answer(

@@ -9,7 +9,7 @@ from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run_record import last_run
 from forecast_assets.report.planner import stand_in_cause
 from forecast_assets.report.sizes import left_out
-from forecast_assets.report.words.answer import band_coverage
+from forecast_assets.report.words.answer import band_coverage, coverage_with_ties_shared
 from forecast_assets.report.words.summary import commonest
 from forecast_assets.serving.retention import last_verification
 
@@ -53,7 +53,8 @@ def _forecasts(published: Published) -> Iterator[str]:
         count = f"{reasons.len():,} of {forecasts.height:,}"
         yield f"{count} current forecasts are adjusted by hand. Main reason: {commonest(reasons)[0][0]}"
     low, high = _TOLERABLE_COVERAGE
-    if (coverage := band_coverage(published)) is not None and not low <= coverage <= high:
+    coverage, shared = band_coverage(published), coverage_with_ties_shared(published)
+    if coverage is not None and (coverage < low or min(coverage, shared or 1) > high):
         fault = "narrow" if coverage < low else "wide"
         yield f"The 80% band held {coverage:.0%} of actual values in the backtest, so it may be too {fault}."
     if (price := published.table("price").sort(pl.col("excess"), descending=True, nulls_last=True)).height:

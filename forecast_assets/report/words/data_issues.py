@@ -58,11 +58,21 @@ def _flags(published: Published) -> Iterator[Issue]:
         yield Issue("Sensors", f"Samples of {variable} ignored: {_RULES.get(rule, rule)}", count, (last,))
 
 
+def _quality(published: Published) -> QualityReport:
+    report = QualityReport.model_validate(published.manifest.observations)
+    return report.without_plan() if published.config.covariates.known else report
+
+
+def planned_rows(published: Published) -> int:
+    """The rows after the last sale, which hold only the plan and so are no issue."""
+    report = _quality(published)
+    return report.rows - report.used - report.merged - sum(each.count for each in report.set_aside)
+
+
 def data_issues(published: Published) -> list[Issue]:
     manifest = published.manifest
-    report = QualityReport.model_validate(manifest.observations)
     return [
-        *_observations(report.without_plan() if published.config.covariates.known else report),
+        *_observations(_quality(published)),
         *(_sources(SourceReport.model_validate(manifest.forecasts)) if manifest.forecasts else ()),
         *_flags(published),
     ]

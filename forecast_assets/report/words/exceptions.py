@@ -22,7 +22,7 @@ def titled_exceptions(published: Published) -> pl.DataFrame:
     several = len(published.panels.variables) > 1
     return published.table("exceptions").with_columns(
         title=pl.col("exception").replace_strict(_TITLES, return_dtype=pl.String),
-        name=pl.format("{} ({})", "series", "variable") if several else "series",
+        name=pl.format("{} · {}", "series", "variable") if several else "series",
     )
 
 

@@ -10,7 +10,7 @@ from forecast_assets.intake.observations.quality import counted
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.pipeline.published import Published
 from forecast_assets.policies.gate.stages import with_stage
-from forecast_assets.report.accuracy import pooled, served_accuracy
+from forecast_assets.report.accuracy import GROUPS, pooled, served_accuracy
 from forecast_assets.report.covariates import covariate_lines
 from forecast_assets.report.planning.orders import orders_lines
 from forecast_assets.report.planning.totals import totals_lines
@@ -128,7 +128,7 @@ def _demand(published: Published) -> Iterator[str]:
                 if each.naive is None
                 else f"{baseline} {each.naive:.3f}, so {gain_words(each.ours, each.naive)}"
             )
-            cases = f"{each.accuracy.series:,} {each.group} series at {counted(each.accuracy.folds, 'origin')}"
+            cases = f"{each.accuracy.series:,} {GROUPS[each.group]} series from {counted(each.accuracy.folds, 'date')}"
             yield f"Backtest{of}, {cases}: {each.score} {each.ours:.3f}; {naive}."
 
 
