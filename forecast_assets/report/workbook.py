@@ -38,6 +38,7 @@ _WIDEST = 90
 _LONG_NOTE = 150  # characters
 _LINE = 15  # points
 _HEADER = {"bold": True, "font_color": "#FFFFFF", "bg_color": "#23456B"}
+_INDENTED = {"align": "left", "indent": 1}  # or text touches the number before it
 _MARKED = {"bold": True, "bg_color": "#FFF2CC"}
 _COMPARED = {"series": "Series compared", "baseline": "Baseline", "mase": "MASE", "naive_mase": "Baseline MASE"}
 _COMPARED |= {
@@ -203,7 +204,7 @@ def _style(column: pl.Series, *, wraps: bool) -> tuple[float, dict[str, Any]]:
         digits = "0.0%" if is_share(column) else "#,##0" if column.dtype.is_integer() else "#,##0.00"
         return max(title, len(f"{largest:,.2f}") + 3), {"num_format": digits, "valign": "top"}
     longest = column.cast(pl.String).str.len_chars().to_frame().max().item() or 0
-    return min(max(title, longest + 3), _WIDEST), {"num_format": "@", "text_wrap": wraps, "valign": "top", "indent": 1}
+    return min(max(title, longest + 3), _WIDEST), {"num_format": "@", "text_wrap": wraps, "valign": "top", **_INDENTED}
 
 
 def _height(cells: Iterable[Any], widths: Iterable[float]) -> int:
@@ -219,7 +220,7 @@ def _write(book: Any, sheet: Sheet) -> None:
         widths.append(width)
         page.set_column(position, position, width)
         styles.append(book.add_format(style))
-        headers.append(book.add_format(_HEADER | ({"align": "center"} if column.dtype.is_numeric() else {"indent": 1})))
+        headers.append(book.add_format(_HEADER | ({"align": "center"} if column.dtype.is_numeric() else _INDENTED)))
     for row, cells in enumerate(table.rows() if wraps else (), 1):
         page.set_row(row, _height(cells, widths))
     page.freeze_panes(1, sheet.frozen)

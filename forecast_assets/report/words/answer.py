@@ -159,7 +159,7 @@ def _accuracy(published: Published) -> Iterator[tuple[str, Point]]:
 def _exceptions(published: Published) -> Iterator[Point]:
     if count := published.table("exceptions").select(*KEY).n_unique():
         several = " A series can be listed more than once." if count < published.table("exceptions").height else ""
-        detail = f"{exception_counts(published).capitalize()}. They are under Exceptions, the largest first.{several}"
+        detail = f"By kind: {exception_counts(published)}. The list under Exceptions starts with the largest.{several}"
         yield Point(EXCEPTIONS, f"{count:,} series", detail)
 
 
