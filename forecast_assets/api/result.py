@@ -109,7 +109,7 @@ class Result:
                 if known.is_empty():
                     close = get_close_matches(str(wanted), names, n=3) or names.head(3).to_list()
                     raise InputError(f"There is no {column} '{wanted}'. There are, for example, {close}.")
-        return series_plot(self._published, *known.row(0), periods)
+        return series_plot(self._published, known["series"][0], known["variable"][0], periods)
 
     def save(self, folder: str | Path) -> Path:
         """Write the report, the workbook and the other files of the command `forecast`. Returns the report's path."""

@@ -61,7 +61,7 @@ def _rescored(accuracy: Accuracy, series: pl.DataFrame, baseline: str) -> Accura
     compared = series.drop_nulls("compared_mase")
     if compared.is_empty():
         compared = series.drop_nulls("mase").with_columns(compared_mase="mase")
-    figures = {}
+    figures: dict[str, pl.Expr] = {}
     for prefix, side in {"": "compared", "naive_": "baseline"}.items():
         figures |= {prefix + score: pl.mean(f"{side}_{score}") for score in _SCORES}
         figures[f"{prefix}median_mase"] = pl.median(f"{side}_mase")

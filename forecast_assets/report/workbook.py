@@ -117,7 +117,11 @@ def _methods(published: Published, kept: pl.DataFrame) -> pl.DataFrame:
         pl.col("baseline_mase").alias("Baseline MASE"),
     )
     scores = (column for column in figures if column.count())
-    columns = [pl.col("method").alias("Method"), pl.col("demand_class").alias("Pattern"), *scores]
+    columns: list[pl.Expr | pl.Series] = [
+        pl.col("method").alias("Method"),
+        pl.col("demand_class").alias("Pattern"),
+        *scores,
+    ]
     return with_ids(published, rows.select(*KEY, *columns, Reason="reason", Note="note"))
 
 
