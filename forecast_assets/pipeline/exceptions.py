@@ -48,7 +48,8 @@ def exceptions(truth: Truth, cutoff: datetime, shapes: pl.DataFrame, forecasts: 
     found = pl.concat(
         EXCEPTIONS.conform(part) for part in _found(truth, series, shapes.join(series, on="series"), now, a_year_ago)
     )
-    explained = pl.concat([found["series"], shapes.filter(shape="out_of_season")["series"]])
+    is_out = (pl.col("shape") == "stock_out") & (pl.col("last") >= calendar.start_at(span[1] - max(horizon, _RECENT)))
+    explained = pl.concat([found["series"], shapes.filter(is_out | (pl.col("shape") == "out_of_season"))["series"]])
     far = _far(series.filter(~pl.col("series").is_in(explained.implode())))
     return EXCEPTIONS.concat([found, far]).with_columns(variable=pl.lit(truth.variable))
 
@@ -122,9 +123,11 @@ def _found(
         when("first"),
         _number("counted"),
     )
-    yield listed(shapes.filter(shape="one_off"), "one_off", "first", ordered)
+    is_recent = pl.col("first") >= now - 2 * (now - a_year_ago)
+    yield listed(shapes.filter(is_recent, shape="one_off"), "one_off", "first", ordered)
 
-    out = shapes.filter(pl.col("last") >= a_year_ago, shape="stock_out").join(dead, on="series", how="anti")
+    is_news = pl.col("last") >= pl.when("stated").then(latest).otherwise(a_year_ago)  # people know what they stated
+    out = shapes.filter(is_news, shape="stock_out").join(dead, on="series", how="anti")
     lasted = either(
         pl.col("periods") > 1,
         pl.format("from {} to {}", when("first"), when("last")),
@@ -136,7 +139,9 @@ def _found(
         "Those zeros are not learnt from.",
     )
     out = out.sort("first").unique("series", keep="last")
-    yield listed(out, "stock_out", "first", pl.format("No sale {}, which is unlike it. {}", lasted, follows))
+    guessed = pl.format("No sale {}, which is unlike it. {}", lasted, follows)
+    known = pl.format("It is marked as out of stock {}. The forecast is of its demand once it is back.", lasted)
+    yield listed(out, "stock_out", "first", either(pl.col("stated"), known, guessed))
 
     calendar = truth.calendar
     unlaunched = shapes.filter(shape="not_launched").select("series", launch=calendar.end(pl.col("last")))
