@@ -20,7 +20,7 @@ import yaml
 
 from forecast_assets.methods.base import Cases, Forecast
 from forecast_assets.methods.demand.blend import Blend
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.order import run_steps
 from forecast_assets.pipeline.partitions import Partition, between
 from forecast_assets.pipeline.published import Published

@@ -11,7 +11,7 @@ import yaml
 
 from forecast_assets.intake.observations.demand import latest
 from forecast_assets.panel.inputs import TRUTH_KEY
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.partitions import last_complete
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.state import State

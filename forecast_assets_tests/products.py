@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import yaml
 
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.order import STEPS, run_steps
 from forecast_assets.pipeline.partitions import Partition, between
 from forecast_assets.pipeline.pending import latest_partition

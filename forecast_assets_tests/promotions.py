@@ -8,7 +8,7 @@ import polars as pl
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.records import Window
 from forecast_assets.methods.base import Forecast
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets_tests.products import FIRST_DAY, utc, write_product
 
 WEEKS, HORIZON = 40, 4

@@ -13,7 +13,7 @@ from forecast_assets.core.errors import InputError
 def accept(context: typer.Context, name: o.OnlyName = None) -> None:
     """Take in data that is held, as it is, and forecast from it."""
     from forecast_assets.cli.running import run_product
-    from forecast_assets.pipeline import rulings
+    from forecast_assets.pipeline.ingestion import rulings
 
     product = o.project_of(context).product(name)
     reasons = rulings.accept(product)
@@ -37,7 +37,7 @@ def withdraw(
 ) -> None:
     """Take a wrong file, row, series or period out of the history, and forecast without it."""
     from forecast_assets.cli.running import run_product
-    from forecast_assets.pipeline import rulings
+    from forecast_assets.pipeline.ingestion import rulings
 
     if file is None and (rows or (series is None and day is None)):
         raise InputError("Say what to withdraw: a FILE, a FILE and --row, or --series, --date or both.")

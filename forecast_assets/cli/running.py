@@ -9,8 +9,8 @@ from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.intake.observations.reading import Observed
 from forecast_assets.orchestration.execute import execute
 from forecast_assets.panel.inputs import Inputs, Manifest
-from forecast_assets.pipeline.admission import extent_of_files
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion.admission import extent_of_files
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.partitions import Partition, between, first_partition, last_complete
 from forecast_assets.pipeline.pending import latest_partition
 from forecast_assets.pipeline.published import Published

@@ -97,8 +97,8 @@ def forecast(
     backorders: o.Backorders = None,
 ) -> None:
     """Forecast a file with no config. Whatever is not given is inferred, and printed."""
-    from forecast_assets.pipeline import rulings
-    from forecast_assets.pipeline.ingest import ingest
+    from forecast_assets.pipeline.ingestion import rulings
+    from forecast_assets.pipeline.ingestion.ingest import ingest
     from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
     proposal = propose_one_shot(file, out, **_stated(context))
@@ -157,7 +157,7 @@ def init(
 ) -> None:
     """Write a commented config for a product, inferred from its files."""
     from forecast_assets.intake.propose.inference import propose
-    from forecast_assets.pipeline.proposals import confirmed
+    from forecast_assets.pipeline.ingestion.proposals import confirmed
     from forecast_assets.store.files import write_text
 
     project = o.project_of(context)

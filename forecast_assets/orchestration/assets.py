@@ -38,7 +38,7 @@ from forecast_assets.orchestration.metadata import column_schema, plottable, pre
 from forecast_assets.orchestration.records import RUNS, Recorded, Runs, prefix_of
 from forecast_assets.orchestration.tables import CURRENT
 from forecast_assets.orchestration.upstream import copy_upstream, key_of, upstream_of
-from forecast_assets.pipeline.checks import CHECKS, Check, Result, retention
+from forecast_assets.pipeline.checks import CHECKS, Check, CheckResult, retention
 from forecast_assets.pipeline.order import STEPS, Step
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Run
@@ -56,7 +56,7 @@ def asset_key(name: str, step: str) -> AssetKey:
     return AssetKey([prefix_of(name), step])
 
 
-def _findings(result: Result) -> dict[str, Any]:
+def _findings(result: CheckResult) -> dict[str, Any]:
     """The words are metadata too, since that is what the UI's list of a check's results shows."""
     return plottable({"finding": result.message, **result.figures})
 

@@ -9,7 +9,7 @@ from dagster import TimeWindowPartitionsDefinition
 from forecast_assets.core.calendar import WEEKDAYS
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.panel.inputs import Inputs
-from forecast_assets.pipeline.admission import extent_of_files
+from forecast_assets.pipeline.ingestion.admission import extent_of_files
 from forecast_assets.pipeline.partitions import Partition, first_partition
 from forecast_assets.store.project import Product
 

@@ -17,7 +17,7 @@ from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import BucketError, ForecastAssetsError, InputError, StoreError, without_credentials
 from forecast_assets.orchestration.instance import leased, renewing
 from forecast_assets.panel.holds import signature
-from forecast_assets.pipeline.checks import Result
+from forecast_assets.pipeline.checks import CheckResult
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.run_record import Process, RunRecord, last_run, save_record
@@ -59,7 +59,7 @@ class Recorded:
             failing_checks=self._earlier.failing_checks,
         )
 
-    def note(self, check: str, partition: Partition, result: Result) -> None:
+    def note(self, check: str, partition: Partition, result: CheckResult) -> None:
         """A backfill of the past says nothing of how the product stands now."""
         if partition.cutoff < (self._ledger.head() or partition.cutoff):
             return

@@ -20,7 +20,7 @@ from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.semantics import truth_periods
 from forecast_assets.intake.sources.periods import source_periods
 from forecast_assets.methods.base import Array
-from forecast_assets.panel.covariates.given import Covariates
+from forecast_assets.panel.covariates.given import PanelCovariates
 from forecast_assets.panel.crossed import Crossed
 from forecast_assets.panel.truth import Truth, micros
 
@@ -42,7 +42,7 @@ class VariablePanel:
     vintages: pl.DataFrame
     sources: pl.DataFrame  # in order of issue time
     zeros_until: datetime | None
-    covariates: Covariates
+    covariates: PanelCovariates
     targets: Truth | None = None  # in place of the vintages, for the sentinel
     opened: pl.DataFrame | None = None  # of a shard: when each period's first value became known, in any shard
 
@@ -125,7 +125,7 @@ class Panel:
     ) -> "Panel":
         """From tables that are prepared already. Most steps need no covariates, so those are read on first use."""
         variables, names = {}, distinct(truth, "variable").sort()
-        covariates = Covariates(config, read_covariates or (lambda which: read_stored().covariates.filter(which)))
+        covariates = PanelCovariates(config, read_covariates or (lambda which: read_stored().covariates.filter(which)))
         for name in names:
             own = pl.col("variable") == name
             vintages = truth if len(names) == 1 else truth.filter(own)

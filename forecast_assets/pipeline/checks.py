@@ -35,7 +35,7 @@ _VERIFIED_WITHIN = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     passed: bool
     message: str
     figures: Mapping[str, Any] = field(default_factory=dict)
@@ -45,19 +45,19 @@ class Result:
 class Check:
     name: str
     description: str
-    evaluate: Callable[[Product, Partition], Result]
+    evaluate: Callable[[Product, Partition], CheckResult]
     warns: bool = False
     applies: Callable[[ProductConfig], bool] = lambda config: True
 
 
-_NOTHING = Result(True, "Nothing to check: the partition was not evaluated.")
+_NOTHING = CheckResult(True, "Nothing to check: the partition was not evaluated.")
 
 
-def _unless(faults: list[str] | tuple[str, ...], otherwise: str, **figures: Any) -> Result:
-    return Result(not faults, "; ".join(faults) + "." if faults else otherwise, figures)
+def _unless(faults: list[str] | tuple[str, ...], otherwise: str, **figures: Any) -> CheckResult:
+    return CheckResult(not faults, "; ".join(faults) + "." if faults else otherwise, figures)
 
 
-def _data_quality(product: Product, _: Partition) -> Result:
+def _data_quality(product: Product, _: Partition) -> CheckResult:
     manifest = manifest_of(product)
     report = manifest.observations
     if product.config.covariates.known:
@@ -78,14 +78,14 @@ def _data_quality(product: Product, _: Partition) -> Result:
     return replace(result, message=" ".join([result.message, *manifest.warnings]))
 
 
-def _plausible(product: Product, _: Partition) -> Result:
+def _plausible(product: Product, _: Partition) -> CheckResult:
     hold = hold_of(product)
-    return Result(hold is None, hold.describe(product.name) if hold else "Nothing is held.")
+    return CheckResult(hold is None, hold.describe(product.name) if hold else "Nothing is held.")
 
 
-def _fresh_truth(product: Product, partition: Partition) -> Result:
+def _fresh_truth(product: Product, partition: Partition) -> CheckResult:
     if late := overdue(product.config, manifest_of(product), partition.cutoff):
-        return Result(False, late.reason)
+        return CheckResult(False, late.reason)
     calendar, faults = product.config.calendar, []
     panels = current_panels(product)
     for name, variable in panels.of(panels.shards(partition.cutoff)[0]).variables.items():
@@ -95,12 +95,12 @@ def _fresh_truth(product: Product, partition: Partition) -> Result:
     return _unless(faults, "The truth that is due has arrived.")
 
 
-def _covariate_quality(product: Product, _: Partition) -> Result:
+def _covariate_quality(product: Product, _: Partition) -> CheckResult:
     faults = [text.removesuffix(".") for text in manifest_of(product).covariate_warnings]
     return _unless(faults, "The plan is whole.", warnings=len(faults))
 
 
-def _sensor_quality(product: Product, partition: Partition) -> Result:
+def _sensor_quality(product: Product, partition: Partition) -> CheckResult:
     flags = pl.concat(each.flags for each in current_panels(product).each(partition.cutoff, "Checking")).filter(
         pl.col("known_at").is_between(partition.start, partition.cutoff, "right")
     )
@@ -131,7 +131,7 @@ def table_faults(table: Table, rows: pl.DataFrame | pl.LazyFrame, key: list[str]
 def _schema(
     table: Table, key: list[str], required: list[str], read: Callable[[Product, Partition], pl.DataFrame | pl.LazyFrame]
 ) -> Check:
-    def evaluate(product: Product, partition: Partition) -> Result:
+    def evaluate(product: Product, partition: Partition) -> CheckResult:
         return _unless(
             table_faults(table, read(product, partition), key, required), f"As the {table.name} table is declared."
         )
@@ -140,7 +140,7 @@ def _schema(
     return Check("schema", description, evaluate)
 
 
-def _defence(name: str, product: Product, partition: Partition) -> Result:
+def _defence(name: str, product: Product, partition: Partition) -> CheckResult:
     evaluation = evaluation_of(product, partition)
     if evaluation is None or (audit := stored_audit(Evaluations(product.store), evaluation)) is None:
         return _NOTHING
@@ -150,7 +150,7 @@ def _defence(name: str, product: Product, partition: Partition) -> Result:
     return _unless(audit.poisoning_sentinel, covered, methods=len(audit.covered), seconds=audit.seconds)
 
 
-def _beats_naive(product: Product, partition: Partition) -> Result:
+def _beats_naive(product: Product, partition: Partition) -> CheckResult:
     if (evaluation := evaluation_of(product, partition)) is None:
         return _NOTHING
     faults: list[str] = []
@@ -197,7 +197,7 @@ def forecast_faults(served: pl.DataFrame) -> list[str]:
     return [f"{count:,} forecasts {fault}" for fault, count in counts.items() if count]
 
 
-def retention(product: Product, *, fresh: bool) -> Result:
+def retention(product: Product, *, fresh: bool) -> CheckResult:
     """The latest verification, made now if `fresh` or if the last is over a day old."""
     verification = None if fresh else last_verification(product.store)
     if verification is None or datetime.now(UTC) - verification.at > _VERIFIED_WITHIN:
@@ -207,7 +207,7 @@ def retention(product: Product, *, fresh: bool) -> Result:
     verdict = (
         f"pruning is suspended. {' '.join(verification.doubts)}" if verification.suspended else "the store is whole."
     )
-    return Result(
+    return CheckResult(
         not verification.suspended, f"{when}: {verdict}", {"age_minutes": minutes, "prunable_bytes": verification.bytes}
     )
 

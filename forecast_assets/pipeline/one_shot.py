@@ -12,7 +12,7 @@ from forecast_assets.core.addresses import address_of
 from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.intake.propose.proposal import Proposal
-from forecast_assets.pipeline.proposals import confirmed
+from forecast_assets.pipeline.ingestion.proposals import confirmed
 from forecast_assets.planning.adjustments import standing_rules
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.delivery import ON_REQUEST, RESULTS, refuse_taken

@@ -6,7 +6,7 @@ from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.core.calendar import TICK
 from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import Inputs
-from forecast_assets.pipeline.ingest import Ingested, preview
+from forecast_assets.pipeline.ingestion.ingest import Ingested, preview
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, between, last_complete
 from forecast_assets.pipeline.run_record import last_run

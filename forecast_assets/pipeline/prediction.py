@@ -16,7 +16,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError, InputError
 from forecast_assets.core.tables import CASE
 from forecast_assets.panel.holds import hold_of
-from forecast_assets.pipeline.ingest import Ingested, ingest, last_good, preview
+from forecast_assets.pipeline.ingestion.ingest import Ingested, ingest, last_good, preview
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.pipeline.published import Published, with_adjustments

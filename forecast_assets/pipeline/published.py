@@ -17,7 +17,7 @@ from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
 from forecast_assets.panel.arrivals import STORED_TRUTH
-from forecast_assets.panel.covariates.given import Covariates
+from forecast_assets.panel.covariates.given import PanelCovariates
 from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
 from forecast_assets.panel.panels import Panels
 from forecast_assets.panel.shape.table import SHAPES
@@ -211,7 +211,7 @@ def is_planned(config: ProductConfig) -> bool:
 def levels(published: Published) -> Levels:
     """Of the series that have sold, and of the new items that are forecast."""
     series = pl.concat([published.inputs.ids()["series"], distinct(as_served(published), "series")])
-    covariates = Covariates(published.config, lambda which: published.inputs.attributes().filter(which))
+    covariates = PanelCovariates(published.config, lambda which: published.inputs.attributes().filter(which))
     return Levels.of(series, published.manifest.id_columns, covariates, published.ledger.head() or published.known_by)
 
 

@@ -16,7 +16,7 @@ from forecast_assets.intake.covariates.rows import CELL, COVARIATES, GIVEN, as_t
 from forecast_assets.intake.formats.raw import listed, setting
 from forecast_assets.panel.panel import Panel
 from forecast_assets.panel.panels import Panels
-from forecast_assets.pipeline.ingest import Ingested
+from forecast_assets.pipeline.ingestion.ingest import Ingested
 from forecast_assets.store.project import Product
 
 

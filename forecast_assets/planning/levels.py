@@ -15,7 +15,7 @@ from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import folded, listed
 from forecast_assets.intake.spelling.ids import id_text, series_key, split_keys
-from forecast_assets.panel.covariates.given import Covariates
+from forecast_assets.panel.covariates.given import PanelCovariates
 
 SERIES_LEVEL = "series"
 BLANK = "(blank)"  # the group of the series that have no value in a column
@@ -28,7 +28,7 @@ class Levels:
     columns: Mapping[str, tuple[str, ...]]  # by level, the grand total first
 
     @classmethod
-    def of(cls, series: pl.Series, id_columns: Sequence[str], covariates: Covariates, as_of: datetime) -> "Levels":
+    def of(cls, series: pl.Series, id_columns: Sequence[str], covariates: PanelCovariates, as_of: datetime) -> "Levels":
         series = series.unique().sort().alias("series")
         ids = split_keys(series, id_columns).get_columns()[-len(id_columns) :]
         attributes = dict(zip(id_columns, ids, strict=False))
@@ -125,7 +125,7 @@ class Levels:
         return pl.DataFrame([rows["level"], *columns, *rows.drop("level", "total")])
 
 
-def _attribute(covariates: Covariates, name: str, series: pl.Series, as_of: datetime) -> pl.Series:
+def _attribute(covariates: PanelCovariates, name: str, series: pl.Series, as_of: datetime) -> pl.Series:
     for column in (each for each in covariates.of_role("static") if each.name == name):
         grid = column.grid(as_of, series, 0, 1, np.zeros(1, np.int64))
         values = pl.Series(np.broadcast_to(grid.values[:, 0], len(series))).fill_nan(None)

@@ -9,7 +9,7 @@ import pytest
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.panel.covariates.closing import closed_by
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.store.project import Project
 from forecast_assets_tests.products import day, write_product
 from forecast_assets_tests.promotions import WEEKS, ahead, origin, shop, week, write_shop

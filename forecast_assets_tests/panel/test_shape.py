@@ -10,7 +10,7 @@ from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.config.overrides import Override
 from forecast_assets.panel.shape.engine import decide
 from forecast_assets.panel.shape.overrides import stated_by
-from forecast_assets.panel.shape.states import State
+from forecast_assets.panel.shape.states import PeriodState
 
 MANY = 200
 
@@ -87,8 +87,8 @@ def test_sparse_and_new_items_borrow_the_calendar_that_a_shop_of_its_own_does_no
 def test_a_quiet_weekday_and_a_slow_item_are_open(random):
     quiet = random.poisson(np.where(np.arange(182) % 7 > 4, 1, 40), (MANY, 182))
     slow = random.poisson(random.uniform(0.03, 1, (MANY, 1)), (MANY, 182))
-    assert share(shape_of(quiet, "day"), State.CLOSED) < 0.03
-    assert share(shape_of(slow, "day"), State.CLOSED) < 0.02
+    assert share(shape_of(quiet, "day"), PeriodState.CLOSED) < 0.03
+    assert share(shape_of(slow, "day"), PeriodState.CLOSED) < 0.02
 
 
 def test_a_date_that_is_closed_every_year_is_closed_again_and_one_holiday_is_not(random):
@@ -96,7 +96,7 @@ def test_a_date_that_is_closed_every_year_is_closed_again_and_one_holiday_is_not
     values[:, [358, 723, 730]] = 0
     shape = shape_of(values, "day")
     assert starts("day", 1099)[1085:][shape.factor[0] == 0].astype("M8[D]").astype(str).tolist() == ["2020-12-25"]
-    assert (shape.states[:, 730] == State.CLOSED).all()
+    assert (shape.states[:, 730] == PeriodState.CLOSED).all()
 
 
 @pytest.mark.parametrize("blank", [0, np.nan])
@@ -121,7 +121,7 @@ def test_an_item_of_one_season_gets_last_years_level_in_it(random, frequency, pe
         forecast = np.nanmean(shape.values) * shape.factor[0]
         assert np.abs(forecast - mean[periods:]).sum() < 0.2 * mean[periods:].sum()
         assert forecast[mean[periods:] == 0].sum() < 0.05 * forecast.sum()
-        assert share(shape, State.DEAD) == 0 and not shape.ended[0]
+        assert share(shape, PeriodState.DEAD) == 0 and not shape.ended[0]
 
 
 def test_a_seasonal_item_is_dead_once_it_has_missed_its_season(random):
@@ -136,7 +136,7 @@ def test_long_silences_at_either_end_are_outside_the_life_span(random, frequency
     values[:10, : periods - 3], values[10:, -silent:] = 0, 0
     for row, shape in enumerate(alone(values, frequency)):
         assert (np.isnan(shape.values) == (values[row] == 0)).all()
-        assert (share(shape, State.NOT_LAUNCHED), share(shape, State.DEAD)) == (row < 10, row >= 10)
+        assert (share(shape, PeriodState.NOT_LAUNCHED), share(shape, PeriodState.DEAD)) == (row < 10, row >= 10)
         assert (shape.factor == (row < 10)).all()
 
 
@@ -146,8 +146,8 @@ def test_slow_and_skewed_items_are_left_as_they_are(random, frequency, periods, 
     slow = pack * random.poisson(random.uniform(0.05, 3, (1000, 1)), (1000, periods))
     for values, most in ((slow, 0.025), (random.lognormal(3, 1, (1000, periods)), 0.08)):
         shape = shape_of(values, frequency)
-        assert (shape.states != State.LIVE).any(axis=1).mean() < most
-        assert share(shape, State.DEAD) <= 0.002
+        assert (shape.states != PeriodState.LIVE).any(axis=1).mean() < most
+        assert share(shape, PeriodState.DEAD) <= 0.002
         assert np.nanmean(shape.values) == pytest.approx(values.mean(), rel=0.02)
 
 
@@ -155,7 +155,7 @@ def test_a_short_silence_of_a_steady_seller_is_a_stock_out(random):
     values = steady(random, 80, 4)
     values[0, -4:], values[1, 40:45], values[2, -4:], values[3, -30:] = 0, 0, np.nan, np.nan
     shape = shape_of(values, "week")
-    assert ((shape.states[:, :80] == State.STOCK_OUT) == (values == 0)).all()
+    assert ((shape.states[:, :80] == PeriodState.STOCK_OUT) == (values == 0)).all()
     assert 0.5 < shape.factor[0, 0] < 1 and (shape.factor[1:] == 1).all()
     assert shape.ended.tolist() == [False, False, False, True]
 
@@ -164,7 +164,7 @@ def test_a_series_that_came_back_from_as_long_a_silence_is_neither_dead_nor_ende
     values = steady(random, 150, 2)
     values[:, 10:30] = values[:, -15:] = [[0], [np.nan]]
     shape = shape_of(values, "week")
-    assert share(shape, State.DEAD) == 0 and not shape.ended.any()
+    assert share(shape, PeriodState.DEAD) == 0 and not shape.ended.any()
 
 
 @pytest.mark.parametrize(("frequency", "periods"), [("month", 12), ("month", 40), ("week", 78), ("day", 400)])
@@ -218,7 +218,7 @@ def test_overrides_replace_what_would_be_decided(random):
         [1, 1, 1, 1, 1, 0, 1],
         [1, 0, 1, 0, 0, 0, 0],
     ]
-    assert np.flatnonzero(shape.states[10] == State.IGNORED).tolist() == [13, 20]
+    assert np.flatnonzero(shape.states[10] == PeriodState.IGNORED).tolist() == [13, 20]
     assert shape.values[2, -1] == 9000
     assert np.flatnonzero(~np.isnan(shape.values[4]))[0] == 31
 

@@ -8,8 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from forecast_assets.core.errors import InputError
-from forecast_assets.pipeline.ingest import ingest
-from forecast_assets.pipeline.rulings import accept, withdraw
+from forecast_assets.pipeline.ingestion.ingest import ingest
+from forecast_assets.pipeline.ingestion.rulings import accept, withdraw
 from forecast_assets.store.store import Store
 from forecast_assets_tests.exports import SERIES, TIME, VALUE, Shop, by_month, month, months, order_lines, where
 

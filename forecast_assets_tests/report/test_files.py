@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.published import Published
 from forecast_assets.report import workbook
 from forecast_assets.report.outputs import write_outputs

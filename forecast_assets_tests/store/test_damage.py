@@ -8,7 +8,7 @@ from zipfile import ZipFile
 import polars as pl
 import pytest
 
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.serving.integrity import verify
 from forecast_assets.store import local
 from forecast_assets.store.project import Project

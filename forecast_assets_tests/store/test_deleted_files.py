@@ -7,8 +7,8 @@ import pytest
 
 from forecast_assets.cli.running import set_aside
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.pipeline import admission
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion import admission
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.store.project import Product
 from forecast_assets_tests import products
 

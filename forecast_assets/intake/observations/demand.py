@@ -12,7 +12,7 @@ from forecast_assets.core.config.variables import COVERAGE
 from forecast_assets.intake.formats.raw import listed, setting
 from forecast_assets.intake.observations.edges import (
     Rhythm,
-    Spread,
+    Stamping,
     edges_of,
     first_part,
     last_part,
@@ -43,7 +43,7 @@ class Demand:
     late: pl.DataFrame  # lines to add to stored periods that the export does not repeat
     totals: tuple[str, ...]  # series that are sums of others
     first_part: datetime | None  # the start of a first period that is left out
-    spread: Spread | None  # of order lines that follow stored ones
+    spread: Stamping | None  # of order lines that follow stored ones
 
 
 def _expected(rows: pl.DataFrame, calendar: Calendar, spacing: Spacing) -> pl.DataFrame:
@@ -138,7 +138,7 @@ def demand_periods(
     """The truth of rows whose `time` lies inside the period that they belong to."""
     calendar, handling = config.calendar, config.observations.returns
     rows = rows.with_columns(period=per_distinct(rows["time"], lambda time: calendar.start(calendar.index(time))))
-    late, spread = rows.clear(), Spread.of(rows) if lines and known.edges.height else None
+    late, spread = rows.clear(), Stamping.of(rows) if lines and known.edges.height else None
     if until := late_lines_until(spread, known.edges) if spread and known.shards == 1 else known.late_until:
         late = rows.filter(pl.col("period") <= until, _VALUE > 0 if handling == "gross" else _VALUE.is_not_null())
         rows = account.set_aside(rows, pl.col("period") <= until, "a late line of a stored period", warn=False)

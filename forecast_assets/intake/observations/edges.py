@@ -25,18 +25,18 @@ def pooled_edges(shards: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Stamping:
     """How an export's lines lie over time, late ones included."""
 
     edges: pl.DataFrame  # EDGES
     stamps: pl.DataFrame  # the last ones, each with its `period` and the `len` of its lines
 
     @classmethod
-    def of(cls, rows: pl.DataFrame) -> "Spread":
+    def of(cls, rows: pl.DataFrame) -> "Stamping":
         return cls(edges_of(rows), rows.group_by("period", "time").len().top_k(_LAST_STAMPS, by="time"))
 
     @classmethod
-    def over(cls, shards: Sequence["Spread"]) -> "Spread":
+    def over(cls, shards: Sequence["Stamping"]) -> "Stamping":
         stamps = pl.concat(each.stamps for each in shards).group_by("period", "time").sum()
         return cls(pooled_edges([each.edges for each in shards]), stamps.top_k(_LAST_STAMPS, by="time"))
 
@@ -59,7 +59,7 @@ def _begins_inside(period: dict[str, Any], stamps: pl.DataFrame) -> bool:
     return bool(2 * period["rows_own"] > (fewest or 0))
 
 
-def late_lines_until(spread: Spread, stored: pl.DataFrame) -> datetime | None:
+def late_lines_until(spread: Stamping, stored: pl.DataFrame) -> datetime | None:
     """The last stored period of which the export holds only a few late lines, before those that it repeats."""
     own = spread.edges
     shared = stored.filter(own["period"].min() <= _PERIOD).join(own, on="period", how="left", suffix="_own")

@@ -25,7 +25,7 @@ _TIME, _VALUE = pl.col("time"), pl.col("value")
 
 
 @dataclass(frozen=True)
-class Part:
+class Portion:
     """The truth of the variables that are demand, or of those that are not."""
 
     rows: pl.DataFrame
@@ -37,7 +37,7 @@ class Part:
     spacing: Spacing | None = None
 
 
-def totals_of(rows: pl.DataFrame, parts: list[Part], account: Account) -> tuple[Totals, ...]:
+def totals_of(rows: pl.DataFrame, parts: list[Portion], account: Account) -> tuple[Totals, ...]:
     """Each side is summed on its own, so a row that was lost or counted twice shows."""
     in_files = sums(rows)
     sizes = sums(rows.select("variable", _VALUE.abs()))
@@ -62,7 +62,7 @@ def totals_of(rows: pl.DataFrame, parts: list[Part], account: Account) -> tuple[
     return tuple(sorted(totals, key=lambda total: total.variable))
 
 
-def ended_series(parts: list[Part], calendar: Calendar, account: Account) -> Ended:
+def ended_series(parts: list[Portion], calendar: Calendar, account: Account) -> Ended:
     ended: set[str] = set()
     for part in (part for part in parts if part.gaps == "unknown"):
         since = calendar.start_at(calendar.index_at(part.through) - 1)
@@ -88,7 +88,7 @@ def _closing_zeros(truth: pl.DataFrame, series: int) -> int:
     return int(len(times) - 1 - sold[-1])
 
 
-def warn_of_oddities(parts: list[Part], ids: pl.DataFrame, account: Account) -> None:
+def warn_of_oddities(parts: list[Portion], ids: pl.DataFrame, account: Account) -> None:
     for part in parts:
         if (nulls := part.rows.filter(_VALUE.is_null())).height:
             account.warn(f"No value in {counted(nulls.height, 'row')}. See {place(nulls.row(0, named=True))}.")

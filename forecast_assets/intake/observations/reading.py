@@ -21,9 +21,9 @@ from forecast_assets.intake.layouts.parsed import Reading
 from forecast_assets.intake.layouts.rows import ROWS, Rows, read_rows
 from forecast_assets.intake.observations.demand import demand_periods
 from forecast_assets.intake.observations.duplicates import FILE, without_overlaps, without_repeats, without_withdrawn
-from forecast_assets.intake.observations.edges import Spread
+from forecast_assets.intake.observations.edges import Stamping
 from forecast_assets.intake.observations.export import Export
-from forecast_assets.intake.observations.findings import Part, ended_series, totals_of, warn_of_oddities
+from forecast_assets.intake.observations.findings import Portion, ended_series, totals_of, warn_of_oddities
 from forecast_assets.intake.observations.gaps import Absent, absent_periods
 from forecast_assets.intake.observations.identities import new_keys, with_new_keys
 from forecast_assets.intake.observations.known import EDGES, Known, Settled
@@ -61,7 +61,7 @@ class Observed:
     totals: tuple[str, ...] = ()  # series that were left out as sums of others
     spacing: Spacing | None = None  # of its demand
     first_part: datetime | None = None  # the start of a first period that was left out
-    spread: Spread | None = None  # of order lines that follow stored ones
+    spread: Stamping | None = None  # of order lines that follow stored ones
 
 
 def export_of(config: ProductConfig, root: Path, kept: pl.DataFrame | None, known: Known) -> Export | None:
@@ -214,7 +214,7 @@ def _refuse_skipped_periods(spacing: Spacing, config: ProductConfig, origin: str
 
 def _demand(
     rows: pl.DataFrame, config: ProductConfig, read: Rows, account: Account, known: Known, id_columns: list[str]
-) -> Part:
+) -> Portion:
     declared, calendar, origin = config.observations, config.calendar, config.observations.origin
     spacing = (known.settled and known.settled.spacing) or read.spacing(rows, config.timezone)
     may_be_lines = declared.layout == "auto" and declared.returns != "signed" and not read.wide
@@ -256,7 +256,7 @@ def _demand(
             else f"Choose a shorter {setting('frequency')}."
         )
         raise InputError(f"{origin}: the data covers no complete {config.frequency}. {advice}")
-    return Part(demand.rows, demand.truth, demand.through, lines, gaps, demand, spacing)
+    return Portion(demand.rows, demand.truth, demand.through, lines, gaps, demand, spacing)
 
 
 def _zone_advice(config: ProductConfig, spacing: Spacing) -> str:
@@ -265,7 +265,9 @@ def _zone_advice(config: ProductConfig, spacing: Spacing) -> str:
     return f" If the clocks went back then, name the zone with {setting('timezone')}."
 
 
-def _samples(rows: pl.DataFrame, config: ProductConfig, account: Account, known: Known, id_columns: list[str]) -> Part:
+def _samples(
+    rows: pl.DataFrame, config: ProductConfig, account: Account, known: Known, id_columns: list[str]
+) -> Portion:
     calendar, spacing = config.calendar, spacing_of(rows, config.timezone)
     rows = without_unclear_hours(rows, account, lines=False)
     keys = new_keys(config.observations, known.renamed, rows["series"], id_columns)
@@ -279,7 +281,7 @@ def _samples(rows: pl.DataFrame, config: ProductConfig, account: Account, known:
     last, reach = rows.select(a=inside.filter(has_value).max(), b=covered.filter(has_value).max()).row(0)
     index = calendar.index_at(last)
     is_complete = spacing.step >= 0.9 * calendar.length or reach + spacing.step / 2 >= calendar.start_at(index + 1)
-    return Part(rows, rows.select(TRUTH.schema.names()), calendar.start_at(index + is_complete))
+    return Portion(rows, rows.select(TRUTH.schema.names()), calendar.start_at(index + is_complete))
 
 
 def _unseen(rows: pl.DataFrame, since: datetime) -> int:

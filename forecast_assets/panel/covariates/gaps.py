@@ -7,7 +7,7 @@ import numpy as np
 from forecast_assets.core.identity import mix
 from forecast_assets.intake.layouts.names import words_of
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.panel.covariates.vintages import Grid
+from forecast_assets.panel.covariates.vintages import CovariateGrid
 from forecast_assets.panel.truth import Cells
 
 _PRICES = {"price", "preis", "prix", "precio", "cost", "msrp", "rrp"}
@@ -73,7 +73,7 @@ def _follows_sales(given: Mask, sales: Array) -> bool:
     return bool(given[unsold].mean() < 0.05 * given[sold].mean())
 
 
-def _is_sparse(grid: Grid, given: Mask, sales: Array) -> bool:
+def _is_sparse(grid: CovariateGrid, given: Mask, sales: Array) -> bool:
     """Whether it is mostly empty between its first value and its last, where there were sales to give it for."""
     inside = np.logical_or.accumulate(given, axis=1) & np.logical_or.accumulate(given[:, ::-1], axis=1)[:, ::-1]
     sold = np.abs(sales) > 0
@@ -81,7 +81,7 @@ def _is_sparse(grid: Grid, given: Mask, sales: Array) -> bool:
     return bool(given[:, : sales.shape[1]][wanted].sum() < 0.7 * wanted.sum())
 
 
-def filled(name: str, grid: Grid, sales: Array) -> Filled:
+def filled(name: str, grid: CovariateGrid, sales: Array) -> Filled:
     """A gap in a promotion is no promotion, and a gap in a price is the last price. `sales` are the history's."""
     values, labels, words = grid.values.copy(), grid.labels, words_of(name)
     if (

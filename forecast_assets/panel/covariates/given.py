@@ -21,7 +21,7 @@ from forecast_assets.panel.covariates.holidays import NAME, holiday_covariates
 from forecast_assets.panel.covariates.vintages import Vintages
 from forecast_assets.panel.crossed import Crossed
 from forecast_assets.panel.shape.engine import Shape
-from forecast_assets.panel.shape.states import State, Stated
+from forecast_assets.panel.shape.states import PeriodState, Stated
 from forecast_assets.panel.truth import Cells, Truth
 
 
@@ -55,24 +55,24 @@ class Given:
     def state(self, stated: Stated, sales: Array) -> Stated:
         """Add launches, closed periods and stock-outs. Where columns account for those, none is guessed."""
         if self.launches.any():
-            stated.states[np.arange(stated.states.shape[1]) < self.launches[:, None]] = State.NOT_LAUNCHED
-        width, is_free = sales.shape[1], stated.states == State.LIVE
+            stated.states[np.arange(stated.states.shape[1]) < self.launches[:, None]] = PeriodState.NOT_LAUNCHED
+        width, is_free = sales.shape[1], stated.states == PeriodState.LIVE
         if self.out_of_stock is not None:
-            stated.states[:, :width][self.out_of_stock & is_free[:, :width]] = State.STOCK_OUT
-            stated.detect[:, State.STOCK_OUT] = False
+            stated.states[:, :width][self.out_of_stock & is_free[:, :width]] = PeriodState.STOCK_OUT
+            stated.detect[:, PeriodState.STOCK_OUT] = False
         if numbers := {name: values for name, values in self.known.items() if name not in self.categories}:
             closed = closed_by(numbers, sales)
-            stated.states[closed & is_free] = State.CLOSED
+            stated.states[closed & is_free] = PeriodState.CLOSED
             for plan in (plan for name, plan in self.plans.items() if "open" in words_of(name)):
                 unsold = ~(np.abs(sales) > 0) & np.logical_or.accumulate(np.abs(sales) > 0, axis=1)
                 explains = (closed[:, :width] & unsold).sum(axis=1) > 0.9 * (unsold & ~np.isnan(sales)).sum(axis=1)
-                stated.detect[explains & ~plan.assumed[:, width:].any(axis=1), State.CLOSED] = False
+                stated.detect[explains & ~plan.assumed[:, width:].any(axis=1), PeriodState.CLOSED] = False
         return stated
 
     def explain(self, shape: Shape, sales: Array) -> None:
         """A peak is no one-off order if a known covariate was out of the ordinary then. A new item has not ended."""
         shape.ended[self.launches > 0] = False
-        row, column = np.nonzero(shape.states == State.ONE_OFF)
+        row, column = np.nonzero(shape.states == PeriodState.ONE_OFF)
         rows, place = np.unique(row, return_inverse=True)
         is_explained = np.zeros(len(row), bool)
         for values in self.known.values() if len(row) else ():
@@ -81,11 +81,11 @@ class Given:
             is_steady = (past == usual[:, None]).mean(axis=1) >= 0.5
             is_explained |= np.where(is_steady[place], then != usual[place], (then < low[place]) | (then > high[place]))
         row, column = row[is_explained], column[is_explained]
-        shape.states[row, column], shape.values[row, column] = State.LIVE, sales[row, column]
+        shape.states[row, column], shape.values[row, column] = PeriodState.LIVE, sales[row, column]
 
 
 @dataclass(frozen=True)
-class Covariates:
+class PanelCovariates:
     config: ProductConfig
     read: Callable[[pl.Expr], pl.DataFrame]  # those rows of COVARIATES
     dated: Mapping[str, datetime] | None = None  # of a shard: from when each has plans on record, in any shard

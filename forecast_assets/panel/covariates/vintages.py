@@ -19,7 +19,7 @@ _ALWAYS = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
-class Grid:
+class CovariateGrid:
     """A row per series, or one for all of them, and a column per period."""
 
     values: Array  # NaN where nothing is given
@@ -108,7 +108,7 @@ class Vintages:
         rows = pl.DataFrame({"series": self.series.gather(self._code[ahead]), "first": self._period[ahead]})
         return rows.group_by("series").min()
 
-    def grid(self, as_of: datetime, series: pl.Series, first: int, end: int, columns: Cells) -> Grid:
+    def grid(self, as_of: datetime, series: pl.Series, first: int, end: int, columns: Cells) -> CovariateGrid:
         """Period `first + n` goes to `columns[n]`. What turned out stands over the plan only before `end`."""
         is_timed = self._period > _ALWAYS
         seen = self._seen(as_of, end) & (~is_timed | (self._period >= first) & (self._period < first + len(columns)))
@@ -148,7 +148,7 @@ class Vintages:
         blank[row[turned_out & ~is_given], column[turned_out & ~is_given]] = True
         realised = max(column[turned_out].max(initial=-1), at[filled].max(initial=-1))
         values, labels = _renumbered(values, self._labels)
-        return Grid(values, blank, int(realised) + 1, labels)
+        return CovariateGrid(values, blank, int(realised) + 1, labels)
 
 
 def _block(rows: Cells, columns: Cells, height: int) -> tuple[Any, Any]:

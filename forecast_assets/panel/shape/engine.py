@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts, blocks, counted, known, zero_filled
-from forecast_assets.panel.shape.states import State, Stated, States
+from forecast_assets.panel.shape.states import PeriodState, Stated, States
 
 _PRIOR_ZEROS = (0.02, 0.5)
 
@@ -28,7 +28,7 @@ class Shape:
 
     @property
     def open(self) -> Mask:
-        return self.states < State.CLOSED
+        return self.states < PeriodState.CLOSED
 
     def going_on(self) -> "Shape":
         """Without the series that have ended."""
@@ -66,33 +66,33 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         if opening:
             found = states.copy()
             opening.mark(np.abs(recorded) > 0, found)
-            np.copyto(states, found, where=detect[:, [State.CLOSED]])
-        live = np.where(past == State.LIVE, recorded, np.nan)
+            np.copyto(states, found, where=detect[:, [PeriodState.CLOSED]])
+        live = np.where(past == PeriodState.LIVE, recorded, np.nan)
 
         off = (
-            year.off_season(np.where(past == State.LIVE, zero_filled(recorded), np.nan))
-            & detect[:, [State.OUT_OF_SEASON]]
+            year.off_season(np.where(past == PeriodState.LIVE, zero_filled(recorded), np.nan))
+            & detect[:, [PeriodState.OUT_OF_SEASON]]
         )
         if len(seasonal := np.flatnonzero(off.any(axis=1))):
             profile, telling = year.profile(live[seasonal], off[seasonal])
-            dormant = off[seasonal][:, year.phase] & (states[seasonal] == State.LIVE)
+            dormant = off[seasonal][:, year.phase] & (states[seasonal] == PeriodState.LIVE)
             factor[seasonal] = profile[:, width:]
-            states[seasonal] = np.where(dormant, State.OUT_OF_SEASON, states[seasonal])
+            states[seasonal] = np.where(dormant, PeriodState.OUT_OF_SEASON, states[seasonal])
             live[seasonal] /= np.where(telling, profile[:, :width], np.nan)
-            detect[seasonal, State.STOCK_OUT] = False
+            detect[seasonal, PeriodState.STOCK_OUT] = False
 
         mean = np.fmax(live, 0).sum(axis=1) / np.maximum(counted(live > 0), 1)
         prior = np.maximum(zero_share, 1 / (1 + mean)).clip(*_PRIOR_ZEROS)
         dead_after = np.where(off.any(axis=1), np.maximum(counted(~off) * year.length // year.phases, 1), long)
         waited = mark_silences(live, states, detect, prior, dead_after)
         factor *= _return(waited)[:, None]
-        is_shut = states[:, width:] >= State.CLOSED
-        factor[is_shut & (states[:, width:] != State.OUT_OF_SEASON)] = 0
-        live[past != State.LIVE] = np.nan
+        is_shut = states[:, width:] >= PeriodState.CLOSED
+        factor[is_shut & (states[:, width:] != PeriodState.OUT_OF_SEASON)] = 0
+        live[past != PeriodState.LIVE] = np.nan
 
         usual, more = one_offs(live, year.length)
         row, column = np.nonzero(usual > 0)
-        kept = (detect[:, State.ONE_OFF] & ~off.any(axis=1))[row]
+        kept = (detect[:, PeriodState.ONE_OFF] & ~off.any(axis=1))[row]
         raised += more
         orders.append((row[kept] + rows.start, column[kept], usual[row, column][kept]))
         shape.ended[rows] = _ended(recorded, past, long)
@@ -102,7 +102,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
     row, column, usual = map(np.concatenate, zip(*orders, strict=True))
     # A peak that many series share may be yearly. That matters only once its date comes round again.
     alone = ~shared(raised, sellers)[column] | (column + year.length > len(times) + year.length // 40)
-    shape.states[row[alone], column[alone]], shape.values[row[alone], column[alone]] = State.ONE_OFF, usual[alone]
+    shape.states[row[alone], column[alone]], shape.values[row[alone], column[alone]] = PeriodState.ONE_OFF, usual[alone]
     return shape
 
 
@@ -125,7 +125,7 @@ def _ended(recorded: Array, states: States, long: int) -> Mask:
     """Whether the data stopped a long silence ago, and over twice as long ago as any gap that it came back from."""
     ended = known(recorded[:, -long:]) == 0
     present = ~np.isnan(recorded[ended])
-    unexplained = (~present & (states[ended] != State.OUT_OF_SEASON)).cumsum(axis=1)
+    unexplained = (~present & (states[ended] != PeriodState.OUT_OF_SEASON)).cumsum(axis=1)
     gaps = unexplained - np.maximum.accumulate(unexplained * present, axis=1)
     came_back = np.logical_or.accumulate(present, axis=1)[:, :-1] & present[:, 1:]
     ended[ended] = gaps[:, -1] > (2 * gaps[:, :-1] * came_back).max(axis=1, initial=long - 1)

@@ -13,7 +13,7 @@ from forecast_assets.core.compiled import INTEGER, MASKS, PLACES, compiled
 from forecast_assets.methods.base import Mask
 from forecast_assets.methods.demand.rows import Counts, counted
 from forecast_assets.panel.shape.chance import STATES, chance_of_silence
-from forecast_assets.panel.shape.states import State, States
+from forecast_assets.panel.shape.states import PeriodState, States
 
 _CHANCE = 1e-3
 _STRAY = 0.05  # of the sales that an open period would have had
@@ -70,18 +70,18 @@ class Opening:
         spare = -len(sellers) % week
         weeks = np.pad(sellers, (spare, 0)).reshape(-1, week)
         usual = median_filter(weeks, (_HOLIDAY_WEEKS, 1), mode="mirror").ravel()[spare:]
-        return cls(cycles, states[0] == State.CLOSED, (usual >= _FEWEST_SELLERS) & (sellers <= _HOLIDAY * usual))
+        return cls(cycles, states[0] == PeriodState.CLOSED, (usual >= _FEWEST_SELLERS) & (sellers <= _HOLIDAY * usual))
 
     def mark(self, sold: Mask, states: States) -> None:
-        past, live = states[:, : sold.shape[1]], states == State.LIVE
+        past, live = states[:, : sold.shape[1]], states == PeriodState.LIVE
         past[:, self.holidays] = np.where(
-            (live[:, : sold.shape[1]] & ~sold)[:, self.holidays], State.CLOSED, past[:, self.holidays]
+            (live[:, : sold.shape[1]] & ~sold)[:, self.holidays], PeriodState.CLOSED, past[:, self.holidays]
         )
         if self.closed.any():
             closed = self.closed[: sold.shape[1]]
             strays = counted(sold[:, closed])
             expected = (counted(sold) - strays) * closed.sum() / max(1, (~closed).sum())
-            states[live & self.closed & (strays <= _STRAY * expected + _STRAY_SALES)[:, None]] = State.CLOSED
+            states[live & self.closed & (strays <= _STRAY * expected + _STRAY_SALES)[:, None]] = PeriodState.CLOSED
         for cycle in self.cycles:
             cycle.close(sold, states)
 
@@ -160,4 +160,4 @@ def _close(sold: Mask, states: States, phase: Counts, turn: Counts, reach: int, 
                     stop[each] = 0 if since[each] < 0 else columns[since[each]]
         for column in range(len(phase)):
             if states[row, column] == 0 and not start[phase[column]] <= column < stop[phase[column]]:
-                states[row, column] = State.CLOSED.value
+                states[row, column] = PeriodState.CLOSED.value

@@ -10,11 +10,16 @@ from numpy.typing import NDArray
 from forecast_assets.core.calendar import WEEKDAYS
 from forecast_assets.core.config.overrides import Override, days_of, minutes_of_day
 from forecast_assets.methods.base import Mask
-from forecast_assets.panel.shape.states import State, Stated, States
+from forecast_assets.panel.shape.states import PeriodState, Stated, States
 
 Times = NDArray[np.datetime64]
 _ADDING = ("closed", "ignore", "never")
-_REPLACES = {"open_days": State.CLOSED, "open_hours": State.CLOSED, "launch": State.NOT_LAUNCHED, "end": State.DEAD}
+_REPLACES = {
+    "open_days": PeriodState.CLOSED,
+    "open_hours": PeriodState.CLOSED,
+    "launch": PeriodState.NOT_LAUNCHED,
+    "end": PeriodState.DEAD,
+}
 
 
 def idle_overrides(overrides: Sequence[Override], series: Sequence[pl.Series]) -> Iterator[str]:
@@ -45,7 +50,7 @@ def stated_by(overrides: Sequence[Override], series: pl.Series, edges: Times) ->
     for rows in groups.values():
         merged = _merged(entries[rows[0]])
         stated.states[rows] = _states(merged, edges[:-1], edges[1:])
-        settled = [state for state in State if {state.name.lower(), "anything"} & set(merged.never)]
+        settled = [state for state in PeriodState if {state.name.lower(), "anything"} & set(merged.never)]
         for state in (*settled, *(state for key, state in _REPLACES.items() if getattr(merged, key))):
             stated.detect[rows, state] = False
     return stated
@@ -62,21 +67,21 @@ def _states(override: Override, starts: Times, ends: Times) -> States:
     """A period is closed, or outside the life span, only if all of it is. It is ignored if any of it is."""
     states, day = np.zeros(len(starts), np.int8), np.timedelta64(1, "D")
     for first, last in (np.array(days_of(span), "M8[D]") for span in override.ignore):
-        states[(ends > first) & (starts < last + day)] = State.IGNORED
+        states[(ends > first) & (starts < last + day)] = PeriodState.IGNORED
     for first, last in (np.array(days_of(span), "M8[D]") for span in override.closed):
-        states[(starts >= first) & (ends <= last + day)] = State.CLOSED
+        states[(starts >= first) & (ends <= last + day)] = PeriodState.CLOSED
     if override.open_days:
         weekday = (starts.astype("M8[D]").astype(np.int64) + 3) % 7
-        states[~np.isin(weekday, [WEEKDAYS.index(name) for name in override.open_days])] = State.CLOSED
+        states[~np.isin(weekday, [WEEKDAYS.index(name) for name in override.open_days])] = PeriodState.CLOSED
     if override.open_hours:
         minute, length = starts.astype("M8[m]").astype(np.int64), (ends - starts) // np.timedelta64(1, "m")
         is_open = [
             ((minute - opens) % 1440 < ((closes - opens) % 1440 or 1440)) | ((opens - minute) % 1440 < length)
             for opens, closes in map(minutes_of_day, override.open_hours)
         ]
-        states[~np.any(is_open, axis=0)] = State.CLOSED
+        states[~np.any(is_open, axis=0)] = PeriodState.CLOSED
     if override.launch:
-        states[ends <= np.datetime64(override.launch)] = State.NOT_LAUNCHED
+        states[ends <= np.datetime64(override.launch)] = PeriodState.NOT_LAUNCHED
     if override.end:
-        states[starts >= np.datetime64(override.end) + day] = State.DEAD
+        states[starts >= np.datetime64(override.end) + day] = PeriodState.DEAD
     return states

@@ -9,7 +9,7 @@ from forecast_assets.core.compiled import MASKS, PLACES, ROW, TABLE, compiled
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts
 from forecast_assets.panel.shape.chance import STATES, chance_of_silence
-from forecast_assets.panel.shape.states import State, States
+from forecast_assets.panel.shape.states import PeriodState, States
 
 _CHANCE_AT_AN_END = 5e-5  # over the prior: slow items sell in clusters, so their silences say less
 _CHANCE_WITHIN = 0.01  # of any such run in the series' whole life
@@ -39,19 +39,19 @@ def mark_silences(values: Array, states: States, allowed: Mask, prior: Array, de
             zeros = sales[high] - sales[low] - (high - low) - (stop - start) * is_within
             chance = chance_of_silence(stop - start, high - low + 1, zeros, prior[row])
             first, end = columns[start], columns[stop - 1] + 1
-            length, state = end - first, State.STOCK_OUT.value
+            length, state = end - first, PeriodState.STOCK_OUT.value
             if sale == 0:
-                first, end, state = 0, columns[stop], State.NOT_LAUNCHED.value
+                first, end, state = 0, columns[stop], PeriodState.NOT_LAUNCHED.value
             elif is_within:
                 longest = max(longest, length)
             elif length >= max(dead_after[row], longest + 1):
-                end, state = states.shape[1], State.DEAD.value
-            if state == State.STOCK_OUT.value and high - low + 1 < max(_SALES_A_ZERO * zeros, _FEWEST_SALES):
+                end, state = states.shape[1], PeriodState.DEAD.value
+            if state == PeriodState.STOCK_OUT.value and high - low + 1 < max(_SALES_A_ZERO * zeros, _FEWEST_SALES):
                 continue
             limit = _CHANCE_WITHIN / count if is_within else _CHANCE_AT_AN_END / prior[row]
             if chance < limit and allowed[row, state]:
                 for column in range(first, end):
-                    if state != State.STOCK_OUT.value or states[row, column] == 0:
+                    if state != PeriodState.STOCK_OUT.value or states[row, column] == 0:
                         states[row, column] = state
                 if sale == count:
                     waited[row] = min(length / dead_after[row], 1.0)

@@ -11,7 +11,7 @@ from forecast_assets.methods.base import Mask
 States = NDArray[np.int8]
 
 
-class State(IntEnum):
+class PeriodState(IntEnum):
     """Nothing can be sold from `CLOSED` on, and nothing is learnt from `STOCK_OUT` on."""
 
     LIVE = 0
@@ -33,4 +33,4 @@ class Stated:
 
     @classmethod
     def nothing(cls, series: int, columns: int) -> "Stated":
-        return cls(np.zeros((series, columns), np.int8), np.ones((series, len(State)), bool))
+        return cls(np.zeros((series, columns), np.int8), np.ones((series, len(PeriodState)), bool))

@@ -11,7 +11,7 @@ from forecast_assets.core.tables import KEY, Table
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import blocks, zero_filled
 from forecast_assets.panel.shape.engine import Shape
-from forecast_assets.panel.shape.states import State
+from forecast_assets.panel.shape.states import PeriodState
 
 SHAPES = Table(
     "shapes",
@@ -28,19 +28,19 @@ SHAPES = Table(
         "stated": (pl.Boolean, "Whether the config says so, and not the sales."),
     },
 )
-_NAMES = pl.Series([state.name.lower() for state in State])
+_NAMES = pl.Series([state.name.lower() for state in PeriodState])
 
 
 def shapes_table(shape: Shape, recorded: Array, series: pl.Series, calendar: Calendar) -> pl.DataFrame:
     starts = pl.Series(shape.times).dt.replace_time_zone(calendar.timezone, ambiguous="earliest", non_existent="null")
     starts, width, parts = starts.dt.convert_time_zone("UTC").backward_fill(), recorded.shape[1], []
     for rows in blocks(*shape.states.shape):
-        states, stated, names = shape.states[rows].copy(), shape.stated[rows] != State.LIVE, series[rows]
+        states, stated, names = shape.states[rows].copy(), shape.stated[rows] != PeriodState.LIVE, series[rows]
         sales = np.pad(zero_filled(recorded[rows]), ((0, 0), (0, len(starts) - width)))
-        weekly, patterns = _weekly(states == State.CLOSED, shape.times, calendar)
+        weekly, patterns = _weekly(states == PeriodState.CLOSED, shape.times, calendar)
         found = {"periods": weekly.sum(axis=1), "recorded": (sales * weekly).sum(axis=1), "pattern": patterns}
         closed = pl.DataFrame({"series": names, "shape": "closed", "stated": (stated & weekly).any(axis=1), **found})
-        states[weekly] = State.LIVE
+        states[weekly] = PeriodState.LIVE
         # A stretch passes over the closed periods within it.
         row, column = np.nonzero(states)
         place = (~weekly).cumsum(axis=1)[row, column] + row * (len(starts) + 1)
@@ -55,7 +55,7 @@ def shapes_table(shape: Shape, recorded: Array, series: pl.Series, calendar: Cal
             "last": starts.gather(column[last]),
             "periods": last - first + 1,
             "recorded": np.add.reduceat(sales[row, column], first),
-            "counted": np.where(state[first] == State.ONE_OFF, counted, np.nan),
+            "counted": np.where(state[first] == PeriodState.ONE_OFF, counted, np.nan),
             "stated": stated[row[first], column[first]],
         }
         parts += [closed.filter(pl.col("periods") > 0), pl.DataFrame(stretches, nan_to_null=True)]

@@ -4,7 +4,7 @@ import polars as pl
 
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.panel.inputs import COVARIATES_KEY
-from forecast_assets.pipeline.ingest import ingest
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.store.project import Product

@@ -14,7 +14,7 @@ from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
 from forecast_assets.panel.panel import Panel
 from forecast_assets.panel.panels import Panels
-from forecast_assets.pipeline.ingest import ingest, stored_inputs
+from forecast_assets.pipeline.ingestion.ingest import ingest, stored_inputs
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Run

@@ -30,9 +30,9 @@ from forecast_assets.panel.arrivals import (
 from forecast_assets.panel.doubts import Comparison
 from forecast_assets.panel.doubts.new_periods import other_units, thin_periods
 from forecast_assets.panel.inputs import Extent, Inputs, Manifest, Memory
-from forecast_assets.pipeline.comparing import Comparing, Ruling
-from forecast_assets.pipeline.gathering import Gathered
-from forecast_assets.pipeline.judging import cells_of
+from forecast_assets.pipeline.ingestion.comparing import Comparing, Ruling
+from forecast_assets.pipeline.ingestion.gathering import Gathered
+from forecast_assets.pipeline.ingestion.judging import cells_of
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
 from forecast_assets.store.sharded import Spool

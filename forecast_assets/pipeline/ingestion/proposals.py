@@ -14,7 +14,7 @@ from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.observations.known import Known
 from forecast_assets.intake.observations.reading import export_of, read_shards
 from forecast_assets.intake.propose.proposal import Proposal
-from forecast_assets.pipeline.covariates import given_covariates
+from forecast_assets.pipeline.ingestion.covariates import given_covariates
 from forecast_assets.planning.orders.stock import read_stock, terms_of
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.intake.observations.demand import latest
-from forecast_assets.intake.observations.edges import Spread, late_lines_until, pooled_edges
+from forecast_assets.intake.observations.edges import Stamping, late_lines_until, pooled_edges
 from forecast_assets.intake.observations.identities import totals_among
 from forecast_assets.intake.observations.known import Known
 from forecast_assets.intake.observations.pooling import pooled_report
@@ -32,7 +32,7 @@ def _slim(observed: Observed, shard: Shard) -> Observed:
 def _seen_across(parts: Sequence[Observed], known: Known) -> Known:
     """Late lines and totals do not show in one shard. Totals wait until the late lines are out of the way."""
     spreads = [each.spread for each in parts if each.spread]
-    if spreads and not known.late_until and (until := late_lines_until(Spread.over(spreads), known.edges)):
+    if spreads and not known.late_until and (until := late_lines_until(Stamping.over(spreads), known.edges)):
         return replace(known, late_until=until)
     totals = set(totals_among(pl.concat(each.truth for each in parts), parts[0].id_columns)) - {*known.totals}
     return replace(known, totals=(*known.totals, *sorted(totals))) if totals else known

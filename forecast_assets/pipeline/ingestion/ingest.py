@@ -42,9 +42,9 @@ from forecast_assets.panel.inputs import (
 )
 from forecast_assets.panel.panel import Panel, Stored
 from forecast_assets.panel.panels import Panels
-from forecast_assets.pipeline.admission import Admission, admit, meaning_of, protected
-from forecast_assets.pipeline.comparing import Ruling
-from forecast_assets.pipeline.covariates import admit_covariates, short_plans
+from forecast_assets.pipeline.ingestion.admission import Admission, admit, meaning_of, protected
+from forecast_assets.pipeline.ingestion.comparing import Ruling
+from forecast_assets.pipeline.ingestion.covariates import admit_covariates, short_plans
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.planning.orders.stock import read_stock
 from forecast_assets.serving.integrity import lasting_damage, require_whole

@@ -17,9 +17,9 @@ from forecast_assets.intake.observations.quality import Account, counted
 from forecast_assets.intake.observations.reading import Observed
 from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import TRUTH_KEY, WITHDRAWN, Inputs, file_digests
-from forecast_assets.pipeline.admission import admit, known_to, protected, read
-from forecast_assets.pipeline.comparing import Ruling
-from forecast_assets.pipeline.ingest import ingest, take_in
+from forecast_assets.pipeline.ingestion.admission import admit, known_to, protected, read
+from forecast_assets.pipeline.ingestion.comparing import Ruling
+from forecast_assets.pipeline.ingestion.ingest import ingest, take_in
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.store.project import Product
 

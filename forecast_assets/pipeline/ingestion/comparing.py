@@ -28,8 +28,8 @@ from forecast_assets.panel.corrections import REMOVED, Corrected
 from forecast_assets.panel.doubts import Comparison
 from forecast_assets.panel.doubts.comparison import Reach
 from forecast_assets.panel.inputs import IDS_KEY, REMOVED_KEY, TRUTH_KEY, Extent, Inputs, Manifest, Memory
-from forecast_assets.pipeline.gathering import Gathered
-from forecast_assets.pipeline.judging import Judge
+from forecast_assets.pipeline.ingestion.gathering import Gathered
+from forecast_assets.pipeline.ingestion.judging import Judge
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.store.project import Product
 from forecast_assets.store.sharded import Spool, read_shard

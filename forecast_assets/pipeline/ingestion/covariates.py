@@ -20,7 +20,7 @@ from forecast_assets.intake.observations.quality import counted
 from forecast_assets.panel.covariates.arrivals import in_time_for, merge_covariates
 from forecast_assets.panel.inputs import COVARIATES_KEY, Extent, Inputs
 from forecast_assets.panel.panel import Panel, VariablePanel
-from forecast_assets.pipeline.admission import Admission
+from forecast_assets.pipeline.ingestion.admission import Admission
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product

@@ -1,0 +1,1 @@
+"""From the files to the store: reading an export, judging it, and taking it in or holding it."""
