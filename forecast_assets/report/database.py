@@ -163,6 +163,7 @@ def _publish(run: Run) -> Figures:
     try:
         publication = _write(product, to)
     except InputError as error:
+        product.store.delete(_RECORD)  # orders can change while the ledger does not
         outlook = "The results are safe in the store, and the next run publishes them."
         raise ForecastAssetsError(f"{str(error).rstrip('.')}. {outlook}") from None
     product.store.put_record(_RECORD, publication)

@@ -13,9 +13,11 @@ import forecast_assets
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError
 from forecast_assets.definitions import project_definitions
+from forecast_assets.intake.formats.databases import connected
 from forecast_assets.orchestration.instance import open_instance
-from forecast_assets.report.database import PUBLISH
+from forecast_assets.report.database import PUBLISH, unpublished_entry
 from forecast_assets.report.words.status import status_of
+from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Project
 from forecast_assets_tests import products, servers
 from forecast_assets_tests.orchestration.sensors import Sensor
@@ -84,6 +86,10 @@ def test_the_tables_are_replaced_all_or_none_and_nobody_elses_is_touched(url, tm
     assert mine() == ("Robert'); --", "2024-01-01", 77)
 
     ask(url, "ALTER TABLE old_parts_track_record RENAME COLUMN actual TO theirs")
+    assert unpublished_entry(product) is None
+    with pytest.raises(ForecastAssetsError, match="old_parts_track_record"):
+        PUBLISH(run)  # as after new stock, which changes the orders and not the ledger
+    assert unpublished_entry(product) == Ledger(product.store).highest()
     with pytest.raises(ForecastAssetsError, match="old_parts_track_record"):
         forecast_assets.adjust("old-parts", project=tmp_path, series=series, period="2024-01", to=5, reason="lost")
     assert mine()[2] == 77
@@ -146,3 +152,10 @@ def test_a_secret_in_place_of_its_variable_is_refused_and_not_repeated(keys):
     with pytest.raises(ConfigError, match="_env: give the name of an environment variable") as caught:
         parse_config({"name": "shop", "frequency": "month", "observations": {"path": "a.csv"}, **keys}, "shop.yaml")
     assert "hunter2" not in str(caught.value)
+
+
+def test_the_part_of_a_password_that_is_taken_for_a_host_is_not_shown(monkeypatch):
+    monkeypatch.setenv("SHOP", f"postgresql://me:hunter2@127.0.0.1:{servers.free_port()}/rest@host/shop")
+    with pytest.raises(ForecastAssetsError, match="refused") as caught, connected("SHOP", "Reading"):
+        pass
+    assert "127.0.0.1" not in str(caught.value)

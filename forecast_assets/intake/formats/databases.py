@@ -1,6 +1,7 @@
 """Connecting to the database whose URL an environment variable holds. No message shows a credential."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -14,10 +15,11 @@ _CONNECT_SECONDS = 10
 _PLAIN_OPTIONS = ("connect_timeout", "port", "sslmode", "timeout")
 
 
-def _secrets(url: "sqlalchemy.URL") -> list[str]:
-    """A driver's message can quote any part of the URL, and an @ in a password moves its end into the host."""
+def _secrets(url: "sqlalchemy.URL", written: str) -> list[str]:
+    """A driver's message can quote any part of the URL, and an @ in a password moves its end into the host or path."""
     options = (each for key, values in url.normalized_query.items() if key not in _PLAIN_OPTIONS for each in values)
-    return [url.password or "", *str(url.host or "").split("@")[:-1], *options]
+    password = written.partition("://")[2].partition(":")[2].rpartition("@")[0]
+    return [url.password or "", *(re.split("[@/?:]", password) if "@" in password else ()), *options]
 
 
 @contextmanager
@@ -42,5 +44,5 @@ def connected(url_env: str, task: str) -> Iterator["sqlalchemy.Connection"]:
     except ModuleNotFoundError as error:
         cause = f"the driver {error.name} is not installed. The extra `sql` has the one for PostgreSQL."
     except Exception as error:  # each driver has errors of its own
-        cause = cause_of(getattr(error, "orig", None) or error, *_secrets(url))
+        cause = cause_of(getattr(error, "orig", None) or error, *_secrets(url, os.environ[url_env]))
     raise InputError(f"{task} failed: {cause}") from None
