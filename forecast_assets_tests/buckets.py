@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -16,7 +17,8 @@ import pytest
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from forecast_assets_tests import servers
+from forecast_assets.store import s3
+from forecast_assets_tests import products, servers
 
 BUCKET, KEY_ID, SECRET_KEY = "forecasts", "KEYOFTHETESTS", "secret/of+the-tests"
 _PORTS = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
@@ -25,6 +27,10 @@ _PORTS = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") 
 def _free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def at(prefix):
+    return f"s3://{BUCKET}/{prefix}"
 
 
 def client(port):
@@ -68,6 +74,21 @@ def seaweedfs():
             assert server.poll() is None, "SeaweedFS did not start."
             assert takes_a_write()  # the second waits until the server is 15 s old
             yield ports[0]
+
+
+def backfill_until_killed(product, span, variables, requests, pause):
+    os.environ.clear()
+    os.environ.update(variables)
+    put, count = s3.Objects.put, iter(range(requests, -1, -1))
+
+    def put_or_die(*arguments, **options):
+        if next(count, None) == 0:
+            signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+            signal.setitimer(signal.ITIMER_REAL, pause)
+        return put(*arguments, **options)
+
+    s3.Objects.put = put_or_die
+    products.run(product, *span)
 
 
 class Gateway(ThreadingHTTPServer):

@@ -56,9 +56,11 @@ def _listed(meta: Any) -> Listed:
     return Listed(meta["size"], meta["last_modified"], meta["e_tag"])
 
 
-def _files_among(found: Iterable[Any]) -> list[Any]:
-    """Consoles mark a folder with an empty object."""
-    return [each for each in found if each["size"] or Path(each["path"]).suffix]
+def _files_among(found: list[Any]) -> list[Any]:
+    """Consoles and Spark mark a folder with an empty object, and a folder can be named like a file."""
+    parents = {each["path"].rpartition("/")[0] for each in found}
+    folders = parents | {str(above) for parent in parents for above in Path(parent).parents}
+    return [each for each in found if each["size"] or (Path(each["path"]).suffix and each["path"] not in folders)]
 
 
 def at_once(ask: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
