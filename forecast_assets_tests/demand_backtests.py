@@ -60,7 +60,7 @@ def backtest_of(policy, config, values, extra=(), members=()):
             forecast = combiner.predict(Cases(cases, members=dict(points)))
             points[method.name], weights = forecast.point, forecast.weights
         points |= {method.name: make(truth, points, number) for method, make in extra}
-        fold = Fold(origin, origin, steps, window.served, layer=window.layer)
+        fold = Fold(origin, origin, steps, window.served, layer=window.layer, end=window.end)
         folds.append(ScoredFold(fold, cases, points, quantiles, weights=weights, truth=truth))
 
     methods = {**methods, **{method.name: method for method, _ in extra}}

@@ -19,12 +19,13 @@ from forecast_assets.methods.base import Array, Method
 from forecast_assets.methods.demand.catalog import BLEND
 from forecast_assets.methods.demand.members import blend_and_members
 from forecast_assets.methods.demand.rows import ratio
-from forecast_assets.policies.near_misses import NEAR_MISSES, near_misses
+from forecast_assets.policies.near_misses import NEAR_MISSES, near_misses, periods_sold
 from forecast_assets.policies.policy import Decision
 from forecast_assets.policies.series import SeriesPolicy, decide, fallback
 from forecast_assets.scoring import demand_scores as scoring
 
 FEWEST_FOLDS = 4
+FEWEST_SALES = 4  # periods with a sale in those folds: a few zeros and a sale are often matched by luck
 LEAST_GAIN = 0.2
 # Among the blend's many members one often wins by luck: at any lower bar, the series that left were forecast worse.
 LEAST_GAIN_OF_A_MEMBER = 0.9
@@ -131,7 +132,7 @@ def _losses(grids: Sequence[Grid], method: str) -> Array:
 
 
 def _steady_gain(grids: Sequence[Grid], method: str, blend_losses: Array) -> Array:
-    """A method's median gain where it wins enough folds, loses none and is not badly biased, and otherwise 0."""
+    """A method's median gain where it wins enough folds, loses none, met enough sales and is not badly biased."""
     gains = 1 - ratio(_losses(grids, method), blend_losses)
     counted = ~np.isnan(blend_losses)
     rows = np.flatnonzero(((gains > 0) | ~counted).all(axis=1) & (counted.sum(axis=1) >= FEWEST_FOLDS))
@@ -140,7 +141,9 @@ def _steady_gain(grids: Sequence[Grid], method: str, blend_losses: Array) -> Arr
         truth = np.hstack([grid.truth[rows] for grid in grids])
         error = np.hstack([grid.point(method)[rows] for grid in grids]) - truth
         unbiased = np.abs(np.nansum(error, axis=1)) < MOST_BIAS * np.nansum(np.abs(truth), axis=1)
-        steady[rows] = np.where(unbiased, np.nanmedian(gains[rows], axis=1), 0)
+        steady[rows] = np.where(
+            unbiased & (periods_sold(grids, rows) >= FEWEST_SALES), np.nanmedian(gains[rows], axis=1), 0
+        )
     return steady
 
 

@@ -26,6 +26,7 @@ NEAR_MISSES = Table(
         "gain": (pl.Float64, "The median share of the blend's squared error that it saved in them."),
         "gain_needed": (pl.Float64, "The share at which it would be selected."),
         "bias": (pl.Float64, "Its total forecast over the total truth, minus 1."),
+        "periods_sold": (pl.Int32, "The backtested periods that had a sale."),
         "periods_ahead": (pl.Int32, "How many of the periods to be served it forecasts."),
         "all_zero": (pl.Boolean, "Whether it forecasts zero for all of them."),
     },
@@ -36,6 +37,13 @@ def _losses(grids: Sequence[Grid], method: str, rows: Counts) -> Array:
     from forecast_assets.scoring.demand_sums import squared_errors
 
     return np.array([squared_errors(grid.truth[rows], grid.point(method)[rows]) for grid in grids]).T
+
+
+def periods_sold(grids: Sequence[Grid], rows: Counts) -> Counts:
+    """Folds overlap, and a period counts once."""
+    sold = np.hstack([np.abs(grid.truth[rows]) > 0 for grid in grids])
+    periods = np.concatenate([grid.fold.fold.end + np.arange(grid.shape[1]) for grid in grids])
+    return np.asarray(np.sum([sold[:, periods == period].any(axis=1) for period in np.unique(periods)], axis=0))
 
 
 def near_misses(
@@ -60,6 +68,7 @@ def near_misses(
                 gain=pl.Series(1 - ratio(own, blend)).arr.to_list().list.eval(pl.element().drop_nans()).list.median(),
                 gain_needed=bars[name],
                 bias=ratio(scores[name].error, scores[name].truth)[rows],
+                periods_sold=periods_sold(grids, rows),
                 periods_ahead=np.isfinite(ahead).sum(axis=1),
                 all_zero=(ahead == 0).all(axis=1),
             )

@@ -200,3 +200,11 @@ def test_sparse_bands_are_counts_that_score_better_than_champions():
     assert scores[BLEND] < 0.95 * scores[CHAMPION]
     assert (quantiles[..., 3] % 1 == 0).all()
     assert 0.9 <= (truth <= high).mean() < 0.96
+
+
+@pytest.mark.parametrize(("sold", "method"), [((-2,), "blend"), ((-2, -5, -8, -11), "planner")])
+def test_a_slow_item_does_not_leave_the_blend_for_a_method_that_matched_one_sale(sold, method):
+    values = np.zeros((1, 48))
+    values[0, [3, 10, 20, 30, *sold]] = 5
+    _, decision = decided(BLEND, values, planner=lambda truth, points, fold: np.nan_to_num(truth, nan=1))
+    assert decision.choices["method"].to_list() == [method]

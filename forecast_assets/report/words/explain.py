@@ -9,7 +9,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.published import Published
-from forecast_assets.policies.blend import FEWEST_FOLDS, MOST_BIAS
+from forecast_assets.policies.blend import FEWEST_FOLDS, FEWEST_SALES, MOST_BIAS
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.policies.gate.choice import what_would_change
 from forecast_assets.policies.gate.stages import with_stage
@@ -76,6 +76,8 @@ def _lacks(miss: dict[str, Any], horizon: int) -> Iterator[str]:
         yield f"its typical gain in squared error is {miss['gain']:.0%} of the {miss['gain_needed']:.0%} needed"
     if abs(miss["bias"] or 0) >= MOST_BIAS:
         yield f"its bias is {miss['bias']:+.0%}, and must be within {MOST_BIAS:.0%}"
+    if miss["periods_sold"] < FEWEST_SALES:
+        yield f"only {miss['periods_sold']} of the backtested periods had a sale, and {FEWEST_SALES} must"
     if miss["periods_ahead"] < horizon:
         yield f"it forecasts {miss['periods_ahead']} of the {horizon} periods ahead"
     elif miss["all_zero"]:
