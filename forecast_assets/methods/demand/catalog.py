@@ -62,7 +62,9 @@ MODELS: dict[str, Method] = {
             cost=25,
             shares=True,
         ),
-        Method("Regression", "series", partial(_pooled, "regression", "Regression"), family="linear", cost=26),
+        Method(
+            "Regression", "series", partial(_pooled, "regression", "Regression"), version="2", family="linear", cost=26
+        ),
         Method("AutoETS", "series", auto_ets, cost=30),
         Method("AutoARIMA", "series", auto_arima, cost=40),
         Method(

@@ -76,7 +76,7 @@ _SIMPLE = (
 
 
 def _members(config: ProductConfig) -> list[_Member]:
-    """The statistical models cost most and add nothing in a large panel, so only a small one gets them."""
+    """The statistical models cost most and add little in a large panel, so only a small one gets them."""
     preset, calendar = config.preset, config.calendar
     statistical, learner = STATISTICAL[: STATISTICAL_BY_PRESET[preset]], _LEARNER_BY_PRESET[preset]
     boosted = {**GLOBAL_BY_PRESET[preset], "mean": True}
@@ -94,7 +94,7 @@ def _members(config: ProductConfig) -> list[_Member]:
     return [
         _Member("GlobalSmoothing", (0.45, 0.45, 0.4)),
         _Member("GlobalLearner", (0.15 if calendar.minutes else 0.45, 0.45, 0.5), params=learner),
-        *([_Member("Regression", (1.5, 0, 0), _among_hundreds)] if calendar.minutes else []),
+        *([_Member("Regression", (4, 0, 0), _among_hundreds)] if calendar.minutes else []),
         *([_Member(GLOBAL, (0.2, 0.1, 0), is_dense, boosted)] if thorough else []),
         *(_Member(name, (0.09 / len(statistical), 0, 0), among_few) for name in statistical),
     ]

@@ -14,8 +14,8 @@ from forecast_assets.methods.pooled.drivers import usual_value
 from forecast_assets.methods.pooled.shrinkage import share
 
 _MOST_DAYS, _FEWEST_DAYS = 1092, 28
-_MEMORIES = (60, 500)  # days: forecasts from a short and a long one err differently
-_RIDGE = 10.0  # in examples
+_MEMORIES = (120, 1000)  # days: forecasts from a short and a long one err differently
+_RIDGE = 3.0  # in examples
 _LEAST_GAIN = 14  # of a covariate, in examples' worth of squared error; chance gives about one for each of its columns
 _MOST_LABELS = 8
 _CELLS = 40_000  # examples that are held at a time
