@@ -85,9 +85,9 @@ def _members(config: ProductConfig) -> list[_Member]:
     among_few = _mature if thorough else partial(_mature_among, few)
     if coarse:
         return [
-            _Member("GlobalSmoothing", (0.03, 0.45, 0.2)),
-            _Member("GlobalLearner", (0.04, 0.45, 0.7), params=learner),
-            _Member(GLOBAL, (0.48, 0.4, 0), _dense_among_enough, boosted),
+            _Member("GlobalSmoothing", (0.02, 0.45, 0.2)),
+            _Member("GlobalLearner", (0.025, 0.45, 0.7), params=learner),
+            _Member(GLOBAL, (0.6, 0.4, 0), _dense_among_enough, boosted),
             _Member(STRUCTURAL, (0.27, 0, 0), _mature, {"mean": True}),
             *(_Member(name, (0.17 / len(statistical), 0, 0), among_few) for name in statistical),
         ]
