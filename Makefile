@@ -2,9 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+TESTING := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
+PYTEST := $(TESTING) $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo ui test test-pretrained lint
+.PHONY: demo ui test test-servers test-pretrained lint
 
 demo: .venv/installed
 	$(BIN)/forecast-assets demo
@@ -12,9 +14,11 @@ demo: .venv/installed
 ui: .venv/installed
 	$(BIN)/forecast-assets ui
 
-# Three processes keep two cores busy, since many tests wait for a server or the disk.
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not servers'
+
+test-servers: .venv/installed-dev
+	$(PYTEST) -m servers
 
 # It downloads torch and 480 MB of weights, so it has an environment of its own.
 test-pretrained: .venv-pretrained/installed

@@ -1,10 +1,18 @@
 import os
 
+import pytest
+
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 
-# A process takes one file at a time, so a long one must not be the last to start.
-_LONGEST = ("test_daemon", "test_docs", "test_demo", "test_crashes", "test_bucket", "test_scale_out", "test_holds")
+# These files start servers and whole processes. `make test-servers` runs them, the longest first.
+_SERVERS = ("test_daemon.py", "test_crashes.py", "test_bucket.py", "test_scale_out.py", "test_databases.py")
+_LONGEST = (*_SERVERS, "test_docs.py", "test_demo.py", "test_holds.py", "test_promotion.py", "test_shards.py")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: next((at for at, name in enumerate(_LONGEST) if name in item.path.name), len(_LONGEST)))
+    """A process takes one file at a time, so a long one must not be the last to start."""
+    items.sort(key=lambda item: _LONGEST.index(item.path.name) if item.path.name in _LONGEST else len(_LONGEST))
+    for item in items:
+        if item.path.name in _SERVERS:
+            item.add_marker("servers")

@@ -13,9 +13,9 @@ _loaded = {}
 _build = Truth.__init__
 
 
-def _build_and_keep(self, config, variable, rows, zeros_until):
+def _build_and_keep(self, config, variable, rows, *rest):
     _loaded["rows"] = rows
-    _build(self, config, variable, rows, zeros_until)
+    _build(self, config, variable, rows, *rest)
 
 
 Truth.__init__ = _build_and_keep

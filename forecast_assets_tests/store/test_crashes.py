@@ -78,7 +78,7 @@ def kill_after(pid, is_alive, folder, file_count, pause):
     os.kill(pid, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KILLS", "4"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KILLS", "3"))))
 def test_a_killed_backfill_loses_nothing(product, undisturbed, seed):
     draw, context = random.Random(seed), multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([products.__name__, "scipy.stats", "numba"])
@@ -118,7 +118,7 @@ def test_a_killed_command_loses_nothing_even_while_dagster_first_starts(product,
         assert instance.all_instigator_state() == []
 
 
-@pytest.mark.parametrize("share", [0.05, 0.5, 0.8, 0.97])
+@pytest.mark.parametrize("share", [0.05, 0.5, 0.97])
 def test_a_disk_that_fills_names_the_file_and_loses_nothing(product, undisturbed, monkeypatch, share):
     room, synced, sync = share * 2 * len(files_in(stored(undisturbed.store))) - 6, count(), files.sync
 

@@ -39,8 +39,10 @@ class _Series:
         self._history, self._horizon = history, horizon
         self._day, self._week = history.seasons[0], 7 * history.seasons[0]
         values = history.values[0]
-        self._centre = np.nanmedian(values[-365 * self._day :])
-        self._scale = 2 * np.nanmean(np.abs(values[-365 * self._day :] - self._centre)) or 1.0
+        recent = values[-365 * self._day :]
+        recent = recent[~np.isnan(recent)]  # so that padding cannot change the order of a sum
+        self._centre = np.median(recent)
+        self._scale = 2 * np.mean(np.abs(recent - self._centre)) or 1.0
         self._target = np.arcsinh((values - self._centre) / self._scale)  # spikes would otherwise decide the fit
         self._filled = _filled(self._target, self._day)
         self._first = first = np.isnan(values).argmin()
