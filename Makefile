@@ -6,7 +6,7 @@ TESTING := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
 PYTEST := $(TESTING) $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo ui test test-servers test-pretrained lint
+.PHONY: demo ui test test-system test-pretrained lint
 
 demo: .venv/installed
 	$(BIN)/forecast-assets demo
@@ -15,14 +15,14 @@ ui: .venv/installed
 	$(BIN)/forecast-assets ui
 
 test: .venv/installed-dev
-	$(PYTEST) -m 'not servers'
+	$(PYTEST) -m 'not system'
 
-test-servers: .venv/installed-dev
-	$(PYTEST) -m servers
+test-system: .venv/installed-dev
+	$(PYTEST) -m system
 
-# It downloads torch and 480 MB of weights, so it has an environment of its own.
+# It downloads torch and 480 MB of weights, which go into an environment of their own, on top of .venv.
 test-pretrained: .venv-pretrained/installed
-	.venv-pretrained/bin/pytest pretrained_tests
+	.venv-pretrained/bin/python -m pytest pretrained_tests
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -42,7 +42,8 @@ $(BIN)/python:
 	$(INSTALL) '.[dev]'
 	touch $@ .venv/installed
 
-.venv-pretrained/installed: pyproject.toml constraints.txt
+.venv-pretrained/installed: .venv/installed-dev
 	$(PYTHON) -m venv .venv-pretrained
-	.venv-pretrained/bin/python -m pip install --quiet --constraint constraints.txt torch==2.13.0 pytest pytest-timeout --editable '.[pretrained]'
+	echo "import site; site.addsitedir('$$(echo $(CURDIR)/.venv/lib/*/site-packages)')" > "$$(echo .venv-pretrained/lib/*/site-packages)/shared.pth"
+	.venv-pretrained/bin/python -m pip install --quiet --constraint constraints.txt torch==2.13.0 --editable '.[pretrained]'
 	touch $@
