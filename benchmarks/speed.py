@@ -174,15 +174,8 @@ def shop(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
 
 
 def hourly(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
-    """Start-up is what three weeks of a daily series take."""
-    year = panels.hourly(folder / "year.parquet")
-    pl.read_parquet(year).gather_every(24).head(21).write_parquet(least := folder / "least.parquet")
-    start_up, cost = (product("forecast", each, "--out", folder / each.stem) for each in (least, year))
-    yield (
-        "One year of one simulated hourly series",
-        str(cost),
-        f"{cost.seconds - start_up.seconds:.1f} s after start-up",
-    )
+    cost = product("forecast", panels.hourly(folder / "year.parquet"), "--out", folder / "year")
+    yield "One year of one simulated hourly series", str(cost), ""
 
 
 def init_with_sources(project: Path, data: Path, name: str) -> None:
