@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import tempfile
-import threading
 from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -91,7 +90,7 @@ def backfill_until_killed(product, span, variables, requests, pause):
     products.run(product, *span)
 
 
-class Gateway(ThreadingHTTPServer):
+class Gateway(servers.InBackground, ThreadingHTTPServer):
     """Stands before the server as a faulty network would. `meddle(request, forward)` gives the answer, or None."""
 
     request_queue_size = 64
@@ -99,14 +98,6 @@ class Gateway(ThreadingHTTPServer):
     def __init__(self, port, meddle):
         super().__init__(("127.0.0.1", 0), _Forwarder)
         self.target, self.meddle = port, meddle
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Forwarder(BaseHTTPRequestHandler):

@@ -95,13 +95,8 @@ def postgres(timezone="UTC"):
                 server.wait(60)
 
 
-class Receiver(HTTPServer):
-    """A webhook's other end. It answers with each of `statuses` in turn, and then with 200."""
-
-    def __init__(self, *statuses):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.statuses, self.requests = list(statuses), []
-        self.webhook = {"url": f"http://127.0.0.1:{self.server_port}/hook", "secret_env": SECRET_VARIABLE}
+class InBackground(HTTPServer):
+    """Serves from a thread for as long as its block lasts."""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -110,6 +105,15 @@ class Receiver(HTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+class Receiver(InBackground):
+    """A webhook's other end. It answers with each of `statuses` in turn, and then with 200."""
+
+    def __init__(self, *statuses):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.statuses, self.requests = list(statuses), []
+        self.webhook = {"url": f"http://127.0.0.1:{self.server_port}/hook", "secret_env": SECRET_VARIABLE}
 
     def events(self, kind=None, product=None):
         found = [each["event"] for each in self.requests]
