@@ -23,8 +23,8 @@ from forecast_assets.methods.demand.blend import Blend
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.order import run_steps
 from forecast_assets.pipeline.partitions import Partition, between
-from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.store.project import Product, Project
 
 NAME, MONTHS, BROKEN = "sales", 12, 3

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from forecast_assets.core.tables import CASE, CHOICES
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.gate import choice as gate
 from forecast_assets.policies.gate.rules import RULES
 from forecast_assets.report.formats import export

@@ -14,7 +14,7 @@ from forecast_assets.cli import app
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.base import Section
 from forecast_assets.core.tables import CASE, LEAD, METHOD, SLICE, STAGE, Column, Table
-from forecast_assets.pipeline.published import TABLES
+from forecast_assets.pipeline.tables.published import TABLES
 
 BY_KIND = {"kind", "policy", "cadence", "horizon", "name"}  # their defaults depend on other keys
 SHARED = {**CASE, **LEAD, **METHOD, **STAGE}

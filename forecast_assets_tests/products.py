@@ -12,9 +12,9 @@ from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.order import STEPS, run_steps
 from forecast_assets.pipeline.partitions import Partition, between
 from forecast_assets.pipeline.pending import latest_partition
-from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
 from forecast_assets.pipeline.steps.fold_plan import open_lineup, planned, stored_plan
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Project
 

@@ -24,12 +24,12 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import frames
 from forecast_assets.methods.demand.catalog import BLEND, MODELS
 from forecast_assets.methods.registry import as_entries
+from forecast_assets.pipeline.commands.one_shot import propose_one_shot, start_over
 from forecast_assets.pipeline.ingestion.ingest import ingest
-from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 from forecast_assets.pipeline.order import run_steps
 from forecast_assets.pipeline.partitions import last_complete
-from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.store.project import Product
 from forecast_assets.store.store import Store

@@ -8,8 +8,8 @@ import polars as pl
 
 from forecast_assets.api.result import Result
 from forecast_assets.core.errors import InputError
-from forecast_assets.pipeline.one_shot import PROJECT_FOLDER
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.commands.one_shot import PROJECT_FOLDER
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.planner import forecasts_table
 from forecast_assets.store.project import Project
 

@@ -13,8 +13,8 @@ from forecast_assets.core.config import BAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY, distinct, quantile_column
 from forecast_assets.intake.spelling.ids import series_key
-from forecast_assets.pipeline.published import Published
-from forecast_assets.pipeline.stored_backtest import backtest_parts
+from forecast_assets.pipeline.tables.published import Published
+from forecast_assets.pipeline.tables.stored_backtest import backtest_parts
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.planner import exceptions_table, forecasts_table, local_time, series_served, with_ids
 from forecast_assets.report.planning.orders import orders_file

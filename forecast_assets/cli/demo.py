@@ -10,7 +10,7 @@ from forecast_assets.cli.running import run_product
 from forecast_assets.core.errors import ForecastAssetsError, InputError
 from forecast_assets.intake import competitions, simulated, simulated_shop
 from forecast_assets.intake.propose.proposal import Proposal
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.export import write_frame
 from forecast_assets.report.words.summary import summary
 from forecast_assets.store.files import write_text

@@ -43,7 +43,7 @@ def pin(
     lead_bucket: o.LeadBucket = None,
 ) -> None:
     """Serve a method whatever the evidence says, in every slice or in some."""
-    from forecast_assets.pipeline import by_hand
+    from forecast_assets.pipeline.commands import by_hand
     from forecast_assets.policies.demotions import Scope
 
     product = o.project_of(context).product(name)
@@ -60,7 +60,7 @@ def unpin(
     lead_bucket: o.LeadBucket = None,
 ) -> None:
     """Hand pinned slices back to the policy."""
-    from forecast_assets.pipeline import by_hand
+    from forecast_assets.pipeline.commands import by_hand
     from forecast_assets.policies.demotions import Scope
 
     product = o.project_of(context).product(name)
@@ -78,7 +78,7 @@ def rollback(
     lift: Annotated[bool, Option("--lift", help="End the rollback, and serve what the policy selects.")] = False,
 ) -> None:
     """Serve an earlier release until the rollback is lifted."""
-    from forecast_assets.pipeline import by_hand
+    from forecast_assets.pipeline.commands import by_hand
 
     product = o.project_of(context).product(name)
     _hand_on_entry(product, by_hand.lift(product, reason) if lift else by_hand.rollback(product, reason, to))

@@ -28,7 +28,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Forecast from current data under the approved release. Decides nothing."""
-    from forecast_assets.pipeline import prediction
+    from forecast_assets.pipeline.commands import prediction
     from forecast_assets.policies.gate.stages import ON_TRIAL
     from forecast_assets.report.destinations import to_file
     from forecast_assets.report.export import csv_text, json_text, write_frame
@@ -87,7 +87,7 @@ def explain(
     lead_bucket: o.LeadBucket = None,
 ) -> None:
     """Say why each slice serves what it does, and what would change that."""
-    from forecast_assets.pipeline.published import Published
+    from forecast_assets.pipeline.tables.published import Published
     from forecast_assets.policies.demotions import Scope
     from forecast_assets.report.words.explain import explain as explanation
 
@@ -101,7 +101,7 @@ def report(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write only the HTML report, to this file.")] = None,
 ) -> None:
     """Write the HTML report, the workbook and the files beside them, from where the product stands."""
-    from forecast_assets.pipeline.published import Published
+    from forecast_assets.pipeline.tables.published import Published
     from forecast_assets.report.destinations import to_file
     from forecast_assets.report.outputs import WRITERS, write_outputs
 
@@ -126,7 +126,7 @@ def export(
     layout: Annotated[ExportLayout, Option(help="Another tool's layout, for forecasts.")] = ExportLayout.table,
 ) -> None:
     """Write one of a product's tables to a file."""
-    from forecast_assets.pipeline.published import Published
+    from forecast_assets.pipeline.tables.published import Published
     from forecast_assets.report import formats
 
     rows = formats.export(Published(o.project_of(context).product_to_read(name)), table, out, layout)

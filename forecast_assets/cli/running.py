@@ -13,10 +13,10 @@ from forecast_assets.pipeline.ingestion.admission import extent_of_files
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.partitions import Partition, between, first_partition, last_complete
 from forecast_assets.pipeline.pending import latest_partition
-from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Ledgers, Run
 from forecast_assets.pipeline.run_record import RunRecord
 from forecast_assets.pipeline.steps.fold_plan import stored_plan
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.words.summary import summary
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product

@@ -97,9 +97,9 @@ def forecast(
     backorders: o.Backorders = None,
 ) -> None:
     """Forecast a file with no config. Whatever is not given is inferred, and printed."""
+    from forecast_assets.pipeline.commands.one_shot import propose_one_shot, start_over
     from forecast_assets.pipeline.ingestion import rulings
     from forecast_assets.pipeline.ingestion.ingest import ingest
-    from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
 
     proposal = propose_one_shot(file, out, **_stated(context))
     _print_inferred(proposal.notes)

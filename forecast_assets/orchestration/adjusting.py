@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forecast_assets.core.errors import InputError
-from forecast_assets.pipeline import adjusting
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.commands import adjusting
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.planning.adjustments import what_was_adjusted
 from forecast_assets.report.planning.handed_back import typed_over
 from forecast_assets.serving.ledger import Entry

@@ -11,7 +11,7 @@ from forecast_assets.orchestration.adjusting import Request, carry_out
 from forecast_assets.orchestration.following import follow
 from forecast_assets.orchestration.instance import leased
 from forecast_assets.orchestration.records import prefix_of
-from forecast_assets.pipeline import by_hand
+from forecast_assets.pipeline.commands import by_hand
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.words.changes import what_changed
 from forecast_assets.serving import retention

@@ -18,10 +18,10 @@ from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import TRUTH_KEY
 from forecast_assets.pipeline.partitions import Partition, overdue
-from forecast_assets.pipeline.results import evaluation_of, of_evaluation
 from forecast_assets.pipeline.run import Ledgers
 from forecast_assets.pipeline.steps.forecasts import stored_audit
 from forecast_assets.pipeline.steps.inputs import current_panels, manifest_of
+from forecast_assets.pipeline.tables.results import evaluation_of, of_evaluation
 from forecast_assets.scoring.leaderboard import LEADERBOARD
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Entry

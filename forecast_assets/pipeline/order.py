@@ -13,9 +13,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import PANEL, SCORES, SOURCES, Table
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.panel.arrivals import STORED_TRUTH
-from forecast_assets.pipeline import results
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.published import TABLES, Published, is_planned
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.pipeline.steps import (
     covariates,
@@ -27,6 +25,8 @@ from forecast_assets.pipeline.steps import (
     release,
     served,
 )
+from forecast_assets.pipeline.tables import results
+from forecast_assets.pipeline.tables.published import TABLES, Published, is_planned
 from forecast_assets.store.project import Product
 
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY
 from forecast_assets.methods.demand.profile import SPARSE_CLASSES
-from forecast_assets.pipeline.published import Published, once
+from forecast_assets.pipeline.tables.published import Published, once
 from forecast_assets.scoring.demand_scores import Accuracy, baseline_among
 
 _IS_SPARSE = pl.col("demand_class").is_in(SPARSE_CLASSES)

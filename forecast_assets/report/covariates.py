@@ -8,7 +8,7 @@ import polars as pl
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.formats.raw import listed
 from forecast_assets.intake.periods.vintages import per_distinct
-from forecast_assets.pipeline.published import Published, once
+from forecast_assets.pipeline.tables.published import Published, once
 from forecast_assets.report.planner import in_series_order, local_time, with_ids
 
 _NEGLIGIBLE = 0.005

@@ -19,9 +19,9 @@ from forecast_assets.core.tables import Table
 from forecast_assets.intake.formats.databases import connected
 from forecast_assets.pipeline.order import Step
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.pipeline.steps.served import decided
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
 

@@ -8,8 +8,8 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CASE
 from forecast_assets.intake.sources.hub_export import write_hubverse
 from forecast_assets.intake.sources.nixtla import to_nixtla
-from forecast_assets.pipeline.published import Published
-from forecast_assets.pipeline.stored_backtest import backtest_parts
+from forecast_assets.pipeline.tables.published import Published
+from forecast_assets.pipeline.tables.stored_backtest import backtest_parts
 from forecast_assets.report.destinations import to_file, to_folder
 from forecast_assets.report.export import write_frame
 

@@ -13,7 +13,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY
 from forecast_assets.core.threads import in_threads
 from forecast_assets.panel.inputs import input_files
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.accuracy import series_scores, served_accuracy
 from forecast_assets.report.covariates import uplift_table
 from forecast_assets.report.export import iso, write_csv_parts, write_frame

@@ -9,7 +9,7 @@ import polars as pl
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.intake.periods.vintages import continues, per_distinct
-from forecast_assets.pipeline.published import Published, histories, once
+from forecast_assets.pipeline.tables.published import Published, histories, once
 from forecast_assets.report.export import iso
 
 _HISTORY_ROWS = 500_000

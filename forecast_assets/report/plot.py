@@ -11,7 +11,7 @@ import polars as pl
 
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.printing import printable
-from forecast_assets.pipeline.published import Published, histories
+from forecast_assets.pipeline.tables.published import Published, histories
 from forecast_assets.report.planner import period_label
 
 _WIDTH, _HEIGHT = 760, 320

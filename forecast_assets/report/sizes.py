@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from forecast_assets.intake.formats.raw import listed
-from forecast_assets.pipeline.published import Published, once
+from forecast_assets.pipeline.tables.published import Published, once
 from forecast_assets.report.planner import series_served
 
 MOST_HISTORY_VALUES, MOST_JSON_FORECASTS, MOST_CHARTS = 10_000_000, 1_000_000, 100_000

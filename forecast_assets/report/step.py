@@ -5,9 +5,9 @@ import polars as pl
 from forecast_assets.core.tables import Table
 from forecast_assets.pipeline.order import Step
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.pipeline.steps.served import decided
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import WRITERS, write_outputs
 from forecast_assets.store.delivery import sizes_in
 from forecast_assets.store.project import Product

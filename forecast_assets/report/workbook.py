@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.core.tables import KEY
-from forecast_assets.pipeline.published import Published, is_planned
+from forecast_assets.pipeline.tables.published import Published, is_planned
 from forecast_assets.report.accuracy import GROUPS, pooled, series_scores, served_accuracy
 from forecast_assets.report.cells import OPTIONS, write_cells, write_text
 from forecast_assets.report.covariates import plan_caveat, total_uplift, worth

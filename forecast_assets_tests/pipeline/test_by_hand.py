@@ -10,9 +10,9 @@ from polars.testing import assert_frame_equal
 from forecast_assets.backtest.designs.demand import DemandDesign
 from forecast_assets.backtest.records import Part
 from forecast_assets.core.errors import LeakageError
-from forecast_assets.pipeline import by_hand
-from forecast_assets.pipeline.prediction import predict
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.commands import by_hand
+from forecast_assets.pipeline.commands.prediction import predict
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.formats import export
 from forecast_assets.report.words.changes import what_changed

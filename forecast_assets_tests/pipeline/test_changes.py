@@ -8,9 +8,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from forecast_assets.core.errors import ConfigError
+from forecast_assets.pipeline.commands.prediction import predict
 from forecast_assets.pipeline.ingestion.rulings import accept
-from forecast_assets.pipeline.prediction import predict
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.words.summary import summary
 from forecast_assets_tests.command import done

@@ -11,9 +11,9 @@ from forecast_assets.backtest.designs import demand
 from forecast_assets.core.errors import StoreError
 from forecast_assets.methods.demand import rows
 from forecast_assets.panel import truth
+from forecast_assets.pipeline.commands.one_shot import propose_one_shot, start_over
 from forecast_assets.pipeline.ingestion.ingest import ingest
-from forecast_assets.pipeline.one_shot import propose_one_shot, start_over
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report import planner
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests import products

@@ -9,7 +9,7 @@ from forecast_assets.core.errors import LeakageError
 from forecast_assets.methods.base import Forecast
 from forecast_assets.pipeline.checks import CHECKS
 from forecast_assets.pipeline.pending import pending_partitions
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests.command import command, done
 from forecast_assets_tests.products import run, stored, table

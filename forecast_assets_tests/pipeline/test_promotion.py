@@ -9,9 +9,9 @@ from polars.testing import assert_frame_equal
 
 from forecast_assets import Forecast, InputError, register_method
 from forecast_assets.core.tables import CASE
-from forecast_assets.pipeline import by_hand
-from forecast_assets.pipeline.prediction import predict
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.commands import by_hand
+from forecast_assets.pipeline.commands.prediction import predict
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.words.answer import answer
 from forecast_assets.report.words.explain import explain

@@ -9,7 +9,7 @@ import pytest
 from forecast_assets.backtest.history import Origin
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import ConfigError, LeakageError
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.words.summary import summary
 from forecast_assets_tests.products import run, table, utc, write_product

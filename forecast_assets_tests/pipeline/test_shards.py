@@ -11,12 +11,12 @@ from polars.testing import assert_frame_equal
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.shards import WHOLE, Shard, shard_numbers
 from forecast_assets.intake.propose import inference
-from forecast_assets.pipeline import by_hand
+from forecast_assets.pipeline.commands import by_hand
+from forecast_assets.pipeline.commands.prediction import predict, what_if
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.ingestion.rulings import accept
-from forecast_assets.pipeline.prediction import predict, what_if
-from forecast_assets.pipeline.published import Published
-from forecast_assets.pipeline.stored_backtest import backtest_parts
+from forecast_assets.pipeline.tables.published import Published
+from forecast_assets.pipeline.tables.stored_backtest import backtest_parts
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report import sizes
 from forecast_assets.report.outputs import write_outputs

@@ -9,7 +9,7 @@ from forecast_assets.core.config.methods import MethodEntry
 from forecast_assets.core.identity import fingerprint, unedited
 from forecast_assets.methods import registry
 from forecast_assets.methods.demand.catalog import MODELS
-from forecast_assets.pipeline.prediction import predict
+from forecast_assets.pipeline.commands.prediction import predict
 from forecast_assets_tests.products import day, run, table, weather, write_weather
 
 

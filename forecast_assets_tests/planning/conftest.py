@@ -3,7 +3,7 @@ from datetime import date
 
 import pytest
 
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.store.project import Project
 from forecast_assets_tests.plans import shop

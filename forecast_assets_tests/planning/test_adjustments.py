@@ -16,9 +16,9 @@ import forecast_assets
 from forecast_assets.core.errors import InputError
 from forecast_assets.definitions import project_definitions
 from forecast_assets.orchestration.adjusting import Request, carry_out
-from forecast_assets.pipeline import by_hand
-from forecast_assets.pipeline.prediction import predict
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.commands import by_hand
+from forecast_assets.pipeline.commands.prediction import predict
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.workbook import write_workbook

@@ -10,9 +10,9 @@ from scipy.sparse import csr_array
 
 import forecast_assets
 from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.pipeline.commands.prediction import predict
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.prediction import predict
-from forecast_assets.pipeline.results import published_at
+from forecast_assets.pipeline.tables.results import published_at
 from forecast_assets.planning.totals.bands import wandering
 from forecast_assets.planning.totals.reconciliation import gaps, least_squares
 from forecast_assets.store.project import Project

@@ -7,9 +7,9 @@ import pytest
 
 from forecast_assets.core.tables import CASE
 from forecast_assets.orchestration.adjusting import Request, carry_out
-from forecast_assets.pipeline import by_hand
-from forecast_assets.pipeline.prediction import predict
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.commands import by_hand
+from forecast_assets.pipeline.commands.prediction import predict
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests.plans import shop

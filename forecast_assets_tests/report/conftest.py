@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets_tests.products import day, run, sparse_sales, weather, write_product, write_weather
 

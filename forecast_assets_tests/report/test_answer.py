@@ -6,7 +6,7 @@ from datetime import date
 import polars as pl
 import pytest
 
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.page.slices import slice_data
 from forecast_assets.report.planner import reasons

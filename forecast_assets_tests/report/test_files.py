@@ -11,7 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from forecast_assets.pipeline.ingestion.ingest import ingest
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report import workbook
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.words.summary import error_ratios

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from forecast_assets.pipeline.ingestion.ingest import ingest
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.page import series, write_report
 from forecast_assets_tests.products import run, sparse_sales, write_product
 from forecast_assets_tests.promotions import shop, write_shop

@@ -7,11 +7,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from forecast_assets.core.errors import BusyError
-from forecast_assets.pipeline import by_hand
 from forecast_assets.pipeline.checks import retention as retention_check
+from forecast_assets.pipeline.commands import by_hand
+from forecast_assets.pipeline.commands.prediction import predict
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.prediction import predict
-from forecast_assets.pipeline.results import fold_forecasts
+from forecast_assets.pipeline.tables.results import fold_forecasts
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.words.status import status_lines, status_of
 from forecast_assets.serving.evaluations import Evaluations

@@ -26,7 +26,7 @@ from forecast_assets.core.errors import BucketError, BusyError, ConfigError, Inp
 from forecast_assets.panel.holds import signature
 from forecast_assets.panel.inputs import Inputs, file_digests
 from forecast_assets.pipeline.pending import pending_partitions
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.words.status import status_of
 from forecast_assets.serving.integrity import verify

@@ -9,11 +9,11 @@ from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.errors import MissingStepError
 from forecast_assets.core.tables import distinct
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.published import Published, as_served, levels
-from forecast_assets.pipeline.results import evaluation_of, published_at
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.fold_plan import by_variable, stored_folds
 from forecast_assets.pipeline.steps.served import decided
+from forecast_assets.pipeline.tables.published import Published, as_served, levels
+from forecast_assets.pipeline.tables.results import evaluation_of, published_at
 from forecast_assets.planning.orders.stock import STOCK, read_stock, terms_of
 from forecast_assets.planning.orders.tables import BASIS, ORDER_REPLAY, current_orders, replay_table, with_spread
 from forecast_assets.planning.stored import keep, kept

@@ -12,7 +12,7 @@ from forecast_assets.core.errors import BusyError, MissingStepError
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.evaluation import BOARDS, ScoreReader
 from forecast_assets.pipeline.steps.fold_plan import Planned, followed, open_lineup, planned
-from forecast_assets.pipeline.watch import hearing_at
+from forecast_assets.pipeline.steps.watch import hearing_at
 from forecast_assets.policies.gate.choice import PRICE, PROOFS
 from forecast_assets.policies.gate.policy import EVIDENCE_HISTORY
 from forecast_assets.policies.gate.stages import with_stage

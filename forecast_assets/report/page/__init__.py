@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from forecast_assets.core.calendar import TICK
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.accuracy import GROUPS
 from forecast_assets.report.covariates import plan_caveat, worth
 from forecast_assets.report.page import sections

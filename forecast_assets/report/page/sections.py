@@ -8,7 +8,7 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY
 from forecast_assets.methods.demand.profile import CLASSES
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.accuracy import series_scores
 from forecast_assets.report.planner import series_served, variable_order
 from forecast_assets.report.words.summary import served_ratios

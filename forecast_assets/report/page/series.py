@@ -11,7 +11,7 @@ import polars as pl
 from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.core.threads import in_threads
 from forecast_assets.intake.periods.vintages import per_distinct
-from forecast_assets.pipeline.published import Published, histories
+from forecast_assets.pipeline.tables.published import Published, histories
 from forecast_assets.report.accuracy import series_scores
 from forecast_assets.report.covariates import total_uplift
 from forecast_assets.report.page.packing import pack, rounded

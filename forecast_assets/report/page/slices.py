@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 import polars.selectors as cs
 
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.accuracy import demand_baseline
 from forecast_assets.report.page.packing import pack
 from forecast_assets.report.planner import variable_order

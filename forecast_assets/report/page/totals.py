@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from forecast_assets.pipeline.published import Published, levels
+from forecast_assets.pipeline.tables.published import Published, levels
 from forecast_assets.planning.trials import as_grid
 from forecast_assets.report.page.packing import pack, rounded
 from forecast_assets.report.planner import period_label

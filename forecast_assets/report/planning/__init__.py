@@ -1,6 +1,6 @@
 """The plan as people read it. Each part's sheets go into the workbook, and make a section of the page."""
 
-from forecast_assets.pipeline.published import Published, once
+from forecast_assets.pipeline.tables.published import Published, once
 from forecast_assets.report.planning import adjustments, orders, totals, track_record
 from forecast_assets.report.sheet import Sheet
 

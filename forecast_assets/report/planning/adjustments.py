@@ -6,7 +6,7 @@ import polars as pl
 
 from forecast_assets.core.config.planning import GRAND
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.planner import period_label, variable_title
 from forecast_assets.report.sheet import Sheet
 from forecast_assets.serving.ledger import Entry

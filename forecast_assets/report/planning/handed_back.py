@@ -17,8 +17,8 @@ from forecast_assets.intake.formats.raw import RawTable, listed
 from forecast_assets.intake.formats.workbooks import read_own_sheet, sheet_names
 from forecast_assets.intake.layouts.side import Kind, read_side_table
 from forecast_assets.intake.spelling.ids import series_key
-from forecast_assets.pipeline.one_shot import PROJECT_FOLDER
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.commands.one_shot import PROJECT_FOLDER
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.planning.adjustments import CELL
 from forecast_assets.report.planner import period_titles
 from forecast_assets.report.sheet import Sheet

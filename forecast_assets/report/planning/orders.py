@@ -6,7 +6,7 @@ import polars as pl
 import polars.selectors as cs
 
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.planning.orders.replay import AVERAGED_PERIODS
 from forecast_assets.report.planner import with_ids
 from forecast_assets.report.sheet import Sheet

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.pipeline.published import Published, levels
+from forecast_assets.pipeline.tables.published import Published, levels
 from forecast_assets.planning.totals.reconciliation import BOTTOM_UP
 from forecast_assets.report.planner import local_time, period_titles, variable_title
 from forecast_assets.report.sheet import Sheet

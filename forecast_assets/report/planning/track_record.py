@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from forecast_assets.core.config.planning import GRAND
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.planning.levels import SERIES_LEVEL
 from forecast_assets.report.planner import variable_title
 from forecast_assets.report.sheet import Sheet

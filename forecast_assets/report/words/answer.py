@@ -10,7 +10,7 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.pipeline.published import Published, once
+from forecast_assets.pipeline.tables.published import Published, once
 from forecast_assets.policies.gate.stages import ON_TRIAL, PROVED, with_stage
 from forecast_assets.report.accuracy import GROUPS, IN_GROUP, demand_baseline, pooled, series_scores, served_accuracy
 from forecast_assets.report.planner import period_label

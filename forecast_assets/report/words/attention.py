@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run_record import last_run
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.planner import stand_in_cause
 from forecast_assets.report.sizes import left_out
 from forecast_assets.report.words.answer import band_coverage, coverage_with_ties_shared

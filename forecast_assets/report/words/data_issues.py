@@ -7,7 +7,7 @@ import polars as pl
 
 from forecast_assets.intake.observations.quality import QualityReport
 from forecast_assets.intake.sources.report import SourceReport
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 
 _RULES = {
     "bounds": "outside the possible range",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 
 _TITLES = {
     "no_forecast": "No forecast",

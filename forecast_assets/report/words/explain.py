@@ -8,7 +8,7 @@ import polars as pl
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.blend import FEWEST_FOLDS, FEWEST_SALES, MOST_BIAS
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.policies.gate.choice import what_would_change

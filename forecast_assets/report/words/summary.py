@@ -8,7 +8,7 @@ import polars as pl
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.intake.periods.vintages import continues
-from forecast_assets.pipeline.published import Published
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.gate.stages import with_stage
 from forecast_assets.report.accuracy import GROUPS, pooled, served_accuracy
 from forecast_assets.report.covariates import covariate_lines

@@ -16,11 +16,11 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import ConfigError, ForecastAssetsError, InputError
 from forecast_assets.core.tables import CASE
 from forecast_assets.panel.holds import hold_of
+from forecast_assets.pipeline.commands.what_if import with_plan
 from forecast_assets.pipeline.ingestion.ingest import Ingested, ingest, last_good, preview
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, last_complete
-from forecast_assets.pipeline.published import Published, with_adjustments
-from forecast_assets.pipeline.what_if import with_plan
+from forecast_assets.pipeline.tables.published import Published, with_adjustments
 from forecast_assets.planning.totals.tables import reconciled
 from forecast_assets.serving.history import record_prediction
 from forecast_assets.serving.integrity import require_whole

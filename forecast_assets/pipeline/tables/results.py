@@ -7,11 +7,11 @@ import polars as pl
 from forecast_assets.core.errors import StoreError
 from forecast_assets.core.tables import SCORES, Table
 from forecast_assets.pipeline.partitions import Partition
-from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.run import Ledgers
 from forecast_assets.pipeline.steps.evaluation import ScoreReader
 from forecast_assets.pipeline.steps.fold_plan import stored_folds, stored_plan
 from forecast_assets.pipeline.steps.forecasts import FOLD_FORECASTS, forecast_rows
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.store.project import Product
 

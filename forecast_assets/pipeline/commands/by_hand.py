@@ -10,7 +10,7 @@ from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.errors import InputError
 from forecast_assets.pipeline.lineup import Lineup
-from forecast_assets.pipeline.published import Published, as_served
+from forecast_assets.pipeline.tables.published import Published, as_served
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.serving import overrides
 from forecast_assets.serving.integrity import require_whole

@@ -16,7 +16,7 @@ from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import RawTable, listed
 from forecast_assets.intake.spelling.times import Dating, parse_times
-from forecast_assets.pipeline.published import Published, is_planned, levels
+from forecast_assets.pipeline.tables.published import Published, is_planned, levels
 from forecast_assets.planning.adjustments import CELL, RULE, RULES, standing_rules, total_of
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Action, Entry

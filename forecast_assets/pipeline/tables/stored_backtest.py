@@ -14,8 +14,8 @@ from forecast_assets.core.config.fingerprints import config_fingerprint
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CASE, quantile_column
 from forecast_assets.pipeline.lineup import Lineup
-from forecast_assets.pipeline.published import Published
 from forecast_assets.pipeline.steps.fold_plan import FOLD_PLAN, stored_folds
+from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.catalog import policy_of
 from forecast_assets.serving.evaluations import Evaluation
 

@@ -22,9 +22,9 @@ from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
 from forecast_assets.panel.panels import Panels
 from forecast_assets.panel.shape.table import SHAPES
 from forecast_assets.panel.truth import Truth
-from forecast_assets.pipeline.exceptions import EXCEPTIONS, exceptions
 from forecast_assets.pipeline.steps.inputs import current_panels
-from forecast_assets.pipeline.uplift import uplift
+from forecast_assets.pipeline.tables.exceptions import EXCEPTIONS, exceptions
+from forecast_assets.pipeline.tables.uplift import uplift
 from forecast_assets.planning.adjustments import ADJUSTED, RULE, adjusted, moves, standing_rules, unadjusted
 from forecast_assets.planning.levels import Levels
 from forecast_assets.planning.orders.tables import ORDER_REPLAY, ORDERS, current_orders

@@ -1,0 +1,1 @@
+"""The tables that users read, computed from what the steps have stored."""
