@@ -6,10 +6,10 @@ from importlib import import_module
 
 from forecast_assets.methods.base import Array, History, Mask, Method, Model
 from forecast_assets.methods.demand import levels
-from forecast_assets.methods.demand.boosted import Boosted
 from forecast_assets.methods.demand.rows import lengths
 from forecast_assets.methods.demand.statistical import adjusted_theta, auto_arima, auto_ets, searched
 from forecast_assets.methods.demand.structural import structural
+from forecast_assets.methods.learners.boosted import Boosted
 
 BLEND = "blend"
 GLOBAL = "global"

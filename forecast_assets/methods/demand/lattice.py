@@ -4,7 +4,7 @@ import numpy as np
 
 from forecast_assets.core.compiled import FLOATS, INTEGER, ROW, compiled
 from forecast_assets.methods.base import Array
-from forecast_assets.methods.demand.network import Floats
+from forecast_assets.methods.learners.network import Floats
 
 
 def partial_correlations(covariances: Array) -> tuple[Floats, Array]:

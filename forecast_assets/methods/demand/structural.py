@@ -12,8 +12,8 @@ from functools import lru_cache, partial
 import numpy as np
 
 from forecast_assets.methods.base import Array
-from forecast_assets.methods.demand.network import Floats
 from forecast_assets.methods.demand.per_series import PerSeries
+from forecast_assets.methods.learners.network import Floats
 
 _CANDIDATES = 512
 _AVERAGED = 64  # the likeliest candidates, which hold nearly all of the weight

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forecast_assets.methods.base import Array
-from forecast_assets.methods.demand.network import Floats
 from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.methods.learners.network import Floats
 from forecast_assets.methods.pooled.cycles import phases
 from forecast_assets.methods.pooled.decomposition import Decomposition
 from forecast_assets.methods.pooled.loops import recent_sums

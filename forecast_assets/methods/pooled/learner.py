@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_assets.methods.base import Array, Forecast, History
-from forecast_assets.methods.demand.network import Floats, Networks
 from forecast_assets.methods.demand.rows import Counts
-from forecast_assets.methods.demand.trees import Trees
+from forecast_assets.methods.learners.network import Floats, Networks
+from forecast_assets.methods.learners.trees import Trees
 from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
 from forecast_assets.methods.pooled.examples import Examples
 from forecast_assets.methods.pooled.shrinkage import share

@@ -5,10 +5,10 @@ import pytest
 from statsforecast import models
 
 from forecast_assets.methods.demand import statistical
-from forecast_assets.methods.demand.boosted import Boosted
 from forecast_assets.methods.demand.catalog import MODELS
 from forecast_assets.methods.demand.per_series import PerSeries
 from forecast_assets.methods.demand.profile import profile
+from forecast_assets.methods.learners.boosted import Boosted
 from forecast_assets_tests.demand_backtests import END, history_of
 
 NAN = np.nan

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from forecast_assets.methods.demand.boosted import Boosted
 from forecast_assets.methods.demand.catalog import MODELS
-from forecast_assets.methods.demand.trees import Trees
+from forecast_assets.methods.learners.boosted import Boosted
+from forecast_assets.methods.learners.trees import Trees
 from forecast_assets.methods.pooled import decomposition, loops
 from forecast_assets.methods.pooled.learner import GlobalLearner
 from forecast_assets.methods.pooled.smoothing import GlobalSmoothing

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from forecast_assets.core.compiled import BYTES, FLAG, FLOATS, INTEGER, NUMBER, PLACES, TABLE, compiled
 from forecast_assets.methods.base import Array
-from forecast_assets.methods.demand.network import Floats
 from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.methods.learners.network import Floats
 
 _BINS, _BINNED_ROWS = 32, 4000
 _ROWS_A_TREE = 16_000
