@@ -73,6 +73,12 @@ def test_a_declared_encoding_is_used_and_a_guessed_one_is_noted(read):
     assert "--encoding" in read("a,b\nCafé,1\n".encode("cp1252")).notes[0]
 
 
+@pytest.mark.parametrize(("name", "page"), [("Москва", 1251), ("Łódź", 1250), ("Αθήνα", 1253), ("りんご", 932)])
+def test_another_code_page_is_refused_with_both_readings(read, name, page):
+    with pytest.raises(InputError, match=f"reads '{name}' in .*{page}.*--encoding"):
+        read(f"town,sold\n{name},1\nOslo,2\n".encode(f"cp{page}"))
+
+
 def parquet_cut_short():
     buffer = BytesIO()
     pl.DataFrame({"a": range(100)}).write_parquet(buffer)

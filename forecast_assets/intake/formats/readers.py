@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import islice, zip_longest
 from pathlib import Path
 
+import chardet
 import polars as pl
 
 from forecast_assets.core.config.inputs import Location
@@ -23,8 +24,9 @@ Format = Callable[[Path, Location], RawTable]
 FORMATS: dict[str, Format] = {}
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier one, because commas also occur in numbers and names
-# A few accents cannot tell the other code pages apart.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_CODE_PAGES = [*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5hkscs"]
+_ACCENTED_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*[\x80-\xff][A-Za-z\x80-\xff]*")
 _BATCH_ROWS = 600  # few enough not to wake Python's garbage collector, which would double the time
 
 
@@ -36,10 +38,24 @@ def register_format(*suffixes: str) -> Callable[[Format], Format]:
     return register
 
 
+def _as_western(data: bytes, path: Path) -> str:
+    """The note that a file is read as Windows-1252. It is refused if another code page is twice as likely."""
+    words = b" ".join(dict.fromkeys(word[0] for word in islice(_ACCENTED_WORD.finditer(data), 100_000)))
+    guesses = chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    western = next((each["confidence"] for each in guesses if each["encoding"] == "Windows-1252"), 0)
+    if guesses[0]["confidence"] > 2 * western and (other := guesses[0]["encoding"]):
+        for word in words.split():
+            if (here := word.decode("cp1252")) != (there := word.decode(other, "replace")):
+                raise InputError(
+                    f"{path}: the file is not in UTF-8, and its encoding is unclear. A word in it reads '{there}' in "
+                    f"{other}, and '{here}' in Windows-1252. Save it as CSV in UTF-8, or name its encoding, as in "
+                    f"{setting('encoding', other.lower())}."
+                )
+    return f"{path.name} is read as Windows-1252. If names look wrong, use {setting('encoding')}."
+
+
 def _text(path: Path, location: Location) -> tuple[str, tuple[str, ...]]:
     """A file's text, and a note if its encoding is a guess."""
-    import chardet
-
     limits.TEXT_BYTES.check(path.stat().st_size, str(path))
     data = path.read_bytes()
     encoding = location.encoding or chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
@@ -50,8 +66,8 @@ def _text(path: Path, location: Location) -> tuple[str, tuple[str, ...]]:
             f"{path}: cannot be read as {location.encoding or 'a'} text file. "
             f"Save it as CSV in UTF-8, or name its encoding with {setting('encoding')}."
         ) from None
-    note = f"{path.name} is read as {encoding}. If names look wrong, use {setting('encoding')}."
-    return text.lstrip("\ufeff"), (note,) if encoding == "Windows-1252" and not data.isascii() else ()
+    is_guess = encoding == "Windows-1252" and not data.isascii()
+    return text.lstrip("\ufeff"), (_as_western(data, path),) if is_guess else ()
 
 
 def _records(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
