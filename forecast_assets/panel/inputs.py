@@ -42,7 +42,7 @@ class Extent(BaseModel):
 class Memory(BaseModel):
     """What earlier exports showed, beyond the truth itself."""
 
-    edges: list[tuple[datetime, datetime, datetime, int]] = []  # EDGES
+    edges: list[tuple[datetime, datetime, datetime, int, int, int]] = []  # EDGES
     totals: tuple[str, ...] = ()  # series that are sums of others
     mapped: dict[str, str] = {}  # stored series that have become part of another
     late_lines: tuple[tuple[str, str, datetime, float], ...] = ()  # added to a stored period, and not to be added again

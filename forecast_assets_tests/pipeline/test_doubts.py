@@ -41,6 +41,10 @@ HELD = {
     "cut on the 19th": ("lines", lambda rows: rows.filter(date(2023, 9, 19) >= TIME), "stops on 2023-09-19"),
     "a rolling export lacks an item": ("lines", lambda rows: months(rows, 14, 16).filter(NUMBER != 7), "'007' would"),
     "every line twice": ("lines", lambda rows: pl.concat([rows, rows]), "would rise"),
+    "the new month's lines twice": ("lines", lambda rows: pl.concat([rows.filter(NEW)] * 2), "has an exact copy"),
+    "prices for quantities": ("lines", lambda rows: where(rows, NEW, value=NUMBER + 0.99), "such as the price"),
+    "values sorted alone": ("long", lambda rows: rows.filter(NEW).with_columns(VALUE.shuffle(1)), "not fit their"),
+    "a period late": ("long", lambda rows: rows.with_columns(VALUE.shift(20)).drop_nulls(), "one period later"),
     "one item in other units": ("long", lambda rows: where(rows, NUMBER == 3, value=VALUE * 12), "'003' would rise"),
     "cases for pieces": ("long", lambda rows: where(rows, NEW, value=VALUE * 12), "times the usual"),
     "thousands": ("lines", lambda rows: where(rows, NEW, value=VALUE / 1000), "1/"),
@@ -80,6 +84,22 @@ def test_ordinary_life_is_taken_in(case, tmp_path):
     shop, rows = shop_of(tmp_path, "lines"), ORDINARY[case](LINES)
     assert shop.send(rows).take_in() is None
     assert_frame_equal(shop.history(), by_month(rows))
+
+
+@pytest.mark.parametrize("layout", DATA)
+def test_a_month_without_the_best_seller_is_held_and_one_without_a_small_item_is_not(layout, tmp_path):
+    rows = where(DATA[layout], NUMBER == 20, value=VALUE * 3)
+    shop = Shop(tmp_path, layout).send(months(rows, 0, 15))
+    shop.take_in()
+    assert "no row of '020'" in shop.send(rows.filter(~NEW | (NUMBER != 20))).take_in()
+    assert shop.send(rows.filter(~NEW | (NUMBER != 2))).take_in() is None
+
+
+def test_a_till_whose_lines_often_repeat_is_not_held_until_all_do(tmp_path):
+    till = LINES.with_columns(value=1.0, sold=pl.int_ranges(VALUE)).explode("sold").drop("sold")
+    shop = Shop(tmp_path, "lines").send(months(till, 0, 14))
+    assert shop.take_in() is None and shop.send(months(till, 0, 15)).take_in() is None
+    assert "exact copy" in shop.send(pl.concat([till, till.filter(NEW)])).take_in()
 
 
 def test_sparse_items_and_a_season_that_ends_as_it_did_last_year_are_taken_in(tmp_path):

@@ -13,6 +13,7 @@ from forecast_assets.intake.formats.raw import listed, setting
 from forecast_assets.intake.observations.edges import (
     Rhythm,
     Stamping,
+    are_doubled,
     edges_of,
     first_part,
     last_part,
@@ -179,6 +180,8 @@ def demand_periods(
     if handling != "signed" and negative.height:
         truth = truth.with_columns(_VALUE.clip(lower_bound=0))
     floored = {variable: -amount for variable, amount in sums(below).items()}
-    edges = edges_of(rows) if has_several or lines else EDGES.empty()
+    edges = edges_of(rows, lines=lines) if has_several or lines else EDGES.empty()
+    if are_doubled(edges):
+        account.warn("Nearly every order line has an exact copy, and both count. Were the rows exported twice?")
     returns = _returns(negative, below, handling, account)
     return Demand(rows, truth, through, floored, partial, returns, edges, late, tuple(totals), start, spread)

@@ -10,18 +10,32 @@ import polars as pl
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.intake.observations.known import EDGES
 from forecast_assets.intake.observations.quality import Account, PartialPeriod, counted
+from forecast_assets.intake.observations.spacing import STREAM
 
 _PERIOD, _TIME = pl.col("period"), pl.col("time")
 _LAST_STAMPS = 10_000
+_FEWEST_LINES = 12
 
 
-def edges_of(rows: pl.DataFrame) -> pl.DataFrame:
-    valued = rows.lazy().filter(pl.col("value").is_not_null())
-    return EDGES.conform(valued.group_by("period").agg(first=_TIME.min(), last=_TIME.max(), rows=pl.len()).collect())
+def edges_of(rows: pl.DataFrame, *, lines: bool = False) -> pl.DataFrame:
+    """Only with `lines` are the copies among them counted."""
+    valued, times = rows.lazy().filter(pl.col("value").is_not_null()), pl.col("len")
+    counts = {"rows": pl.len(), "lines": pl.lit(0), "copied": pl.lit(0)}
+    if lines:
+        valued = valued.group_by("period", *STREAM, "time", "value").len()
+        copied = pl.max_horizontal((times % copies == 0).sum() for copies in (2, 3))
+        counts = {"rows": times.sum(), "lines": pl.len(), "copied": copied}
+    return EDGES.conform(valued.group_by("period").agg(first=_TIME.min(), last=_TIME.max(), **counts).collect())
+
+
+def are_doubled(edges: pl.DataFrame) -> bool:
+    """Whether these periods' lines come in pairs or threes. Even at a busy till only half of them do so by chance."""
+    return bool(edges["lines"].sum() >= _FEWEST_LINES and edges["copied"].sum() >= 0.95 * float(edges["lines"].sum()))
 
 
 def pooled_edges(shards: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    return EDGES.conform(pl.concat(shards).group_by("period").agg(pl.min("first"), pl.max("last"), pl.sum("rows")))
+    counts = pl.sum("rows", "lines", "copied")
+    return EDGES.conform(pl.concat(shards).group_by("period").agg(pl.min("first"), pl.max("last"), counts))
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ EDGES = Table(
         "first": (INSTANT, "Its first stamp."),
         "last": (INSTANT, "Its last stamp."),
         "rows": (pl.Int64, "Its rows that have a value."),
+        "lines": (pl.Int64, "Its distinct order lines; 0 if rows are not added up as lines."),
+        "copied": (pl.Int64, "Those of them that stand an even number of times, or else a multiple of three."),
     },
 )
 

@@ -1,6 +1,7 @@
 """What is implausible about new data, given what the store holds. Each reason is a sentence that names the series."""
 
 from forecast_assets.panel.doubts.comparison import Comparison
+from forecast_assets.panel.doubts.garbled import doubled_lines, fractions, misplaced_values, shifted_periods
 from forecast_assets.panel.doubts.history import (
     cut_short,
     last_years_dates,
@@ -8,17 +9,26 @@ from forecast_assets.panel.doubts.history import (
     rewritten_periods,
     rewritten_series,
 )
-from forecast_assets.panel.doubts.new_periods import other_units, skipped_days, skipped_periods, thin_periods
+from forecast_assets.panel.doubts.new_periods import (
+    missing_seller,
+    other_units,
+    skipped_days,
+    skipped_periods,
+    thin_periods,
+)
 from forecast_assets.panel.doubts.renames import renamed_ids
 
 _RULES = (
     *(cut_short, rewritten_series, rewritten_periods, lost_rows, last_years_dates),
     *(skipped_periods, skipped_days, thin_periods, other_units),
 )
+# Most faults above would also set off one of these, which would then misname it.
+_FINER_RULES = (doubled_lines, shifted_periods, fractions, misplaced_values, missing_seller)
 
 
 def doubts(variable: Comparison) -> list[str]:
-    return [reason for rule in _RULES for reason in rule(variable)]
+    plain = [reason for rule in _RULES for reason in rule(variable)]
+    return plain or [reason for rule in _FINER_RULES for reason in rule(variable)]
 
 
 __all__ = ["Comparison", "doubts", "renamed_ids"]

@@ -39,6 +39,7 @@ class Comparison:
     is_demand: bool = True  # otherwise the rows are samples, at their own stamps
     zeros: bool = False
     reach: Reach = Reach()
+    shards: int = 1  # these series are a random one of so many parts of the panel
 
     @cached_property
     def revised(self) -> pl.DataFrame:

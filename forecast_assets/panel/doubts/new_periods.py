@@ -18,6 +18,7 @@ _TIME, _VALUE, _PERIOD = pl.col("time"), pl.col("value"), pl.col("period")
 _WEEK, _MONTH = timedelta(days=7), timedelta(days=28)
 _EARLIER = 8  # periods that show what is usual
 _DUE_ROWS = 10  # in a silence, for it to be no chance
+_LARGE = (0.02, 0.1)  # of the total: a series is large at three times the average, but within these limits
 THIN = 0.7  # of the series that were to be expected
 
 
@@ -150,6 +151,34 @@ def thin_periods(data: Comparison, share: float = THIN) -> Iterator[str]:
         for reason in _thin(data, calendar, rows.with_columns(counts=counts), least):
             yield reason
             return
+
+
+def missing_seller(data: Comparison) -> Iterator[str]:
+    """A large series that has not missed a week or month, and has no row in the newest. A small one is a stock-out."""
+    calendar = data.calendar
+    last = calendar.start_at(calendar.index_at(data.through) - 1)
+    if not data.is_demand or last < data.end or calendar.length < _WEEK or _is_christmas(calendar, last, data.through):
+        return
+    times = data.stored["time"].unique().top_k(round(15 * _MONTH / calendar.length) + _EARLIER)
+    past = data.stored.filter(_TIME.is_in(times.implode()), _VALUE > 0)
+    is_recent = _TIME.is_in(times.top_k(_EARLIER).implode())
+    sellers = past.group_by("series").agg(
+        pl.len(), first=_TIME.min(), usual=_VALUE.filter(is_recent).median(), least=_VALUE.filter(is_recent).min()
+    )
+    usual, total = pl.col("usual"), past.filter(is_recent).select(_VALUE.sum() / _TIME.n_unique()).item()
+    large = sellers.filter(
+        usual >= total * data.shards * np.clip(3 / max(sellers.height * data.shards, 1), *_LARGE),
+        pl.col("least") >= usual / 4,
+        pl.col("len") >= _EARLIER,
+        pl.col("len") == len(times) - pl.lit(times.sort()).search_sorted(pl.col("first")),
+    )
+    absent = large.join(data.given.filter(time=last), on="series", how="anti").sort(-usual, "series")
+    for series, value in absent.select("series", "usual").head(1).iter_rows():
+        others = f" Nor has it one of {named(absent['series'][1:])}." if absent.height > 1 else ""
+        yield (
+            f"The period from {data.day(last)} has no row of '{series}', which sells about {amount(value)} in every "
+            f"period, or {value / total / data.shards:.0%} of the total.{others}"
+        )
 
 
 def other_units(data: Comparison, *, broad_only: bool = False) -> Iterator[str]:

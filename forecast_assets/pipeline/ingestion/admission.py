@@ -24,10 +24,10 @@ from forecast_assets.intake.observations.reading import (
     read_shards,
 )
 from forecast_assets.intake.periods.vintages import continues
-from forecast_assets.panel.arrivals import (
-    as_given,
-)
+from forecast_assets.panel.arrivals import as_given
 from forecast_assets.panel.doubts import Comparison
+from forecast_assets.panel.doubts.comparison import Reach
+from forecast_assets.panel.doubts.garbled import doubled_lines, misplaced_values
 from forecast_assets.panel.doubts.new_periods import other_units, thin_periods
 from forecast_assets.panel.inputs import Extent, Inputs, Manifest, Memory
 from forecast_assets.pipeline.ingestion.comparing import Comparing, Ruling
@@ -117,20 +117,24 @@ def _odd_last_period(config: ProductConfig, observed: Observed) -> Iterator[str]
     """With nothing stored, the last period is compared with those before it, and only plain faults count."""
     calendar, through = config.calendar, observed.through
     start = calendar.start_at(calendar.index_at(through) - 1)
+    reach = Reach(stored=observed.edges.filter(pl.col("period") < start), given=observed.edges)
     for variable in observed.truth["variable"].unique().sort():
         if is_demand(config, variable) and calendar.minutes is None:
             given = cells_of(
                 observed.truth.filter(calendar.start_at(calendar.index_at(start) - _REMEMBERED) <= _TIME), variable
             )
             earlier, last = given.filter(start > _TIME), given.filter(start <= _TIME)
-            data = Comparison(calendar, earlier, last, last, start, through, zeros=observed.gaps == "zero")
+            data = Comparison(calendar, earlier, last, last, start, through, zeros=observed.gaps == "zero", reach=reach)
+            yield from doubled_lines(data) if earlier.height else ()
+            yield from misplaced_values(data)
             yield from thin_periods(data, 0.4)
             yield from other_units(data, broad_only=True)
 
 
 def _widest_edges(export: Gathered) -> list[Any]:
     edges = pl.concat([export.known.edges, export.edges]).group_by("period")
-    return edges.agg(pl.min("first"), pl.max("last"), pl.max("rows")).sort("period").tail(_REMEMBERED).rows()
+    widest = pl.min("first"), pl.max("last", "rows"), pl.last("lines", "copied")
+    return edges.agg(*widest).sort("period").tail(_REMEMBERED).rows()
 
 
 def _admitted(

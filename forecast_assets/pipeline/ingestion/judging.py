@@ -45,8 +45,9 @@ class Judge:
             )
             if len(waiting) * most >= shard.count:
                 tables = map(pl.concat, zip(*self._waiting.pop(variable), strict=True))
-                data = self.compare(*tables, is_demand=is_demand(self.config, variable))
-                self._judge(variable, Shard(shard.number // len(waiting), shard.count // len(waiting)), data)
+                merged = Shard(shard.number // len(waiting), shard.count // len(waiting))
+                data = self.compare(*tables, is_demand=is_demand(self.config, variable), shards=merged.count)
+                self._judge(variable, merged, data)
 
     def _judge(self, variable: str, shard: Shard, data: Comparison) -> None:
         self._reasons.setdefault(variable, []).append(reasons := list[str]())
