@@ -16,6 +16,7 @@ from forecast_assets.core.leads import bucket_of
 from forecast_assets.methods.base import Array, History, Method
 from forecast_assets.methods.demand.profile import profile
 from forecast_assets.methods.demand.rows import blocks, counted, known
+from forecast_assets.methods.pooled.decomposition import driver_factors
 from forecast_assets.panel.covariates.gaps import Filled
 from forecast_assets.panel.covariates.given import Frame
 from forecast_assets.panel.crossed import Crossed
@@ -107,8 +108,6 @@ class Origin:
         history, rules = self.history, {each.applies for each in models if each.adjusted}
         if not (history.known or history.past) or not any(rule is None or rule(history).any() for rule in rules):
             return self
-        from forecast_assets.methods.pooled.decomposition import driver_factors
-
         return replace(self, history=replace(history, drivers=driver_factors(history, int(self.steps.max()) + 1)))
 
     @cached_property

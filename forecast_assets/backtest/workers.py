@@ -15,6 +15,7 @@ from pickle import PicklingError
 from typing import Any
 from weakref import WeakSet
 
+from loky import ProcessPoolExecutor, cpu_count
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import track
@@ -54,8 +55,6 @@ class Workers(ExitStack):
     def count(self) -> int:
         if self._compute.dask:
             return max(1, sum(self._cluster.nthreads().values()))
-        from loky import cpu_count
-
         return self._compute.workers or cpu_count()
 
     @cached_property
@@ -79,8 +78,6 @@ class Workers(ExitStack):
         if self._compute.dask:
             return self._cluster.get_executor(pure=False)
         # loky starts fresh interpreters, as Polars needs, without re-running the caller's script.
-        from loky import ProcessPoolExecutor
-
         pool = ProcessPoolExecutor(
             self.count, initializer=watch_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _LEAK_BYTES
         )

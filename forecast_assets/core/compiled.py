@@ -1,11 +1,13 @@
-"""Loops that Numba compiles when their module is imported. They release the GIL, and round exactly as NumPy does.
+"""Loops that Numba compiles on their first call. They release the GIL, and round exactly as NumPy does.
 
-Importing Numba takes almost half a second, so such a module is imported only by the functions that call it. The machine
-code is kept beside Python's bytecode, or else in the user's cache folder.
+The machine code is kept beside Python's bytecode, or else in the user's cache folder.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from contextlib import suppress
+from functools import wraps
+from threading import Lock
+from typing import Any, TypeVar
 
 from numba import njit, types
 
@@ -17,16 +19,27 @@ MASKS, PLACES = types.Array(types.boolean, 2, "C", readonly=True), types.Array(t
 FLOATS, BYTES = (types.Array(kind, 2, "C", readonly=True) for kind in (types.float32, types.uint8))
 SUMS = types.Array(types.float64, 3, "C")
 INTEGER, NUMBER, FLAG = types.int64, types.float64, types.boolean
+_COMPILING = Lock()
 
 
 def compiled(*arguments: Any) -> Callable[[Function], Function]:
     """With no types of arguments, the function becomes part of the compiled ones that call it."""
 
-    def compile_(function: Function) -> Function:
-        signature, options = arguments or None, {"nogil": True, "error_model": "numpy"}
-        try:
-            return cast(Function, njit(signature, cache=bool(arguments), **options)(function))
-        except Exception:  # the kept code is damaged or has no folder; a fault of the function is raised again
-            return cast(Function, njit(signature, **options)(function))
+    def compile_(function: Function) -> Any:
+        loop = njit(function, nogil=True, error_model="numpy")
+        if not arguments:
+            return loop
+        with suppress(RuntimeError):  # neither folder can be written to, so each process compiles for itself
+            loop.enable_caching()
+
+        @wraps(function)
+        def call(*values: Any, **named: Any) -> Any:
+            with _COMPILING:
+                if not loop.signatures:
+                    loop.compile(arguments)
+                    loop.disable_compile()
+            return loop(*values, **named)
+
+        return call
 
     return compile_

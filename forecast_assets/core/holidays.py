@@ -3,11 +3,11 @@
 from datetime import date
 from functools import lru_cache
 
+import holidays
+
 
 def region_fault(code: str) -> str | None:
     """Why a code such as DE-BY names no region, or None if it does."""
-    import holidays
-
     country, _, part = code.strip().partition("-")
     parts = holidays.list_supported_countries().get(country.upper())
     if parts is None:
@@ -20,8 +20,6 @@ def region_fault(code: str) -> str | None:
 @lru_cache(maxsize=1024)
 def public_holidays(code: str, first_year: int, last_year: int) -> dict[date, str]:
     """Each holiday's name, in one language whatever the machine's. Every Sunday is one in Sweden, and is left out."""
-    import holidays
-
     country, _, part = code.strip().upper().partition("-")
     region = next((each for each in holidays.country_holidays(country).subdivisions if each.upper() == part), None)
     found = holidays.country_holidays(country, region, range(first_year, last_year + 1), language="en_US")

@@ -23,6 +23,7 @@ from forecast_assets.policies.near_misses import NEAR_MISSES, near_misses, perio
 from forecast_assets.policies.policy import Decision
 from forecast_assets.policies.series import SeriesPolicy, decide, fallback
 from forecast_assets.scoring import demand_scores as scoring
+from forecast_assets.scoring.demand_sums import squared_errors
 
 FEWEST_FOLDS = 4
 FEWEST_SALES = 4  # periods with a sale in those folds: a few zeros and a sale are often matched by luck
@@ -126,8 +127,6 @@ def _departures(methods: Mapping[str, Method], earlier: Sequence[Grid], target: 
 
 def _losses(grids: Sequence[Grid], method: str) -> Array:
     """Squared error per series and fold; NaN with no truth or a missing forecast. A fold's scale cancels in a gain."""
-    from forecast_assets.scoring.demand_sums import squared_errors
-
     return np.array([squared_errors(*map(np.ascontiguousarray, (grid.truth, grid.point(method)))) for grid in grids]).T
 
 

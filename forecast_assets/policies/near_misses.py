@@ -11,6 +11,7 @@ from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.catalog import BLEND
 from forecast_assets.methods.demand.rows import Counts, ratio
 from forecast_assets.scoring.demand_scores import Scores
+from forecast_assets.scoring.demand_sums import squared_errors
 
 NEAR_MISSES = Table(
     "near_misses",
@@ -34,8 +35,6 @@ NEAR_MISSES = Table(
 
 
 def _losses(grids: Sequence[Grid], method: str, rows: Counts) -> Array:
-    from forecast_assets.scoring.demand_sums import squared_errors
-
     return np.array([squared_errors(grid.truth[rows], grid.point(method)[rows]) for grid in grids]).T
 
 

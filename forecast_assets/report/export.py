@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import polars.selectors as cs
+from xlsxwriter import Workbook
 
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.formulas import guarded
@@ -45,8 +46,6 @@ def write_csv_parts(tables: Iterable[pl.DataFrame], path: Path) -> None:
 
 
 def _xlsx(table: pl.DataFrame, path: Path) -> None:
-    from xlsxwriter import Workbook
-
     table = _flat(table).with_columns(cs.datetime().dt.replace_time_zone(None))  # Excel has no time zones
     with Workbook(path, OPTIONS) as book:
         page = book.add_worksheet()

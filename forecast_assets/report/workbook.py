@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from xlsxwriter import Workbook
 
 from forecast_assets.core.tables import KEY
 from forecast_assets.pipeline.tables.published import Published, is_planned
@@ -245,8 +246,6 @@ def _write(book: Any, sheet: Sheet) -> None:
 
 
 def write_workbook(published: Published, path: Path) -> None:
-    from xlsxwriter import Workbook
-
     with replacing(path) as temporary, Workbook(temporary, OPTIONS | {"in_memory": True}) as book:
         for sheet in sorted(_sheets(published), key=lambda sheet: sheet.hidden):
             _write(book, sheet)

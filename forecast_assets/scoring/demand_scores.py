@@ -15,6 +15,7 @@ from forecast_assets.backtest.grid import KEYS, Grid, is_sparse_class
 from forecast_assets.core.tables import CANDIDATES
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts, blocks
+from forecast_assets.scoring.demand_sums import add_errors, over_steps
 from forecast_assets.scoring.metrics import METRICS, RELATIVE_BIAS, Metric
 
 NAIVE, AVERAGE = "SeasonalNaive", "HistoricAverage"
@@ -66,8 +67,6 @@ class Accuracy:
 
 def score(grids: Sequence[Grid], points: Sequence[Array], series: int) -> Scores:
     """The scores of one forecast per fold, on the cases that have both it and truth."""
-    from forecast_assets.scoring.demand_sums import add_errors, over_steps
-
     steps, parts = max((grid.shape[1] for grid in grids), default=1), []
     for rows in blocks(series, len(_SUMS) * steps):
         sums = np.zeros((len(_SUMS), len(range(series)[rows]), steps))

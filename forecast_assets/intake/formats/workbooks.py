@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
+import fastexcel
 import polars as pl
 
 from forecast_assets.core.config.inputs import Location, Observations
@@ -84,8 +85,6 @@ def _has_fraction(cells: pl.Series) -> pl.Series:
 
 @contextmanager
 def _opened(path: Path, sheet: str | None) -> Iterator[Any]:
-    import fastexcel
-
     try:
         limits.WORKBOOK_BYTES.check(path.stat().st_size, str(path))
         if zipfile.is_zipfile(path):

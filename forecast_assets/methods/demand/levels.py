@@ -21,6 +21,7 @@ from forecast_assets.methods.demand.rows import (
     row_mean,
     without_gaps,
 )
+from forecast_assets.methods.demand.smoothing import aggregated_levels, intervals, smooth
 
 _CROSTON_ALPHA = 0.1
 _TSB_ALPHA = 0.2
@@ -74,8 +75,6 @@ def _of_the_last_block(compute: Callable[[Array], Array]) -> Callable[[Array], A
 
 @_of_the_last_block
 def croston(values: Array) -> Array:
-    from forecast_assets.methods.demand.smoothing import intervals, smooth
-
     periods = values.T
     size = smooth(periods, periods > 0, _CROSTON_ALPHA)
     interval = smooth(intervals(periods), (periods > 0) | (periods < 0), _CROSTON_ALPHA)
@@ -87,8 +86,6 @@ def croston_sba(values: Array) -> Array:
 
 
 def tsb(values: Array) -> Array:
-    from forecast_assets.methods.demand.smoothing import smooth
-
     periods = values.T
     chance = smooth((periods != 0).astype(np.float64), ~np.isnan(periods), _TSB_ALPHA)
     return np.where(chance == 0, 0.0, chance * smooth(periods, periods > 0, _TSB_ALPHA))
@@ -105,8 +102,6 @@ def imapa(values: Array) -> Array:
 @_of_the_last_block
 def _aggregated(values: Array) -> Array:
     """The level from smoothing sums as wide as the mean interval, and the mean of the levels of all widths up to it."""
-    from forecast_assets.methods.demand.smoothing import aggregated_levels
-
     last, total = aggregated_levels(values.T, widest := _mean_interval(values))
     return np.where(np.isnan(naive(values)), np.nan, [last, total / np.maximum(widest, 1)])
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.methods.base import Array, History, Mask
+from forecast_assets.methods.demand.moments import mean_changes, sizes
 from forecast_assets.methods.demand.rows import by_period, counted, known, lengths, ratio
 
 ADI_LIMIT = 1.32
@@ -45,8 +46,6 @@ def profile(history: History) -> pl.DataFrame:
 
 
 def _profile(values: Array, lag: int) -> pl.DataFrame:
-    from forecast_assets.methods.demand.moments import mean_changes, sizes
-
     periods, window = values.T, max(_RECENT, 2 * lag)
     (mean, variance), (mean_demand, demand_variance) = sizes(periods, True), sizes(periods, False)
     varied = demand_variance >= CV2_LIMIT * mean_demand**2

@@ -12,6 +12,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from forecast_assets.methods.base import Array
+from forecast_assets.methods.demand.lattice import partial_correlations, predicted
 from forecast_assets.methods.demand.per_series import PerSeries
 from forecast_assets.methods.learners.network import Floats
 
@@ -38,8 +39,6 @@ class _Structural:
 
     def _continued(self, series: Array, steps: int) -> tuple[Array, float]:
         """The forecasts, and the variance of the noise, which the square of a mean lacks."""
-        from forecast_assets.methods.demand.lattice import predicted
-
         changes = np.diff(series)
         count, scale = len(changes), np.abs(changes).max(initial=0)
         if scale == 0:
@@ -61,8 +60,6 @@ def structural(mean: bool = False) -> PerSeries:
 @lru_cache(maxsize=8)
 def _candidates(season: int, count: int) -> tuple[Floats, Floats, Array, Array]:
     """By length: partial correlations, the variances of surprises and log determinants. Then the noise's part."""
-    from forecast_assets.methods.demand.lattice import partial_correlations
-
     covariances = _covariances(season, count)
     correlations, variances = partial_correlations(covariances)
     return correlations, variances.astype(np.float32), np.log(variances).cumsum(axis=0), -covariances[:, 1].clip(max=0)

@@ -15,6 +15,7 @@ from forecast_assets.methods.demand.per_series import near_history
 from forecast_assets.methods.demand.rows import blocks, known, row_mean
 from forecast_assets.methods.learners.features import WindowExamples, Windows, decomposed, plain, window_width
 from forecast_assets.methods.learners.network import Floats, Networks
+from forecast_assets.methods.learners.trees import Trees
 
 _FEWEST_WINDOWS = 1000
 _FEWEST_KNOWN = 4  # values in a window
@@ -58,8 +59,6 @@ class Boosted:
         return Forecast(point)
 
     def _networks_and_trees(self, features: Floats, target: Array) -> Predictor:
-        from forecast_assets.methods.learners.trees import Trees
-
         networks = Networks(features, target, min(self.networks, 2 + len(target) // _ROWS_A_NETWORK))
         trees = Trees(features, networks.tempered(features, target), min(self.trees, 30 + len(target) // _ROWS_A_TREE))
         return lambda cases: _TREES_WEIGHT * trees.predict(cases) + (1 - _TREES_WEIGHT) * networks.predict(cases)

@@ -12,6 +12,10 @@ from numpy.typing import NDArray
 from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts, blocks, counted, known, zero_filled
+from forecast_assets.panel.shape.opening import Opening
+from forecast_assets.panel.shape.orders import one_offs, shared
+from forecast_assets.panel.shape.seasons import Year
+from forecast_assets.panel.shape.silences import mark_silences
 from forecast_assets.panel.shape.states import PeriodState, Stated, States
 
 _PRIOR_ZEROS = (0.02, 0.5)
@@ -40,11 +44,6 @@ class Shape:
 
 def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, stated: Stated | None = None) -> Shape:
     """`times` are the local starts of the periods of `values` and then of those to forecast."""
-    from forecast_assets.panel.shape.opening import Opening
-    from forecast_assets.panel.shape.orders import one_offs, shared
-    from forecast_assets.panel.shape.seasons import Year
-    from forecast_assets.panel.shape.silences import mark_silences
-
     count, width = values.shape
     stated = stated or Stated.nothing(count, len(times))
     sellers, zero_share = _survey(values)

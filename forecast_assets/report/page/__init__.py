@@ -7,6 +7,8 @@ and they put it on the page only as text nodes.
 from importlib.resources import files
 from pathlib import Path
 
+from jinja2 import Environment, StrictUndefined
+
 from forecast_assets.core.calendar import TICK
 from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.accuracy import GROUPS
@@ -34,8 +36,6 @@ def _asset(name: str) -> str:
 
 
 def write_report(published: Published, path: Path) -> None:
-    from jinja2 import Environment, StrictUndefined
-
     config = published.config
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.filters |= {
