@@ -20,7 +20,6 @@ from dagster import (
     schedule,
     sensor,
 )
-from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus  # these have no public name
 from pydantic import BaseModel
 
 from forecast_assets.core.calendar import TICK
@@ -110,7 +109,7 @@ def _is_running(instance: DagsterInstance, product: Product) -> bool:
     So does a backfill of an upstream asset, whose history is not whole until it ends.
     """
     runs = live_runs(instance)
-    backfills = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
+    backfills = [each for each in instance.get_backfills() if each.status.name == "REQUESTED"]
     filled = {key for backfill in backfills for key in backfill.asset_selection or ()}
     keys = filled.union(*(run.asset_selection or () for run in runs))
     return (

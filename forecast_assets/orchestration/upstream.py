@@ -24,8 +24,7 @@ from dagster import (
     MultiPartitionsDefinition,
     TimeWindowPartitionsDefinition,
 )
-from dagster._check import CheckError  # these two have no public name
-from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
+from dagster._check import CheckError  # it has no public name
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.inputs import Location
@@ -114,7 +113,7 @@ def _load(loader: AssetValueLoader, key: AssetKey, partition: str | None) -> pl.
     raise InputError(f"{name}: {problem}") from None
 
 
-def _copy(product: Product, place: Location, graph: AssetGraph, instance: DagsterInstance) -> None:
+def _copy(product: Product, place: Location, graph: Any, instance: DagsterInstance) -> None:
     key, folder = key_of(place), product.root / place.copy_folder
     if not graph.has(key) or _STUB in graph.get(key).metadata:
         raise InputError(
@@ -147,6 +146,7 @@ def _holds(path: Path, table: pl.DataFrame) -> bool:
         return False
 
 
-def copy_upstream(product: Product, places: Iterable[Location], graph: AssetGraph, instance: DagsterInstance) -> None:
+def copy_upstream(product: Product, places: Iterable[Location], graph: Any, instance: DagsterInstance) -> None:
+    """`graph` is the asset graph of the code location."""
     for place in {place.copy_folder: place for place in places}.values():
         _copy(product, place, graph, instance)
