@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 
-from forecast_assets.methods.base import Array, History, Mask, Method, Model
+from forecast_assets.methods.base import Array, History, Mask, Method
 from forecast_assets.methods.demand import levels
 from forecast_assets.methods.demand.rows import lengths
 from forecast_assets.methods.demand.statistical import adjusted_theta, auto_arima, auto_ets, searched
 from forecast_assets.methods.demand.structural import structural
 from forecast_assets.methods.learners.boosted import Boosted
+from forecast_assets.methods.pooled.learner import GlobalLearner
+from forecast_assets.methods.pooled.regression import Regression
+from forecast_assets.methods.pooled.smoothing import GlobalSmoothing
 
 BLEND = "blend"
 GLOBAL = "global"
@@ -22,12 +24,6 @@ GLOBAL_BY_PRESET = {
     "standard": {},
     "thorough": {"rows": 600_000, "trees": 600, "networks": 8},
 }
-
-
-def _pooled(module: str, name: str, /, **params: int) -> Model:
-    """Imported only when it is run, since it loads compiled code."""
-    model: Model = getattr(import_module(f"forecast_assets.methods.pooled.{module}"), name)(**params)
-    return model
 
 
 def above_one_season(history: History) -> Mask:
@@ -57,20 +53,18 @@ MODELS: dict[str, Method] = {
         Method(
             "GlobalSmoothing",
             "panel",
-            partial(_pooled, "smoothing", "GlobalSmoothing"),
+            GlobalSmoothing,
             version="3",
             cost=25,
             shares=True,
         ),
-        Method(
-            "Regression", "series", partial(_pooled, "regression", "Regression"), version="2", family="linear", cost=26
-        ),
+        Method("Regression", "series", Regression, version="2", family="linear", cost=26),
         Method("AutoETS", "series", auto_ets, cost=30),
         Method("AutoARIMA", "series", auto_arima, cost=40),
         Method(
             "GlobalLearner",
             "panel",
-            partial(_pooled, "learner", "GlobalLearner"),
+            GlobalLearner,
             version="3",
             shares=True,
             family="tree",
