@@ -40,7 +40,7 @@ def _seen_by(rows: pl.DataFrame, config: ProductConfig, head: datetime) -> pl.Se
     return seen & (rows["known_at"] <= head).fill_null(True)
 
 
-def standing(stored: pl.DataFrame) -> pl.DataFrame:
+def last_values(stored: pl.DataFrame) -> pl.DataFrame:
     """The latest value of each row that a file gave."""
     if stored["known_at"].is_null().all():
         return stored
@@ -61,7 +61,7 @@ def _late_totals(old: pl.DataFrame, late: pl.DataFrame, *, floor: float | None) 
     added = (
         late.cast({"series": pl.String, "variable": pl.String}).group_by(*KEY, time="period").agg(added=pl.sum("value"))
     )
-    stored = standing(old).filter(pl.col("stated_at").is_null())
+    stored = last_values(old).filter(pl.col("stated_at").is_null())
     totals = added.join(stored, on=_CELL, how="left").with_columns(known_at=None)
     return STORED_TRUTH.conform(totals.with_columns(value=(pl.col("value").fill_null(0) + pl.col("added")).clip(floor)))
 
@@ -84,7 +84,7 @@ def as_it_bears_on(
     """
     new, time = given, pl.col("time")
     if cut := _cut_period(old, reach):
-        stored = standing(old.filter(time=cut)).select(*ROW, stored="value")
+        stored = last_values(old.filter(time=cut)).select(*ROW, stored="value")
         lower = new.join(stored, on=ROW, nulls_equal=True).filter(pl.col("value") < pl.col("stored"))
         new, covered = new.join(lower, on=_CELL, how="anti"), covered.filter(time != cut)
         if lower.height:

@@ -11,7 +11,7 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY, Table
 from forecast_assets.intake.observations.identities import is_one_history
-from forecast_assets.panel.arrivals import ROW, STORED_TRUTH, standing
+from forecast_assets.panel.arrivals import ROW, STORED_TRUTH, last_values
 
 REMOVED = Table(
     "removed",
@@ -73,7 +73,7 @@ class Corrected:
         moved = moved.filter(pl.col("shared") | (pl.col("old") != _SERIES))
         if moved.is_empty():
             return self
-        shared = standing(moved.filter("shared").rename({"series": "into", "old": "series"}))
+        shared = last_values(moved.filter("shared").rename({"series": "into", "old": "series"}))
         shared = shared.sort(pl.col("into") == _SERIES).with_columns(series="into")
         adds = pl.col("variable").is_in(summed) & ~is_one_history("variable", "time", "stated_at")
         value = pl.col("value")

@@ -64,7 +64,7 @@ def rules_after(ledger: Ledger, entry: Entry | None) -> pl.DataFrame:
     return rules.with_columns(pl.col("series").replace(successors(ledger.store)))
 
 
-def standing_rules(ledger: Ledger, issued: datetime | None = None) -> pl.DataFrame:
+def rules_in_force(ledger: Ledger, issued: datetime | None = None) -> pl.DataFrame:
     """Those that stand now, or that last stood over the forecasts issued at a time."""
     entries = takewhile(lambda entry: not (issued and entry.cutoff and entry.cutoff > issued), ledger.entries())
     return rules_after(ledger, next((entry for entry in reversed(list(entries)) if entry.action in _ACTIONS), None))

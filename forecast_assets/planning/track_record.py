@@ -11,7 +11,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import CASE, KEY, METHOD, Table
 from forecast_assets.panel.inputs import successors
 from forecast_assets.panel.panels import Panels
-from forecast_assets.planning.adjustments import CELL, RULE, RULES, adjusting_entries, moves, standing_rules, with_moves
+from forecast_assets.planning.adjustments import CELL, RULE, RULES, adjusting_entries, moves, rules_in_force, with_moves
 from forecast_assets.planning.levels import SERIES_LEVEL, Levels
 from forecast_assets.planning.totals.tables import reconciled
 from forecast_assets.serving.history import writings
@@ -96,7 +96,7 @@ def record_of(
             "issue_time"
         )
         for place, issue in enumerate(issues):
-            rules = standing_rules(ledger, issue["issue_time"][0])
+            rules = rules_in_force(ledger, issue["issue_time"][0])
             moved = moves(issue, rules, levels(), config)
             issues[place] = with_moves(issue, moved, rules)
             found = rules[RULE][moved["rule"]].hstack(moved["before", "after"])

@@ -37,6 +37,13 @@ _NAMED_MEMBERS = 3
 
 
 class BlendPolicy(SeriesPolicy):
+    scores_past_choices = False
+    change_rule = (
+        "A series leaves the blend only for a method that wins every one of at least four backtests, typically by 20% "
+        "or more (75% for SeasonalNaive, 90% for another built-in), and is not badly biased. Any method can also earn "
+        "weight in the blend."
+    )
+
     def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         return blend_and_members(config)
 

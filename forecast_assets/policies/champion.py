@@ -36,6 +36,7 @@ def _dense_with_a_season(history: History) -> Mask:
 
 class ChampionPolicy(SeriesPolicy):
     recipe = Recipe(from_the_end, own_errors, reads_shapes=False)
+    change_rule = "The method with the lowest mean MASE in the next backtest takes over."
 
     def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         models = [

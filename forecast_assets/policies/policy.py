@@ -56,7 +56,10 @@ class Election:
 
 class Policy(ABC):
     recipe: ClassVar[Recipe] = Recipe()
-    follows_evidence: ClassVar[bool] = False  # whether the sequential tests decide, or are only shown
+    # Whether the sequential tests decide, slice by slice. Otherwise they are only shown, and each series has a method.
+    follows_evidence: ClassVar[bool] = False
+    scores_past_choices: ClassVar[bool] = True  # a series' scores are of each fold's choice, not of today's method
+    change_rule: ClassVar[str] = ""  # in words, what makes a series change its method
 
     @abstractmethod
     def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:

@@ -34,7 +34,7 @@ def series_scores(published: Published) -> pl.DataFrame:
     lacking = pl.col("baseline_method").ne_missing(name)
     beside = pl.col("overruled").any().over("variable", _IS_SPARSE)
     stand_ins = (
-        series.filter(pl.col("overruled") | (lacking if published.config.policy == "blend" else beside))
+        series.filter(pl.col("overruled") | (beside if published.policy.scores_past_choices else lacking))
         .select(*KEY, "overruled", method="served")
         .join(candidates, on=[*KEY, "method"], how="left")
         .join(candidates.filter(method=name), on=keys, how="left", suffix="_baseline")

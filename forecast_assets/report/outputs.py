@@ -111,7 +111,7 @@ _DEMAND_ONLY = {"history.csv", "exceptions.csv", "series.json"}
 
 
 def write_outputs(published: Published) -> list[Path | Address]:
-    names = [name for name in WRITERS if published.config.kind == "demand" or name not in _DEMAND_ONLY]
+    names = [name for name in WRITERS if published.design.is_of_sales or name not in _DEMAND_ONLY]
     unwanted = [name for name, key in ON_REQUEST.items() if not getattr(published.config, key)]
     unwanted += [] if published.table("uplift").height else ["uplift.csv"]
     unwanted += too_large(published)

@@ -90,11 +90,11 @@ def in_series_order(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.sort("variable", "series", maintain_order=True) if rows.select(is_back.any()).item() else rows
 
 
-def forecasts_table(published: Published, forecasts: pl.DataFrame | None = None) -> pl.DataFrame:
-    """The current forecasts, or the given served rows."""
-    served = published.table("forecasts") if forecasts is None else forecasts
+def forecasts_table(published: Published) -> pl.DataFrame:
+    """The current forecasts."""
+    served = published.table("forecasts")
     time = per_distinct(served["valid_time"], partial(local_time, published.config)).alias("time")
-    method = ["method", "stage"] if published.config.policy == "gate" else ["method"]
+    method = ["method", "stage"] if published.policy.follows_evidence else ["method"]
     adjusted = ["statistical", "adjustment_reason"] if served["adjustment_reason"].count() else []
     further = [*method, *shown_quantiles(published.config, served), *adjusted]
     return with_ids(published, in_series_order(served.select(*KEY, time, "forecast", "lo_80", "hi_80", *further)))
@@ -135,7 +135,7 @@ def stand_in_cause(published: Published) -> pl.Expr:
 @once
 def reasons(published: Published) -> pl.DataFrame:
     """Each method behind a series' current forecasts, with the `leads` that it serves (null for all) and why."""
-    gated, release = published.config.policy == "gate", published.table("release")
+    gated, release = published.policy.follows_evidence, published.table("release")
     bucket = pl.col("lead_bucket") if gated else pl.lit(None, pl.String).alias("lead_bucket")
     served = published.table("forecasts").select(*KEY, bucket, "method", note=stand_in_cause(published))
     served = served.filter(~continues(*served.columns)).unique(maintain_order=True)

@@ -14,7 +14,7 @@ MOST_HISTORY_VALUES, MOST_JSON_FORECASTS, MOST_CHARTS = 10_000_000, 1_000_000, 1
 @once
 def too_large(published: Published) -> dict[str, str]:
     """The files that are not written, each with the table that has the same."""
-    if published.config.kind != "demand":
+    if not published.design.is_of_sales:
         return {}
     calendar, firsts = published.config.calendar, published.panels.known_by(published.known_by)
     values = firsts.select((calendar.index_at(published.known_by) - calendar.index(pl.col("first"))).sum()).item()

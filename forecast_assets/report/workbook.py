@@ -108,7 +108,7 @@ def _wide(published: Published, kept: pl.DataFrame, footnote: str | None) -> Ite
 
 def _methods(published: Published, kept: pl.DataFrame) -> pl.DataFrame:
     rows = kept.join(reasons(published), on=list(KEY), maintain_order="left_right")
-    if published.config.policy == "gate":
+    if published.policy.follows_evidence:
         return with_ids(published, rows.select(*KEY, Leads="leads", Method="method", Reason="reason"))
     rows = rows.join(series_scores(published).drop("method", "reason"), on=list(KEY), how="left", maintain_order="left")
     figures = rows.select(
@@ -127,7 +127,7 @@ def _methods(published: Published, kept: pl.DataFrame) -> pl.DataFrame:
 
 
 def _accuracy(published: Published) -> pl.DataFrame:
-    if published.config.policy == "gate":
+    if published.policy.follows_evidence:
         slices = served_ratios(published)
         titles = {"variable": "Variable", "series": "Series", "lead_bucket": "Leads", "method": "Method"}
         titles |= {"n": "Cases", "backtest_error": "Backtest error", "reference": "Baseline"}
@@ -159,7 +159,7 @@ def _summary(published: Published, footnote: str | None) -> pl.DataFrame:
         ("Time zone", config.timezone),
         *_TERMS,
         *([_SPLIT_TERM] if total_uplift(published).height else []),
-        *(() if config.policy == "gate" else _DEMAND_TERMS),
+        *(() if published.policy.follows_evidence else _DEMAND_TERMS),
     ]
     return pl.DataFrame(rows, schema=["Topic", "Summary"], orient="row")
 

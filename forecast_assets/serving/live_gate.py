@@ -133,12 +133,12 @@ class Hearing:
         """Hear the demoted again, then judge what the release serves. Pinned methods are not judged."""
         keys = policy_of(self.config).watched_groups(self.config)
         # A demotion ends with an edit of its method, or of what the product is judged by.
-        standing = [
+        in_force = [
             each.model_copy(update={"identity": now})
             for each in self.demotions
             if each.fields.keys() == set(keys) and unedited(each.identity, now := self._identity(each, each.method))
         ]
-        self.demotions = [kept for each in standing if (kept := self._rehear(each))]
+        self.demotions = [kept for each in in_force if (kept := self._rehear(each))]
         watched = self.window.drop_nulls("backtest_error").join(
             release.filter(~pl.col("pinned")), on=[*slice_keys(release), "method"], how="semi", maintain_order="left"
         )

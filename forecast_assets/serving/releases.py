@@ -97,8 +97,8 @@ def carried(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
     changed = new.join(same, on=KEYS, how="anti", nulls_equal=True)
     if changed.is_empty():
         return old
-    standing = old.join(new, on=KEYS, how="anti", nulls_equal=True).join(new, on="config_fingerprint", how="semi")
-    return RELEASE.concat([changed, same.with_columns(retained="now_retained"), standing])
+    untouched = old.join(new, on=KEYS, how="anti", nulls_equal=True).join(new, on="config_fingerprint", how="semi")
+    return RELEASE.concat([changed, same.with_columns(retained="now_retained"), untouched])
 
 
 def switches(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:

@@ -50,23 +50,23 @@ class SourceIssues:
         self._slot_valid = self._valid_times[slot_rank]
         self.values = _tabulate(rows, forecast, len(self._keys), levels)
 
-    def standing(self, asked: Questions, staleness: int) -> Array:
+    def latest(self, asked: Questions, staleness: int) -> Array:
         """The latest forecast for exactly the valid time that is younger than `staleness`, else NaN."""
-        return self._values_at(self._standing(asked, staleness))
+        return self._values_at(self._latest_rows(asked, staleness))
 
-    def standing_since(self, asked: Questions, staleness: int) -> pl.Series:
+    def latest_issue_times(self, asked: Questions, staleness: int) -> pl.Series:
         """When each of those was issued."""
-        rows = self._standing(asked, staleness)
+        rows = self._latest_rows(asked, staleness)
         issued = pl.Series(self._issue_times[self._keys[rows] % len(self._issue_times)]).cast(INSTANT)
         return issued.scatter(np.flatnonzero(rows < 0), None)
 
-    def _standing(self, asked: Questions, staleness: int) -> Ints:
+    def _latest_rows(self, asked: Questions, staleness: int) -> Ints:
         slot = self._slot_at_or_before(asked)
         found = (self._slot_series[slot] == asked.series) & (self._slot_valid[slot] == asked.valid)
         return np.where(found, self._latest(slot, asked.issue, staleness), -1)
 
     def interpolated(self, asked: Questions, staleness: int) -> Array:
-        """The straight line between the nearest standing forecasts on either side of the valid time."""
+        """The straight line between the nearest fresh forecasts on either side of the valid time."""
         slot = self._slot_at_or_before(asked)
         before, start = self._nearest(asked, slot, -1, staleness)
         after, end = self._nearest(asked, slot, 1, staleness)
@@ -86,7 +86,7 @@ class SourceIssues:
         return np.where((row_slot == slot) & (issue - self._issue_times[row_rank] < staleness), row, -1)
 
     def _nearest(self, asked: Questions, slot: Ints, step: int, staleness: int) -> tuple[Ints, Ints]:
-        """The row and valid time of the first standing forecast met when walking from `slot` in one direction."""
+        """The row and valid time of the first fresh forecast met when walking from `slot` in one direction."""
         rows, times = np.full(len(slot), -1), asked.valid.copy()
         open_ = np.arange(len(slot))
         if step > 0:

@@ -68,6 +68,8 @@ class Design(ABC):
     """One variable's cases and folds, at any cutoff up to `until`."""
 
     issues_at_cutoffs: ClassVar[bool]  # or else forecasts are issued all through a partition
+    is_of_sales: ClassVar[bool] = False  # its series then have volumes and shapes, and each has a scale of its own
+    baseline: ClassVar[str]  # the plain method against which gains are stated
     outcome_key: ClassVar[tuple[str, ...]]  # served rows that agree on these columns have one outcome
 
     def __init__(self, panel: VariablePanel, until: datetime, recipe: Recipe) -> None:

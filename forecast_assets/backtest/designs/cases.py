@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.designs.standing import (
+from forecast_assets.backtest.designs.as_of import (
     NEVER,
     Questions,
     SourceIssues,
@@ -53,7 +53,7 @@ def source_cases(
     """What the sources issued in (after, until], in order of issue time, series and valid time."""
     sources = sources.filter(pl.col("value").is_finite(), pl.col("issue_time") <= until)
     frame = _source_frame(config, sources, truth.filter(pl.col("known_at") <= until), after)
-    return _with_sources(config, variable, frame, sources, SourceIssues.standing)
+    return _with_sources(config, variable, frame, sources, SourceIssues.latest)
 
 
 def nowcast_cases(
@@ -104,9 +104,9 @@ def _for_a_fold(
 def source_forecasts(
     config: ProductConfig, sources: pl.DataFrame, cases: pl.DataFrame, fold: Fold
 ) -> dict[str, Forecast]:
-    """Each source's standing forecast for a demand fold's cases."""
+    """Each source's latest forecast for a demand fold's cases."""
     found = _for_a_fold(config, sources, cases, fold)
-    return {name: _forecast(issues.standing(asked, staleness)) for name, issues, asked, staleness in found}
+    return {name: _forecast(issues.latest(asked, staleness)) for name, issues, asked, staleness in found}
 
 
 def source_issue_times(
@@ -114,11 +114,11 @@ def source_issue_times(
 ) -> dict[str, pl.Series]:
     """When each of those was issued."""
     found = _for_a_fold(config, sources, cases, fold)
-    return {name: issues.standing_since(asked, staleness) for name, issues, asked, staleness in found}
+    return {name: issues.latest_issue_times(asked, staleness) for name, issues, asked, staleness in found}
 
 
 def _staleness(config: ProductConfig, source: str, usual: timedelta) -> int:
-    """The age, in microseconds, at which a source's forecast stops standing for a case."""
+    """The age, in microseconds, at which a source's forecast is too old for a case."""
     named = [entry for entry in config.forecasts if entry.name == source]
     for entry in named or [entry for entry in config.forecasts if entry.name is None]:
         if entry.staleness is not None:

@@ -46,7 +46,8 @@ def _scaled(forecasts: dict[str, Forecast], factor: Array) -> dict[str, Forecast
 
 
 class DemandDesign(Design):
-    issues_at_cutoffs = True
+    issues_at_cutoffs = is_of_sales = True
+    baseline = "SeasonalNaive"
     outcome_key = (*KEY, "valid_time", "lead")  # a quarterly forecast is served again each month
 
     def outcome(self, cutoff: datetime) -> Outcome:

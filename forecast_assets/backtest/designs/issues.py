@@ -50,6 +50,7 @@ class _Timeline:
 
 class SourcesDesign(Design):
     issues_at_cutoffs = False
+    baseline = "best_provider"
     outcome_key = tuple(CASE)
     _issue = staticmethod(source_cases)
     _usual_warm_up: ClassVar[timedelta] = timedelta(days=90)
@@ -222,6 +223,7 @@ class SourcesDesign(Design):
 
 
 class NowcastDesign(SourcesDesign):
+    baseline = "persistence"
     _issue = staticmethod(nowcast_cases)
     _usual_warm_up, _usual_refit = timedelta(days=3), "day"
     _calibration_span = timedelta(days=7)

@@ -246,11 +246,14 @@ class ProductConfig(Section):
         usual: Semantics = "sum" if self.kind == "demand" else "inst" if self.calendar.minutes else "mean"
         return self.variable(variable).semantics or usual
 
+    def is_demand(self, variable: str) -> bool:
+        """Whether its rows are sales, which are added up to periods. Any other variable's are samples."""
+        return self.kind == "demand" and self.semantics(variable) == "sum"
+
     def bounds(self, variable: str) -> tuple[float | None, float | None]:
         if self.semantics(variable) == "event":
             return (0.0, 1.0)
-        is_demand = self.kind == "demand" and self.semantics(variable) == "sum"
-        floor = 0.0 if is_demand and self.observations.returns != "signed" else None
+        floor = 0.0 if self.is_demand(variable) and self.observations.returns != "signed" else None
         return self.variable(variable).bounds or (floor, None)
 
     def references_for(self, variable: str) -> tuple[str, ...]:

@@ -43,9 +43,9 @@ def totals_of(rows: pl.DataFrame, parts: list[Portion], account: Account) -> tup
     sizes = sums(rows.select("variable", _VALUE.abs()))
     totals = []
     for part in parts:
-        used, standing = sums(part.rows), sums(part.rows if part.lines else latest(part.rows))
+        used, latest_sums = sums(part.rows), sums(part.rows if part.lines else latest(part.rows))
         for variable, in_truth in sums(latest(part.truth)).items():
-            set_aside, revised = account.amounts.get(variable, 0.0), used[variable] - standing[variable]
+            set_aside, revised = account.amounts.get(variable, 0.0), used[variable] - latest_sums[variable]
             floored = part.demand.floored.get(variable, 0.0) if part.demand else 0.0
             expected = in_files[variable] - set_aside - revised + floored
             totals.append(

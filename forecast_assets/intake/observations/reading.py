@@ -154,7 +154,7 @@ def _needed(rows: pl.DataFrame, config: ProductConfig, origin: str, account: Acc
 
 
 def is_demand(config: ProductConfig, feed: str) -> bool:
-    kinds = {config.kind == "demand" and config.semantics(name) == "sum" for name in _feeds(config).get(feed, [feed])}
+    kinds = {config.is_demand(name) for name in _feeds(config).get(feed, [feed])}
     if len(kinds) > 1:
         raise ConfigError(f"{config.name}: '{feed}' feeds both a sum and another kind of variable. Use two products.")
     return kinds.pop()

@@ -84,7 +84,7 @@ def sample_known_at(stamp: pl.Expr, config: ProductConfig, variable: str) -> pl.
 
 def _variable_periods(rows: pl.DataFrame, config: ProductConfig, name: str) -> Periods:
     named = pl.lit(name).alias("variable")
-    if config.kind == "demand" and config.semantics(name) == "sum":
+    if config.is_demand(name):
         return Periods(_demand(rows, config, name).with_columns(named), FLAGS.empty())
     samples = _samples(rows, config, name)
     flagged = flag_samples(samples if config.quality_control else samples.clear(), config.variable(name))

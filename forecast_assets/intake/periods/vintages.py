@@ -52,8 +52,8 @@ def as_known(members: pl.DataFrame, period: Sequence[str]) -> pl.DataFrame:
         .rename({"known_at": "since"})
     )
     looks = spans.select("group", known_at="since").unique()
-    standing = (pl.col("since") <= pl.col("known_at")) & (pl.col("known_at") < pl.col("until")).fill_null(True)
-    joined = spans.lazy().join(looks.lazy(), on="group", maintain_order="left").filter(standing)
+    is_current = (pl.col("since") <= pl.col("known_at")) & (pl.col("known_at") < pl.col("until")).fill_null(True)
+    joined = spans.lazy().join(looks.lazy(), on="group", maintain_order="left").filter(is_current)
     return joined.drop("since", "until", "group").collect()
 
 

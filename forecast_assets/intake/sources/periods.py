@@ -130,10 +130,10 @@ def _outliers(points: pl.DataFrame, floor: float) -> pl.Series:
     fresh = ~np.isnan(issued)
     fresh[look[points["opens"].to_numpy()]] = True  # nothing is carried over from another valid time
     latest = np.maximum.accumulate(np.where(fresh, np.arange(len(issued))[:, None], 0), axis=0)
-    standing = np.take_along_axis(issued, latest, axis=0)
-    count = (~np.isnan(standing)).sum(axis=1)
-    median = _row_medians(standing, count)
-    spread = _MAD_SCALE * _row_medians(np.abs(standing - median[:, None]), count)
+    current = np.take_along_axis(issued, latest, axis=0)
+    count = (~np.isnan(current)).sum(axis=1)
+    median = _row_medians(current, count)
+    spread = _MAD_SCALE * _row_medians(np.abs(current - median[:, None]), count)
     enough = count >= _MIN_SOURCES
     return points["index"].filter(
         enough[look] & (np.abs(value - median[look]) > np.maximum(_MADS * spread, floor)[look])

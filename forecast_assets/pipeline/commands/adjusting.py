@@ -17,7 +17,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import RawTable, listed
 from forecast_assets.intake.spelling.times import Dating, parse_times
 from forecast_assets.pipeline.tables.published import Published, is_planned, levels
-from forecast_assets.planning.adjustments import CELL, RULE, RULES, standing_rules, total_of
+from forecast_assets.planning.adjustments import CELL, RULE, RULES, rules_in_force, total_of
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Action, Entry
 from forecast_assets.store.project import Product
@@ -173,7 +173,7 @@ def add_rules(product: Product, signed: Signature, made: Callable[[Published], p
             author=pl.lit(signed.author),
         )
         start = published.table("forecasts").select(pl.min("valid_time")).item()
-        return RULES.concat([standing_rules(published.ledger).filter(pl.col("valid_time") >= start), new])
+        return RULES.concat([rules_in_force(published.ledger).filter(pl.col("valid_time") >= start), new])
 
     return _commit(product, "adjust", signed, change)
 
@@ -199,7 +199,7 @@ def lift(product: Product, target: Target, signed: Signature, number: int | None
             matches.append(pl.col("valid_time").is_in(_periods(product.config, target).implode()))
         if not matches:
             raise InputError("Name what to lift with --number, --series, --total or --period.")
-        rules = standing_rules(published.ledger)
+        rules = rules_in_force(published.ledger)
         if (gone := rules.filter(*matches, pl.col("valid_time") >= _first_open(published))).is_empty():
             raise InputError(f"No adjustment in force matches that. `export {product.name} adjustments` lists them.")
         return rules.join(gone, on=RULE, how="anti", nulls_equal=True, maintain_order="left")

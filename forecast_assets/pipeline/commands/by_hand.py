@@ -22,10 +22,10 @@ from forecast_assets.store.project import Product
 
 def _served_again(published: Published, lineup: Lineup, cutoff: datetime, release: InForce) -> pl.DataFrame:
     """The issues behind the current forecasts, from the data that the last decision saw and the newest plans."""
-    config, standing, now = lineup.config, as_served(published), datetime.now(UTC)
-    if standing.is_empty():
-        return standing
-    first, last = standing.select(pl.min("issue_time").alias("first"), pl.max("issue_time")).row(0)
+    config, served, now = lineup.config, as_served(published), datetime.now(UTC)
+    if served.is_empty():
+        return served
+    first, last = served.select(pl.min("issue_time").alias("first"), pl.max("issue_time")).row(0)
     before, tables = [each for each in published.ledger.decisions() if each < cutoff], []
     fingerprints = lineup.fingerprints(lineup.variables(cutoff), cutoff)
     with Workers(config.compute) as workers:

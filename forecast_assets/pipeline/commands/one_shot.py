@@ -13,7 +13,7 @@ from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.intake.propose.proposal import Proposal
 from forecast_assets.pipeline.ingestion.proposals import confirmed
-from forecast_assets.planning.adjustments import standing_rules
+from forecast_assets.planning.adjustments import rules_in_force
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.delivery import ON_REQUEST, RESULTS, refuse_taken
 from forecast_assets.store.files import write_text
@@ -26,7 +26,7 @@ PROJECT_FOLDER, NAME = ".project", "forecast"
 def _refuse_adjusted(proposal: Proposal, project: Path) -> None:
     """Starting over would drop what a person has typed."""
     with suppress(StoreError):
-        rules = standing_rules(Ledger(Store(project / "store" / NAME)))
+        rules = rules_in_force(Ledger(Store(project / "store" / NAME)))
         if proposal.observed:
             rules = rules.filter(pl.col("valid_time") >= proposal.observed.through)
         if rules.height:

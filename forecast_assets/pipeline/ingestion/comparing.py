@@ -21,8 +21,8 @@ from forecast_assets.panel.arrivals import (
     as_it_bears_on,
     differing,
     in_order,
+    last_values,
     merge_truth,
-    standing,
 )
 from forecast_assets.panel.corrections import REMOVED, Corrected
 from forecast_assets.panel.doubts import Comparison
@@ -158,7 +158,7 @@ class Comparing:
             warnings.append(own := list[str]())
             old, given, late = self.stored.of(shard), export.truth.of(shard), shard.of(self.late)
             new = as_it_bears_on(old, given, export.covered, config, self.reach, late, own, zeros=self.zeros)
-            self.judge.hear(shard, old, new, changed := differing(new, standing(old)))
+            self.judge.hear(shard, old, new, changed := differing(new, last_values(old)))
             truth.add(shard, merge_truth(old, changed, self.judge.cuts, config, self.head, self.arrival, own))
         return truth, said_once(warnings)
 

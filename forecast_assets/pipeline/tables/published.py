@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 import polars as pl
 
 from forecast_assets.backtest.designs import DESIGNS
+from forecast_assets.backtest.designs.base import Design
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import CANDIDATES, KEY, PANEL, SCORES, SERIES, SOURCES, Table, distinct, lean
@@ -25,19 +26,21 @@ from forecast_assets.panel.truth import Truth
 from forecast_assets.pipeline.steps.inputs import current_panels
 from forecast_assets.pipeline.tables.exceptions import EXCEPTIONS, exceptions
 from forecast_assets.pipeline.tables.uplift import uplift
-from forecast_assets.planning.adjustments import ADJUSTED, RULE, adjusted, moves, standing_rules, unadjusted
+from forecast_assets.planning.adjustments import ADJUSTED, RULE, adjusted, moves, rules_in_force, unadjusted
 from forecast_assets.planning.levels import Levels
 from forecast_assets.planning.orders.tables import ORDER_REPLAY, ORDERS, current_orders
 from forecast_assets.planning.stored import kept
 from forecast_assets.planning.totals.tables import BANDS, TOTALS, TOTALS_ACCURACY, reconciled, totals_table
 from forecast_assets.planning.track_record import OUTCOMES, TRACK_RECORD, TRACK_SCORES, Record, record_of, track_scores
 from forecast_assets.planning.value_added import ADJUSTMENTS, VALUE_ADDED, adjustments, rule_log, value_added
+from forecast_assets.policies.catalog import policy_of
 from forecast_assets.policies.chain.log import CHAIN_DECISIONS, CHAIN_UNITS
 from forecast_assets.policies.gate.choice import PRICE, PROOFS
 from forecast_assets.policies.gate.evidence import EVIDENCE
 from forecast_assets.policies.gate.policy import EVIDENCE_HISTORY
 from forecast_assets.policies.gate.promotions import as_stored
 from forecast_assets.policies.near_misses import NEAR_MISSES
+from forecast_assets.policies.policy import Policy
 from forecast_assets.scoring.covariates import UPLIFT, WORTH
 from forecast_assets.scoring.fold_scores import join_folds
 from forecast_assets.scoring.leaderboard import COMPARISONS, DIAGNOSTICS, LEADERBOARD
@@ -102,6 +105,14 @@ class Published:
         policy = self.evaluation.policy if self.evaluation else self.product.config.policy
         return self.product.config.model_copy(update={"policy": policy})
 
+    @property
+    def policy(self) -> Policy:
+        return policy_of(self.config)
+
+    @property
+    def design(self) -> type[Design]:
+        return DESIGNS[self.config.kind]
+
     @cached_property
     def head(self) -> Entry | None:
         """The last committed partition."""
@@ -160,7 +171,7 @@ def histories(published: Published, series: pl.Series | None = None) -> Iterator
 
 
 def _exceptions(published: Published) -> pl.DataFrame:
-    if published.config.kind != "demand" or published.head is None:
+    if not published.design.is_of_sales or published.head is None:
         return EXCEPTIONS.empty()
     shapes = published.table("shapes")
     forecasts = published.table("forecasts").group_by(*KEY).agg(pl.mean("forecast"))
@@ -237,7 +248,7 @@ def _totals(published: Published) -> pl.DataFrame:
 
 
 def with_adjustments(published: Published, forecasts: pl.DataFrame) -> pl.DataFrame:
-    if (rules := standing_rules(published.ledger)).is_empty():
+    if (rules := rules_in_force(published.ledger)).is_empty():
         return unadjusted(forecasts)
     return adjusted(forecasts, rules, published.once(levels), published.config)
 
@@ -262,7 +273,7 @@ def _rule_log(published: Published) -> pl.DataFrame:
 def _adjustments(published: Published) -> pl.DataFrame:
     if (log := _rule_log(published)).is_empty():
         return ADJUSTMENTS.empty()
-    current, rules = statistical(published), standing_rules(published.ledger)
+    current, rules = statistical(published), rules_in_force(published.ledger)
     moved = moves(current, rules, published.once(levels), published.config)
     ahead = rules[RULE][moved["rule"]].hstack(moved["before", "after"])
     return adjustments(log, _record(published).outcomes, ahead, current.select(pl.min("valid_time")).item())

@@ -46,6 +46,10 @@ class _Group:
 
 class ChainPolicy(SeriesPolicy):
     recipe = Recipe(plan_windows, reads_shapes=False)
+    change_rule = (
+        "A more complex family takes over once it passes the acceptance rule on the select origins. "
+        "`export NAME chain_decisions` lists every challenge."
+    )
 
     def methods(self, config: ProductConfig, variable: str = "", *, quantile_sources: bool = False) -> list[Method]:
         *models, blend = fixed_blend(config)

@@ -204,7 +204,7 @@ def choose(
     config = slices.config
     gated = {key: whole for whole in slices.gated for key in whole.parts}
     choices, prices = [], []
-    standing: list[Row] = []
+    in_force: list[Row] = []
     for key in dict.fromkeys([*gated, *earlier]):
         rows, out = evidence.get(gate_slice(config, key), {}), demoted.get(key, {})
         review = Review(key, config, slices.cutoff, losses.get(key.variable), identities, out)
@@ -217,5 +217,5 @@ def choose(
             hearing = replace(hearing, promotions=promotions, fell_behind=fell_behind)
             choices.append(_choice(hearing))
             prices.append(_price(hearing, choices[-1]))
-        standing.extend(promotions.values())
-    return GateDecision(CHOICES.of(choices), PROOFS.of(standing).sort(METHOD_KEYS), PRICE.of(filter(None, prices)))
+        in_force.extend(promotions.values())
+    return GateDecision(CHOICES.of(choices), PROOFS.of(in_force).sort(METHOD_KEYS), PRICE.of(filter(None, prices)))

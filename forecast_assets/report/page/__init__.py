@@ -51,6 +51,8 @@ def write_report(published: Published, path: Path) -> None:
         style=_asset("report.css"),
         script="\n".join(map(_asset, _SCRIPTS)),
         config=config,
+        gated=published.policy.follows_evidence,
+        baseline=published.design.baseline,
         manifest=published.manifest,
         evaluation=published.evaluation,
         last=published.ledger.last(),

@@ -27,7 +27,7 @@ class Event:
 
 def variables(published: Published) -> list[dict[str, Any]]:
     """What the gate serves for each variable, where there are several."""
-    if published.config.policy != "gate":
+    if not published.policy.follows_evidence:
         return []
     rows = (
         served_ratios(published)

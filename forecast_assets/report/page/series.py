@@ -88,7 +88,7 @@ def series_parts(published: Published) -> Iterator[str]:
     for details in _details(published, pl.Enum(texts)):
         table = table.join(details, on=list(KEY), how="left")
     # Demand opens on its largest series. Sizes mean nothing across sensors' units, so those go by name.
-    order = [-pl.col("size").fill_null(0)] if config.kind == "demand" else variable_order(config)
+    order = [-pl.col("size").fill_null(0)] if published.design.is_of_sales else variable_order(config)
     places = table.select(pl.arg_sort_by(pl.col("point").is_null(), pl.col("series") == "", *order, *KEY)).to_series()
     starts, ends = pl.col("start"), pl.col("start") + pl.col("values").list.len()
     first, last = table.select(

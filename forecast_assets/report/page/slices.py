@@ -34,7 +34,7 @@ def _slices(published: Published) -> pl.DataFrame:
     config = published.config
     pools = {name: gate_slice(config, Slice(None, "", name)).lead_bucket for name in slices["lead_bucket"].unique()}
     usual = baselines(published)
-    if config.policy != "gate":  # the headline's
+    if not published.policy.follows_evidence:  # the headline's
         usual = dict.fromkeys(usual, demand_baseline(published))
     return slices.sort(*variable_order(config), "series", "lead").with_columns(
         pool=pl.col("lead_bucket").replace(pools), baseline=pl.col("variable").replace(usual)
@@ -44,7 +44,7 @@ def _slices(published: Published) -> pl.DataFrame:
 def _selections(published: Published, slices: pl.DataFrame) -> pl.DataFrame:
     """With what each slice serves. A demand policy selects per series, so there it is the commonest method."""
     release = published.table("release")
-    if published.config.policy != "gate":
+    if not published.policy.follows_evidence:
         usual = {name: commonest(rows["method"])[0][0] for (name,), rows in release.group_by("variable")}
         return slices.with_columns(
             served=pl.col("variable").replace_strict(usual, default=None, return_dtype=pl.String)
@@ -60,7 +60,7 @@ def _ratios(published: Published) -> pl.DataFrame:
     """A baseline that is no reference is compared through the default method, where both have all of its cases."""
     ratios, name = error_ratios(published), demand_baseline(published)
     columns = [*KEYS, "method", "reference", "ratio"]
-    if published.config.policy == "gate" or name in ratios["reference"]:
+    if published.policy.follows_evidence or name in ratios["reference"]:
         return ratios.select(columns)
     default = published.config.default_method
     whole = published.table("leaderboard").filter(method=default).select(*KEYS, "n", "method", ratio=1.0)
@@ -94,7 +94,7 @@ def _verification(published: Published) -> pl.DataFrame:
 
 def _history(published: Published) -> dict[str, pl.DataFrame]:
     """The gate's looks, verdicts and releases, by local day."""
-    if published.config.policy != "gate":
+    if not published.policy.follows_evidence:
         return {}
 
     def day(name: str) -> pl.Expr:
@@ -136,8 +136,8 @@ def slice_data(published: Published) -> SliceData | None:
         slices=_selections(published, slices),
         diagnostics=diagnostics.agg("share", "forecast", "observed"),
         verification=verification,
-        gated=config.policy == "gate",
-        scaled=config.kind == "demand",
+        gated=published.policy.follows_evidence,
+        scaled=published.design.is_of_sales,
         limit=config.live_gate.ratio,
         **{name: shown(table) for name, table in tables.items()},
     )

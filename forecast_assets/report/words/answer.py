@@ -62,7 +62,7 @@ def _in_words(published: Published, baseline: str) -> str:
 def _as_served(published: Published, table: str) -> pl.DataFrame:
     """The rows of the methods that the release serves, each with `len`, the count of slices that it stands for."""
     by = ["variable", "method"]
-    if published.config.policy == "gate":
+    if published.policy.follows_evidence:
         by += ["series", "lead_bucket"]
     return published.table(table).join(published.table("release").group_by(by).len(), on=by, nulls_equal=True)
 
@@ -198,13 +198,13 @@ def _certainty(published: Published, slices: pl.DataFrame) -> Point:
     config = published.config
     clear = slices.filter(pl.col("ratio") < 1, pl.col("dm_q") < config.gate.alpha).height
     trials, proved = ((slices["stage"] == stage).sum() for stage in (ON_TRIAL, PROVED))
-    standing = f"A challenger is proved in {proved:,}." if proved else "No challenger is served on proof."
+    stages = f"A challenger is proved in {proved:,}." if proved else "No challenger is served on proof."
     if trials:
-        standing += f" A challenger is on trial in {trials:,}, and goes back if it falls behind."
+        stages += f" A challenger is on trial in {trials:,}, and goes back if it falls behind."
     return Point(
         SURE,
         f"Clear in {clear:,} of {counted(slices.height, 'slice')}" if clear else "No clear gain yet",
-        f"A gain is clear when it is unlikely to be luck. {standing}{_bands(published)}",
+        f"A gain is clear when it is unlikely to be luck. {stages}{_bands(published)}",
     )
 
 
@@ -253,4 +253,4 @@ def _gated(published: Published) -> Answer:
 def answer(published: Published) -> Answer:
     if published.table("release").is_empty():
         return Answer("Nothing is served yet. The data has been read, and the first release is pending.")
-    return _gated(published) if published.config.policy == "gate" else _demand(published)
+    return _gated(published) if published.policy.follows_evidence else _demand(published)

@@ -17,14 +17,6 @@ from forecast_assets.report.planner import stand_in_cause
 from forecast_assets.serving.releases import KEYS, slice_keys
 from forecast_assets.serving.state import State
 
-_DEMAND_RULES = {
-    "blend": "A series leaves the blend only for a method that wins every one of at least four backtests, typically by "
-    "20% or more (75% for SeasonalNaive, 90% for another built-in), and is not badly biased. Any method can also earn "
-    "weight in the blend.",
-    "champion": "The method with the lowest mean MASE in the next backtest takes over.",
-    "chain": "A more complex family takes over once it passes the acceptance rule on the select origins. "
-    "`export NAME chain_decisions` lists every challenge.",
-}
 _LISTED_SLICES = 40
 
 
@@ -42,8 +34,8 @@ def what_changes(published: Published, state: State, selection: dict[str, Any]) 
         return "It stays until `unpin`, whatever the evidence says."
     if held := _held(state):
         return held
-    if config.policy != "gate":
-        return _DEMAND_RULES[config.policy]
+    if not published.policy.follows_evidence:
+        return published.policy.change_rule
     key = {name: selection[name] for name in KEYS}
     scope = Scope(**key)
     barred = [each.method for each in state.demotions if each.fields == scope.fields]
@@ -129,7 +121,7 @@ def _slice(published: Published, state: State, selection: dict[str, Any], *, det
     yield f"  Why, as of {since}: {selection['reason']}"
     if selection["backtest_error"] is not None:
         yield f"  Its backtest error then: {selection['backtest_error']:.4g} on {selection['n']:,} cases."
-    if config.policy == "gate":
+    if published.policy.follows_evidence:
         for verdict in (
             published.table("live_ledger").filter(scope.matches, method=selection["method"]).tail(1).to_dicts()
         ):
@@ -190,8 +182,8 @@ def explain(published: Published, scope: Scope) -> Iterator[str]:
         misses = published.table("near_misses").join(chosen.filter(rule="blend"), on=list(KEY), how="semi")
         for miss in misses.sort(pl.col("mase") / pl.col("blend_mase"), "series").head(1).to_dicts():
             yield f"\nThe nearest miss is {miss['series']}: {_near_miss(miss, config.horizon)}"
-        if config.policy != "gate":
-            yield f"\nWhat would change it: {_held(state) or _DEMAND_RULES[config.policy]}"
+        if not published.policy.follows_evidence:
+            yield f"\nWhat would change it: {_held(state) or published.policy.change_rule}"
         yield "Ask about one with --series."
         return
     for selection in in_lead_order(published, chosen).to_dicts():

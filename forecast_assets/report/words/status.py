@@ -12,7 +12,7 @@ from forecast_assets.panel.holds import hold_of, signature
 from forecast_assets.panel.inputs import Inputs
 from forecast_assets.pipeline.partitions import last_complete
 from forecast_assets.pipeline.run_record import RunRecord, last_run
-from forecast_assets.planning.adjustments import standing_rules
+from forecast_assets.planning.adjustments import rules_in_force
 from forecast_assets.serving.integrity import lasting_damage
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.releases import load_release
@@ -86,7 +86,7 @@ def _fill(status: Status, product: Product) -> None:
             for pin in state.pins
         ]
         status.overrides += [f"rolled back: {state.hold.reason}"] if state.hold else []
-        ahead = standing_rules(ledger).filter(pl.col("valid_time") >= pl.lit(status.truth_through))
+        ahead = rules_in_force(ledger).filter(pl.col("valid_time") >= pl.lit(status.truth_through))
         for number, author, reason in ahead["adjustment", "author", "reason"].unique(maintain_order=True).rows():
             status.overrides.append(f"adjustment {number} by {author}: {reason}")
         status.overrides += [f"{each.method} demoted on {each.describe()}" for each in state.demotions]

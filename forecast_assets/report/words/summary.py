@@ -20,7 +20,6 @@ from forecast_assets.report.words.explain import in_lead_order
 from forecast_assets.scoring.demand_scores import NAIVE, Accuracy
 from forecast_assets.serving.releases import KEYS
 
-_BASELINES = {"demand": "SeasonalNaive", "sources": "best_provider", "nowcast": "persistence"}
 _SCORES = {"dense": "mase", "sparse": "rmsse"}
 _NAMED_METHODS = 4
 
@@ -37,7 +36,7 @@ def against(ratio: float, baseline: str) -> str:
 def baselines(published: Published) -> dict[str, str]:
     """Each variable's plain method to state gains against: the usual one, or else the first reference that has run."""
     config, compared = published.config, published.table("comparisons").select("variable", "reference").unique()
-    usual, found = _BASELINES[config.kind], {}
+    usual, found = published.design.baseline, {}
     for variable in published.table("leaderboard")["variable"].unique():
         named = [name for name in config.references_for(variable) if name != config.default_method]
         ran = compared.filter(variable=variable)["reference"].to_list()
@@ -145,7 +144,7 @@ def summary(published: Published) -> Iterator[str]:
     if published.head is None:
         yield "Nothing is served yet."
         return
-    yield from _gated(published) if published.config.policy == "gate" else _demand(published)
+    yield from _gated(published) if published.policy.follows_evidence else _demand(published)
     yield from published.evaluation.caveats if published.evaluation else ()
     yield from covariate_lines(published)
     yield from totals_lines(published)
