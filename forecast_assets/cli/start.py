@@ -10,34 +10,8 @@ import typer
 from typer import Argument, Option
 
 from forecast_assets.cli import options as o
+from forecast_assets.cli.stated import stated, with_stated_options
 from forecast_assets.core.errors import ForecastAssetsError, InputError
-
-_INFERRED = (
-    *("id", "time", "value", "horizon", "frequency", "policy", "preset", "day_first", "decimal"),
-    *(
-        "separator",
-        "encoding",
-        "sheet",
-        "timezone",
-        "week_start",
-        "year_start",
-        "year_named",
-        "layout",
-        "gaps",
-        "returns",
-    ),
-    *("known", "past", "static", "holidays", "in_stock", "plan", "methods", "quantiles"),
-    *("totals", "stock", "lead_time", "review", "service_level", "holding_cost", "shortage_cost", "backorders"),
-)
-
-
-def _stated(context: typer.Context) -> dict[str, Any]:
-    given = {name: context.params[name] for name in _INFERRED}
-    return {
-        name: str(value) if isinstance(value, str) else value
-        for name, value in given.items()
-        if value not in (None, (), [])
-    }
 
 
 def _print_inferred(notes: tuple[str, ...]) -> None:
@@ -51,57 +25,24 @@ def demo(context: typer.Context) -> None:
     run_demo(o.project_of(context))
 
 
+@with_stated_options
 def forecast(
     context: typer.Context,
     file: Annotated[
         Path, Argument(metavar="FILE", help="A CSV, xlsx, Parquet or JSON Lines file, a folder or a glob.")
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
-    id: o.Ids = None,
-    time: o.Time = None,
-    value: o.Values = None,
-    horizon: o.Horizon = None,
-    frequency: o.Frequency = None,
-    policy: o.PolicyOption = None,
-    preset: o.PresetOption = None,
-    day_first: o.DayFirst = None,
-    decimal: o.Decimal = None,
-    separator: o.Separator = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    timezone: o.Timezone = None,
-    week_start: o.WeekStart = None,
-    year_start: o.YearStart = None,
-    year_named: o.YearNamed = None,
-    layout: o.Layout = None,
-    gaps: o.Gaps = None,
-    returns: o.Returns = None,
-    known: o.Known = None,
-    past: o.Past = None,
-    static: o.Static = None,
-    holidays: o.Holidays = None,
-    in_stock: o.InStock = None,
-    plan: o.Plan = None,
-    methods: o.Methods = None,
-    quantiles: o.Quantiles = None,
     accept: Annotated[
-        bool, Option("--accept", help="Keep a last period that lacks most series or seems to be in other units.")
+        bool, Option("--accept", help="Keep a last period that would be left out as implausible.")
     ] = False,
-    totals: o.Totals = None,
-    stock: o.Stock = None,
-    lead_time: o.LeadTime = None,
-    review: o.Review = None,
-    service_level: o.ServiceLevel = None,
-    holding_cost: o.HoldingCost = None,
-    shortage_cost: o.ShortageCost = None,
-    backorders: o.Backorders = None,
+    **_: object,
 ) -> None:
     """Forecast a file with no config. Whatever is not given is inferred, and printed."""
     from forecast_assets.pipeline.commands.one_shot import propose_one_shot, start_over
     from forecast_assets.pipeline.ingestion import rulings
     from forecast_assets.pipeline.ingestion.ingest import ingest
 
-    proposal = propose_one_shot(file, out, **_stated(context))
+    proposal = propose_one_shot(file, out, **stated(context))
     _print_inferred(proposal.notes)
     from forecast_assets.cli.running import run_product  # with Dagster, which a refused file does not need
 
@@ -112,48 +53,15 @@ def forecast(
     raise typer.Exit(run_product(product, one_shot=True, observed=proposal.observed))
 
 
+@with_stated_options
 def init(
     context: typer.Context,
     name: o.Name,
     observations: Annotated[Path, Option(metavar="FILE", help="The truth: a file, a folder or a glob.")],
     forecasts: Annotated[Path | None, Option(metavar="FILE", help="Other people's forecasts of it.")] = None,
     cadence: Annotated[o.Cadence | None, Option(case_sensitive=False, help="How often a decision is made.")] = None,
-    id: o.Ids = None,
-    time: o.Time = None,
-    value: o.Values = None,
-    horizon: o.Horizon = None,
-    frequency: o.Frequency = None,
-    policy: o.PolicyOption = None,
-    preset: o.PresetOption = None,
-    day_first: o.DayFirst = None,
-    decimal: o.Decimal = None,
-    separator: o.Separator = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    timezone: o.Timezone = None,
-    week_start: o.WeekStart = None,
-    year_start: o.YearStart = None,
-    year_named: o.YearNamed = None,
-    layout: o.Layout = None,
-    gaps: o.Gaps = None,
-    returns: o.Returns = None,
-    known: o.Known = None,
-    past: o.Past = None,
-    static: o.Static = None,
-    holidays: o.Holidays = None,
-    in_stock: o.InStock = None,
-    plan: o.Plan = None,
-    methods: o.Methods = None,
-    quantiles: o.Quantiles = None,
-    totals: o.Totals = None,
-    stock: o.Stock = None,
-    lead_time: o.LeadTime = None,
-    review: o.Review = None,
-    service_level: o.ServiceLevel = None,
-    holding_cost: o.HoldingCost = None,
-    shortage_cost: o.ShortageCost = None,
-    backorders: o.Backorders = None,
     force: Annotated[bool, Option("--force", help="Replace the product's config if it has one.")] = False,
+    **_: object,
 ) -> None:
     """Write a commented config for a product, inferred from its files."""
     from forecast_assets.intake.propose.inference import propose
@@ -165,7 +73,7 @@ def init(
     if path.exists() and not force:
         raise InputError(f"{path} exists. Edit it, choose another name, or pass --force to replace it.")
     proposal = propose(
-        name, observations, project.root, forecasts=forecasts, cadence=cadence and str(cadence), **_stated(context)
+        name, observations, project.root, forecasts=forecasts, cadence=cadence and str(cadence), **stated(context)
     )
     proposal = confirmed(proposal, project.root)
     _print_inferred(proposal.notes)

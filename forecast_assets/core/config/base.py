@@ -5,6 +5,7 @@ from datetime import timedelta
 from difflib import get_close_matches
 from enum import Flag, auto
 from typing import Annotated, Any
+from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
 
@@ -48,6 +49,13 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _known_zone(zone: str) -> str:
+    if zone != "UTC" and zone not in available_timezones():
+        raise ValueError(f"'{zone}' is not an IANA time zone, such as UTC or Europe/Paris")
+    return zone
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
 EnvironmentVariable = Annotated[str, AfterValidator(_variable_name)]
 Duration = Annotated[timedelta, BeforeValidator(_parse_duration), PlainSerializer(format_duration, when_used="json")]
 Number = Annotated[float, BeforeValidator(_not_boolean)]

@@ -2,12 +2,11 @@
 
 import codecs
 from typing import Annotated, Any, ClassVar, Literal, Self
-from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
 from forecast_assets.core.addresses import address_of
-from forecast_assets.core.config.base import KEYWORD, Duration, EnvironmentVariable, Invalidates, Names, Section
+from forecast_assets.core.config.base import KEYWORD, Duration, EnvironmentVariable, Invalidates, Names, Section, Zone
 
 
 class Sql(Section):
@@ -43,7 +42,7 @@ class Location(Section):
     week_numbers: Annotated[Literal["iso", "spreadsheet"] | None, KEYWORD, Invalidates.INPUTS] = Field(
         None, description="How weeks are numbered. A spreadsheet's week 1 holds 1 January."
     )
-    timezone: Annotated[str | None, Invalidates.INPUTS] = Field(
+    timezone: Annotated[Zone | None, Invalidates.INPUTS] = Field(
         None, description="The zone of stamps that have none. Default: the product's."
     )
     delete_ingested: Annotated[bool, Invalidates.INPUTS] = Field(
@@ -77,13 +76,6 @@ class Location(Section):
             return encoding and codecs.lookup(encoding).name.removesuffix("-sig")
         except LookupError:
             raise ValueError(f"'{encoding}' is not an encoding, such as utf-8, cp1251 or shift_jis") from None
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, zone: str | None) -> str | None:
-        if zone not in (None, "UTC") and zone not in available_timezones():
-            raise ValueError(f"'{zone}' is not an IANA time zone, such as UTC or Europe/Paris")
-        return zone
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

@@ -2,13 +2,12 @@
 
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal
-from zoneinfo import available_timezones
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from forecast_assets.core.addresses import address_of
 from forecast_assets.core.calendar import WEEKDAYS, Calendar, Weekday, minutes_of
-from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Invalidates, Names, Number, Section
+from forecast_assets.core.config.base import KEYWORD, ONE_OR_MANY, Count, Invalidates, Names, Number, Section, Zone
 from forecast_assets.core.config.chain import Chain
 from forecast_assets.core.config.covariates import Covariates
 from forecast_assets.core.config.gate import Gate, LiveGate
@@ -52,7 +51,7 @@ class ProductConfig(Section):
     frequency: Annotated[str, KEYWORD] = Field(
         description="hour, day, week, fortnight, month, quarter, year, or such as 5min, 4-4-5 or 13x4."
     )
-    timezone: str = Field(
+    timezone: Zone = Field(
         "UTC",
         description="The IANA zone of local days and of cutoffs. With none, a day is the one written in a stamp.",
     )
@@ -148,13 +147,6 @@ class ProductConfig(Section):
             if start.year:
                 data.setdefault("week_start", WEEKDAYS[date(start.year, start.month, start.day).weekday()])
         return with_planning(data)
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, zone: str) -> str:
-        if zone != "UTC" and zone not in available_timezones():
-            raise ValueError(f"'{zone}' is not an IANA time zone, such as UTC or Europe/Paris")
-        return zone
 
     @field_validator("store", "output")
     @classmethod
