@@ -24,6 +24,7 @@ from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.intake.periods.semantics import sample_known_at
 from forecast_assets.methods.base import History, Mask, Method
+from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panel import Panel, Stored, VariablePanel
 from forecast_assets.panel.truth import Truth
 
@@ -81,7 +82,7 @@ def _poisoned(stored: Stored, sample: Sample, design: Design) -> VariablePanel:
     panel = Panel.prepare(config, replace(stored, **tables)).variables[name]
     # Persistence may read up to the issue time, but no training target may come from after the origin.
     targets = _poison(panel.vintages, pl.col("known_at") > sample.origin)
-    return replace(panel, targets=Truth(config, name, targets, panel.zeros_until))
+    return replace(panel, targets=Truth(config, name, Packed(targets), panel.zeros_until))
 
 
 def _first_few(method: Method, history: History) -> Mask:

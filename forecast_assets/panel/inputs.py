@@ -178,9 +178,7 @@ class Inputs:
             raise BusyError(f"{self.product.name}: another run has taken in new data meanwhile. Run it again.")
         return rows
 
-    def covariates_of(self, manifest: Manifest, shard: Shard, *where: pl.Expr) -> pl.DataFrame:
-        return self.unchanged(manifest, shard, self.covariates(shard, *where))
-
     def stored(self, manifest: Manifest, shard: Shard) -> Stored:
-        truth, covariates = read_shard(self.store, TRUTH_KEY, shard), self.covariates_of(manifest, shard)
+        truth = read_shard(self.store, TRUTH_KEY, shard)
+        covariates = self.unchanged(manifest, shard, self.covariates(shard))
         return Stored(truth, self.sources(manifest), manifest.zeros_until, covariates)

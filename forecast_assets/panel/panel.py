@@ -22,7 +22,8 @@ from forecast_assets.intake.sources.periods import source_periods
 from forecast_assets.methods.base import Array
 from forecast_assets.panel.covariates.given import PanelCovariates
 from forecast_assets.panel.crossed import Crossed
-from forecast_assets.panel.truth import Truth, micros
+from forecast_assets.panel.packed import Packed
+from forecast_assets.panel.truth import Truth, micros, unpack_truth
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Stored:
 class VariablePanel:
     config: ProductConfig
     name: str
-    vintages: pl.DataFrame
+    packed: Packed  # its vintages
     sources: pl.DataFrame  # in order of issue time
     zeros_until: datetime | None
     covariates: PanelCovariates
@@ -48,7 +49,11 @@ class VariablePanel:
 
     @cached_property
     def truth(self) -> Truth:
-        return self.targets or Truth(self.config, self.name, self.vintages, self.zeros_until, self.opened)
+        return self.targets or Truth(self.config, self.name, self.packed, self.zeros_until, self.opened)
+
+    @cached_property
+    def vintages(self) -> pl.DataFrame:
+        return unpack_truth(self.config, self.name, self.packed)
 
     def outcomes(self, cases: pl.DataFrame | Crossed, as_of: datetime) -> Array:
         """What the cases are scored on; NaN where that is not known."""
@@ -97,7 +102,7 @@ class Panel:
     """Of one shard's series. It has all the sources, so every shard has the same methods."""
 
     read_stored: Callable[[], Stored]
-    truth: pl.DataFrame  # at the product's periods and under its variable names, as `sources` is
+    packed: Packed  # the truth at the product's periods and under its variable names, as `sources` is
     sources: pl.DataFrame
     variables: dict[str, VariablePanel]  # those that have truth
     flags: pl.DataFrame  # what quality control nulled
@@ -106,11 +111,15 @@ class Panel:
     def stored(self) -> Stored:
         return self.read_stored()
 
+    @property
+    def truth(self) -> pl.DataFrame:
+        return TRUTH.concat(each.vintages for each in self.variables.values())
+
     @classmethod
     def prepare(cls, config: ProductConfig, stored: Stored) -> "Panel":
         periods = truth_periods(TRUTH.conform(stored.truth), config)
         sources = source_periods(SOURCES.conform(stored.sources), config).sort("issue_time").rechunk()
-        return cls.of(config, lambda: stored, stored.zeros_until, periods.truth, sources, periods.flags)
+        return cls.of(config, lambda: stored, stored.zeros_until, Packed(periods.truth), sources, periods.flags)
 
     @classmethod
     def of(
@@ -118,17 +127,16 @@ class Panel:
         config: ProductConfig,
         read_stored: Callable[[], Stored],
         zeros_until: datetime | None,
-        truth: pl.DataFrame,
+        truth: Packed,
         sources: pl.DataFrame,
         flags: pl.DataFrame,
-        read_covariates: Callable[[pl.Expr], pl.DataFrame] | None = None,
+        read_covariates: Callable[[], Packed] | None = None,
     ) -> "Panel":
         """From tables that are prepared already. Most steps need no covariates, so those are read on first use."""
-        variables, names = {}, distinct(truth, "variable").sort()
-        covariates = PanelCovariates(config, read_covariates or (lambda which: read_stored().covariates.filter(which)))
-        for name in names:
-            own = pl.col("variable") == name
-            vintages = truth if len(names) == 1 else truth.filter(own)
+        covariates = PanelCovariates(config, read_covariates or (lambda: Packed(read_stored().covariates)))
+        variables = {}
+        for name in sorted({*distinct(truth.rows, "variable"), *distinct(truth.runs, "name")}):
+            own, issued = truth.named("variable", name), sources.filter(variable=name).rechunk()
             until = zeros_until if config.semantics(name) == "sum" else None
-            variables[name] = VariablePanel(config, name, vintages, sources.filter(own).rechunk(), until, covariates)
+            variables[name] = VariablePanel(config, name, own, issued, until, covariates)
         return cls(read_stored, truth, sources, variables, flags)

@@ -14,19 +14,50 @@ from forecast_assets.intake.periods.semantics import feeds_of
 from forecast_assets.panel.panel import Panel
 
 
+@dataclass(frozen=True)
+class Survey:
+    """What has to be known of all shards together. Each part takes one pass over the stored rows."""
+
+    config: ProductConfig
+    truth: Callable[[], pl.LazyFrame]  # as intake stored it
+    covariates: Callable[[], pl.LazyFrame]
+
+    @cached_property
+    def census(self) -> pl.DataFrame:
+        """Each series and variable, with its `first` time and when any of it was `known`."""
+        times = {"first": pl.min("time"), "known": pl.coalesce("known_at", "time").min()}
+        return self.truth().group_by(*KEY).agg(**times).collect(engine="streaming")
+
+    @cached_property
+    def opened(self) -> dict[str, pl.DataFrame]:
+        """Of each variable that is a sum: each `time` with a value, and when the first was `known_at`."""
+        config, known = self.config, pl.col("known_at")
+        rows = self.truth().drop_nulls("value").group_by("variable", "time")
+        firsts = rows.agg(pl.when(known.null_count() == 0).then(known.min())).collect(engine="streaming")
+        end = config.calendar.end(pl.col("time"))
+        return {
+            name: firsts.filter(variable=feed).with_columns(pl.max_horizontal(known, end + config.known_after(name)))
+            for name, feed in feeds_of(config, firsts["variable"].unique().to_list()).items()
+            if config.semantics(name) == "sum"
+        }
+
+    @cached_property
+    def dated(self) -> dict[str, datetime]:
+        """From when each covariate's plans are on record."""
+        dated = self.covariates().filter("planned", pl.col("stated_at").is_not_null())
+        return dict(dated.group_by("name").agg(pl.min("known_at")).collect(engine="streaming").iter_rows())
+
+
 @dataclass(eq=False)
 class Panels:
     config: ProductConfig
     load: Callable[[Shard], Panel]
-    truth: Callable[[], pl.LazyFrame]  # as intake stored it
-    covariates: Callable[[], pl.LazyFrame]
+    survey: Survey
     _open: dict[Shard, Panel] = field(default_factory=dict, init=False)
 
-    @cached_property
+    @property
     def census(self) -> pl.DataFrame:
-        """Each series and variable of the stored truth, with its `first` time and when any of it was `known`."""
-        times = {"first": pl.min("time"), "known": pl.coalesce("known_at", "time").min()}
-        return self.truth().group_by(*KEY).agg(**times).collect(engine="streaming")
+        return self.survey.census
 
     def known_by(self, as_of: datetime) -> pl.DataFrame:
         """The rows of the census."""
@@ -43,32 +74,13 @@ class Panels:
         periods = calendar.index_at(as_of) - calendar.index_at(known.select(pl.min("first")).item())
         return shards_for(known.height * periods, known["series"].n_unique(), config.backtest.shard_cells)
 
-    @cached_property
-    def _opened(self) -> dict[str, pl.DataFrame]:
-        """Of each variable that is a sum: each `time` with a value, and when the first was `known_at`."""
-        config, known = self.config, pl.col("known_at")
-        rows = self.truth().drop_nulls("value").group_by("variable", "time")
-        firsts = rows.agg(pl.when(known.null_count() == 0).then(known.min())).collect(engine="streaming")
-        end = config.calendar.end(pl.col("time"))
-        return {
-            name: firsts.filter(variable=feed).with_columns(pl.max_horizontal(known, end + config.known_after(name)))
-            for name, feed in feeds_of(config, firsts["variable"].unique().to_list()).items()
-            if config.semantics(name) == "sum"
-        }
-
-    @cached_property
-    def _dated(self) -> dict[str, datetime]:
-        """From when each covariate's plans are on record."""
-        dated = self.covariates().filter("planned", pl.col("stated_at").is_not_null())
-        return dict(dated.group_by("name").agg(pl.min("known_at")).collect(engine="streaming").iter_rows())
-
     def _among_others(self, panel: Panel) -> Panel:
         """A shard that lacks the latest period, a covariate or its dated plans must not take the panel to lack them."""
         if not panel.variables:
             return panel
-        covariates = replace(next(iter(panel.variables.values())).covariates, dated=self._dated)
+        covariates = replace(next(iter(panel.variables.values())).covariates, dated=self.survey.dated)
         variables = {
-            name: replace(each, covariates=covariates, opened=self._opened.get(name))
+            name: replace(each, covariates=covariates, opened=self.survey.opened.get(name))
             for name, each in panel.variables.items()
         }
         return replace(panel, variables=variables)

@@ -5,7 +5,7 @@ Every accessor takes that time, so nothing downstream can see a value before it 
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -14,12 +14,16 @@ from numpy.typing import NDArray
 from forecast_assets.core.calendar import EPOCH, TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import Hashes, mix, row_hashes
+from forecast_assets.core.tables import TRUTH
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.methods.base import Array
+from forecast_assets.methods.demand.rows import blocks
 from forecast_assets.panel.crossed import Crossed
+from forecast_assets.panel.packed import Packed, places_in
 
 Cells = NDArray[np.int64]
 _PART = 131_072
+_NEVER = np.iinfo(np.int64).max
 
 
 def micros(instant: datetime) -> int:
@@ -28,6 +32,32 @@ def micros(instant: datetime) -> int:
 
 def instant_of(microseconds: int) -> datetime:
     return EPOCH + timedelta(microseconds=int(microseconds))
+
+
+def _due(config: ProductConfig, variable: str, time: pl.Expr) -> pl.Expr:
+    return config.calendar.end(time) + config.known_after(variable)
+
+
+def pack_truth(config: ProductConfig, rows: pl.DataFrame) -> Packed:
+    """A value is ordinary if it became known just when it was due, which makes it the first vintage of its cell."""
+
+    def is_on_time(variable: str, own: pl.DataFrame) -> pl.Series:
+        return own["known_at"] == per_distinct(own["time"], partial(_due, config, variable))
+
+    return Packed.of(rows, "variable", is_on_time, config.calendar)
+
+
+def unpack_truth(config: ProductConfig, variable: str, packed: Packed) -> pl.DataFrame:
+    """One variable's rows."""
+    if packed.runs.is_empty():
+        return packed.rows
+    cells = packed.cells(config.calendar)
+    cells = cells.with_columns(variable="name", known_at=per_distinct(cells["time"], partial(_due, config, variable)))
+    return (
+        TRUTH.concat([cells, packed.rows]).sort("series", "time", "known_at")
+        if packed.rows.height
+        else TRUTH.conform(cells)
+    )
 
 
 def _order(cells: Cells, known: Cells) -> slice | Cells:
@@ -39,6 +69,12 @@ def _order(cells: Cells, known: Cells) -> slice | Cells:
     return order if (known[order[again]] <= known[order[again + 1]]).all() else np.lexsort((known, cells))
 
 
+def _hashed(series: Hashes, period: Cells, known: Cells, value: Array) -> Hashes:
+    for bits in (period, known, np.where(np.isnan(value), np.inf, value + 0.0)):
+        series = mix(series ^ bits.view(np.uint64))
+    return series
+
+
 class Truth:
     """A cell is one series in one period. With `zeros_until`, a cell with no row is 0 up to that time."""
 
@@ -46,29 +82,37 @@ class Truth:
         self,
         config: ProductConfig,
         variable: str,
-        rows: pl.DataFrame,
+        packed: Packed,
         zeros_until: datetime | None,
         opened: pl.DataFrame | None = None,
     ) -> None:
         """`opened` has each `time` and when it was first `known_at`, where other shards have series too."""
         self.config, self.variable, self.calendar = config, variable, config.calendar
-        self.series = rows["series"].rle().struct["value"].unique().sort().alias("series")
+        rows, self.series = packed.rows, packed.series
         self._zeros_end = None if zeros_until is None else self.calendar.index_at(zeros_until)
-        self._first, last = map(self.calendar.index_at, rows.select(a=pl.min("time"), b=pl.max("time")).row(0))
+        times = rows.select(a=pl.min("time"), b=pl.max("time")).row(0) if rows.height else ()
+        self._first, *_, last = sorted([*map(self.calendar.index_at, times), *packed.span])
         last = last if opened is None else self._periods(opened["time"]).max(initial=last)
         self._width = max(last + 1, self._zeros_end or self._first) - self._first
         places = per_distinct(rows["time"], lambda time: (self.calendar.index(time) - self._first).cast(pl.Int32))
         column = places.shrink_dtype().to_numpy()
-        cells = self._codes(rows["series"])
+        cells = places_in(self.series, rows["series"])
         cells *= self._width
         cells += column
         known = rows["known_at"].to_physical().to_numpy()
         order = _order(cells, known)
         self._cells, self._known, self._values = cells[order], known[order], rows["value"].to_numpy()[order]
         self._column = column[order]
+        # The ordinary values, a row per period. The rows above are the other vintages, and stand over them.
+        self._on_time = np.full((self._width if packed.runs.height else 0, len(self.series)), np.nan)
+        packed.lay(self._on_time.T, self._first)
+        self._on_time.flags.writeable = False
+        starts = self.calendar.start(pl.int_range(self._first, self._first + len(self._on_time)))
+        self._due = pl.select(_due(config, variable, starts).to_physical()).to_series().to_numpy()
         self._last_digests: tuple[datetime, Hashes, int | None] | None = None
         # When each period's first value became known, for any series.
-        self._opened = np.full(self._width, np.iinfo(np.int64).max)
+        self._opened = np.full(self._width, _NEVER)
+        self._opened[: len(self._due)] = np.where(np.isnan(self._on_time).all(axis=1), _NEVER, self._due)
         for part in self._parts():
             valued = ~np.isnan(self._values[part])
             np.minimum.at(self._opened, self._column[part][valued], self._known[part][valued])
@@ -84,17 +128,14 @@ class Truth:
     def _periods(self, times: pl.Series) -> Cells:
         return per_distinct(times, self.calendar.index).to_numpy()
 
-    def _codes(self, series: pl.Series) -> Cells:
-        if series.equals(self.series):
-            return np.arange(len(series))
-        repeats, names = series.rle().struct.unnest()
-        places = self.series.search_sorted(names).clip(upper_bound=len(self.series) - 1)
-        codes = np.where(self.series.gather(places).eq_missing(names), places.cast(pl.Int64), -1)
-        return np.repeat(codes, repeats.to_numpy())
-
     def known_series(self, as_of: datetime) -> pl.Series:
-        starts = np.searchsorted(self._cells, np.arange(len(self.series)) * self._width)
-        return self.series.filter(np.minimum.reduceat(self._known, starts) <= micros(as_of))
+        known = np.asarray(~np.isnan(self._on_time[: self._due_by(as_of)]).all(axis=0))
+        known[self._cells[self._known <= micros(as_of)] // self._width] = True
+        return self.series.filter(known)
+
+    def _due_by(self, as_of: datetime) -> int:
+        """How many periods of ordinary values are known."""
+        return int(np.searchsorted(self._due, micros(as_of), side="right"))
 
     def span(self, as_of: datetime) -> tuple[int, int] | None:
         """The first period with a known value, and the one after the last."""
@@ -109,56 +150,59 @@ class Truth:
 
     def opened_at(self, period: int) -> datetime | None:
         """When anything from this period on first became known."""
-        first = self._opened_anywhere[max(period - self._first, 0) :].min(initial=np.iinfo(np.int64).max)
-        return None if first == np.iinfo(np.int64).max else instant_of(first)
+        first = self._opened_anywhere[max(period - self._first, 0) :].min(initial=_NEVER)
+        return None if first == _NEVER else instant_of(first)
 
     def locate(self, cases: pl.DataFrame | Crossed) -> Cells:
         """Each case's cell, or −1 where it can have no truth."""
         if isinstance(cases, Crossed):
-            code, period = self._codes(cases.series["series"])[:, None], self._periods(cases.steps["valid_time"])
+            code = places_in(self.series, cases.series["series"])[:, None]
+            period = self._periods(cases.steps["valid_time"])
         else:
-            code, period = self._codes(cases["series"]), self._periods(cases["valid_time"])
+            code, period = places_in(self.series, cases["series"]), self._periods(cases["valid_time"])
         column = period - self._first
         return np.where((code >= 0) & (column >= 0) & (column < self._width), code * self._width + column, -1).ravel()
 
     def first_known(self, cells: Cells) -> Cells:
         """When each cell's first vintage became known, in microseconds; the largest integer for never."""
-        row = np.searchsorted(self._cells, cells).clip(max=len(self._cells) - 1)
-        return np.where(self._cells[row] == cells, self._known[row], np.iinfo(np.int64).max)
+        known, row = np.full(len(cells), _NEVER), np.searchsorted(self._cells, cells)
+        found = self._are_of(row, cells)
+        known[found] = self._known[row[found]]
+        on_time = ~np.isnan(self._ordinary(cells, len(self._due)))
+        known[on_time] = self._due[cells[on_time] % self._width]
+        return known
 
-    @cached_property
-    def _offsets(self) -> Cells:
-        """What takes each series' last cell to its last row."""
-        lasts = np.searchsorted(self._cells, np.arange(1, len(self.series) + 1) * self._width) - 1
-        return np.asarray(lasts - self._cells[lasts])
+    def _are_of(self, rows: Cells, cells: Cells) -> NDArray[np.bool_]:
+        """Whether each is a row of its cell."""
+        inside = (rows >= 0) & (rows < len(self._cells))
+        inside[inside] = self._cells[rows[inside]] == cells[inside]
+        return inside
 
-    def _last_rows(self, cells: Cells) -> Cells:
-        """The last row up to each cell's. A guess that every later period has one row spares most of the search."""
-        row = (cells + self._offsets[cells // self._width]).clip(0, len(self._cells) - 1)
-        wrong = np.flatnonzero((self._cells[row] != cells) | (self._cells.take(row + 1, mode="clip") == cells))
-        row[wrong] = np.searchsorted(self._cells, cells[wrong], side="right") - 1
-        return np.asarray(row)
+    def _ordinary(self, cells: Cells, periods: int) -> Array:
+        """The cells' ordinary values, if they are in the first so many periods."""
+        if not periods:
+            return np.full(len(cells), np.nan)
+        series, column = np.divmod(cells, self._width)
+        return np.where((cells >= 0) & (column < periods), self._on_time[column, series], np.nan)
 
     def at(self, cells: Cells, as_of: datetime) -> Array:
         """The vintage that scores each cell, NaN where there is none."""
-        if (cells < 0).any():
-            values = np.full(len(cells), np.nan)
-            values[cells >= 0] = self.at(cells[cells >= 0], as_of)
-            return values
-        row = self._last_rows(cells)
-        found = (row >= 0) & (self._cells[row] == cells)
-        unseen = np.flatnonzero(found)
-        while len(unseen := unseen[self._known[row[unseen]] > micros(as_of)]):
-            row[unseen] -= 1
-            found[unseen] = (row[unseen] >= 0) & (self._cells[row[unseen]] == cells[unseen])
-            unseen = unseen[found[unseen]]
-        values = np.where(found, self._values[row], np.nan)
-        if self.config.observations.vintage == "first":
-            valued = ~np.isnan(values)
-            first = self._values[np.searchsorted(self._cells, cells[valued])]
-            values[valued] = np.where(np.isnan(first), values[valued], first)
+        values = self._ordinary(cells, self._due_by(as_of))
+        found = ~np.isnan(values)
+        if len(self._cells):
+            row = np.searchsorted(self._cells, cells, side="right") - 1
+            unseen = np.flatnonzero(later := self._are_of(row, cells))
+            while len(unseen := unseen[self._known[row[unseen]] > micros(as_of)]):
+                row[unseen] -= 1
+                later[unseen] = self._are_of(row[unseen], cells[unseen])
+                unseen = unseen[later[unseen]]
+            latest = self._values[row[later]]
+            if self.config.observations.vintage == "first":
+                first = np.where(found[later], values[later], self._values[np.searchsorted(self._cells, cells[later])])
+                latest = np.where(np.isnan(first + latest), latest, first)
+            values[later], found = latest, found | later
         if self._zeros_end is not None and (span := self.span(as_of)):
-            values[~found & (cells % self._width < span[1] - self._first)] = 0.0
+            values[~found & (cells >= 0) & (cells % self._width < span[1] - self._first)] = 0.0
         return values
 
     def grid(self, as_of: datetime, first: int, end: int) -> Array:
@@ -174,18 +218,24 @@ class Truth:
     def _settled(self) -> Cells:
         """When each period, and all before it, last changed."""
         changed = np.full(self._width, np.iinfo(np.int64).min)
+        changed[: len(self._due)] = self._due
         np.maximum.at(changed, self._column, self._known)
         return np.maximum.accumulate(changed)
 
     @cached_property
     def _final(self) -> Array:
+        if not len(self._cells) and self._zeros_end is None:
+            return self._on_time.T
         values = self._grid(self._settled[-1], self._first, self._first + self._width)
         values.flags.writeable = False
         return values
 
     def _grid(self, as_of: int, first: int, end: int) -> Array:
         periods = np.full((end - first, len(self.series)), np.nan)
-        present = np.zeros(periods.shape, dtype=bool)
+        start = max(first - self._first, 0)
+        due = self._on_time[start : max(min(self._due_by(instant_of(as_of)), end - self._first), 0)]
+        periods[start + self._first - first :][: len(due)] = due
+        present = ~np.isnan(periods)
         for part in self._parts():
             column = self._column[part] - np.int64(first - self._first)
             seen = (self._known[part] <= as_of) & (column >= 0) & (column < end - first)
@@ -225,12 +275,16 @@ class Truth:
     def _hashes(self) -> tuple[Cells, Cells, Hashes]:
         """Columns, times of becoming known, and hashes. The rows that opened a period are added up into one."""
         of_series, opening = row_hashes(self.series.to_frame()), np.zeros(self._width, np.uint64)
-        others = []
+        others, columns = [], np.arange(len(self._due))
+        for some in blocks(len(self._due), 16 * len(self.series)):
+            values = self._on_time[some]
+            hashes = _hashed(of_series, columns[some, None] + self._first, self._due[some, None], values)
+            others.append((columns[some], self._due[some], hashes.sum(axis=1, where=~np.isnan(values))))
         for part in self._parts():
             column, known = self._column[part].astype(np.int64), self._known[part]
-            hashes = of_series[self._cells[part] // self._width]
-            for bits in (column + self._first, known, np.nan_to_num(self._values[part] + 0.0, nan=np.inf)):
-                hashes = mix(hashes ^ bits.view(np.uint64))
+            hashes = _hashed(
+                of_series[self._cells[part] // self._width], column + self._first, known, self._values[part]
+            )
             opens = known == self._opened[column]
             np.add.at(opening, column, hashes * opens)
             others.append((column[~opens], known[~opens], hashes[~opens]))

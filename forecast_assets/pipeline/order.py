@@ -37,7 +37,7 @@ class Step:
     description: str
     work: Callable[[Run], Figures]
     table: Table
-    result: Callable[[Product, Partition], pl.DataFrame | pl.LazyFrame]  # what is stored for a partition
+    result: Callable[[Product, Partition], pl.DataFrame | pl.LazyFrame]  # a partition's table, or a shard of it
     current: bool = False  # whether users' own assets can read it, and its newest is kept in the store's `current/`
     in_order: bool = False  # whether a partition depends on the one before it
     applies: Callable[[ProductConfig], bool] = lambda config: True

@@ -62,6 +62,11 @@ def read_shard(store: Store, key: str, shard: Shard, *where: pl.Expr) -> pl.Data
     return Piece(store.scan(key), stored_starts(store, key)).of(shard, *where)
 
 
+def scan_last_shard(store: Store, key: str) -> pl.LazyFrame:
+    starts = stored_starts(store, key)
+    return store.scan(key).slice(starts[-2] if len(starts) > 2 else 0)
+
+
 class Scratch:
     """A temporary folder, which lasts as long as this object."""
 

@@ -6,7 +6,7 @@ import pytest
 
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.tables import TRUTH
-from forecast_assets.panel.truth import Truth
+from forecast_assets.panel.truth import Truth, pack_truth
 from forecast_assets_tests.products import utc
 
 CONFIG = parse_config({"name": "sales", "frequency": "day", "observations": {"path": "sales.csv"}}, "the test")
@@ -27,7 +27,12 @@ def truth_of(rows, zeros):
         {"series": f"s{series}", "time": START + timedelta(day), "value": value, "known_at": START + timedelta(known)}
         for series, day, value, known in rows
     )
-    return Truth(CONFIG, "value", table, START + timedelta(DAYS) if zeros else None)
+    return Truth(
+        CONFIG,
+        "value",
+        pack_truth(CONFIG, table.with_columns(variable=pl.lit("value"))),
+        START + timedelta(DAYS) if zeros else None,
+    )
 
 
 @pytest.mark.parametrize("zeros", [False, True])

@@ -15,6 +15,7 @@ from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, Wi
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Array, Method
+from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panel import VariablePanel
 
 OutcomeName = Literal["evaluated", "pending", "held", "not_applicable", "failed"]
@@ -78,7 +79,7 @@ class Design(ABC):
 
     def lightened(self) -> Self:
         """With the truth as arrays alone. Only the audit reads its rows, which take twice the memory."""
-        panel = replace(self.panel, vintages=self.panel.vintages.clear(), targets=self.truth)
+        panel = replace(self.panel, packed=Packed(self.panel.packed.rows.clear()), targets=self.truth)
         return type(self)(panel, self.until, self.recipe)
 
     @abstractmethod

@@ -19,7 +19,7 @@ from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, ef
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import hash_order
-from forecast_assets.core.tables import KEY
+from forecast_assets.core.tables import KEY, TRUTH
 from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Array, Cases, Forecast, Method, Training
 
@@ -164,7 +164,7 @@ class DemandDesign(Design):
         }
         past = Cases(pl.concat([cases.clear(), *(each.cases for each in earlier)]), members=points)
         known = ~np.isnan(truth)
-        observed = self.panel.vintages.clear() if pools else self.truth.panel(fold.origin)
+        observed = TRUTH.empty() if pools else self.truth.panel(fold.origin)
         calendar, levels = self.config.calendar, self.config.quantiles
         return Training(fold.origin, past.rows(known), truth[known], observed, calendar, levels, self.panel.loss)
 

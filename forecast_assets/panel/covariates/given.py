@@ -20,6 +20,7 @@ from forecast_assets.panel.covariates.gaps import Filled, filled
 from forecast_assets.panel.covariates.holidays import NAME, holiday_covariates
 from forecast_assets.panel.covariates.vintages import Vintages
 from forecast_assets.panel.crossed import Crossed
+from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.shape.engine import Shape
 from forecast_assets.panel.shape.states import PeriodState, Stated
 from forecast_assets.panel.truth import Cells, Truth
@@ -87,7 +88,7 @@ class Given:
 @dataclass(frozen=True)
 class PanelCovariates:
     config: ProductConfig
-    read: Callable[[pl.Expr], pl.DataFrame]  # those rows of COVARIATES
+    read: Callable[[], Packed]  # COVARIATES
     dated: Mapping[str, datetime] | None = None  # of a shard: from when each has plans on record, in any shard
 
     def __bool__(self) -> bool:
@@ -95,15 +96,13 @@ class PanelCovariates:
 
     @cached_property
     def columns(self) -> list[Vintages]:
-        columns = []
+        columns, everything = [], self.read() if self else Packed(COVARIATES.empty())
         for name, role in self.config.covariates.roles.items():
-            rows = self.read((pl.col("name") == name) & (pl.col("role") == role))
-            if rows.is_empty() and self.dated is not None and (role != "holidays" or region_fault(name)):
-                rows = COVARIATES.conform(
-                    pl.select(name=pl.lit(name), role=pl.lit(role), planned=True)
-                )  # only others have it
-            if rows.height:
-                columns.append(Vintages(self.config, rows, (self.dated or {}).get(name)))
+            own = everything.named("name", name)
+            own = replace(own, rows=own.rows.filter(role=role))
+            is_elsewhere = self.dated is not None and (role != "holidays" or region_fault(name))  # in another shard
+            if own.rows.height or own.runs.height or is_elsewhere:
+                columns.append(Vintages(self.config, name, own, (self.dated or {}).get(name)))
         return columns
 
     def __getstate__(self) -> dict[str, object]:
@@ -123,7 +122,7 @@ class PanelCovariates:
     def _stock(self) -> list[Truth]:
         rows = (each.stock.drop_nulls("series") for each in self.of_role("in_stock") if each.stock is not None)
         dated = (each.with_columns(known_at=pl.coalesce("known_at", "time")) for each in rows if each.height)
-        return [Truth(self.config, "", each.sort("series", "time", "known_at"), None) for each in dated]
+        return [Truth(self.config, "", Packed(each.sort("series", "time", "known_at")), None) for each in dated]
 
     def scored(self, cases: pl.DataFrame | Crossed, truth: Array, as_of: datetime) -> Array:
         """Sales that ran out of stock are only a lower bound on demand, so no forecast is scored on them."""

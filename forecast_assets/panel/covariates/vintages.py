@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.typing import NDArray
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import Hashes, fingerprint, mix, row_hashes
-from forecast_assets.intake.covariates.rows import as_text
+from forecast_assets.intake.covariates.rows import COVARIATES, as_text
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.methods.base import Array, Mask
+from forecast_assets.methods.demand.rows import blocks
+from forecast_assets.panel.packed import Packed, places_in
 from forecast_assets.panel.truth import Cells, micros
 
 _ALWAYS = np.iinfo(np.int64).min
@@ -35,54 +38,62 @@ class _Outcomes:
     first: int  # the period of its first column
     values: Array  # (series, periods)
     blank: Mask
-    digests: Hashes  # of the first 0, 1, 2 … periods
 
     @classmethod
-    def of(cls, series: pl.Series, codes: Cells, periods: Cells, values: Array, hashes: Hashes) -> "_Outcomes":
-        first = int(periods.min()) if len(periods) else 0
-        columns = periods - first
-        grid = np.full((len(series), columns.max(initial=-1) + 1), np.nan)
-        blank, sums = np.zeros(grid.shape, bool), np.zeros(grid.shape[1] + 1, np.uint64)
-        grid[codes, columns], blank[codes, columns] = values, np.isnan(values)
-        np.add.at(sums[1:], columns, hashes)
-        return cls(first, grid, blank, sums.cumsum())
+    def of(cls, packed: Packed, codes: Cells, periods: Cells, values: Array) -> "_Outcomes":
+        """From the runs, and from some of the rows."""
+        ends = [*packed.span, *((periods.min(), periods.max()) if len(periods) else ())]
+        first = int(min(ends, default=0))
+        grid = np.full((len(packed.series), max(ends, default=-1) + 1 - first), np.nan)
+        packed.lay(grid, first)
+        blank = np.zeros(grid.shape, bool)
+        grid[codes, periods - first], blank[codes, periods - first] = values, np.isnan(values)
+        return cls(first, grid, blank)
 
     def column(self, period: int) -> int:
         return min(max(period - self.first, 0), self.values.shape[1])
 
 
-def _codes(texts: pl.Series, distinct: pl.Series) -> Cells:
-    """Each one's place, or −1 for null."""
-    repeats, runs = texts.rle().struct.unnest()
-    return np.repeat(runs.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1), repeats.to_numpy())
+def pack_covariates(config: ProductConfig, rows: pl.DataFrame) -> Packed:
+    """A number is ordinary if it is how a covariate turned out, and was always known."""
+
+    def is_ordinary(name: str, own: pl.DataFrame) -> pl.Series:
+        role = config.covariates.roles.get(name)
+        return _are_outcomes(own) & (own["role"] == role) & (role in ("known", "past"))
+
+    return Packed.of(rows, "name", is_ordinary, config.calendar)
+
+
+def _are_outcomes(rows: pl.DataFrame) -> pl.Series:
+    turned_out, is_general = ~pl.col("planned"), pl.col("series").is_null()
+    is_undated = pl.col("known_at").is_null() & pl.col("stated_at").is_null()
+    return rows.select(turned_out & is_undated & pl.col("time").is_not_null() & ~(turned_out & is_general).any())[:, 0]
 
 
 class Vintages:
-    def __init__(self, config: ProductConfig, rows: pl.DataFrame, dated_from: datetime | None = None) -> None:
-        self.name, self.role = rows.select("name", "role").row(0)
-        rows = as_text(rows)
+    def __init__(self, config: ProductConfig, name: str, packed: Packed, dated_from: datetime | None = None) -> None:
+        self.name, self.role = name, config.covariates.roles[name]
+        if packed.runs.height and packed.rows["label"].count():  # the numbers are labels too
+            packed = Packed(COVARIATES.concat([packed.cells(config.calendar).with_columns(planned=False), packed.rows]))
+        rows = as_text(packed.rows)
         self.stock = rows if self.role == "in_stock" else None
         self._ahead = config.horizon if self.role == "known" else 0
-        self.series = rows["series"].rle().struct["value"].drop_nulls().unique().sort().alias("series")
+        self.series = packed.series
         self._labels = rows["label"].drop_nulls().unique().sort()
         is_timed = rows["time"].count() > 0
         periods = per_distinct(rows["time"], config.calendar.index) if is_timed else rows["time"].to_physical()
-        period, code = periods.fill_null(_ALWAYS).to_numpy(), _codes(rows["series"], self.series)
+        period, code = periods.fill_null(_ALWAYS).to_numpy(), places_in(self.series, rows["series"])
         numbers = rows["label"].cast(pl.Enum(self._labels)).to_physical() if len(self._labels) else rows["value"]
         value, planned = numbers.cast(pl.Float64).to_numpy(), rows["planned"].to_numpy()
         known = rows["known_at"].to_physical().fill_null(_ALWAYS).to_numpy()
-        content = "label" if len(self._labels) else "value"
-        hashes = mix(np.append(row_hashes(self.series.to_frame()), np.uint64(0))[code] + period.view(np.uint64))
-        hashes = mix(hashes ^ row_hashes(rows.select(content))) + np.uint64(int(fingerprint(self.name, self.role), 16))
-        is_outcome = ~planned & (known == _ALWAYS) & rows["stated_at"].is_null().to_numpy()
-        is_outcome &= is_timed and not (~planned & (code < 0)).any()
-        self._outcomes = _Outcomes.of(self.series, *(each[is_outcome] for each in (code, period, value, hashes)))
+        is_outcome = _are_outcomes(rows).to_numpy()
+        self._outcomes = _Outcomes.of(packed, *(each[is_outcome] for each in (code, period, value)))
         others = rows.select("planned", "known_at", "stated_at", is_own=code >= 0).with_row_index().filter(~is_outcome)
         others = others.sort("is_own", "known_at", "stated_at", maintain_order=True)
         order = others["index"].to_numpy()
         self._code, self._period, self._value = code[order], period[order], value[order]
         self._known, self._planned = known[order], planned[order]
-        self._hashes = mix(hashes[order] ^ row_hashes(others.drop("index")))
+        self._marks = row_hashes(others.drop("index"))
         dated = others.filter("planned", pl.col("stated_at").is_not_null())
         self.dated_from: datetime | None = dated_from or dated.select(pl.min("known_at")).item()
 
@@ -98,9 +109,33 @@ class Vintages:
     def _outcomes_end(self, as_of: datetime, end: int) -> int:
         return end + (0 if self.is_dated(as_of) else self._ahead)
 
+    @cached_property
+    def _hashes(self) -> tuple[Hashes, Hashes]:
+        """Of the outcomes of the first 0, 1, 2 … periods, and of each other row."""
+        of_name, outcomes = np.uint64(int(fingerprint(self.name, self.role), 16)), self._outcomes
+        of_series = np.append(row_hashes(self.series.to_frame()), np.uint64(0)) + of_name
+        of_labels = np.append(row_hashes(self._labels.to_frame()), np.uint64(0))
+
+        def bits(values: Array) -> Hashes:
+            """A label's number changes with labels that come later."""
+            if len(self._labels):
+                return of_labels[np.nan_to_num(values, nan=-1).astype(np.intp)]
+            return np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)
+
+        sums = np.zeros(outcomes.values.shape[1], np.uint64)
+        for rows in blocks(len(self.series), 16 * len(sums)):
+            values = outcomes.values[rows]
+            sums += mix(of_series[:-1][rows, None] ^ bits(values)).sum(
+                0, where=outcomes.blank[rows] | ~np.isnan(values)
+            )
+        sums *= mix((np.arange(len(sums)) + outcomes.first).view(np.uint64)) | np.uint64(1)
+        others = mix(mix(of_series[self._code] + self._period.view(np.uint64)) ^ bits(self._value))
+        return np.append(np.uint64(0), sums.cumsum()), mix(others ^ self._marks)
+
     def digest(self, as_of: datetime, end: int) -> int:
-        outcomes = self._outcomes.digests[self._outcomes.column(self._outcomes_end(as_of, end))]
-        return (int(outcomes) + int(self._hashes.sum(where=self._seen(as_of, end)))) % 2**64
+        outcomes, others = self._hashes
+        settled = outcomes[self._outcomes.column(self._outcomes_end(as_of, end))]
+        return (int(settled) + int(others.sum(where=self._seen(as_of, end)))) % 2**64
 
     def first_planned(self, as_of: datetime, end: int) -> pl.DataFrame:
         """Each series that has a plan for a period from `end` on, with the `first` such period."""

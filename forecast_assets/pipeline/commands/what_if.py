@@ -59,7 +59,7 @@ def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime
         stored, own = (panel := panels.load(shard)).stored, shard.of(new)
         kept = stored.covariates.join(own, on=[*CELL, "known_at"], how="anti", maintain_order="left")
         changed = replace(stored, covariates=pl.concat([kept, own]))
-        return Panel.of(config, lambda: changed, stored.zeros_until, panel.truth, panel.sources, panel.flags)
+        return Panel.of(config, lambda: changed, stored.zeros_until, panel.packed, panel.sources, panel.flags)
 
     notes = [*plan.notes, *([f"{plan.file}: not used: {listed(plan.unused)}."] if plan.unused else [])]
     return replace(panels, load=load), notes

@@ -41,7 +41,7 @@ from forecast_assets.panel.inputs import (
     file_digests,
 )
 from forecast_assets.panel.panel import Panel, Stored
-from forecast_assets.panel.panels import Panels
+from forecast_assets.panel.panels import Panels, Survey
 from forecast_assets.pipeline.ingestion.admission import Admission, admit, meaning_of, protected
 from forecast_assets.pipeline.ingestion.comparing import Ruling
 from forecast_assets.pipeline.ingestion.covariates import admit_covariates, short_plans
@@ -72,14 +72,14 @@ def prepare(product: Product, stored: Stored, shard: Shard = WHOLE) -> Panel:
     return Panel.prepare(product.config, replace(stored, sources=sources))
 
 
-def stored_inputs(product: Product, manifest: Manifest) -> Panels:
+def survey_of(product: Product) -> Survey:
+    return Survey(product.config, partial(product.store.scan, TRUTH_KEY), Inputs(product).scan_covariates)
+
+
+def stored_inputs(product: Product, manifest: Manifest, survey: Survey) -> Panels:
     """The panel of the stored inputs, prepared as it is opened."""
-    inputs, truth = Inputs(product), partial(product.store.scan, TRUTH_KEY)
     return Panels(
-        product.config,
-        lambda shard: prepare(product, inputs.stored(manifest, shard), shard),
-        truth,
-        inputs.scan_covariates,
+        product.config, lambda shard: prepare(product, Inputs(product).stored(manifest, shard), shard), survey
     )
 
 
@@ -113,7 +113,7 @@ def _keep_rows(what: str, rows: pl.DataFrame, product: Product, doomed: set[str]
 def last_good(product: Product, hold: Hold | None = None) -> Ingested:
     """What the store holds, whatever the files say."""
     known = product.store.record(MANIFEST, Manifest)
-    return Ingested(known, stored_inputs(product, known), hold)
+    return Ingested(known, stored_inputs(product, known, survey_of(product)), hold)
 
 
 def _sources(product: Product, admission: Admission, warnings: list[str]) -> tuple[SourceRows | None, pl.DataFrame]:
@@ -150,7 +150,7 @@ def _with_sources(
     def load(shard: Shard) -> Panel:
         return prepare(product, Stored(truth.of(shard), sources, zeros_until, covariates.of(shard)), shard)
 
-    panels, shards = Panels(config, load, truth.scan, covariates.scan), admission.shards
+    panels, shards = Panels(config, load, Survey(config, truth.scan, covariates.scan)), admission.shards
     if config.covariates.known:
         on_covariates += said_once([list(short_plans(panels.of(each), extent)) for each in shards])
     else:

@@ -3,11 +3,12 @@
 import polars as pl
 
 from forecast_assets.intake.covariates.rows import COVARIATES
-from forecast_assets.panel.inputs import COVARIATES_KEY
+from forecast_assets.panel.inputs import COVARIATES_KEY, Inputs
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.store.project import Product
+from forecast_assets.store.sharded import scan_last_shard
 
 
 def read_covariates(run: Run) -> Figures:
@@ -16,12 +17,20 @@ def read_covariates(run: Run) -> Figures:
         ingest(run.product)
     for each in run.partitions:
         ahead = pl.col("planned") & (pl.col("time") >= each.cutoff)
-        counts = covariate_rows(run.product, each).select(pl.len(), pl.col("name").n_unique(), ahead.sum()).collect()
+        counts = (
+            _known(Inputs(run.product).scan_covariates(), each)
+            .select(pl.len(), pl.col("name").n_unique(), ahead.sum())
+            .collect(engine="streaming")
+        )
         yield each, dict(zip(("rows", "covariates", "values planned ahead"), counts.row(0), strict=True))
 
 
 def covariate_rows(product: Product, partition: Partition) -> pl.LazyFrame:
     store = product.store
-    rows = store.scan(COVARIATES_KEY) if store.exists(COVARIATES_KEY) else COVARIATES.empty().lazy()
+    is_stored = store.exists(COVARIATES_KEY)
+    return _known(scan_last_shard(store, COVARIATES_KEY) if is_stored else COVARIATES.empty().lazy(), partition)
+
+
+def _known(rows: pl.LazyFrame, partition: Partition) -> pl.LazyFrame:
     is_due = pl.col("planned") | (pl.col("time") < partition.cutoff)
     return rows.filter(is_due, (pl.col("known_at") <= partition.cutoff).fill_null(True))

@@ -1,6 +1,7 @@
 """Steps `truth`, `sources` and `panel`: from the files to the product's periods, after quality control."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from weakref import WeakKeyDictionary
 
 import polars as pl
@@ -10,21 +11,27 @@ from forecast_assets.core.errors import MissingStepError, StoreError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.shards import WHOLE, Shard, in_turn
 from forecast_assets.core.tables import PANEL, SOURCES
+from forecast_assets.panel.covariates.vintages import pack_covariates
 from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
-from forecast_assets.panel.panel import Panel
-from forecast_assets.panel.panels import Panels
-from forecast_assets.pipeline.ingestion.ingest import ingest, stored_inputs
+from forecast_assets.panel.packed import Packed
+from forecast_assets.panel.panel import Panel, Stored
+from forecast_assets.panel.panels import Panels, Survey
+from forecast_assets.panel.truth import pack_truth
+from forecast_assets.pipeline.ingestion.ingest import ingest, stored_inputs, survey_of
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.store.project import Product
-from forecast_assets.store.sharded import Spool, read_shard, stored_starts
+from forecast_assets.store.sharded import Spool, read_shard, scan_last_shard, stored_starts
 from forecast_assets.store.store import Store
 
-_TABLES = {name: f"panel/{name}.parquet" for name in ("truth", "sources", "flags")}
+_BY_SERIES = ("truth", "truth_runs", "covariates", "covariate_runs", "flags")
+_TABLES = {name: f"panel/{name}.parquet" for name in (*_BY_SERIES, "sources")}
 _LABEL = "made_from"
-_opened: WeakKeyDictionary[Store, tuple[str, Panels]] = WeakKeyDictionary()  # decoding and indexing it takes a while
+# Surveying and decoding take a while. Each is kept with what it was made from.
+_surveyed: WeakKeyDictionary[Store, tuple[str, Survey]] = WeakKeyDictionary()
+_opened: WeakKeyDictionary[Store, tuple[str, Panels]] = WeakKeyDictionary()
 
 
 def read_truth(run: Run) -> Figures:
@@ -37,7 +44,7 @@ def read_truth(run: Run) -> Figures:
 
 
 def truth_rows(product: Product, partition: Partition) -> pl.LazyFrame:
-    return product.store.scan(TRUTH_KEY).filter(pl.col("time") < partition.cutoff)
+    return scan_last_shard(product.store, TRUTH_KEY).filter(pl.col("time") < partition.cutoff)
 
 
 def read_sources(run: Run) -> Figures:
@@ -81,15 +88,20 @@ def make_panel(run: Run) -> Figures:
     if manifest.settings != reading_fingerprint(product.config) and not hold_of(product):
         raise MissingStepError("truth")
     if panel_label(store) != (label := _made_from(product, manifest)):
-        panels, truth, flags = stored_inputs(product, manifest), Spool(), Spool()
+        panels, spools = current_panels(product, manifest), {name: Spool() for name in _BY_SERIES}
         for shard in in_turn(WHOLE.parts(len(stored_starts(store, TRUTH_KEY)) - 1), "Making the panel"):
-            truth.add(shard, (panel := panels.of(shard)).truth)
-            flags.add(shard, panel.flags)
-        truth.put(store, _TABLES["truth"], {_LABEL: label})
+            panel = panels.of(shard)
+            truth, given = (
+                pack_truth(product.config, panel.truth),
+                pack_covariates(product.config, panel.stored.covariates),
+            )
+            for spool, rows in zip(
+                spools.values(), (truth.rows, truth.runs, given.rows, given.runs, panel.flags), strict=True
+            ):
+                spool.add(shard, rows)
         store.put(_TABLES["sources"], panel.sources, {_LABEL: label})
-        flags.put(store, _TABLES["flags"], {_LABEL: label})
-        if shard == WHOLE:
-            _opened[store] = label, panels
+        for name, spool in spools.items():
+            spool.put(store, _TABLES[name], {_LABEL: label})
     panels, calendar = stored_panels(product), product.config.calendar
     for each in run.partitions:
         known = panels.known_by(each.cutoff)
@@ -100,14 +112,23 @@ def make_panel(run: Run) -> Figures:
 
 def _read_panel(product: Product, manifest: Manifest, shard: Shard) -> Panel:
     store, inputs, config = product.store, Inputs(product), product.config
-    truth, flags = (read_shard(store, _TABLES[name], shard) for name in ("truth", "flags"))
-    prepared = manifest.zeros_until, inputs.unchanged(manifest, shard, truth), store.read(_TABLES["sources"]), flags
+
+    def read(name: str) -> pl.DataFrame:
+        return inputs.unchanged(manifest, shard, read_shard(store, _TABLES[name], shard))
+
+    stored: Callable[[], Stored] = partial(inputs.stored, manifest, shard)
+    covariates = cache(lambda: Packed(read("covariates"), read("covariate_runs")))
     if shard == WHOLE:  # it is read at once, so that a later ingestion does not disturb the run
-        stored = inputs.stored(manifest, shard)
-        return Panel.of(config, lambda: stored, *prepared)
-    return Panel.of(
-        config, partial(inputs.stored, manifest, shard), *prepared, partial(inputs.covariates_of, manifest, shard)
-    )
+        stored = cache(stored)
+        stored(), covariates()
+    truth, sources = Packed(read("truth"), read("truth_runs")), store.read(_TABLES["sources"])
+    return Panel.of(config, stored, manifest.zeros_until, truth, sources, read("flags"), covariates)
+
+
+def _survey(product: Product, manifest: Manifest) -> Survey:
+    if _surveyed.get(product.store, (None,))[0] != (label := _made_from(product, manifest)):
+        _surveyed[product.store] = label, survey_of(product)
+    return _surveyed[product.store][1]
 
 
 def stored_panels(product: Product) -> Panels:
@@ -115,9 +136,8 @@ def stored_panels(product: Product) -> Panels:
     if (label := panel_label(store)) is None:
         raise MissingStepError("panel")
     if _opened.get(store, (None,))[0] != label:
-        read = partial(_read_panel, product, manifest_of(product))
-        scans = partial(store.scan, TRUTH_KEY), Inputs(product).scan_covariates
-        _opened[store] = label, Panels(product.config, read, *scans)
+        read = partial(_read_panel, product, manifest := manifest_of(product))
+        _opened[store] = label, Panels(product.config, read, _survey(product, manifest))
     return _opened[store][1]
 
 
@@ -128,9 +148,15 @@ def has_current_panel(product: Product, manifest: Manifest) -> bool:
 def current_panels(product: Product, manifest: Manifest | None = None) -> Panels:
     """Of the inputs as they are stored now, whether or not a run has got that far. It stores nothing."""
     manifest = manifest or manifest_of(product)
-    return stored_panels(product) if has_current_panel(product, manifest) else stored_inputs(product, manifest)
+    if has_current_panel(product, manifest):
+        return stored_panels(product)
+    return stored_inputs(product, manifest, _survey(product, manifest))
 
 
-def panel_rows(product: Product, partition: Partition) -> pl.LazyFrame:
-    known = product.store.scan(_TABLES["truth"]).filter(pl.col("known_at") <= partition.cutoff)
-    return known.select(*PANEL.columns)
+def panel_rows(product: Product, partition: Partition) -> pl.DataFrame:
+    """Of the last shard."""
+    panels = stored_panels(product)
+    variables = panels.of(panels.shards(partition.cutoff)[-1]).variables.items()
+    return PANEL.concat(
+        each.truth.panel(partition.cutoff).with_columns(variable=pl.lit(name)) for name, each in variables
+    )

@@ -20,6 +20,7 @@ from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
 from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.panel.covariates.given import PanelCovariates
 from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
+from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panels import Panels
 from forecast_assets.panel.shape.table import SHAPES
 from forecast_assets.panel.truth import Truth
@@ -222,7 +223,7 @@ def is_planned(config: ProductConfig) -> bool:
 def levels(published: Published) -> Levels:
     """Of the series that have sold, and of the new items that are forecast."""
     series = pl.concat([published.inputs.ids()["series"], distinct(as_served(published), "series")])
-    covariates = PanelCovariates(published.config, lambda which: published.inputs.attributes().filter(which))
+    covariates = PanelCovariates(published.config, lambda: Packed(published.inputs.attributes()))
     return Levels.of(series, published.manifest.id_columns, covariates, published.ledger.head() or published.known_by)
 
 

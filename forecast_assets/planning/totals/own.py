@@ -22,6 +22,7 @@ from forecast_assets.core.tables import SOURCES, TRUTH
 from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.catalog import BLEND, GLOBAL
 from forecast_assets.methods.registry import identities
+from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panel import Panel, Stored, VariablePanel
 from forecast_assets.planning.trials import Trial
 from forecast_assets.policies.catalog import policy_of
@@ -72,7 +73,9 @@ def own_forecasts(
     truth, policy = _vintages(panel, names, trials, histories), policy_of(config)
     if truth.is_empty():
         return [np.full((len(names), each.fold.horizon), np.nan) for each in trials]
-    totals = Panel.of(config, partial(Stored, truth, none := SOURCES.empty(), None), None, truth, none, truth.clear())
+    totals = Panel.of(
+        config, partial(Stored, truth, none := SOURCES.empty(), None), None, Packed(truth), none, truth.clear()
+    )
     design = DemandDesign(totals.variables[panel.name], cutoff, policy.recipe)
     methods = {method.name: method for method in policy.methods(config, panel.name)}
     plan = [each.fold for each in trials if design.truth.span(each.fold.origin)]
