@@ -20,7 +20,7 @@ from forecast_assets.panel.crossed import Crossed
 
 _FOLDS_IN_MEMORY = 40
 _POOLED_CASES, _POOLED_OF_A_SHARD = 300_000, 50_000
-_SAMPLED_SERIES, _SAMPLED_OF_A_SHARD = 2000, 100
+_SAMPLED_SERIES = 2000  # taken from the first shards
 
 
 class Backtest:
@@ -76,7 +76,9 @@ class Backtest:
     @cached_property
     def _sampled(self) -> pl.Series | None:
         series = self.forecasts(self.plan[-1]).series["series"]
-        most = max(_SAMPLED_SERIES // self.part.shard.count, _SAMPLED_OF_A_SHARD)
+        most = _SAMPLED_SERIES - self.part.shard.number * len(series)
+        if most <= 0:
+            return series.clear()
         return series.gather(hash_order(series)[:most]) if len(series) > most else None
 
     def sample(self, forecasts: FoldForecasts) -> Mask | None:

@@ -26,6 +26,10 @@ class ForecastCache:
     prefix: str = "forecasts"
     saves: bool = True
 
+    @property
+    def keeps(self) -> bool:
+        return self.store is not None and self.saves
+
     def _column(self, method: str) -> str:
         return f"{method}@{self.identities[method]}"
 

@@ -196,7 +196,7 @@ def fit_models(
     for position, forecasts in workers.map(tasks, total=len(tasks), title="Fitting models", heavy=heavy):
         tasks[position].keep(forecasts)
     for each in results:
-        if each.changed:
+        if each.changed and cache.keeps:
             horizon = each.origin.window.horizon
             row, step = np.divmod(np.arange(len(each.origin.series) * horizon), horizon)
             keys = {"series": each.origin.series.gather(row), "lead": step + 1, "seen": each.origin.seen[row]}

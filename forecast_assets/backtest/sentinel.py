@@ -125,7 +125,7 @@ def run_sentinel(backtest: Backtest, stored: Stored) -> Finding:
     nothing = Finding(f"{name}: too little history to hide any of it")
     if (sample := design.sample(backtest.plan, backtest.methods)) is None:
         return nothing
-    methods = {key: _cheaper(method) for key, method in backtest.methods.items()}
+    methods = {key: _cheaper(method) for key, method in backtest.methods.items() if key not in sample.idle}
     last_fold, stored = partial(_last_fold, design, methods, sample), _sampled_rows(stored, sample, design)
     panel = Panel.prepare(design.config, stored).variables.get(name)
     if panel is None or (clean := last_fold(panel, sample.cutoff)) is None:

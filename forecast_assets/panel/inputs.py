@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class Memory(BaseModel):
     totals: tuple[str, ...] = ()  # series that are sums of others
     mapped: dict[str, str] = {}  # stored series that have become part of another
     late_lines: tuple[tuple[str, str, datetime, float], ...] = ()  # added to a stored period, and not to be added again
+    days: dict[date, int] = {}  # a digest of each day's rows in the last export, if it was large
     accepted: tuple[str, ...] = ()  # the reasons of the last hold that was accepted
 
 
@@ -72,7 +73,7 @@ class Manifest(Extent):
 
 MANIFEST, TRUTH_KEY, IDS_KEY = "inputs/manifest.json", "inputs/truth.parquet", "inputs/ids.parquet"
 COVARIATES_KEY = "inputs/covariates.parquet"
-LATE_LINES = "late_lines"  # a label of the truth
+MEMORY = "memory"  # a label of the truth
 _DELETED = "inputs/deleted_files.json"
 REMOVED_KEY, WITHDRAWN, RENAMED = "inputs/removed.parquet", "corrections/withdrawn.parquet", "corrections/renamed.json"
 Digests = Renames = RootModel[dict[str, str]]
@@ -116,9 +117,11 @@ class Inputs:
 
     def memory(self, manifest: Manifest) -> Memory:
         """The truth itself says which late lines it holds, since a run can be killed before it writes the manifest."""
-        if (label := self.store.labels(TRUTH_KEY).get(LATE_LINES)) is None:
+        if (label := self.store.labels(TRUTH_KEY).get(MEMORY)) is None:
             return manifest.memory
-        return manifest.memory.model_copy(update={"late_lines": Memory.model_validate_json(label).late_lines})
+        own = Memory.model_validate_json(label)
+        days = own.days if own.days == manifest.memory.days else {}  # or the store has parts of two exports
+        return manifest.memory.model_copy(update={"late_lines": own.late_lines, "days": days})
 
     def are_current(self) -> bool:
         """Whether the store holds just what the files say. Of a query that is never known."""

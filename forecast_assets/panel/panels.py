@@ -13,6 +13,8 @@ from forecast_assets.core.tables import KEY
 from forecast_assets.intake.periods.semantics import feeds_of
 from forecast_assets.panel.panel import Panel
 
+_WATCHED_CASES = 50_000  # of one issue
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -73,6 +75,12 @@ class Panels:
             return [WHOLE]
         periods = calendar.index_at(as_of) - calendar.index_at(known.select(pl.min("first")).item())
         return shards_for(known.height * periods, known["series"].n_unique(), config.backtest.shard_cells)
+
+    def watched(self, as_of: datetime) -> pl.Series | None:
+        """The series whose served forecasts stand for those of all, if the panel is large."""
+        series = self.known_by(as_of)["series"] if self.shards(as_of) != [WHOLE] else pl.Series(dtype=pl.String)
+        sample = shards_for(len(series) * self.config.horizon, len(series), _WATCHED_CASES)[0]
+        return None if sample == WHOLE else sample.of(series.to_frame())["series"]
 
     def _among_others(self, panel: Panel) -> Panel:
         """A shard that lacks the latest period, a covariate or its dated plans must not take the panel to lack them."""

@@ -146,7 +146,8 @@ class Lineup:
         design, settings = self.design(part), (_VERSION, fitting_fingerprint(self.config), self.config.policy)
         self._digest(part, cutoff)
         named: list[Fold] = []
-        folds = design.plan(cutoff, served)
+        # Scoring every recent decision again each night is too much work for a large panel, unless evidence needs it.
+        folds = design.plan(cutoff, served if part.shard == WHOLE or self.policy.follows_evidence else ())
         if now and folds:
             folds[-1] = design.with_sources_until(folds[-1], now)
         for fold in folds:

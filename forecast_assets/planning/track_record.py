@@ -55,6 +55,7 @@ OUTCOMES = pl.Schema(
     {name: RULES.schema[name] for name in RULE} | dict.fromkeys(("before", "after", "actual"), pl.Float64())
 )
 _READ = [*CASE, "lead", "method", "forecast"]
+MOST_ROWS, _MAIN_LAGS = 3_000_000, (1, 3, 7)
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,23 @@ class Record:
     outcomes: pl.DataFrame  # OUTCOMES: each rule's effect on each of its series' last forecast of a period
 
 
-def _served_before(ledger: Ledger, cutoff: datetime) -> pl.DataFrame:
+def abridged(ledger: Ledger, panels: Panels, cutoff: datetime) -> tuple[list[int], int] | None:
+    """The lags and the number of latest periods that are kept, if a large panel's whole record has too many rows."""
+    calendar, horizon, series = panels.config.calendar, panels.config.horizon, panels.census.height
+    ages = [calendar.index_at(cutoff) - calendar.index_at(each) for each in ledger.decisions()]
+    if series * sum(min(age, horizon) for age in ages) <= MOST_ROWS or len(panels.shards(cutoff)) == 1:
+        return None
+    lags = sorted({min(lag, horizon) for lag in (*_MAIN_LAGS, horizon)})
+    return lags, max(1, MOST_ROWS // (series * len(lags)))
+
+
+def _served_before(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataFrame:
     """In the order of writing. Series that have since become one are added up, as their actual values are."""
     store, keys = ledger.store, [each.key for each in writings(ledger)]
     schema, past = pl.Schema({name: SERVED.schema[name] for name in _READ}), pl.col("valid_time") < cutoff
+    if kept := abridged(ledger, panels, cutoff):
+        since = panels.config.calendar.start_at(panels.config.calendar.index_at(cutoff) - kept[1])
+        past &= pl.col("lead").is_in(kept[0]) & (pl.col("valid_time") >= since)
     if not (renamed := successors(store)):
         return store.stack(keys, schema, past)
     tables = (store.stack([key], schema, past).with_columns(pl.col("series").replace(renamed)) for key in keys)
@@ -76,7 +90,7 @@ def _served_before(ledger: Ledger, cutoff: datetime) -> pl.DataFrame:
 
 def _stood(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataFrame:
     """The last row that was served for each series, past period and lag, with its `actual` or null."""
-    rows = _served_before(ledger, cutoff).rename({"lead": "lag"})
+    rows = _served_before(ledger, panels, cutoff).rename({"lead": "lag"})
     rows = rows.sort("issue_time", maintain_order=True).unique([*CELL, "lag"], keep="last", maintain_order=True)
     actual = np.full(rows.height, np.nan)
     for panel, cases in panels.beside(rows.select(CELL).with_row_index(), cutoff):

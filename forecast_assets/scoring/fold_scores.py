@@ -170,11 +170,15 @@ def score_fold(backtest: Backtest, fold: Fold) -> pl.DataFrame:
     in_sample = np.ones(len(truth), bool) if sample is None else sample[rows]
     sample_rows = rows if sample is None else (sample.cumsum() - 1)[rows[in_sample]]
     sample_total, sample_truth, tables = total.rows(in_sample), truth[in_sample], []
-    calibration = [] if loss == "brier" else backtest.calibration(fold, sampled=sample is not None)
+    calibration = (
+        [] if loss == "brier" or not in_sample.any() else backtest.calibration(fold, sampled=sample is not None)
+    )
     for method, points in forecasts.points.items():
         point, quantiles = points.take(rows), None
         if loss == "brier":
             spread = _reliability_sums(total, truth, point)
+        elif not in_sample.any():
+            spread = {"n_quantiles": np.zeros(cells.height)}
         else:
             quantiles = backtest.quantiles(sampled, method, calibration)[sample_rows]
             spread = _quantile_sums(sample_total, sample_truth, quantiles, levels)

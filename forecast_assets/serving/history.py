@@ -11,7 +11,7 @@ from forecast_assets.core.identity import fingerprint, frame_fingerprint
 from forecast_assets.core.tables import CASE, Table
 from forecast_assets.intake.periods.vintages import continues, following
 from forecast_assets.serving.ledger import Entry, Ledger
-from forecast_assets.serving.served import SERVED, together
+from forecast_assets.serving.served import SERVED, of_series, together
 from forecast_assets.store.store import Store, table_key, table_keys
 
 HISTORY = Table(
@@ -25,6 +25,7 @@ HISTORY = Table(
 )
 _STAMP, _WRITTEN = "%Y%m%dT%H%M", "written_at"
 _ORDER = ("issue_time", "variable", "series", "valid_time")
+_SAMPLED_DECISIONS = 60
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,13 @@ def history(ledger: Ledger) -> pl.DataFrame:
     return rows.select(*HISTORY.columns, pl.exclude(HISTORY.columns))
 
 
-def history_before(ledger: Ledger, cutoff: datetime, columns: pl.Schema) -> pl.DataFrame:
-    """Some columns of the decisions' and the predictions' forecasts of times before a cutoff."""
-    names, wanted = (entry.served for entry in ledger.decisions().values()), pl.col("valid_time") < cutoff
+def history_before(ledger: Ledger, cutoff: datetime, columns: pl.Schema, sample: pl.Series | None) -> pl.DataFrame:
+    """Some columns of the decisions' and the predictions' forecasts of times before a cutoff.
+
+    Of a large panel's `sample` of series, only the latest decisions are read.
+    """
+    names = [entry.served for entry in ledger.decisions().values()][0 if sample is None else -_SAMPLED_DECISIONS :]
+    wanted = (pl.col("valid_time") < cutoff) & of_series(sample)
     served = ledger.store.stack(table_keys("served", names), columns, wanted)
     if not ledger.replay and (predicted := [table.filter(wanted) for table in predictions(ledger.store)]):
         served = together([served, *predicted]).sort("mode", maintain_order=True)

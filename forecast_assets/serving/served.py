@@ -22,7 +22,7 @@ from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.releases import KEYS, load_release, method_key, slice_keys
 from forecast_assets.serving.state import Pin, State
-from forecast_assets.store.store import Store
+from forecast_assets.store.store import Store, table_key
 
 SERVED = Table(
     "served",
@@ -185,5 +185,15 @@ def together(tables: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat([SERVED.empty(), *tables], how="diagonal")
 
 
-def served_by(store: Store, entry: Entry) -> pl.DataFrame:
-    return SERVED.empty() if entry.served is None else together([store.get("served", entry.served)])
+def served_by(store: Store, entry: Entry, series: pl.Series | None = None) -> pl.DataFrame:
+    if entry.served is None:
+        return SERVED.empty()
+    if series is None:
+        return together([store.get("served", entry.served)])
+    return together(
+        [store.scan(table_key("served", entry.served)).filter(of_series(series)).collect(engine="streaming")]
+    )
+
+
+def of_series(series: pl.Series | None) -> pl.Expr:
+    return pl.lit(True) if series is None else pl.col("series").is_in(series.implode())

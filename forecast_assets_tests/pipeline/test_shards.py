@@ -11,12 +11,15 @@ from polars.testing import assert_frame_equal
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.shards import WHOLE, Shard, shard_numbers
 from forecast_assets.intake.propose import inference
+from forecast_assets.panel import panels
+from forecast_assets.panel.inputs import MANIFEST
 from forecast_assets.pipeline.commands import by_hand
 from forecast_assets.pipeline.commands.prediction import predict, what_if
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.ingestion.rulings import accept
 from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.pipeline.tables.stored_backtest import backtest_parts
+from forecast_assets.planning import track_record
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report import sizes
 from forecast_assets.report.outputs import write_outputs
@@ -65,9 +68,10 @@ def test_models_of_one_series_give_the_same_results_over_two_months(tmp_path):
     for month in (1, 2):
         products = pair(tmp_path, until(month), policy="champion")
         assert [shards_of(run(each)) for each in products] == [4, 1]
+        cut, whole = (Published(each).manifest.observations for each in products)
+        assert cut == whole if month == 1 else (cut["repeated"], cut["rows"]) == (160 * 24, whole["rows"] - 160 * 24)
     assert_alike(products, "truth", "panel", "candidates", "exceptions", "track_record", "series")
     cut, whole = map(Published, products)
-    assert cut.manifest.observations == whole.manifest.observations
     assert cut.evaluation.data_fingerprint == whole.evaluation.data_fingerprint
     for group, figures in whole.evaluation.accuracy["value"].items():
         assert vars(cut.evaluation.accuracy["value"][group]) == pytest.approx(vars(figures))
@@ -132,6 +136,35 @@ def test_a_small_export_adds_to_a_large_store(decided):
     products = decided(pl.concat([corrected, until(2).filter(date(2024, 1, 1) <= TIME)]))
     assert [ingest(each).hold for each in products] == [None, None]
     assert_alike(products, "panel")
+
+
+def test_an_old_row_is_passed_over_only_if_the_store_is_known_to_hold_it(decided):
+    def corrected(by):
+        return until(2).with_columns(VALUE + by * ((SERIES == "part3") & (date(2021, 5, 1) == TIME)))
+
+    for by, repeated in ((1, 0), (1, 160 * 25), (0, 0)):
+        products = decided(corrected(by).sample(fraction=1, shuffle=True, seed=repeated))
+        assert [ingest(each).manifest.observations["repeated"] for each in products] == [repeated, 0]
+        assert_alike(products, "panel")
+    before = ingest(cut := products[0]).manifest
+    ingest(decided(corrected(2))[0])
+    cut.store.put_record(MANIFEST, before)  # as a kill between the two would leave it
+    ingest(decided(corrected(0).reverse())[0])
+    assert Published(cut).table("panel")["value"].sum() == until(1)["value"].sum()
+
+
+def test_a_large_panels_nightly_work_does_not_grow_with_its_decisions(tmp_path, monkeypatch):
+    monkeypatch.setattr(panels, "_WATCHED_CASES", 600)
+    monkeypatch.setattr(track_record, "MOST_ROWS", 1000)
+    product = write_product(tmp_path, "parts", until(3), **CUT, **QUICK)
+    ran = run(product, date(2023, 10, 1), date(2024, 2, 1))
+    assert {len(plan) for plan in ran.planned.folds.values()} == {5}
+    published, half = Published(product), (shard_numbers(SALES["series"].unique(), 2) == 0).sum()
+    assert published.table("verification")["n"].sum() == half * (4 + 3 + 2 + 1)
+    verdicts = published.table("live_ledger")
+    assert 0 < verdicts.filter(pl.col("cutoff") == pl.max("cutoff"))["n"].sum() <= half * 10
+    kept = published.table("track_record").group_by(pl.col("valid_time").dt.month(), "lag").len().sort(pl.all())
+    assert kept.rows() == [(1, 1, 160), (1, 3, 160), (2, 1, 160), (2, 3, 160)]
 
 
 def test_a_total_row_and_a_partial_period_are_left_out_of_all_shards(tmp_path):
@@ -240,7 +273,7 @@ def test_a_short_list_of_promotions_changes_and_is_dated_in_every_shard(tmp_path
     ingested = ingest(
         write_shop(tmp_path / "dated", shop(series=64, weeks=9), plan, settings=settings, known=["promo"])
     )
-    panels = ingested.panels.each(ingested.manifest.through, "Checking")
-    assert [each.variables["value"].covariates.columns[0].dated_from.date() for each in panels] == [
+    shards = ingested.panels.each(ingested.manifest.through, "Checking")
+    assert [each.variables["value"].covariates.columns[0].dated_from.date() for each in shards] == [
         date(2024, 1, 16)
     ] * 2

@@ -63,6 +63,7 @@ class Sample:
     folds: int = 1  # how many of the last folds are forecast
     since: datetime | None = None
     sources_by: datetime | None = None  # in place of `issued_by`, where sources' forecasts count a little later
+    idle: Collection[str] = ()  # built-in models that apply to none of the panel, though they might to a sample
 
 
 class Design(ABC):

@@ -96,7 +96,8 @@ class DemandDesign(Design):
         return self.panel.digest(fold.origin, fold.until), before
 
     def score_inputs(self, fold: Fold, cutoff: datetime) -> object:
-        return self.panel.digest(cutoff)
+        end, stock = fold.end + fold.horizon, self.panel.covariates.of_role("in_stock")
+        return self.truth.digest(cutoff, end - 1), [each.digest(cutoff, end) for each in stock]
 
     @cached_property
     def _audited(self) -> dict[Fold, Origin]:
@@ -199,11 +200,12 @@ class DemandDesign(Design):
         if opened is None or self.truth.span(origin := opened - TICK) is None:
             return None
         # Classes differ in their methods, so each gets its share of the sample.
-        live = self._origin_to_audit(plan[-1]).cases().series.select("series", "demand_class")
+        live = (last := self._origin_to_audit(plan[-1])).cases().series.select("series", "demand_class")
         series = live[hash_order(live["series"])].group_by("demand_class").head(_AUDITED_SERIES)["series"]
         learns = any(method.scope == "combiner" and method.trains for method in methods.values())
         folds, sources_by = _AUDITED_FOLDS if learns else 1, self._end_of_first_days(origin)
-        return Sample(origin, origin, origin, cutoff, series, folds, sources_by=sources_by) if len(series) else None
+        idle = [name for name, each in methods.items() if each.applies and not each.applies(last.history).any()]
+        return Sample(origin, origin, origin, cutoff, series, folds, None, sources_by, idle) if len(series) else None
 
     @staticmethod
     def current(served: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:

@@ -13,8 +13,9 @@ _FORMULA = r"('*[=+\-@\t\r])"
 
 
 def guarded(table: pl.DataFrame) -> pl.DataFrame:
-    text = (cs.string(include_categorical=True) | cs.enum()).cast(pl.String)
-    return table.with_columns(text.str.replace(f"^{_FORMULA}", "'$1")).rename(
+    texts = table.select((cs.string(include_categorical=True) | cs.enum()).cast(pl.String))
+    risky = (each for each in texts if each.unique().str.contains(f"^{_FORMULA}").any())
+    return table.with_columns(each.str.replace(f"^{_FORMULA}", "'$1") for each in risky).rename(
         lambda name: re.sub(f"^{_FORMULA}", r"'\1", name)
     )
 

@@ -17,6 +17,7 @@ from forecast_assets.intake.formats.reading import read_slices, read_tables
 from forecast_assets.intake.layouts.parsed import labels_of, named, one_named
 from forecast_assets.intake.layouts.shapes import shape_of
 from forecast_assets.intake.observations.identities import new_keys
+from forecast_assets.intake.observations.repeats import LastExport, Repeats
 from forecast_assets.intake.spelling.ids import id_text
 from forecast_assets.store.sharded import Piece, Scratch
 
@@ -57,14 +58,24 @@ def some_stamps(slices: Iterator[RawTable], like: RawTable, time: Sequence[str],
 
 
 class Export:
-    def __init__(self, config: ProductConfig, root: Path, renamed: Mapping[str, str] | None = None) -> None:
-        """`renamed` has the ids that were accepted as new. A series goes to the shard of the id that it goes by."""
+    def __init__(
+        self,
+        config: ProductConfig,
+        root: Path,
+        renamed: Mapping[str, str] | None = None,
+        last: LastExport | None = None,
+    ) -> None:
+        """`renamed` has the ids that were accepted as new. A series goes to the shard of the id that it goes by.
+
+        With the `last` export, a large one's old rows are left out. Ask its `repeats` whether that was right.
+        """
         self.shards, self.series = [WHOLE], pl.Series("series", dtype=pl.String)  # which is known only if it is cut
         self._config, self._renamed, self._scratch = config, renamed or {}, Scratch()
         self._files: dict[str, tuple[RawTable, list[Piece]]] = {}
         self.labels: dict[str, set[str]] = {}  # some of each text covariate's values, if it is cut
         self.variables: set[str] = set()  # those that a column names, if it is cut
         declared = config.observations
+        self.repeats = Repeats(declared, last)
         if config.kind != "demand" or declared.delete_ingested:
             self._whole = read_tables(declared, root)
             return
@@ -72,11 +83,11 @@ class Export:
         if rest is not None:
             slices, self._whole = chain(self._whole, rest), []
             if not self._cut(slices):
-                self._files, self._whole = {}, read_tables(declared, root)
+                self._files, self._whole, self.repeats = {}, read_tables(declared, root), Repeats(declared, None)
 
     def _cut(self, slices: Iterator[RawTable]) -> bool:
         """Whether they are all long tables with ids."""
-        declared, rows, wanted = self._config.observations, 0, self.series
+        declared, read, wanted = self._config.observations, 0, self.series
         feeds = [each.feed or name for name, each in self._config.variables.items()]
         for table in slices:
             ids = named(table, declared.id, "id", "series", "unique_id") if table.frame.height else {}
@@ -85,6 +96,9 @@ class Export:
             header = replace(table, frame=table.frame.clear(), rows=table.rows.clear())
             _, pieces = self._files.setdefault(table.name, (header, []))
             if ids:
+                PROGRESS.info("Reading %s: %s rows", declared.origin, f"{(read := read + table.frame.height):,}")
+                self._note_labels(table)
+            if (table := self.repeats.unread(table)).frame.height:
                 labels = labels_of(table, ids, one_named(table, declared.variable, "variable") if feeds else None)
                 keys = labels["series"].cast(pl.String)
                 keys = keys.replace(new_keys(declared, self._renamed, keys, list(ids)))
@@ -94,10 +108,8 @@ class Export:
                 if "variable" in labels.columns:
                     self.variables.update(labels["variable"].unique().drop_nulls())
                     wanted = pl.concat([wanted, keys.filter(labels["variable"].is_in(feeds)).unique()]).unique()
-                self._note_labels(table)
                 limits.SERIES.check(len(self.series), declared.origin)
-                PROGRESS.info("Reading %s: %s rows", declared.origin, f"{(rows := rows + table.frame.height):,}")
-        self.series, count = self.series.sort(), len(cut_for(self._config, rows, len(self.series)))
+        self.series, count = self.series.sort(), len(cut_for(self._config, read - self.repeats.rows, len(self.series)))
         sizes = np.bincount(shard_numbers(wanted if len(wanted) else self.series, MOST_SHARDS), minlength=MOST_SHARDS)
         while count > 1 and sizes.reshape(count, -1).sum(axis=1).min() < _FEWEST_SERIES:
             count //= 2

@@ -66,7 +66,8 @@ class QualityReport(_Frozen):
     series: int
     first: datetime
     through: datetime
-    rows: int = Field(description="Every row of the files except their headers.")
+    rows: int = Field(description="Every row of the files except their headers and the repeated ones.")
+    repeated: int = Field(default=0, description="Old rows of a large export that are just as in the last one.")
     used: int = Field(description="Rows that are a row of the truth, or the first to add to one.")
     merged: int = Field(description="Rows that are added to a used one.")
     set_aside: tuple[SetAside, ...]

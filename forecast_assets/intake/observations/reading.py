@@ -34,6 +34,7 @@ from forecast_assets.intake.observations.quality import (
     QualityReport,
     counted,
 )
+from forecast_assets.intake.observations.repeats import LastExport
 from forecast_assets.intake.observations.screening import (
     with_repeated_hours_resolved,
     without_stray_dates,
@@ -64,11 +65,13 @@ class Observed:
     spread: Stamping | None = None  # of order lines that follow stored ones
 
 
-def export_of(config: ProductConfig, root: Path, kept: pl.DataFrame | None, known: Known) -> Export | None:
+def export_of(
+    config: ProductConfig, root: Path, kept: pl.DataFrame | None, known: Known, last: LastExport | None = None
+) -> Export | None:
     """None for a hub, and where only the `kept` rows of deleted files are left."""
     declared = config.observations
     is_gone = kept is not None and kept.height and declared.path and not list_files(declared, root)
-    return None if declared.layout == "hubverse" or is_gone else Export(config, root, known.renamed)
+    return None if declared.layout == "hubverse" or is_gone else Export(config, root, known.renamed, last)
 
 
 def read_observations(

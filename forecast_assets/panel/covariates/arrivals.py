@@ -57,6 +57,8 @@ def merge_covariates(
     if head is None:
         return pl.concat([_without(old, new), new])
     stored, is_read = (pl.col("name").is_in(list(each)) for each in names)
+    is_earlier = (min(through, new.select(_TIME.min()).item() or through) > _TIME).fill_null(False)
+    earlier, old = old.filter(is_earlier), old.filter(~is_earlier)
     in_old, in_new = _unrepeated(old, new)
     repeated, old, new = old.filter(~in_old), old.filter(in_old), new.filter(in_new)
     cutoff = max(cutoff, head)
@@ -72,4 +74,4 @@ def merge_covariates(
     changed = changed.with_columns(known_at=arrival)
     replaced = kept.filter(cutoff >= _KNOWN_AT).join(changed, on=CELL, nulls_equal=True, suffix="_new")
     replaced = replaced.filter(pl.col("known_at_new") <= _KNOWN_AT).select(kept.columns)
-    return pl.concat([repeated, _without(kept, replaced, "known_at"), changed])
+    return pl.concat([earlier, repeated, _without(kept, replaced, "known_at"), changed])

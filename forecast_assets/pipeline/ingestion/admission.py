@@ -1,15 +1,17 @@
 """What a product's store would hold if its files were taken in, and the reasons not to. Nothing here writes."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 import polars as pl
 
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.errors import ConfigError
+from forecast_assets.core.config.fingerprints import reading_fingerprint
+from forecast_assets.core.errors import ConfigError, InputError
 from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.export import Export
@@ -23,6 +25,7 @@ from forecast_assets.intake.observations.reading import (
     read_observations,
     read_shards,
 )
+from forecast_assets.intake.observations.repeats import LastExport
 from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.panel.arrivals import as_given
 from forecast_assets.panel.doubts import Comparison
@@ -39,6 +42,7 @@ from forecast_assets.store.sharded import Spool
 
 _TIME = pl.col("time")
 _REMEMBERED = 400  # periods' edges
+_ALWAYS_READ = 12  # of the last periods, or three times as many days
 
 
 @dataclass(frozen=True)
@@ -159,14 +163,14 @@ def _admitted(
         export,
         given.shards,
         known,
-        given.report,
+        given.report.model_copy(update={"repeated": export.repeats.rows if export else 0}),
         given.id_columns,
         first.rows if config.observations.delete_ingested else first.rows.clear(),
         given.truth,
         None,
         given.extent,
         first.gaps == "zero",
-        Memory(edges=_widest_edges(given), totals=given.totals),
+        Memory(edges=_widest_edges(given), totals=given.totals, days=export.repeats.days if export else {}),
         [],
     )
     if not (manifest and head):
@@ -188,11 +192,36 @@ def _admitted(
     )
 
 
+def _is_plain(config: ProductConfig, report: QualityReport) -> bool:
+    """Whether each row is one period's value, and what it means does not depend on the rows of other periods."""
+    guessed = config.observations.gaps == "auto" and (report.filled or report.holes)
+    return report.layout == "long" and not (report.merged or guessed)
+
+
+def _last_export(product: Product, manifest: Manifest | None) -> LastExport | None:
+    """If the store holds just what it said, so that rows which repeat it can change nothing."""
+    config, calendar = product.config, product.config.calendar
+    if manifest is None or not manifest.memory.days or manifest.settings != reading_fingerprint(config):
+        return None
+    start = calendar.start_at(calendar.index_at(manifest.through) - _ALWAYS_READ * (3 * calendar.periods_a_day or 1))
+    is_plain = _is_plain(config, QualityReport.model_validate(manifest.observations))
+    return LastExport(Inputs(product).memory(manifest).days, calendar.date_at(start)) if is_plain else None
+
+
 def admit(product: Product, observed: Observed | None = None, ruling: Ruling | None = None) -> Admission:
     """`observed` saves reading the observations, if that has just been done and the store has nothing to add."""
-    config, ruling, manifest = product.config, ruling or Ruling(), protected(product)
+    config, manifest = product.config, protected(product)
+    last, ruling = None if ruling else _last_export(product, manifest), ruling or Ruling()
     known = known_to(product, manifest, ruling)
     if manifest or config.observations.delete_ingested or known.renamed or known.withdrawn is not None:
         observed = None
-    export = export_of(config, product.root, Inputs(product).deleted_rows("observations"), known)
+    read_export = partial(export_of, config, product.root, Inputs(product).deleted_rows("observations"), known)
+    export = read_export(last)
+    if export and export.repeats.rows:  # its new rows alone can pass, but only all of it is refused or held
+        with suppress(InputError):
+            if export.repeats.is_same and export.series.len():
+                admission = _admitted(product, export, known, ruling, None)
+                if _is_plain(config, admission.report) and not admission.doubts:
+                    return admission
+        export = read_export()
     return _admitted(product, export, known, ruling, observed)

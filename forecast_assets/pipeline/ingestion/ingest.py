@@ -28,8 +28,8 @@ from forecast_assets.panel.holds import HOLD, Hold, hold_of, new_hold, signature
 from forecast_assets.panel.inputs import (
     COVARIATES_KEY,
     IDS_KEY,
-    LATE_LINES,
     MANIFEST,
+    MEMORY,
     REMOVED_KEY,
     RENAMED,
     TRUTH_KEY,
@@ -202,7 +202,9 @@ def take_in(product: Product, admission: Admission, digests: dict[str, str], rul
             store.put(REMOVED_KEY, admission.removed)
         if ruling.renamed:
             store.put_record(RENAMED, Renames(dict(admission.known.renamed)))
-        admission.truth.put(store, TRUTH_KEY, {LATE_LINES: admission.memory.model_dump_json(include={"late_lines"})})
+        admission.truth.put(
+            store, TRUTH_KEY, {MEMORY: admission.memory.model_dump_json(include={"late_lines", "days"})}
+        )
         store.put(IDS_KEY, split_keys(admission.series, admission.id_columns))
         if covariates.height or store.exists(COVARIATES_KEY):
             covariates.put(store, COVARIATES_KEY)

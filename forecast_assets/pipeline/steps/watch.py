@@ -21,7 +21,7 @@ from forecast_assets.serving.figures import eligible_figures
 from forecast_assets.serving.history import predictions
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.live_gate import Hearing, is_short, one_window_from, window_of
-from forecast_assets.serving.served import served_by, together
+from forecast_assets.serving.served import of_series, served_by, together
 from forecast_assets.serving.verification import with_truth
 from forecast_assets.stats.breakdown import FEWEST_ROUNDS
 
@@ -30,20 +30,26 @@ def _recently_served(each: Planned, ledger: Ledger, latest: pl.DataFrame) -> pl.
     """The window's rows with their losses. It reaches further back, a partition at a time, while any group is short."""
     config, enough = each.lineup.config, max(each.lineup.config.live_gate.min_cases, FEWEST_ROUNDS)
     since = one_window_from(config, each.plan.cutoff, -1)
+    is_pooled = "series" not in each.lineup.policy.watched_groups(config)
+    watched = each.lineup.panels.watched(each.plan.cutoff) if is_pooled else None
     entries = [entry for entry in ledger.decisions().values() if entry.served_until is not None]
     older = [entry for entry in entries if entry.served_until and entry.served_until < since][-2 * enough :]
 
     def scored(tables: list[pl.DataFrame]) -> pl.DataFrame:
         served = together(tables).filter(
-            pl.col("issue_time") <= each.plan.cutoff, pl.col("valid_time") < each.plan.cutoff
+            pl.col("issue_time") <= each.plan.cutoff, pl.col("valid_time") < each.plan.cutoff, of_series(watched)
         )
         return with_truth(served, each.lineup.panels, each.plan.cutoff)
 
-    tables = [served_by(ledger.store, entry) for entry in entries if entry.served_until and entry.served_until >= since]
-    predicted = [] if ledger.replay else list(predictions(ledger.store, older[0].served_until if older else since))
-    rows = scored([*tables, latest, *predicted])
+    tables = [
+        served_by(ledger.store, entry, watched)
+        for entry in entries
+        if entry.served_until and entry.served_until >= since
+    ]
+    predicted = () if ledger.replay else predictions(ledger.store, older[0].served_until if older else since)
+    rows = scored([*tables, latest, *(table.filter(of_series(watched)) for table in predicted)])
     while older and is_short(rows, config):
-        rows = pl.concat([scored([served_by(ledger.store, older.pop())]), rows], how="diagonal")
+        rows = pl.concat([scored([served_by(ledger.store, older.pop(), watched)]), rows], how="diagonal")
     return window_of(rows, config, each.plan.cutoff)
 
 
@@ -51,7 +57,7 @@ def _issued(each: Planned, ledger: Ledger, rows: pl.DataFrame) -> Iterator[tuple
     for shard, own in by_shard(rows.select(*CASE), each.shards):
         times, backtest = own["issue_time"].unique().sort(), each.backtest(Part(own["variable"][0], shard))
         yield from ((backtest, forecasts) for forecasts in backtest.issued_between(times[0] - TICK, times[-1]))
-        if backtest.design.issues_at_cutoffs:  # older ones have left the plan, but their fits are stored
+        if backtest.design.issues_at_cutoffs:  # older ones have left the plan, but their fits are mostly stored
             for time in sorted(set(times) - {fold.origin for fold in backtest.plan if fold.issued}):
                 served = [cutoff for cutoff in ledger.decisions() if cutoff < time]
                 earlier = each.lineup.forecast_at(backtest.part, time, served, Workers())

@@ -284,7 +284,9 @@ def _verification(published: Published) -> pl.DataFrame:
     if published.head is None or published.head.cutoff is None:
         return VERIFICATION.empty()
     cutoff, losses = published.head.cutoff, published.evaluation.losses.values() if published.evaluation else ()
-    rows = history_before(published.ledger, cutoff, columns_to_verify(published.config, losses))
+    rows = history_before(
+        published.ledger, cutoff, columns_to_verify(published.config, losses), published.panels.watched(cutoff)
+    )
     return verify(with_truth(rows, published.panels, cutoff))
 
 

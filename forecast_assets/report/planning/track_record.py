@@ -7,6 +7,7 @@ import polars as pl
 from forecast_assets.core.config.planning import GRAND
 from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.planning.levels import SERIES_LEVEL
+from forecast_assets.planning.track_record import abridged
 from forecast_assets.report.planner import variable_title
 from forecast_assets.report.sheet import Sheet
 
@@ -19,6 +20,8 @@ def _by_lag(published: Published, scores: pl.DataFrame) -> Sheet:
         titles |= {"WAPE before": "statistical_wape", "Bias before": "statistical_bias"}
     note = "Lag 1 is the forecast made when the period before had closed. A level's errors are those of its totals."
     note += " “Before” is without adjustments." if "WAPE before" in titles else ""
+    if kept := abridged(published.ledger, published.panels, published.known_by):
+        note += f" The panel is large, so only these lags and the last {kept[1]:,} periods are counted."
     rows = scores.filter(pl.col("name").is_null())
     return Sheet("Track record", rows.select(*variable_title(published), Level="level", **titles), footnote=note)
 
