@@ -7,15 +7,15 @@ feature pipeline that runs once over all the data would.
 import numpy as np
 
 from forecast_assets.methods.base import Forecast
-from forecast_assets.panel.truth import Truth
+from forecast_assets.panel.truth import Truth, unpack_truth
 
 _loaded = {}
 _build = Truth.__init__
 
 
-def _build_and_keep(self, config, variable, rows, *rest):
-    _loaded["rows"] = rows
-    _build(self, config, variable, rows, *rest)
+def _build_and_keep(self, config, variable, packed, *rest):
+    _loaded["rows"] = unpack_truth(config, variable, packed)
+    _build(self, config, variable, packed, *rest)
 
 
 Truth.__init__ = _build_and_keep
