@@ -11,7 +11,7 @@ from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.backtest.designs.base import Design, Fitter, Outcome
 from forecast_assets.backtest.folds import Folds
-from forecast_assets.backtest.insisting import insist
+from forecast_assets.backtest.pinned import with_pinned_model
 from forecast_assets.backtest.records import Fold, Part
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.config.fingerprints import config_fingerprint, fitting_fingerprint
@@ -174,7 +174,7 @@ class Lineup:
         for (name,), rows in release.by_hand(variable).group_by("method", maintain_order=True):
             method = backtest.methods.get(name) or self.on_request(variable).get(name)
             if method and method.scope in ("series", "panel") and backtest.plan:
-                backtest = insist(backtest, method, rows["series"], partial(self._cache, variable, method))
+                backtest = with_pinned_model(backtest, method, rows["series"], partial(self._cache, variable, method))
         return backtest
 
     def on_request(self, variable: str) -> dict[str, Method]:

@@ -1,4 +1,4 @@
-"""Running a model on series that its policy does not give it, because a person wants it there."""
+"""Running a model on series that its policy does not give it, because a person has pinned it there."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,7 +32,9 @@ def _filled(held: FoldForecasts, made: FoldForecasts, method: str) -> FoldForeca
     return replace(held, points=points, quantiles=quantiles, effects=effects)
 
 
-def insist(backtest: Backtest, model: Method, series: pl.Series, cache: Callable[[str], ForecastCache]) -> Backtest:
+def with_pinned_model(
+    backtest: Backtest, model: Method, series: pl.Series, cache: Callable[[str], ForecastCache]
+) -> Backtest:
     """A copy in which the model has also forecast these series, or all if one is null. Its bands need every fold."""
     last = backtest.forecasts(backtest.plan[-1])
     lacking = last.series["series"]
