@@ -67,6 +67,20 @@ def test_opening_hours_can_differ_by_weekday(random, hours, mean, blank):
     assert (shape.factor[0] == is_open[hours:]).all()
 
 
+@pytest.mark.parametrize(("days", "series"), [(400, 1), (400, 12), (765, 1)])
+def test_feasts_move_with_easter_and_close_only_those_that_were_shut(random, days, series):
+    years = {
+        2018: ["03-30", "04-02", "05-10", "05-21"],
+        2019: ["04-19", "04-22", "05-30", "06-10"],
+        2020: ["04-10", "04-13", "05-21", "06-01"],
+    }
+    dates = [f"{year}-{day}" for year, moving in years.items() for day in (*moving, "12-25")]
+    shut = np.isin(starts("day", days + 150), np.array(dates, "M8[us]"))
+    shape = shape_of(np.vstack([steady(random, days, series) * ~shut[:days], steady(random, days, 1)]), "day", 150)
+    assert (shape.factor[:-1] == ~shut[days:]).all()
+    assert shape.factor[-1].all()
+
+
 def test_a_calendar_follows_a_change_but_not_one_stray_day(random):
     day = np.arange(210)
     sunday = day % 7 == 6

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d, median_filter
 
 from forecast_assets.core.compiled import INTEGER, MASKS, PLACES, compiled
+from forecast_assets.core.feasts import feast_of
 from forecast_assets.methods.base import Mask
 from forecast_assets.methods.demand.rows import Counts, counted
 from forecast_assets.panel.shape.chance import STATES, chance_of_silence
@@ -21,6 +22,7 @@ _STRAY_SALES = 0.7  # allowed beside that share, so that one is from six expecte
 _HOLIDAY = 0.1  # of the series that usually sell then
 _FEWEST_SELLERS = 7
 _HOLIDAY_WEEKS = 9
+_CHANCE_OF_ALL, _CHANCE_IF_USUAL = 1e-8, 0.03  # for a series that is clearly shut on feasts, and then for each one
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Opening:
     cycles: list[Cycle]
     closed: Mask  # by a pattern, which goes on through the horizon
     holidays: Mask  # past periods in which almost none sold of the many that usually do
+    feast: Counts  # which one each period is in, or −1
+    per_day: int
 
     @classmethod
     def of(cls, sellers: Counts, times: NDArray[np.datetime64], per_day: int) -> "Opening":
@@ -70,7 +74,8 @@ class Opening:
         spare = -len(sellers) % week
         weeks = np.pad(sellers, (spare, 0)).reshape(-1, week)
         usual = median_filter(weeks, (_HOLIDAY_WEEKS, 1), mode="mirror").ravel()[spare:]
-        return cls(cycles, states[0] == PeriodState.CLOSED, (usual >= _FEWEST_SELLERS) & (sellers <= _HOLIDAY * usual))
+        holidays = (usual >= _FEWEST_SELLERS) & (sellers <= _HOLIDAY * usual)
+        return cls(cycles, states[0] == PeriodState.CLOSED, holidays, feast_of(times), per_day)
 
     def mark(self, sold: Mask, states: States) -> None:
         past, live = states[:, : sold.shape[1]], states == PeriodState.LIVE
@@ -84,6 +89,7 @@ class Opening:
             states[live & self.closed & (strays <= _STRAY * expected + _STRAY_SALES)[:, None]] = PeriodState.CLOSED
         for cycle in self.cycles:
             cycle.close(sold, states)
+        _close_feasts(sold, states, self.feast, self.holidays[None], self.per_day)
 
 
 @compiled()
@@ -160,4 +166,27 @@ def _close(sold: Mask, states: States, phase: Counts, turn: Counts, reach: int, 
                     stop[each] = 0 if since[each] < 0 else columns[since[each]]
         for column in range(len(phase)):
             if states[row, column] == 0 and not start[phase[column]] <= column < stop[phase[column]]:
+                states[row, column] = PeriodState.CLOSED.value
+
+
+@compiled(MASKS, STATES, PLACES, MASKS, INTEGER)
+def _close_feasts(sold: Mask, states: States, feast: Counts, holidays: Mask, per_day: int) -> None:
+    """A series that has never sold on a feast is shut on it, if the panel was or if the series seldom has a zero."""
+    for row in range(len(sold)):
+        tally = np.zeros((4, feast.max() + 2), np.int64)  # the last column is for ordinary days
+        cells, sales, shared, shut = tally[0], tally[1], tally[2], tally[3]
+        for column in _evidence(sold[row], states[row], 7 * per_day):
+            cells[feast[column]] += 1
+            sales[feast[column]] += sold[row, column]
+        for column in range(sold.shape[1]):
+            shared[feast[column]] += holidays[0, column]
+        zeros = (cells[-1] - sales[-1] + 0.5) / (cells[-1] + 1)
+        chances = np.ones(len(cells))
+        for at in range(len(cells) - 1):
+            chances[at] = 1.0 if sales[at] else zeros ** np.ceil(cells[at] / per_day)
+        limit = _CHANCE_IF_USUAL if chances[chances < _CHANCE_IF_USUAL].prod() < _CHANCE_OF_ALL else _CHANCE
+        for at in range(len(cells) - 1):
+            shut[at] = chances[at] < limit if cells[at] else shared[at] > 0
+        for column in range(len(feast)):
+            if shut[feast[column]] and states[row, column] == 0:
                 states[row, column] = PeriodState.CLOSED.value
