@@ -20,6 +20,7 @@ from forecast_assets.methods.demand.rows import known
 _SHAPING = ["series", "demand_class", "length", "noise", "level", "dispersion", "count_unit"]
 _FEWEST_FOR_COUNTS = 4  # periods: a shorter history says nothing of its dispersion
 _MOST_CASES = 1_000_000  # of earlier folds. Beyond them, only some steps are read.
+_LIKE_HISTORY = 0.7  # of the latest fold's
 _CLEAR_MISS = 3.0  # standard errors of the coverage
 
 
@@ -59,7 +60,10 @@ def _is_shut(fold: FoldForecasts, method: str) -> Mask:
 
 
 def _earlier_errors(earlier: Sequence[ScoredFold], method: str, like: pl.DataFrame, horizon: int) -> Errors:
+    """Not those from a far shorter history, which had yet to show its season."""
     folds = [fold for fold in earlier if method in fold.points]
+    lengths = [fold.series["length"].to_numpy().max(initial=0) for fold in folds]
+    folds = [fold for fold, length in zip(folds, lengths, strict=True) if length >= _LIKE_HISTORY * max(lengths)]
     steps = np.arange(horizon)[:: 1 + sum(len(fold.truth) for fold in folds) // _MOST_CASES]
     series, points, truths = [like.clear()], [np.empty((0, len(steps)))], [np.empty((0, len(steps)))]
     for fold in folds:

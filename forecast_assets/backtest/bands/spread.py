@@ -1,10 +1,11 @@
 """How large a demand forecast's error is likely to be, and how errors of that size are distributed.
 
 The size starts from the series' own noise and youth. The panel's earlier errors then say how it goes with the step, the
-forecast and the noise, and the series' own say whether it is easier or harder than its likes.
+forecast, the noise and the level, and the series' own say whether it is easier or harder than its likes.
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,7 @@ _APART, _LARGEST_SHARE = 2.5, 0.03
 _FITTED_ERRORS = 20_000
 _LARGEST = 3.0  # times the expected size, so that no one error can widen other bands
 # For each term, in errors and as a share of all errors: those of one panel share their periods, whatever their number.
-_RIDGE = np.array([[0, 30, 30, 30, 30, 30, 10], [0, 0.25, 0.03, 0.03, 0.03, 0.03, 0]])
+_RIDGE = np.array([[0, 30, 30, 30, 30, 30, 10, 30], [0, 0.25, 0.03, 0.03, 0.03, 0.03, 0, 0.03]])
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Errors:
 class _Terms:
     """The mean absolute error that the history alone suggests, and the logarithms by which errors may correct it."""
 
-    def __init__(self, series: pl.DataFrame, point: Array, steps: Counts) -> None:
+    def __init__(self, series: pl.DataFrame, point: Array, steps: Counts, typical: float) -> None:
         level, length, noise = (
             series[name].to_numpy().astype(np.float64)[:, None] for name in ("level", "length", "noise")
         )
@@ -54,6 +55,7 @@ class _Terms:
         self.usual = noise * np.exp(_PRIOR_POWER * height + _PRIOR_GROWTH * (step + 1))
         self.least = 0.6 * youth * np.abs(point)  # however well the others were forecast
         self.terms = [np.ones((1, 1)), step, height, np.abs(height), roughness, roughness * step / 2, 5 * youth]
+        self.terms.append(np.nan_to_num(np.log(level / typical)).clip(-4, 4) / 2)
 
     def expected(self, slopes: Array) -> Array:
         return np.asarray(
@@ -64,10 +66,11 @@ class _Terms:
 def pooled(series: pl.DataFrame, point: Array, errors: Errors, levels: Array) -> Array:
     """Quantiles, (series, steps, levels). With no errors to learn from they are normal."""
     steps, error = np.arange(point.shape[1]), errors.truth - errors.point
-    now, normal = _Terms(series, point, steps), _SIGMA_PER_MEAN_ABSOLUTE * ndtri(levels)
+    typical = float(cast(float, errors.series["level"].drop_nans().median() or 1.0))
+    now, normal = _Terms(series, point, steps, typical), _SIGMA_PER_MEAN_ABSOLUTE * ndtri(levels)
     if not (np.abs(error) > 0).any():
         return np.asarray(point[:, :, None] + now.usual[:, :, None] * normal)
-    then = _Terms(errors.series, errors.point, errors.steps)
+    then = _Terms(errors.series, errors.point, errors.steps, typical)
     codes, earlier = np.split(
         pl.concat([series["series"], errors.series["series"]]).rank("dense").to_numpy(), [len(point)]
     )
@@ -114,7 +117,11 @@ def _own_factors(now: Counts, then: Counts, sizes: Array) -> tuple[Array, Array]
 
 
 def _shape(standard: Array, rows: int, levels: Array) -> Array:
-    """Quantiles of the standardised errors. In a few series, a lean to one side or a far error is theirs alone."""
+    """Quantiles of the standardised errors. In a few series, a skew or a far error is theirs alone.
+
+    Their skew is kept but not their bias, which belongs to those periods and does not last.
+    """
     farthest = 2 + np.sqrt(rows) / 2
-    found, mirrored = np.quantile(standard.clip(-farthest, farthest), [levels, 1 - levels], method="weibull")
+    standard = standard.clip(-farthest, farthest)
+    found, mirrored = np.quantile(standard, [levels, 1 - levels], method="weibull") - standard.mean()
     return np.asarray(found - (found + mirrored) / 2 * _ROWS_FOR_A_SKEW / (rows + _ROWS_FOR_A_SKEW))
