@@ -25,6 +25,7 @@ _LONGEST_COARSE_YEAR = 13  # periods
 _FEW_SERIES, _FEW_COARSE_SERIES = 20, 100
 _MOST_REGRESSIONS = 300
 _SLIVER = 0.03  # of a panel's series
+_RECENT_WINDOWS = {"rows": 100_000}  # a larger sample reaches further back, and forecasts worse
 _LEARNER_BY_PRESET = {
     "fast": {"rows": 40_000, "trees": 60, "networks": 0},
     "standard": {"rows": 80_000, "trees": 80, "networks": 1},
@@ -79,7 +80,7 @@ def _members(config: ProductConfig) -> list[_Member]:
     """The statistical models cost most and add little in a large panel, so only a small one gets them."""
     preset, calendar = config.preset, config.calendar
     statistical, learner = STATISTICAL[: STATISTICAL_BY_PRESET[preset]], _LEARNER_BY_PRESET[preset]
-    boosted = {**GLOBAL_BY_PRESET[preset], "mean": True}
+    boosted = {**GLOBAL_BY_PRESET[preset], "mean": True} | ({} if preset == "thorough" else _RECENT_WINDOWS)
     coarse, thorough = len(calendar.seasons) == 1 and calendar.seasons[0] <= _LONGEST_COARSE_YEAR, preset == "thorough"
     few = _FEW_COARSE_SERIES if coarse else 0 if calendar.minutes else _FEW_SERIES
     among_few = _mature if thorough else partial(_mature_among, few)
@@ -92,8 +93,8 @@ def _members(config: ProductConfig) -> list[_Member]:
             *(_Member(name, (0.17 / len(statistical), 0, 0), among_few) for name in statistical),
         ]
     return [
-        _Member("GlobalSmoothing", (0.45, 0.45, 0.4)),
-        _Member("GlobalLearner", (0.15 if calendar.minutes else 0.45, 0.45, 0.5), params=learner),
+        _Member("GlobalSmoothing", (0.45 if calendar.minutes else 0.55, 0.45, 0.4)),
+        _Member("GlobalLearner", (0.15 if calendar.minutes else 0.35, 0.45, 0.5), params=learner),
         *([_Member("Regression", (4, 0, 0), _among_hundreds)] if calendar.minutes else []),
         *([_Member(GLOBAL, (0.2, 0.1, 0), is_dense, boosted)] if thorough else []),
         *(_Member(name, (0.09 / len(statistical), 0, 0), among_few) for name in statistical),

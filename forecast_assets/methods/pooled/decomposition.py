@@ -15,6 +15,7 @@ from forecast_assets.methods.pooled.drivers import Drivers
 from forecast_assets.methods.pooled.launches import launch_factors, launch_orders
 from forecast_assets.methods.pooled.loops import local_means
 from forecast_assets.methods.pooled.pool import Pool
+from forecast_assets.methods.pooled.rhythm import rhythm
 from forecast_assets.methods.pooled.shrinkage import share
 from forecast_assets.methods.pooled.yearly import year_of, yearly
 
@@ -40,7 +41,6 @@ class Decomposition:
     cycles: Array
     launch: Array
     year: Array
-    panel_year: Array
     drivers: Mapping[str, Array]  # the factor of each covariate that matters: 1 at its usual value
     covariates: Mapping[str, Array]  # how far each of those lies from that value
 
@@ -146,12 +146,15 @@ def _decomposition(
     if drivers.candidates:
         driven = drivers.fit(demand, cycles[:, :periods] * present, places, last=not 0 < year < periods)
         cycles = cycles_beside(driven, pool.part("driven")) if drivers.factors else cycles
-    season, panel_year = yearly(demand, (cycles * driven)[:, :periods] * present, year, horizon, pool.part("year"))
+    if history.frequency == "day":
+        weeks = rhythm(demand, (cycles * driven)[:, :periods] * present, horizon, pool.part("rhythm"))
+        cycles = cycles if weeks is None else weeks * cycles_beside(driven * weeks, pool.part("in rhythm"))
+    season = yearly(demand, (cycles * driven)[:, :periods] * present, history, horizon, pool.part("year"))
     if drivers.candidates and 0 < year < periods:
         driven = drivers.fit(demand, (cycles * season)[:, :periods] * present, places, last=True)
 
     rate = np.where(present, share(demand, (cycles * season * driven)[:, :periods]), np.nan)
     launch = launch_factors(rate, np.where(launched, periods - age, -1), horizon, pool.part("launch"))
     present &= ~launch_orders(rate / launch[:, :periods], periods - age)
-    factors = cycles, launch, season, panel_year, drivers.factors, drivers.values
+    factors = cycles, launch, season, drivers.factors, drivers.values
     return Decomposition(rows, history, demand * present, present, unit, floor, age, launched, *factors)

@@ -17,7 +17,7 @@ from forecast_assets.methods.pooled.decomposition import Decomposition
 from forecast_assets.methods.pooled.loops import recent_sums
 from forecast_assets.methods.pooled.shrinkage import share
 
-_BASE = np.array([0, 0, 0.35, 0.3, 0.2, 0.1, 0.05])  # each memory's part in the base level
+_BASE = np.array([0, 0, 0.1, 0.25, 0.3, 0.25, 0.1])  # each memory's part in the base level
 _SHORT_AND_LONG = [3, 5]  # of the memories
 _OLD = 24  # periods, or cycles
 Column = NDArray[Any]
@@ -52,12 +52,15 @@ class Examples:
         level, age = levels @ _BASE, part.age[rows] - self._periods + ends
         variation = np.maximum(share(squares, levels**2) - 1, 1e-3)
         of_origin = [*_relative(levels.T, level), *sold.T[_SHORT_AND_LONG], *np.log(variation.T[_SHORT_AND_LONG])]
-        of_origin += [np.log1p(self._silence[rows, ends - 1]), np.log(np.clip(age, 1, _OLD * self._cycle))]
-        of_origin += [part.launched[rows] * (age < _OLD * self._cycle / 2), np.log(level * part.unit[rows, 0] + 1e-3)]
+        # The age of a series that began with the panel is a clock, by which one period's shock would be learnt.
+        old = _OLD * self._cycle
+        own_age = np.where(part.launched[rows], np.clip(age, 1, old), old)
+        of_origin += [np.log1p(self._silence[rows, ends - 1]), np.log(own_age)]
+        of_origin += [own_age < old / 2, np.log(level * part.unit[rows, 0] + 1e-3)]
         of_origin += [np.log(part.year[rows, ends - 1]), *(each[rows, ends - 1] for each in part.covariates.values())]
         rows, level = rows[:, None], level[:, None]
         found = [*(each[:, None] for each in of_origin), np.log1p(steps), np.log(part.year[rows, columns])]
-        found += [np.log(part.panel_year.clip(0.05))[columns], *self._of_cycles(rows, columns, steps, level)]
+        found += self._of_cycles(rows, columns, steps, level)
         base = level * part.factor[rows, columns]
         for name, values in part.covariates.items():
             factor, near = part.drivers[name][rows, columns], [self._near(columns + shift) for shift in (0, -1, 1)]

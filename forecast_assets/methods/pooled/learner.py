@@ -34,7 +34,7 @@ _YOUNG = 6  # periods
 
 @dataclass(frozen=True)
 class GlobalLearner:
-    """The sizes are the most for a served forecast. A backtest trains the trees alone, which err a little more."""
+    """The sizes are the most for a served forecast. A backtest trains half the trees alone, which err a little more."""
 
     rows: int = 80_000
     trees: int = 80
@@ -44,7 +44,7 @@ class GlobalLearner:
         nothing = Forecast(np.full((len(history.values), horizon), np.nan))
         if np.count_nonzero(~np.isnan(history.values)) < _FEWEST_CELLS:
             return nothing
-        size = self if history.served else GlobalLearner(self.rows // 2, self.trees, 0)
+        size = self if history.served else GlobalLearner(self.rows // 2, self.trees // 2, 0)
         parts = decomposed(history, horizon)
         sample = parts[0]
         rows, ends, steps = _chosen(sample, horizon, size.rows)

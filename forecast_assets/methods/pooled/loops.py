@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from forecast_assets.core.compiled import INTEGER, PLACES, ROW, TABLE, compiled
+from forecast_assets.core.compiled import INTEGER, NUMBER, PLACES, ROW, TABLE, compiled
 from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.methods.pooled.shrinkage import TINY
 
 
 def local_means(values: Array, weights: Array, width: int) -> Array:
@@ -82,6 +83,24 @@ def running_medians(values: Array, weights: Array) -> Array:
     return medians
 
 
+@compiled(TABLE, TABLE, INTEGER)
+def breaks(values: Array, weights: Array, shortest: int) -> Counts:
+    """The period from which each series differs most from before, with `shortest` known ones to go. Else −1."""
+    found = np.full(len(values), -1)
+    for row in range(len(values)):
+        total = worth = top = bottom = 0.0
+        for period in range(values.shape[1]):
+            total, worth = total + weights[row, period] * values[row, period], worth + weights[row, period]
+        count, best, mean = 0, TINY, total / worth
+        for period in range(values.shape[1] - 1, -1, -1):
+            weight = weights[row, period]
+            top, bottom, count = top + weight * (values[row, period] - mean), bottom + weight, count + (weight > 0)
+            room = bottom * (worth - bottom)
+            if count >= shortest and room > 1e-6 and top * top > best * room:
+                best, found[row] = top * top / room, period
+    return found
+
+
 @compiled(TABLE, TABLE, ROW, PLACES, PLACES)
 def recent_sums(values: Array, weights: Array, memories: Array, rows: Counts, ends: Counts) -> tuple[Array, Array]:
     """Discounted sums of the values and the weights before each end, per memory. Rows, and then ends, ascend."""
@@ -104,7 +123,7 @@ def recent_sums(values: Array, weights: Array, memories: Array, rows: Counts, en
 
 
 @compiled(TABLE, TABLE, TABLE, PLACES)
-def filtered(values: Array, weights: Array, settings: Array, breaks: Counts) -> tuple[Array, Array, Array]:
+def filtered(values: Array, weights: Array, settings: Array, jumps_at: Counts) -> tuple[Array, Array, Array]:
     """Kalman filters with two states: a level, and a slope or a passing swing. Each column of `settings` is one filter.
 
     Returns, per row and filter, the two states in the last period and the log likelihood with the noise's variance
@@ -134,7 +153,7 @@ def filtered(values: Array, weights: Array, settings: Array, breaks: Counts) -> 
                         level[k], second[k], squares[k], spread[k] = value, 0.0, 1e-12, 1.0
                         p11[k], p12[k], p22[k] = 1 / weight + swing, -swing, start[k]
                 continue
-            at_break = 1.0 if period == breaks[row] else 0.0
+            at_break = 1.0 if period == jumps_at[row] else 0.0
             for k in range(shape[1]):
                 carried = is_slope[k] * kept[k]
                 level[k] += carried * second[k]
@@ -165,3 +184,56 @@ def filtered(values: Array, weights: Array, settings: Array, breaks: Counts) -> 
                 levels[row, k], seconds[row, k] = level[k], second[k]
                 evidence[row, k] -= (np.log(spread[k]) + count * np.log(squares[k])) / 2
     return levels, seconds, evidence
+
+
+@compiled(TABLE, TABLE, PLACES, ROW, INTEGER)
+def lagged_means(values: Array, weights: Array, lags: Counts, worth: Array, width: int) -> tuple[Array, Array]:
+    """For `width` periods, the weighted mean of the values at these lags, and its weight. 0 with no weight."""
+    means, totals = np.zeros((len(values), width)), np.zeros((len(values), width))
+    for row in range(len(values)):
+        for place, lag in enumerate(lags):
+            first, end = max(lag, 0), min(width, values.shape[1] + lag)
+            top, bottom = means[row, first:], totals[row, first:]
+            value, weight = values[row, first - lag :], weights[row, first - lag :]
+            for period in range(end - first):
+                top[period] += worth[place] * weight[period] * value[period]
+                bottom[period] += worth[place] * weight[period]
+        for period in range(width):
+            means[row, period] = means[row, period] / totals[row, period] if totals[row, period] > TINY else 0.0
+    return means, totals
+
+
+@compiled(TABLE, TABLE, INTEGER, NUMBER)
+def yearly_trend(values: Array, weights: Array, year: int, usual_growth: float) -> Array:
+    """The mean of the year around each period, carried on at its slope near the ends. 0 for a shorter series.
+
+    A slope that is mostly noise would make the first and the last year look alike, so it is shrunk by that noise.
+    """
+    levels = np.zeros(values.shape)
+    for row in range(len(values)):
+        first, end, count, pairs, total, changes = -1, 0, 0, 0, 0.0, 0.0
+        for period in range(values.shape[1]):
+            if weights[row, period] > 0:
+                if count and end == period:
+                    pairs, changes = pairs + 1, changes + abs(values[row, period] - values[row, period - 1])
+                first, end, count, total = (
+                    first if count else period,
+                    period + 1,
+                    count + 1,
+                    total + values[row, period],
+                )
+        if end - first < year or not total * pairs > 0:
+            continue
+        level, low, high = levels[row], first + year // 2, end - year + year // 2
+        _local_row(values[row], weights[row], year, level)
+        reach, doubt = (
+            min(high - low, year),
+            year / 8 + np.pi / 2 * (changes / pairs * count / total / usual_growth) ** 2,
+        )
+        early = (level[low] - level[low + reach]) / ((level[low] + level[low + reach]) / 2 + TINY) / (reach + doubt)
+        late = (level[high] - level[high - reach]) / ((level[high] + level[high - reach]) / 2 + TINY) / (reach + doubt)
+        for period in range(first, low):
+            level[period] *= min(max(1 + early * (low - period), 0.5), 2.0)
+        for period in range(high + 1, end):
+            level[period] *= min(max(1 + late * (period - high), 0.5), 2.0)
+    return levels

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_assets.methods.base import Array, Forecast, History
-from forecast_assets.methods.demand.rows import Counts
 from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
 from forecast_assets.methods.pooled.launches import level_of_likes
-from forecast_assets.methods.pooled.loops import filtered, local_means, running_medians
-from forecast_assets.methods.pooled.shrinkage import TINY, share
+from forecast_assets.methods.pooled.loops import breaks, filtered, running_medians
+from forecast_assets.methods.pooled.shrinkage import share
 from forecast_assets.methods.pooled.yearly import year_of
 
 States = tuple[Array, Array, Array, Array]  # those of `filtered`, and how far each series' likelihood is trusted
@@ -38,7 +37,6 @@ _TEMPER, _ROUGHNESS = 0.8, 8
 _PRIOR_SERIES, _PANEL_TEMPER = 10, 0.5
 _DAMPING = 0.88
 _SHORTEST_STEP = 3
-_SWING_WEEKS, _SWING_RIDGE = 4, 30
 _SPIKES = 0.15  # the most, as a share of the periods with demand
 _FAR = 2.5  # typical changes from the neighbouring periods
 
@@ -47,9 +45,8 @@ _FAR = 2.5  # typical changes from the neighbouring periods
 class GlobalSmoothing:
     def forecast(self, history: History, horizon: int) -> Forecast:
         parts = decomposed(history, horizon)
-        swing = _swing(parts[0], horizon)
         return stacked(
-            (part.rows, part.forecast(levels * swing * part.factor[:, -horizon:], part.log_effects()))
+            (part.rows, part.forecast(levels * part.factor[:, -horizon:], part.log_effects()))
             for part, levels in zip(parts, smoothed_levels(history, horizon), strict=True)
         )
 
@@ -76,29 +73,11 @@ def _levels_by_block(parts: list[Decomposition], horizon: int) -> Iterator[Array
         yield levels
 
 
-def _swing(sample: Decomposition, horizon: int) -> Array:
-    """What the panel's last weeks say of the next ones, day by day: pay days and leaflets often alternate."""
-    periods, week = sample.demand.shape[1], sample.history.seasons[0]
-    lags = week * np.arange(1, _SWING_WEEKS + 1)
-    if sample.history.frequency != "day" or periods < 3 * lags[-1]:
-        return np.ones(horizon)
-    level = local_means(share(sample.demand, sample.exposure), sample.exposure, lags[-1])
-    excess = share(sample.demand.sum(axis=0), (level * sample.exposure).sum(axis=0), 1.0) - 1
-    usual = 1.5 * np.median(np.abs(excess))  # a holiday's rush must not come back a fortnight later
-    path = np.append(excess.clip(-usual, usual), np.zeros(horizon))
-    before = path[np.arange(lags[-1], periods)[:, None] - lags]
-    ridge = (_SWING_RIDGE * usual**2 + TINY) * np.eye(len(lags))
-    slopes = np.linalg.solve(before.T @ before + ridge, before.T @ path[lags[-1] : periods])
-    for period in range(periods, len(path)):
-        path[period] = slopes @ path[period - lags]
-    return np.asarray(1 + path[periods:].clip(-usual, usual)).clip(0)
-
-
 def _states(part: Decomposition) -> States:
     read = max(_READ, 4 * part.history.seasons[-1] * (not year_of(part.history)))
     rate, weight = share(part.demand[:, -read:], part.exposure[:, -read:]), np.minimum(part.exposure[:, -read:], 1)
     rate = _calmed(rate, weight)
-    level, second, evidence = filtered(rate, weight, _FILTERS[:-1], _breaks(rate, weight))
+    level, second, evidence = filtered(rate, weight, _FILTERS[:-1], breaks(rate, weight, _SHORTEST_STEP))
     # Rough demand is skewed. Its Gaussian likelihood favours whichever filter chases the latest high value.
     pairs = weight[:, 1:] * weight[:, :-1]
     roughness = share(
@@ -124,14 +103,6 @@ def _calmed(rate: Array, weight: Array) -> Array:
     # Evenly, but for the periods in which the series was low, so that a decline gets no floor.
     room = np.minimum(calm, share((calm**2 * weight).sum(axis=1), (calm * weight).sum(axis=1))[:, None] / 2)
     return np.asarray(calm + room * share(((rate - calm) * weight).sum(axis=1), (room * weight).sum(axis=1))[:, None])
-
-
-def _breaks(rate: Array, weight: Array) -> Counts:
-    """The period from which each series differs most from before."""
-    top, bottom = (each[:, ::-1].cumsum(axis=1) for each in (rate * weight, weight))
-    gain = share((top - bottom * share(top[:, -1:], bottom[:, -1:])) ** 2, bottom * (bottom[:, -1:] - bottom))
-    gain[(weight[:, ::-1] > 0).cumsum(axis=1) < _SHORTEST_STEP] = 0
-    return np.where(gain.max(axis=1) > TINY, rate.shape[1] - 1 - gain.argmax(axis=1), -1)
 
 
 def _weights(evidence: Array, prior: Array) -> Array:

@@ -1,21 +1,33 @@
-"""The pattern of the year, from what a series and the panel did at the same time of other years.
+"""The pattern of the year, from what a series, its likes and the panel did at the same time of other years.
 
 A period's factor never reads that period itself. So how far to trust each reading is measured out of sample, and a
 single earlier year is enough.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from forecast_assets.methods.base import Array, History
-from forecast_assets.methods.pooled.loops import local_means
+from forecast_assets.methods.base import Array, History, Mask
+from forecast_assets.methods.demand.rows import counted
+from forecast_assets.methods.pooled.loops import local_means, yearly_trend
+from forecast_assets.methods.pooled.other_years import WEEKS, other_years, realigned
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import TINY, NormalEquations, share
 
-_DAYS = 365.2425
-_DECAY = 0.75  # the weight of a year against one that is nearer
 _FEWEST_SERIES = 4  # for a pattern of the panel
 _CHANCE = 2.0
 _LEAST_FACTOR = 0.02
+_GROWTH = 0.2  # how much a series usually grows or declines in a year
+_MOST_LIKES, _LIKENESS_POWER = 1000, 20
+_ALIKE = 0.5  # a correlation
+_REGULAR = 0.75  # the share of its periods in which a series must sell to be compared with others
+
+
+class _Reading(NamedTuple):
+    values: Array
+    prior: float = 0.0  # of its loading
+    corrects: int | None = None  # another reading, of which it can take away no more than that one has put in
 
 
 def year_of(history: History) -> int:
@@ -25,27 +37,33 @@ def year_of(history: History) -> int:
     return history.seasons[0] if len(history.seasons) == 1 and history.seasons[0] > 1 else 0
 
 
-def yearly(demand: Array, exposure: Array, year: int, horizon: int, pool: Pool) -> tuple[Array, Array]:
-    """A factor per series and period, and the panel's own. Both tables are 0 where demand is unknown."""
-    periods = demand.shape[1]
+def yearly(demand: Array, exposure: Array, history: History, horizon: int, pool: Pool) -> Array:
+    """A factor per series and period. Both tables are 0 where demand is unknown."""
+    periods, year = demand.shape[1], year_of(history)
     if not year or periods <= year:
-        return np.ones((len(demand), periods + horizon)), np.ones(periods + horizon)
-    trend = _trend(share(demand, exposure), exposure, year)
+        return np.ones((len(demand), periods + horizon))
+    trend = yearly_trend(share(demand, exposure), exposure, year, _GROWTH)
     weight = np.where(trend > 0, np.minimum(exposure, 1), 0.0)
     excess = share(demand, trend * exposure, 1.0) - 1
     panel = pool.learnt("panel", lambda: _of_the_panel(excess, weight))
     known = np.ones((1, periods)) * (weight.sum(axis=0) > 0)
-    common = _other_years(panel[None], known, year, horizon)[0][0]
-    own, years = _other_years(excess - panel, weight, year, horizon)
-    near = local_means(own, years, max(3, year // 17))
-    readings = [np.broadcast_to(common, own.shape), (own - near) * years / (years + 0.5), near * years / (years + 0.5)]
-    prior = [0.7, 0.0, 0.0]
-    if year > 52:
-        by_date = _other_years(panel[None], known, year, horizon, by_date=True)[0][0]
+    (common,), seen = other_years(panel[None], known, year, horizon)
+    own, years = other_years(excess - panel, weight, year, horizon)
+    near, trust = local_means(own, years, max(3, year // 17)), years / (years + 0.5)
+    readings = [_Reading(common, 0.7), _Reading((own - near) * trust), _Reading(near * trust)]
+    if year > WEEKS:
         smooth = local_means(common[None], np.ones((1, len(common))), 7)[0]
-        readings += [np.broadcast_to(each - common, own.shape) for each in (by_date, smooth)]
-        prior += [0.2, 0.2]
-    terms = np.stack(readings, axis=1)
+        by_date, by_easter = realigned(panel[None], known, seen, year, history.times)
+        readings += [_Reading(smooth - common, 0.2, 0), _Reading(by_date, 0.2, 0), _Reading(by_easter, 0.6, 0)]
+    elif year == WEEKS:
+        for place, whose in enumerate(((panel[None], known, seen), (excess - panel, weight, years))):
+            readings.append(_Reading(realigned(*whose, year, history.times).sum(axis=0), 0.5, place))
+        regular = counted(demand > 0) > _REGULAR * counted(exposure > 0)
+        readings.append(_Reading(_toward_likes((excess - panel) * weight, own, regular, pool) * trust, 0.0, 1))
+    prior = [each.prior for each in readings]
+    terms = np.empty((len(own), len(readings), own.shape[1]))
+    for place, each in enumerate(readings):
+        terms[:, place] = each.values
     evidence = _evidence(terms[:, :, :periods], excess, weight)
     shared = pool.learnt("shared", lambda: evidence.common(np.array(prior), 10.0))
     variance = pool.learnt("variance", lambda: np.maximum(evidence.spread(shared), 0.5 / len(demand)))
@@ -55,20 +73,10 @@ def yearly(demand: Array, exposure: Array, year: int, horizon: int, pool: Pool) 
     clear = np.einsum("si,sij,sj->s", apart, evidence.information, apart)[:, None]
     loadings = shared + apart * clear / (clear + _CHANCE)
     loadings[:, 1:3] = loadings[:, 1:3].clip(0, 1.5)
-    return np.maximum(1 + (loadings[:, None] @ terms)[:, 0], _LEAST_FACTOR), 1 + common
-
-
-def _trend(rate: Array, exposure: Array, year: int) -> Array:
-    """The mean of the year around each period, carried on at its slope near the ends. 0 for a shorter series."""
-    level, present, periods = local_means(rate, exposure, year), exposure > 0, np.arange(rate.shape[1])
-    first, end = present.argmax(axis=1)[:, None], rate.shape[1] - present[:, ::-1].argmax(axis=1)[:, None]
-    low, high = first + year // 2, end - year + year // 2
-    reach = np.clip(high - low, 0, year)
-    for edge, inward in ((low, 1), (high, -1)):
-        outer, inner = (np.take_along_axis(level, at.clip(0, periods[-1]), 1) for at in (edge, edge + inward * reach))
-        growth = share(outer - inner, (outer + inner) / 2) / (reach + year / 8)
-        level = level * (1 + growth * np.maximum(inward * (edge - periods), 0)).clip(0.5, 2)
-    return np.where(high >= low, level, 0.0)
+    for place, each in enumerate(readings):
+        if each.corrects is not None:
+            loadings[:, place] = loadings[:, place].clip(0, loadings[:, each.corrects].clip(0))
+    return np.maximum(1 + (loadings[:, None] @ terms)[:, 0], _LEAST_FACTOR)
 
 
 def _of_the_panel(excess: Array, weight: Array) -> Array:
@@ -82,18 +90,22 @@ def _of_the_panel(excess: Array, weight: Array) -> Array:
     return np.asarray(mean * signal / (signal + chance + TINY))
 
 
-def _other_years(values: Array, weight: Array, year: int, horizon: int, by_date: bool = False) -> tuple[Array, Array]:
-    """The weighted mean of each period's values in the other years, and how many years it is worth."""
-    periods, weighted = values.shape[1], values * weight
-    top, bottom = np.zeros((2, len(values), periods + horizon))
-    days = 1 if year > 52 else 7
-    for back in range(1, (periods + horizon) // year + 1):
-        lag = back * year if year < 52 else round(back * _DAYS) if by_date else 7 // days * round(back * _DAYS / 7)
-        later, earlier = max(0, min(periods, periods + horizon - lag)), max(0, periods - lag)
-        for total, part in ((top, weighted), (bottom, weight)):
-            total[:, lag : lag + later] += _DECAY ** (back - 1) * part[:, :later]
-            total[:, :earlier] += _DECAY ** (back - 1) * part[:, lag:]
-    return share(top, bottom), bottom
+def _toward_likes(pattern: Array, own: Array, regular: Mask, pool: Pool) -> Array:
+    """How the other years of the series with the most similar pattern differ from a series' own.
+
+    One department of several shops has one season, and the shops' noise cancels.
+    """
+    found, size = np.zeros(own.shape), np.sqrt((pattern[regular] ** 2).sum(axis=1, keepdims=True))
+    shapes, readings = (share(each[regular], size).astype(np.float32) for each in (pattern, own))
+    some = slice(None, None, 1 + len(shapes) // _MOST_LIKES)
+    others, theirs = pool.learnt("likes", lambda: (shapes[some], readings[some]))
+    likeness = shapes @ others.T
+    likeness *= (likeness > 0.1) & (likeness < 0.9999)  # not itself
+    best = likeness.max(axis=1, keepdims=True, initial=0)
+    weights = share(likeness, best) ** _LIKENESS_POWER
+    mean = share((weights * likeness) @ theirs, weights.sum(axis=1, keepdims=True))
+    found[regular] = (size * mean - own[regular]) * np.minimum(best / _ALIKE, 1)
+    return found
 
 
 def _evidence(terms: Array, excess: Array, weight: Array) -> NormalEquations:

@@ -128,8 +128,50 @@ def test_shops_that_open_on_an_odd_sunday_do_not_hide_the_panels_year(random):
     mean = np.tile(np.repeat(weeks, 7), (30, 2))
     values = np.where(day % 7 == 6, np.nan, mean * random.normal(1, 0.1, mean.shape))
     values[random.integers(30, size=104), day[6::7]] = random.lognormal(0, 1.5, 104)
-    year = decomposition.decomposed(history_of(values, **DAILY), 70)[0].panel_year
+    year = decomposition.decomposed(history_of(values, **DAILY), 70)[0].year.mean(axis=0)
     np.testing.assert_allclose(year[-70::7], weeks[:10] / weeks.mean(), atol=0.08)
+
+
+def dated(values, start, days, horizon, **calendar):
+    times = np.datetime64(start) + days * np.arange(values.shape[1] + horizon)
+    return history_of(values, times=times.astype("M8[us]"), **calendar)
+
+
+@pytest.mark.parametrize(("every", "first_day", "series"), [(2, 0, 20), (2, 3, 1), (4, 5, 20)])
+def test_a_leaflet_that_comes_every_few_weeks_is_foreseen(random, every, first_day, series):
+    week, day = np.divmod(np.arange(268) - first_day, 7)
+    mean = 100 * (1 + (week % every == 0) * np.array([0.8, 0.6, 0.4, 0.2, 0, 0, 0])[day])
+    point = SMOOTHING.forecast(history_of(mean[:254] * random.normal(1, 0.05, (series, 254)), **DAILY), 14).point
+    np.testing.assert_allclose(point.mean(axis=0), mean[254:], rtol=0.1)
+
+
+def test_weeks_with_no_rhythm_are_forecast_alike(random):
+    values = np.repeat(random.normal(100, 10, (20, 30)), 7, axis=1) * random.normal(1, 0.05, (20, 210))
+    weeks = alone(values, 56, **DAILY).reshape(20, 8, 7).mean(axis=2)
+    assert np.abs(np.diff(weeks[:, 3:])).max() < 1.5
+
+
+def test_an_easter_peak_moves_with_easter(random):
+    mondays = np.datetime64("2022-01-03") + 7 * np.arange(130)
+    mean = np.where(np.isin(mondays, np.array(["2022-04-11", "2023-04-03", "2024-03-25"], "M8[D]")), 300, 100)
+    values = mean[:110] * random.normal(1, 0.05, (6, 110))
+    point = SMOOTHING.forecast(dated(values, "2022-01-03", 7, 20, **WEEKLY), 20).point
+    np.testing.assert_allclose(point.mean(axis=0), mean[110:], rtol=0.2)
+
+
+def test_similar_series_lend_their_season(random):
+    mean = 100 * np.tile(np.repeat(random.lognormal(0, 0.4, (8, 52)), 10, axis=0), 2)
+    values = (mean * random.normal(1, 0.15, mean.shape))[:, :84]
+    point = SMOOTHING.forecast(history_of(values, **WEEKLY), 20).point
+    assert np.abs(point / mean[:, 84:] - 1).mean() < 0.7 * np.abs(values[:, 32:52] / mean[:, 84:] - 1).mean()
+
+
+@BOTH
+@pytest.mark.parametrize("periods", [13, 15])
+def test_noise_is_no_season_just_after_the_first_year(random, model, periods):
+    point = model.forecast(history_of(random.poisson(random.gamma(1.5, 3, (800, periods)))), 6).point
+    assert point.mean() == pytest.approx(4.5, rel=0.07)
+    assert point.std(axis=1).mean() < 0.4
 
 
 def test_bulk_orders_that_recur_are_demand(random):
