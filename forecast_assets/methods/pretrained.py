@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.methods.base import Array, Forecast, History, Method
 
 FAMILY = "pretrained"
 _HUB_NAME = "amazon/chronos-2"
-_CONTEXT = (512, 8192)  # periods, between which a panel's size decides
+_CONTEXT = (512, 2048)  # periods, between which a panel's size decides
+_LONGEST_CONTEXT = 8192
+_WIDE = 0.6  # an 80% band, over the median, at which half of the skew counts
+_START, _START_BELOW_A_DAY = 1 / 3, 0.8  # of the blend
 _VALUES = 200_000  # of an origin's histories and covariates together, where the shortest context allows it
 _BATCH = 65_536  # values
 _one_at_a_time = Lock()  # torch spreads each batch over the cores itself
@@ -87,10 +91,26 @@ def caveats(methods: Iterable[Method]) -> list[str]:
     ]
 
 
-def mean_of(quantiles: Array, levels: Array) -> Array:
-    """Along the last axis. The distribution is taken to be even between its quantiles, and to end with them."""
-    edges = np.concatenate([[0], (levels[1:] + levels[:-1]) / 2, [1]])
-    return np.asarray(quantiles @ np.diff(edges))
+def head_starts(methods: Iterable[Method], calendar: Calendar) -> dict[str, float]:
+    """A few folds say less of a pretrained model than is known beforehand, above all those of a few hours."""
+    start = _START_BELOW_A_DAY if calendar.minutes else _START
+    return {method.name: start for method in methods if method.family == FAMILY}
+
+
+def _at(wanted: Iterable[float], quantiles: Array, levels: Array) -> Array:
+    return quantiles @ np.array([np.interp(list(wanted), levels, unit) for unit in np.eye(len(levels))])
+
+
+def point_of(quantiles: Array, levels: Array) -> Array:
+    """Along the last axis: the mean, of a distribution that is even between its quantiles and ends with them.
+
+    Where the band is narrow, the mean is close to the median and their difference is mostly noise from the far
+    quantiles, so it is left out.
+    """
+    mean = quantiles @ np.diff(np.concatenate([[0], (levels[1:] + levels[:-1]) / 2, [1]]))
+    low, median, high = np.moveaxis(_at((0.1, 0.5, 0.9), quantiles, levels), -1, 0)
+    band, wide = (high - low) ** 4, (_WIDE * median) ** 4
+    return np.asarray(mean - (mean - median) * wide / np.maximum(band + wide, np.finfo(float).tiny))
 
 
 @dataclass(frozen=True)
@@ -100,15 +120,15 @@ class Chronos:
     context: int | None = None  # the latest periods that it reads
 
     def __post_init__(self) -> None:
-        if self.context is not None and not (type(self.context) is int and 1 <= self.context <= _CONTEXT[1]):
-            raise ValueError(f"context is a whole number of periods from 1 to {_CONTEXT[1]}")
+        if self.context is not None and not (type(self.context) is int and 1 <= self.context <= _LONGEST_CONTEXT):
+            raise ValueError(f"context is a whole number of periods from 1 to {_LONGEST_CONTEXT}")
 
     def forecast(self, history: History, horizon: int) -> Forecast:
         width = history.values.shape[1]
         context = self.context or int(np.clip(_VALUES // len(history.values) // _variates(history), *_CONTEXT))
         recent = slice(max(width - context, 0), width)
         quantiles, levels = self._quantiles(history, recent, horizon)
-        point, effects = mean_of(quantiles, levels), {}
+        point, effects = point_of(quantiles, levels), {}
         for name, values in history.known.items() if history.served else ():
             past = values[:, recent]
             usual = np.where((past == 0).any(axis=1), 0, np.quantile(past, 0.5, axis=1, method="lower"))[:, None]
@@ -116,9 +136,8 @@ class Chronos:
             if rows.any():
                 without = np.where(np.arange(values.shape[1]) < width, values, usual)
                 plain = replace(history, known={**history.known, name: without}).rows(rows)
-                effects[name][rows] = point[rows] - mean_of(*self._quantiles(plain, recent, horizon))
-        mixes = np.array([np.interp(history.levels, levels, unit) for unit in np.eye(len(levels))])
-        return Forecast(point, quantiles @ mixes, effects)
+                effects[name][rows] = point[rows] - point_of(*self._quantiles(plain, recent, horizon))
+        return Forecast(point, _at(history.levels, quantiles, levels), effects)
 
     def _quantiles(self, history: History, recent: slice, horizon: int) -> tuple[Array, Array]:
         """(series, steps, levels) at the model's own levels, and those levels."""

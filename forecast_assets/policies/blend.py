@@ -19,6 +19,7 @@ from forecast_assets.methods.base import Array, Method
 from forecast_assets.methods.demand.catalog import BLEND
 from forecast_assets.methods.demand.members import blend_and_members
 from forecast_assets.methods.demand.rows import ratio
+from forecast_assets.methods.pretrained import head_starts
 from forecast_assets.policies.near_misses import NEAR_MISSES, near_misses, periods_sold
 from forecast_assets.policies.policy import Decision
 from forecast_assets.policies.series import SeriesPolicy, decide, fallback
@@ -51,7 +52,10 @@ class BlendPolicy(SeriesPolicy):
         """Every model can earn weight, and so can a source that is not there only to compete."""
         sources = (name for name, each in methods.items() if each.scope == "source" and feeds_combiners(config, name))
         models = (name for name, each in methods.items() if each.scope in ("series", "panel"))
-        return {**methods, BLEND: replace(methods[BLEND], needs=(*sources, *models))}
+        params = methods[BLEND].params
+        if starts := head_starts(methods.values(), config.calendar):
+            params = {**params, "head_starts": starts}
+        return {**methods, BLEND: replace(methods[BLEND], needs=(*sources, *models), params=params)}
 
     def choose(self, backtest: Backtest) -> Decision:
         return _decision(backtest, backtest.methods)

@@ -9,6 +9,8 @@ from forecast_assets.core.errors import ConfigError
 from forecast_assets.methods import pretrained
 from forecast_assets.methods.registry import resolve
 
+LEVELS = np.array([0.01, *np.arange(1, 20) / 20, 0.99])
+
 
 def test_without_the_extra_naming_it_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setattr(pretrained, "find_spec", lambda name: None)
@@ -16,6 +18,13 @@ def test_without_the_extra_naming_it_gives_the_install_command(tmp_path, monkeyp
         resolve(MethodEntry(use="chronos-2"), {}, tmp_path)
 
 
-def test_the_point_is_the_mean_of_a_skewed_distribution_and_not_its_median():
-    levels, demand = np.array([0.01, *np.arange(1, 20) / 20, 0.99]), stats.gamma(2)
-    assert pretrained.mean_of(demand.ppf(levels), levels) == pytest.approx(demand.mean(), rel=0.02)
+@pytest.mark.parametrize("shape", [0.2, 2, 10, 30, 300])
+def test_the_point_is_near_the_mean_however_skewed_demand_is(shape):
+    demand = stats.gamma(shape)
+    near = pytest.approx(demand.mean(), rel=0.015 if shape > 1 else 0.05)
+    assert pretrained.point_of(demand.ppf(LEVELS), LEVELS) == near
+
+
+def test_a_far_quantile_does_not_move_the_point_of_a_narrow_band():
+    quantiles = stats.norm(100, 3).ppf(LEVELS) + 300 * (LEVELS > 0.98)
+    assert pretrained.point_of(np.array([quantiles, 0 * quantiles]), LEVELS) == pytest.approx([100, 0], abs=0.01)

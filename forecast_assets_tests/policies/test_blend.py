@@ -67,6 +67,14 @@ def test_an_added_forecast_earns_weight_by_its_errors_and_only_after_a_fold(erro
     )
 
 
+@pytest.mark.parametrize(("error", "low", "high"), [(1, 0.9, 1), (40, 0, 0.1)])
+def test_a_pretrained_model_has_a_head_start_that_its_errors_then_move(error, low, high):
+    pretrained = replace(PLANNER, family="pretrained")
+    first, *_, last = backtest_of(POLICY, QUICK, noise(), members=[(pretrained, off_by(error))]).folds
+    assert weight(first) == pytest.approx(1 / 3)
+    assert low <= weight(last).mean() <= high
+
+
 def test_a_folds_weights_owe_nothing_to_its_own_truth_or_a_later_one():
     changed = noise()
     changed[:, -6:] *= 3

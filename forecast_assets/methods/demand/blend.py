@@ -45,6 +45,7 @@ def mixed(weights: Mapping[str, Array | float], members: Mapping[str, Array]) ->
 class Blend:
     priors: Mapping[str, Weights]  # for each of `GROUPS`
     references: tuple[str, ...]  # a member that is in neither is an added one
+    head_starts: Weights = field(default_factory=dict)  # added methods of known worth, and the share they start with
     _training: Training = field(init=False)
 
     def fit(self, training: Training) -> None:
@@ -82,7 +83,7 @@ class Blend:
         weights = errors.weights({name: prior[name] for name in given if name in prior}, errors.members)
         shares = _normalised({name: weight * given[name] for name, weight in weights.items()})
         earlier = mixed(weights, errors.members) if weights else None
-        built_in = {*self.references, *(name for each in self.priors.values() for name in each)}
+        built_in = {*self.references, *self.head_starts, *(name for each in self.priors.values() for name in each)}
         for rivals, most in (
             (self.references, _REFERENCE_ERROR),
             ([each for each in given if each not in built_in], np.inf),
@@ -98,6 +99,12 @@ class Blend:
                 rest = earned[_REST] + sum(earned[name] - own[name] for name in tested)
                 shares = {name: np.maximum(rest, _RESERVE) * each for name, each in shares.items()}
                 shares = _normalised(shares | {name: own[name] * given[name] for name in tested})
+        for name, start in self.head_starts.items():
+            if earlier is not None and name in given:
+                both = {_REST: earlier, name: errors.members[name]}
+                found = errors.weights({_REST: 1 - start, name: start}, both, ~np.isnan(both[name]))
+                earlier, shares = mixed(found, both), {other: found[_REST] * each for other, each in shares.items()}
+                shares = _normalised(shares | {name: found[name] * given[name]})
         if not np.all(served := sum(shares.values(), np.zeros(1)) > 0):  # any forecast is better than none
             shares = _normalised({name: np.where(served, shares.get(name, 0.0), each) for name, each in given.items()})
         return shares
