@@ -140,6 +140,13 @@ def test_sales_that_ran_out_of_stock_are_neither_learned_from_nor_scored(tmp_pat
     assert np.flatnonzero(np.isnan(outcomes)).tolist() == [0]
 
 
+def test_the_sales_that_emptied_a_shelf_are_left_out_until_others_have_followed(tmp_path):
+    is_out = (pl.col("series") == "item0") & TIME.is_in([week(20), week(38)])
+    sales = SOLD.with_columns(pl.col("value") * ~is_out, stock=~is_out)
+    values = origin(write_shop(tmp_path, sales, in_stock="stock")).history.values
+    assert np.argwhere(np.isnan(values)).tolist() == [[0, 20], [0, 36], [0, 37], [0, 38]]
+
+
 def test_a_new_item_with_attributes_and_a_plan_is_a_row_with_no_history(tmp_path):
     new = shop(1).tail(3).with_columns(series=pl.lit("item00"))
     at = origin(write_shop(tmp_path, pl.concat([shop(), new]), known="price", static="kind"))

@@ -19,6 +19,7 @@ from forecast_assets.panel.shape.silences import mark_silences
 from forecast_assets.panel.shape.states import PeriodState, Stated, States
 
 _PRIOR_ZEROS = (0.02, 0.5)
+_RUSH, _SINCE_A_RUSH, _BEFORE_A_RUSH = 2, 4, 4  # periods
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         factor *= _return(waited)[:, None]
         is_shut = states[:, width:] >= PeriodState.CLOSED
         factor[is_shut & (states[:, width:] != PeriodState.OUT_OF_SEASON)] = 0
+        past[_rushes(recorded, past, stated.states[rows, :width])] = PeriodState.IGNORED
         live[past != PeriodState.LIVE] = np.nan
 
         usual, more = one_offs(live, year.length)
@@ -108,6 +110,21 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
 def _return(waited: Array) -> Array:
     """The share of its level that is expected of a series that is out of stock. It fades as the silence goes on."""
     return 1 - 0.9 * waited
+
+
+def _rushes(recorded: Array, states: States, stated: States) -> Mask:
+    """The sales that emptied the shelf before a stated stock-out, while few periods have come after them.
+
+    A shelf empties when demand happens to be high, so as a series' latest word they overstate its level.
+    """
+    rushes, is_empty = np.zeros(states.shape, bool), (stated == PeriodState.STOCK_OUT) & ~(recorded > 0)
+    rows = is_empty.any(axis=1)
+    live = (states[rows] == PeriodState.LIVE) & ~np.isnan(recorded[rows])
+    recent = is_empty[rows] & (live[:, ::-1].cumsum(axis=1)[:, ::-1] < _SINCE_A_RUSH)
+    for back in range(1, _RUSH + 1):
+        rushes[rows, :-back] |= recent[:, back:]
+    rushes[rows] &= live & (live.cumsum(axis=1) > _BEFORE_A_RUSH)
+    return rushes
 
 
 def _survey(values: Array) -> tuple[Counts, float]:
