@@ -14,7 +14,7 @@ from forecast_assets.pipeline.commands.prediction import predict
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.tables.results import published_at
 from forecast_assets.planning.totals.bands import wandering
-from forecast_assets.planning.totals.reconciliation import gaps, least_squares
+from forecast_assets.planning.totals.reconciliation import full_move, gaps, least_squares
 from forecast_assets.store.project import Project
 from forecast_assets_tests.command import command, done
 from forecast_assets_tests.plans import edited, typing
@@ -183,6 +183,11 @@ def test_init_writes_totals_and_orders(tmp_path):
     config = Project(tmp_path).product("shop").config
     assert (config.totals, config.covariates.static) == ((("store", "group"),), ("group",))
     assert (config.horizon, config.orders.backorders) == (10, True)
+
+
+def test_totals_that_agree_on_a_rise_pass_all_of_it_to_their_series():
+    matrix, point = csr_array([[1.0, 1, 1, 1], [1, 1, 0, 0], [0, 0, 1, 1]]), np.array([[10.0], [30], [0], [5]])
+    assert full_move(matrix, point, 0.2 * (matrix @ point), np.array([1, 2, 2])) == pytest.approx(0.2 * point)
 
 
 def test_least_squares_equals_the_textbook_projection():

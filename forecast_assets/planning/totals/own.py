@@ -1,6 +1,7 @@
 """Forecasting totals in their own right, by the default blend, from what was known of their series at each origin."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
@@ -19,7 +20,7 @@ from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config.covariates import Covariates
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import SOURCES, TRUTH
-from forecast_assets.methods.base import Array
+from forecast_assets.methods.base import Array, Method
 from forecast_assets.methods.demand.catalog import BLEND, GLOBAL
 from forecast_assets.methods.registry import identities
 from forecast_assets.panel.packed import Packed
@@ -27,6 +28,8 @@ from forecast_assets.panel.panel import Panel, Stored, VariablePanel
 from forecast_assets.planning.trials import Trial
 from forecast_assets.policies.catalog import policy_of
 from forecast_assets.store.store import Store
+
+_SMOOTHING = "GlobalSmoothing"
 
 
 def summed_history(matrix: csr_array, trial: Trial) -> Array:
@@ -55,6 +58,17 @@ def _vintages(
     return TRUTH.concat(parts).sort("series", "time", "known_at")
 
 
+def _without_global(methods: Sequence[Method]) -> dict[str, Method]:
+    """Totals are few and are sums of the same series, too little to learn shapes from. Smoothing gets its prior."""
+    kept = {method.name: method for method in methods if method.name != GLOBAL}
+    blend, priors = kept[BLEND], {group: dict(each) for group, each in kept[BLEND].params["priors"].items()}
+    for prior in priors.values():
+        if (freed := prior.pop(GLOBAL, 0)) and _SMOOTHING in prior:
+            prior[_SMOOTHING] += freed
+    needs = tuple(name for name in blend.needs if name != GLOBAL)
+    return kept | {BLEND: replace(blend, params={**blend.params, "priors": priors}, needs=needs)}
+
+
 def own_forecasts(
     panel: VariablePanel,
     trials: Sequence[Trial],
@@ -67,9 +81,7 @@ def own_forecasts(
     """For each trial, (totals, steps). Fits are stored as the series' are."""
     columns = {each.name for each in panel.covariates.columns}
     holidays = Covariates(holidays=tuple(code for code in panel.config.covariates.holidays if code not in columns))
-    # Totals are few and are sums of the same series, which is too little for `global` to learn shapes from.
-    changes = {"policy": "blend", "overrides": (), "covariates": holidays, "exclude": (*panel.config.exclude, GLOBAL)}
-    config = panel.config.model_copy(update=changes)
+    config = panel.config.model_copy(update={"policy": "blend", "overrides": (), "covariates": holidays})
     truth, policy = _vintages(panel, names, trials, histories), policy_of(config)
     if truth.is_empty():
         return [np.full((len(names), each.fold.horizon), np.nan) for each in trials]
@@ -77,7 +89,7 @@ def own_forecasts(
         config, partial(Stored, truth, none := SOURCES.empty(), None), None, Packed(truth), none, truth.clear()
     )
     design = DemandDesign(totals.variables[panel.name], cutoff, policy.recipe)
-    methods = {method.name: method for method in policy.methods(config, panel.name)}
+    methods = _without_global(policy.methods(config, panel.name))
     plan = [each.fold for each in trials if design.truth.span(each.fold.origin)]
     backtest = Backtest(design, methods, cutoff, plan, Folds(None))
     cache = ForecastCache(store, identities(methods), f"forecasts/totals/{fingerprint(panel.name)}")

@@ -20,7 +20,7 @@ _LEAST_GAP = 0.03  # of the total
 @dataclass(frozen=True)
 class Way:
     name: str
-    share: float  # of the least-squares move
+    share: float  # of the full move
     keeps_volume: bool = False  # whether each series' sum over the horizon stays, and only its course is moved
 
     def moved(self, point: Array, move: Array) -> Array:
@@ -50,6 +50,14 @@ def gaps(matrix: csr_array, points: Sequence[Array], owns: Sequence[Array]) -> l
         _USUAL_GAPS * np.maximum(each, _LEAST_GAP * np.abs(total)) for each, total in zip(usual, sums, strict=True)
     )
     return [gap / (1 + np.nan_to_num(ratio(gap, limit)) ** 4) for gap, limit in zip(found, limits, strict=True)]
+
+
+def full_move(matrix: csr_array, point: Array, gap: Array, peers: Counts) -> Array:
+    """Each series takes the mean of its shares of its totals' gaps, and then least squares deals with what is left."""
+    size = np.abs(np.nan_to_num(point))
+    shares = matrix.T @ np.nan_to_num(ratio(gap, matrix @ size))
+    move = size * shares / np.maximum(matrix.sum(axis=0), 1)[:, None]
+    return np.asarray(move + least_squares(matrix, point + move, gap - matrix @ move, peers))
 
 
 def least_squares(matrix: csr_array, point: Array, gap: Array, peers: Counts) -> Array:

@@ -16,7 +16,7 @@ from forecast_assets.planning.levels import SERIES_LEVEL, Levels
 from forecast_assets.planning.stored import kept
 from forecast_assets.planning.totals.bands import band_offsets
 from forecast_assets.planning.totals.own import summed_history
-from forecast_assets.planning.totals.reconciliation import BOTTOM_UP, WAYS, gaps, least_squares
+from forecast_assets.planning.totals.reconciliation import BOTTOM_UP, WAYS, full_move, gaps
 from forecast_assets.planning.trials import Trial
 from forecast_assets.store.store import Store
 
@@ -129,8 +129,7 @@ def reconcile(
     if len(alone) and len(trials) > 1:
         differences = gaps(matrix, points, forecast_own(names[alone], [each[alone] for each in histories]))
         moves = [
-            least_squares(matrix, point, gap, levels.peers[alone])
-            for point, gap in zip(points, differences, strict=True)
+            full_move(matrix, point, gap, levels.peers[alone]) for point, gap in zip(points, differences, strict=True)
         ]
         ways = {
             way: [bounded(way.moved(point, move), bounds) for point, move in zip(points, moves, strict=True)]
