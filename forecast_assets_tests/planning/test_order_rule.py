@@ -103,3 +103,24 @@ def test_the_service_level_holds_where_errors_go_together():
         return np.mean(sales[:, 48:].sum(axis=1) <= found.order)
 
     assert met(1) < 0.92 < met(5) < 0.98
+
+
+def test_an_item_that_has_not_sold_yet_is_covered_for_an_error_in_its_level():
+    history, point, own = np.array([[np.nan] * 30, [50.0] * 30]), np.full((2, 3), 50.0), terms(2)
+    trial = Trial(Fold(utc(2024, 1, 1), utc(2024, 1, 1), 3, end=30), history, point, point * np.nan)
+    spread = spread_at([trial], [Noise.of(history, 12)], own.periods, own.chance)
+    new, steady = advise(point, spread, own, np.zeros((2, 3)), 4000, backorders=True).order
+    assert new == pytest.approx(stats.gamma(1 / 0.6**2, scale=150 * 0.6**2).ppf(0.95), rel=0.05)
+    assert steady < 155
+
+
+def test_promotions_that_the_forecasts_foresaw_need_no_safety_stock():
+    random, trials, own = np.random.default_rng(0), [], terms(8)
+    means = 100.0 + 200 * (random.random((8, 63)) < 0.25) * (np.arange(63) < 60)
+    sales = random.poisson(means).astype(float)
+    for end in (24, 36, 48, 60):
+        fold = Fold(utc(2024, 1, 1), utc(2024, 1, 1), 12, end=end)
+        trials.append(Trial(fold, sales[:, :end], means[:, end : end + 12], sales[:, end : end + 12]))
+    spread = spread_at(trials, [Noise.of(each.history, 52) for each in trials], own.periods, own.chance)
+    orders = advise(trials[-1].point, spread, own, np.zeros((8, 3)), 4000, backorders=True).order
+    assert stats.poisson(300).ppf(0.95) <= orders.mean() < 380  # their swings alone would call for 550

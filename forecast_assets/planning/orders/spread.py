@@ -5,7 +5,7 @@ is a negative binomial count, or a gamma amount where it varies less than a coun
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Self
 
@@ -21,6 +21,8 @@ from forecast_assets.stats.counts import negative_binomial_quantiles
 _GROWTH = 0.4  # of the variance with the number of periods, beyond that of independent errors
 _HALF_LIFE, _MEMORY = 18, 6  # periods, or a season where that is more; and how many half-lives are read
 _LEAST_COUNTED, _LARGEST_COUNT = 1.02, 200  # a dispersion and a mean
+_UNSEEN_LEVEL = 0.6  # the error of the level of an item that has not sold yet, as a share of it
+_UNFORESEEN = 2  # changes of the usual size that are imagined beside the backtest's
 _NOTHING, _LARGEST_DRAW = 1e-9, 1e15
 _FITTED_CASES = 3000
 _PRIOR = 0.5  # the loss that it takes to move a setting by one step of its size
@@ -35,6 +37,8 @@ class Noise:
     level: Array
     dispersion: Array  # the variance of a period over its mean
     kind: Counts  # 0 if it sells in most periods; else 1, or 2 if its amounts vary much
+    doubt: Array  # the error of a young series' level, as a share of it
+    change: Array  # the mean square of the change from one period to the next
 
     @classmethod
     def of(cls, history: Array, season: int) -> Self:
@@ -55,7 +59,14 @@ class Noise:
         young = 1 + level / 9
         dispersion = young + (1 - youth) * np.nan_to_num(ratio(variance, level) - young)
         is_lumpy = mean(sold**2) >= (1 + CV2_LIMIT) * mean(sold) ** 2
-        return cls(level, np.where(is_sparse, np.maximum(dispersion, 1), dispersion), is_sparse * (1 + is_lumpy))
+        dispersion = np.where(is_sparse, np.maximum(dispersion, 1), dispersion)
+        doubt = _UNSEEN_LEVEL * youth / np.sqrt(1 + known)
+        return cls(level, dispersion, is_sparse * (1 + is_lumpy), doubt, 2 * short)
+
+    def less_foreseen(self, unforeseen: Array) -> Self:
+        """A promotion or a season that the forecasts follow is no noise. Only regular series show enough of that."""
+        left = np.where(self.kind == 0, ratio(unforeseen * self.change / 2, self.level), np.nan)
+        return replace(self, dispersion=np.where(unforeseen < 1, np.fmin(self.dispersion, left), self.dispersion))
 
 
 @dataclass(frozen=True)
@@ -101,7 +112,7 @@ def _fitted(spread: Spread, point: Array, truth: Array, chance: Array) -> tuple[
 
     @cache
     def loss(factor: float, shared: float) -> float:
-        tried = Spread(spread.level, spread.dispersion, spread.factor * factor, spread.shared + shared)
+        tried = Spread(spread.level, spread.dispersion, spread.factor * factor, np.hypot(spread.shared, shared))
         miss = truth - _quantiles(chance, total, tried.variances(point)[1])
         pinball = np.minimum(weight * np.maximum(chance * miss, (chance - 1) * miss), 1e6).sum()
         return float(pinball + _PRIOR * (np.log(factor) ** 2 + (shared / 0.2) ** 2))
@@ -116,8 +127,20 @@ def _fitted(spread: Spread, point: Array, truth: Array, chance: Array) -> tuple[
     return best
 
 
+def _unforeseen(trials: Sequence[Trial], change: Array) -> Array:
+    """The share of each series' squared changes that the earlier trials' forecasts missed, as known at the last."""
+    missed = happened = _UNFORESEEN * change
+    for trial in trials[:-1]:
+        truth, point = (np.diff(each[:, : trials[-1].fold.end - trial.fold.end]) for each in (trial.truth, trial.point))
+        missed = missed + np.nansum((truth - point) ** 2, axis=1)
+        happened = happened + np.nansum((truth + 0 * point) ** 2, axis=1)
+    return ratio(missed, happened)
+
+
 def spread_at(trials: Sequence[Trial], noises: Sequence[Noise], periods: Counts, chance: Array) -> Spread:
     """At the last trial's origin, from the sums over `periods` that were known by then. `chance` is the aim."""
+    unforeseen = _unforeseen(trials, noises[-1].change)
+    noises = [each.less_foreseen(unforeseen) for each in noises]
     now, end, cases = noises[-1], trials[-1].fold.end, []
     for trial, noise in zip(trials[:-1], noises, strict=False):
         reach = np.minimum(periods, trial.point.shape[1])
@@ -125,14 +148,15 @@ def spread_at(trials: Sequence[Trial], noises: Sequence[Noise], periods: Counts,
         truth = np.where(np.isnan(point), 0, np.maximum(trial.truth[:, : point.shape[1]], 0)).sum(axis=1)
         point = np.pad(point, ((0, 0), (0, periods.max() - point.shape[1])), constant_values=np.nan)
         usable = (trial.fold.end + reach <= end) & ~np.isnan(truth) & (np.nansum(point, axis=1) > _NOTHING)
-        cases.append(np.column_stack([noise.kind, noise.level, noise.dispersion, chance, truth, point])[usable])
+        columns = [noise.kind, noise.level, noise.dispersion, noise.doubt, chance, truth, point]
+        cases.append(np.column_stack(columns)[usable])
     factor, shared = np.ones(len(periods)), np.zeros(len(periods))
-    table = np.vstack([np.empty((0, 5 + periods.max())), *cases])
+    table = np.vstack([np.empty((0, 6 + periods.max())), *cases])
     for kind in np.unique(table[:, 0]):
         own = np.random.default_rng(0).permutation(table[table[:, 0] == kind])[:_FITTED_CASES]
-        plain = Spread(own[:, 1], own[:, 2], np.ones(len(own)), np.zeros(len(own)))
-        factor[now.kind == kind], shared[now.kind == kind] = _fitted(plain, own[:, 5:], own[:, 4], own[:, 3])
-    return Spread(now.level, now.dispersion, factor, shared)
+        plain = Spread(own[:, 1], own[:, 2], np.ones(len(own)), own[:, 3])
+        factor[now.kind == kind], shared[now.kind == kind] = _fitted(plain, own[:, 6:], own[:, 5], own[:, 4])
+    return Spread(now.level, now.dispersion, factor, np.hypot(now.doubt, shared))
 
 
 def sample_paths(point: Array, alone: float, whole: float, count: int, seed: int) -> Array:

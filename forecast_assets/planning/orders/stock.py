@@ -60,7 +60,10 @@ def _refuse(rows: pl.DataFrame, wrong: pl.Expr, column: str | None, problem: str
 
 
 def _check(rows: pl.DataFrame, orders: Orders, known: pl.Series) -> None:
-    unknown = "there is no series '{series}' in the observations. Correct its id, or take the row out."
+    unknown = (
+        "there is no series '{series}' in the observations. Correct its id, or take the row out. "
+        "A new item needs static attributes and planned rows."
+    )
     _refuse(rows, ~pl.col("series").is_in(known.implode()), None, unknown)
     _refuse(rows, pl.col("quantity").is_null(), "quantity", "it is blank. Write 0 if there is no stock.")
     _refuse(rows, ~(pl.col("quantity").abs() < _LARGEST), "quantity", "{quantity:g} is not a number of units.")

@@ -53,9 +53,10 @@ def orders_lines(published: Published) -> Iterator[str]:
         yield "The order rule is not validated: the backtest is shorter than a cycle."
         return
     rival = _rival(replay)
+    cover = f"{rival['cover']:g} period{'s' * (rival['cover'] != 1)}"
     yield (
         f"Replayed on the backtest of {counted(replay['series'][0], 'series')}, the rule served "
-        f"{_reached(replay.row(0, named=True))}. A safety cover of {rival['cover']:g} periods, the best in hindsight, "
+        f"{_reached(replay.row(0, named=True))}. A safety cover of {cover}, the best in hindsight, "
         f"served {_reached(rival)}."
     )
 
