@@ -101,8 +101,8 @@ class Blend:
                 shares = _normalised(shares | {name: own[name] * given[name] for name in tested})
         for name, start in self.head_starts.items():
             if earlier is not None and name in given:
-                both = {_REST: earlier, name: errors.members[name]}
-                found = errors.weights({_REST: 1 - start, name: start}, both, ~np.isnan(both[name]))
+                both, day = {_REST: earlier, name: errors.members[name]}, self._training.calendar.periods_a_day or 1
+                found = errors.weights({_REST: 1 - start, name: start}, both, ~np.isnan(both[name]), day)
                 earlier, shares = mixed(found, both), {other: found[_REST] * each for other, each in shares.items()}
                 shares = _normalised(shares | {name: found[name] * given[name]})
         if not np.all(served := sum(shares.values(), np.zeros(1)) > 0):  # any forecast is better than none
@@ -167,8 +167,13 @@ class _Errors:
         own = np.minimum(start + np.nan_to_num(spread / (spread + doubt.clip(0))) * (best - start), weight)
         return np.asarray(own[series.replace_strict(ids, range(1, len(ids) + 1), default=0).to_numpy()])
 
-    def weights(self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True) -> Weights:
-        """A member with no earlier forecast is taken to have erred as the others did together, so keeps its prior."""
+    def weights(
+        self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True, unit: int = 1
+    ) -> Weights:
+        """A member with no earlier forecast is taken to have erred as the others did together, so keeps its prior.
+
+        `unit` periods count as one.
+        """
         if not prior:
             return {}
         members = {name: members.get(name, self._truth * np.nan) for name in prior}
@@ -181,7 +186,7 @@ class _Errors:
             sizes = np.bincount(series)
             evidence = (
                 _EVIDENCE
-                * len(np.unique(self._period[rows])) ** _PERIODS_POWER
+                * (len(np.unique(self._period[rows])) / unit) ** _PERIODS_POWER
                 * np.count_nonzero(sizes) ** _SERIES_POWER
             )
             start = posterior((errors * weight) @ errors.T, start, evidence)
