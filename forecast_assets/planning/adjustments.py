@@ -92,7 +92,8 @@ def _cells(rules: pl.DataFrame, levels: Levels) -> pl.DataFrame:
 def moves(rows: pl.DataFrame, rules: pl.DataFrame, levels: Levels, config: ProductConfig) -> pl.DataFrame:
     """Each `rule`'s effect on each `row` of one issue, by their places: the forecast `before` and `after`, in order."""
     cells = _cells(rules.select(*RULE, "how", "amount").with_row_index("rule"), levels)
-    cells = cells.join(rows.select(CELL).with_row_index("row"), on=CELL).sort("adjustment", "row")
+    volumes = rows.select(*CELL, volume=pl.col("forecast").abs().sum().over(*KEY)).with_row_index("row")
+    cells = cells.join(volumes, on=CELL).sort("adjustment", "row")
     bounds = {name: config.bounds(name) for name in cells["variable"].unique()}
     low, high = (
         pl.col("variable").replace_strict({name: each[side] for name, each in bounds.items()}, return_dtype=pl.Float64)
@@ -102,7 +103,9 @@ def moves(rows: pl.DataFrame, rules: pl.DataFrame, levels: Levels, config: Produ
     whole, size = before.sum().over("rule"), before.abs().sum().over("rule")
     change = pl.when(how == "by").then(amount).otherwise(whole * amount / 100)
     wanted = pl.when(how == "to").then(amount).otherwise(whole + change)
-    share = pl.when(size > 0).then(before.abs() / size).otherwise(1 / pl.len().over("rule"))
+    volume = pl.col("volume").sum().over("rule")  # on a day that was to be closed, a dead item still gets nothing
+    share = pl.when(size > 0).then(before.abs() / size).when(volume > 0).then(pl.col("volume") / volume)
+    share = share.otherwise(1 / pl.len().over("rule"))
     after = pl.when(share == 1).then(wanted).otherwise(before + (wanted - whole) * share)
     after = pl.when((whole == size) & (wanted >= 0)).then(wanted * share).otherwise(after)  # exact, also at zero
     values, done = rows["forecast"].to_numpy().copy(), [pl.DataFrame(schema=_MOVES)]

@@ -78,6 +78,8 @@ def _served_before(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataF
     """In the order of writing. Series that have since become one are added up, as their actual values are."""
     store, keys = ledger.store, [each.key for each in writings(ledger)]
     schema, past = pl.Schema({name: SERVED.schema[name] for name in _READ}), pl.col("valid_time") < cutoff
+    if adjusting_entries(ledger):  # a total can be shared out by its series' whole horizon
+        past = pl.lit(True)
     if kept := abridged(ledger, panels, cutoff):
         since = panels.config.calendar.start_at(panels.config.calendar.index_at(cutoff) - kept[1])
         past &= pl.col("lead").is_in(kept[0]) & (pl.col("valid_time") >= since)
@@ -89,14 +91,14 @@ def _served_before(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataF
 
 
 def _stood(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataFrame:
-    """The last row that was served for each series, past period and lag, with its `actual` or null."""
+    """The last row that was served for each series, period and lag, with its `actual` or null."""
     rows = _served_before(ledger, panels, cutoff).rename({"lead": "lag"})
     rows = rows.sort("issue_time", maintain_order=True).unique([*CELL, "lag"], keep="last", maintain_order=True)
     actual = np.full(rows.height, np.nan)
     for panel, cases in panels.beside(rows.select(CELL).with_row_index(), cutoff):
         for name, each in panel.variables.items():
             own = cases.filter(variable=name)
-            actual[own["index"].to_numpy()] = each.truth.at(each.truth.locate(own), cutoff)
+            actual[own["index"].to_numpy()] = each.outcomes(own, cutoff)
     return rows.with_columns(actual=pl.Series(actual, nan_to_null=True))
 
 

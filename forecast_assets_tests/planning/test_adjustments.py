@@ -56,7 +56,7 @@ def test_a_number_is_set_and_moved_in_order_and_never_below_zero(october):
     assert table(october, "served")["forecast"].equals(before["forecast"])
 
 
-def test_a_total_is_shared_in_proportion_and_equally_where_all_is_zero(october):
+def test_a_total_is_shared_in_proportion_and_by_the_whole_horizon_where_all_is_zero(october):
     def north():
         return table(october, "forecasts").filter(pl.col("series").str.starts_with("north"), lead=1)
 
@@ -66,7 +66,11 @@ def test_a_total_is_shared_in_proportion_and_equally_where_all_is_zero(october):
     assert table(october, "forecasts")["adjustment_reason"].count() == 3
     adjust(october, total=["all"], period="2023-10", by="-100%")
     adjust(october, total={"region": "north"}, period="2023-10", by=30)
-    assert north()["forecast"].to_list() == pytest.approx([10] * 3)
+    volumes = table(october, "served").group_by("series").agg(pl.sum("forecast")).sort("series")["forecast"][:3]
+    assert north()["forecast"].to_list() == pytest.approx((30 * volumes / volumes.sum()).to_list())
+    run(shop(october.root, until=date(2023, 11, 1)))
+    stood = table(october, "track_record")["forecast"][:3]
+    assert stood.to_list() == pytest.approx((30 * volumes / volumes.sum()).to_list())
 
 
 def test_they_last_through_runs_pins_and_config_changes_until_lifted_and_are_then_judged(october):

@@ -45,6 +45,14 @@ def test_after_a_replay_of_a_year_the_errors_equal_an_independent_join(tmp_path)
     assert '<section id="track-record">' in (product.output / "report.html").read_text()
 
 
+def test_a_period_that_ran_out_of_stock_is_held_against_no_forecast(tmp_path):
+    is_out = (pl.col("series") == "part1") & (pl.col("time") == date(2023, 12, 1))
+    sales = sparse_sales(2).with_columns(stock=~is_out)
+    product = write_product(tmp_path, "sales", sales, horizon=1, covariates={"in_stock": "stock"})
+    run(product, date(2023, 11, 1), date(2023, 12, 1))
+    assert table(product, "track_record")["series"].to_list() == ["part0"]
+
+
 def test_one_row_stands_for_each_case_and_the_record_takes_that_one(october):
     by_hand.pin(october, Scope(series=FIRST), "TSB", "a try")
     predict(october)
