@@ -125,6 +125,8 @@ def test_closing_zeros_are_reported_unless_zeros_are_usual(read):
 
     assert "0 in the last 4 periods" in warnings([7] * 20 + [0] * 4)
     assert "0 in the last" not in warnings([7, 7, 0] * 8)
+    days = [(f"2024-01-{day:02}", shop, 5 * (day % 7 > 0)) for day in range(1, 29) for shop in "ABCDE"]
+    assert "0 in the last" not in " ".join(read("day,shop,units", days)[1].report.warnings)  # shut on Sundays
 
 
 def test_a_series_that_is_only_named_like_a_sum_is_reported(read):

@@ -78,14 +78,15 @@ def ended_series(parts: list[Portion], calendar: Calendar, account: Account) -> 
 
 
 def _closing_zeros(truth: pl.DataFrame, series: int) -> int:
-    """How many periods at the end are 0 throughout, where that is unlike the periods before them."""
+    """How many periods at the end are 0 throughout, where that is unlike the periods and the week before."""
     if truth.select(((_TIME.max() == _TIME) & (_VALUE != 0)).any()).item():
         return 0
     times = truth["time"].unique().sort()
-    sold = times.is_in(truth["time"].filter(truth["value"] != 0).unique().implode()).arg_true()
+    sold = (has_sales := times.is_in(truth["time"].filter(truth["value"] != 0).unique().implode())).arg_true()
     if sold.is_empty() or len(sold) <= (0.5 if series >= 5 else 0.9) * (sold[-1] + 1):
         return 0
-    return int(len(times) - 1 - sold[-1])
+    closing, shut = times[sold[-1] + 1 :], times.filter(~has_sales & (times < times[sold[-1]]))
+    return 0 if (closing - timedelta(weeks=1)).is_in(shut.implode()).all() else len(closing)
 
 
 def warn_of_oddities(parts: list[Portion], ids: pl.DataFrame, account: Account) -> None:
