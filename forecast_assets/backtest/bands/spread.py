@@ -16,6 +16,8 @@ from forecast_assets.methods.demand.rows import Counts, ratio
 
 _SIGMA_PER_MEAN_ABSOLUTE = np.sqrt(np.pi / 2)
 _PRIOR_GROWTH, _PRIOR_POWER = 0.25, 0.7  # of the error with the step, and with the forecast
+_STILLNESS = 0.2  # taken off that growth for a series whose level has never moved
+_MOVED, _LONG = 0.3, 24
 _PRIOR_ERRORS = 8  # the weight of the in-sample band
 _PRIOR_OF_LIKES = 12.0  # against a series' own errors
 _ROWS_FOR_A_SKEW = 100
@@ -52,7 +54,8 @@ class _Terms:
         noise = np.maximum(np.hypot(np.where(np.isnan(noise), np.sqrt(size), noise), youth * size), 1e-12)
         height = np.log(np.where(level > 0, ratio(np.abs(point), level), 1.0).clip(0.02, 50))
         step, roughness = np.log1p(steps)[None] - 1, np.log(np.fmin(ratio(noise, size), 2).clip(0.01) / 0.2)
-        self.usual = noise * np.exp(_PRIOR_POWER * height + _PRIOR_GROWTH * (step + 1))
+        growth = _PRIOR_GROWTH - _STILLNESS * _stillness(series)
+        self.usual = noise * np.exp(_PRIOR_POWER * height + growth * (step + 1))
         self.least = 0.6 * youth * np.abs(point)  # however well the others were forecast
         self.terms = [np.ones((1, 1)), step, height, np.abs(height), roughness, roughness * step / 2, 5 * youth]
         self.terms.append(np.nan_to_num(np.log(level / typical)).clip(-4, 4) / 2)
@@ -61,6 +64,13 @@ class _Terms:
         return np.asarray(
             self.usual * np.exp(sum(slope * each for slope, each in zip(slopes, self.terms, strict=True)))
         )
+
+
+def _stillness(series: pl.DataFrame) -> Array:
+    """1 for a long series that varies no more over its whole life than from one period to the next, down to 0."""
+    spread = (pl.col("dispersion") * pl.col("level") * 4 / np.pi).sqrt() / pl.col("noise")
+    still = ((1 + _MOVED - spread) / _MOVED).fill_nan(0).clip(0, 1) * (pl.col("length") / _LONG).clip(0, 1) ** 2
+    return series.select(still).to_numpy()
 
 
 def pooled(series: pl.DataFrame, point: Array, errors: Errors, levels: Array) -> Array:

@@ -16,7 +16,8 @@ from forecast_assets.methods.pooled.loops import breaks, filtered, running_media
 from forecast_assets.methods.pooled.shrinkage import share
 from forecast_assets.methods.pooled.yearly import year_of
 
-States = tuple[Array, Array, Array, Array]  # those of `filtered`, and how far each series' likelihood is trusted
+# Those of `filtered`, how far each series' likelihood is trusted, and what it adds to each filter's log prior.
+States = tuple[Array, Array, Array, Array, Array]
 
 # Variances are in units of the noise's. drift, is_slope, kept, shock, start, jump; and then the prior.
 _FILTERS = np.array(
@@ -32,6 +33,8 @@ _FILTERS = np.array(
         (0.02, 0, 0.7, 0.3, 0.6, 100, 0.01),
     ]
 ).T.copy()
+_MOVES = _FILTERS[0] + _FILTERS[1] * _FILTERS[4]  # the variance of a period's lasting change
+_WANDER, _LEAST_WANDER = 20, 0.04
 _READ = 400  # periods, or four weeks where that is more
 _TEMPER, _ROUGHNESS = 0.8, 8
 _PRIOR_SERIES, _PANEL_TEMPER = 10, 0.5
@@ -62,7 +65,7 @@ def _levels_by_block(parts: list[Decomposition], horizon: int) -> Iterator[Array
     prior = fixed = _FILTERS[-1] / _FILTERS[-1].sum()
     sample, states = parts[0], _states(parts[0])
     for _ in range(5):
-        weights = _weights(states[2] * np.maximum(states[3], _PANEL_TEMPER), prior)
+        weights = _weights(states[2] * np.maximum(states[3], _PANEL_TEMPER) + states[4], prior)
         prior = (weights.sum(axis=0) + _PRIOR_SERIES * fixed) / (len(weights) + _PRIOR_SERIES)
     usual = sample.unit[:, 0] * _levels(states, prior, horizon).mean(axis=1)
     for part in parts:
@@ -83,7 +86,10 @@ def _states(part: Decomposition) -> States:
     roughness = share(
         (pairs * np.diff(rate) ** 2).sum(axis=1) * pairs.sum(axis=1), 2 * (pairs * rate[:, 1:]).sum(axis=1) ** 2
     )
-    return level, second, evidence, _TEMPER / (1 + _ROUGHNESS * roughness[:, None])
+    # A level does not wander by as much as rough demand's noise from one day to the next.
+    wander = max((_WANDER / part.history.seasons[-1]) ** 2, _LEAST_WANDER)
+    leaning = -roughness[:, None] * _MOVES / wander
+    return level, second, evidence, _TEMPER / (1 + _ROUGHNESS * roughness[:, None]), leaning
 
 
 def _calmed(rate: Array, weight: Array) -> Array:
@@ -111,7 +117,7 @@ def _weights(evidence: Array, prior: Array) -> Array:
 
 
 def _levels(states: States, prior: Array, horizon: int) -> Array:
-    level, second, evidence, temper = states
-    weights, steps = _weights(temper * evidence, prior), np.arange(1, horizon + 1)
+    level, second, evidence, temper, leaning = states
+    weights, steps = _weights(temper * evidence + leaning, prior), np.arange(1, horizon + 1)
     paths = np.where(_FILTERS[1, :, None] > 0, (_DAMPING**steps).cumsum(), _FILTERS[2, :, None] ** steps)
     return np.maximum((weights * level).sum(axis=1, keepdims=True) + (weights * second) @ paths, 0)
