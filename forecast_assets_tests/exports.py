@@ -10,7 +10,7 @@ import polars as pl
 import yaml
 
 from forecast_assets.intake.observations.demand import latest
-from forecast_assets.panel.inputs import TRUTH_KEY
+from forecast_assets.panel.inputs import Inputs
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.partitions import last_complete
 from forecast_assets.serving.ledger import Ledger
@@ -82,7 +82,7 @@ class Shop:
         return ingested.hold and ingested.hold.reason
 
     def history(self):
-        truth = latest(self.product.store.read(TRUTH_KEY)).filter(VALUE != 0)
+        truth = latest(Inputs(self.product).truth_table.read()).filter(VALUE != 0)
         return truth.select("series", TIME.dt.date(), "value").sort("time", "series")
 
 

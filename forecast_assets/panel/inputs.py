@@ -17,8 +17,8 @@ from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.formats.files import list_files, relative_name
 from forecast_assets.intake.spelling.ids import split_keys
 from forecast_assets.panel.panel import Stored
+from forecast_assets.store.archives import Archived
 from forecast_assets.store.project import Product
-from forecast_assets.store.sharded import read_shard
 from forecast_assets.store.store import Store
 
 
@@ -110,6 +110,7 @@ class Inputs:
 
     def __init__(self, product: Product) -> None:
         self.product, self.store = product, product.store
+        self.truth_table, self.covariates_table = (Archived(self.store, key) for key in (TRUTH_KEY, COVARIATES_KEY))
         self.sources_key = f"inputs/{product.config.provenance}/sources.parquet"
 
     def manifest(self) -> Manifest | None:
@@ -158,18 +159,17 @@ class Inputs:
         new = self.attributes().select("series").drop_nulls().unique().join(ids, on="series", how="anti")["series"]
         return pl.concat([ids, split_keys(new.sort(), known.id_columns)]) if known and len(new) else ids
 
-    def covariates(self, shard: Shard = WHOLE, *where: pl.Expr) -> pl.DataFrame:
-        is_stored = self.store.exists(COVARIATES_KEY)
-        return read_shard(self.store, COVARIATES_KEY, shard, *where) if is_stored else COVARIATES.empty()
+    def covariates(self, shard: Shard = WHOLE) -> pl.DataFrame:
+        return self.covariates_table.read(shard) if self.store.exists(COVARIATES_KEY) else COVARIATES.empty()
 
     def scan_covariates(self) -> pl.LazyFrame:
-        return self.store.scan(COVARIATES_KEY) if self.store.exists(COVARIATES_KEY) else COVARIATES.empty().lazy()
+        return self.covariates_table.scan() if self.store.exists(COVARIATES_KEY) else COVARIATES.empty().lazy()
 
     def attributes(self) -> pl.DataFrame:
         """The static covariates of all series."""
-        if not self.product.config.covariates.static:
+        if not (self.product.config.covariates.static and self.store.exists(COVARIATES_KEY)):
             return COVARIATES.empty()
-        return self.scan_covariates().filter(role="static").collect(engine="streaming")
+        return self.store.scan(COVARIATES_KEY).filter(role="static").collect(engine="streaming")
 
     def sources(self, manifest: Manifest) -> pl.DataFrame:
         is_stored = manifest.forecasts and self.store.exists(self.sources_key)
@@ -182,6 +182,6 @@ class Inputs:
         return rows
 
     def stored(self, manifest: Manifest, shard: Shard) -> Stored:
-        truth = read_shard(self.store, TRUTH_KEY, shard)
+        truth = self.truth_table.read(shard)
         covariates = self.unchanged(manifest, shard, self.covariates(shard))
         return Stored(truth, self.sources(manifest), manifest.zeros_until, covariates)

@@ -25,6 +25,15 @@ def _refuse_vital(product: Product, lost: list[str]) -> None:
         )
 
 
+def _lost_with(product: Product, lost: list[str]) -> list[str]:
+    """A table and its archive are of no use without each other."""
+    inputs, keys = Inputs(product), list[str]()
+    for table in (inputs.truth_table, inputs.covariates_table):
+        if table.key in lost or set(table.keys) & set(lost):
+            keys += [table.key, *product.store.keys(table.archive_prefix)]
+    return [key for key in keys if key not in lost]
+
+
 def _mend_inputs(product: Product, lost: list[str], aside: str) -> Iterator[str]:
     store = product.store
     # A file whose rows are lost has to be read when it is dropped again, not deleted as one that is known.
@@ -61,13 +70,16 @@ def repair(product: Product) -> Iterator[str]:
             if store.restore(key):
                 yield f"Restored {store.where(key)}."
         lost = lost_keys(store, store.unreceipted(), quickly=False)
+        lost += _lost_with(product, lost)
         _refuse_vital(product, lost)
         yield from _mend_inputs(product, lost, aside)
         for key in (key for key in lost if not key.startswith(DISPOSABLE)):
             kept = f" What was left of it is in {store.where(aside)}." if store.exists(key) else ""
             store.set_aside(key, aside)
             if key == IDS_KEY and store.exists(MANIFEST):
-                series = store.read(TRUTH_KEY, ["series"])["series"].unique().cast(str).sort()
+                series = (
+                    Inputs(product).truth_table.scan().select("series").unique().collect()["series"].cast(str).sort()
+                )
                 store.put(IDS_KEY, split_keys(series, store.record(MANIFEST, Manifest).id_columns))
             yield (
                 f"Made {store.where(key)} again." if key in (IDS_KEY, FORMAT) else f"Gave up {store.where(key)}.{kept}"

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -118,6 +119,14 @@ class Spool:
             rows = self._parts[shard.number * count // shard.count - count].collect()
             return rows if shard.count == count else shard.of(rows)
         return Piece(self.scan(), self._starts).of(shard)
+
+    def where(self, which: pl.Expr) -> "Spool":
+        """Some of its rows."""
+        some = copy(self)
+        some._parts = [part.filter(which) for part in self._parts]
+        counts = [part.select(pl.len()).collect().item() for part in some._parts]
+        some._starts = np.cumsum(counts if self._starts[0] else [0, *counts]).tolist()
+        return some
 
     def put(self, store: Store, key: str, labels: Mapping[str, str] | None = None) -> None:
         if len(self._starts) == 2:

@@ -2,17 +2,18 @@
 
 import shutil
 from datetime import date, datetime
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from forecast_assets.core.errors import InputError
+from forecast_assets.core.errors import InputError, StoreError
 from forecast_assets.core.shards import WHOLE, Shard, shard_numbers
 from forecast_assets.intake.propose import inference
 from forecast_assets.panel import panels
-from forecast_assets.panel.inputs import MANIFEST
+from forecast_assets.panel.inputs import MANIFEST, Inputs
 from forecast_assets.pipeline.commands import by_hand
 from forecast_assets.pipeline.commands.prediction import predict, what_if
 from forecast_assets.pipeline.ingestion.ingest import ingest
@@ -23,6 +24,8 @@ from forecast_assets.planning import track_record
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report import sizes
 from forecast_assets.report.outputs import write_outputs
+from forecast_assets.serving.repairs import repair
+from forecast_assets.store.store import FORMAT, Format
 from forecast_assets_tests.exports import Shop
 from forecast_assets_tests.products import run, sparse_sales, write_product
 from forecast_assets_tests.promotions import WEEKS, origin, shop, week, write_shop
@@ -142,15 +145,29 @@ def test_an_old_row_is_passed_over_only_if_the_store_is_known_to_hold_it(decided
     def corrected(by):
         return until(2).with_columns(VALUE + by * ((SERIES == "part3") & (date(2021, 5, 1) == TIME)))
 
-    for by, repeated in ((1, 0), (1, 160 * 25), (0, 0)):
+    archives = []
+    for by, repeated in ((0, 160 * 24), (1, 0), (1, 160 * 25), (0, 0)):
         products = decided(corrected(by).sample(fraction=1, shuffle=True, seed=repeated))
         assert [ingest(each).manifest.observations["repeated"] for each in products] == [repeated, 0]
-        assert_alike(products, "panel")
+        assert_alike(products, "panel", "truth")
+        archives += products[0].store.keys("inputs/truth-")
+    assert [archives.index(each) for each in archives] == [0, 1, 1, 3] and "until-20220901" in archives[0]
+    assert [each.store.record(FORMAT, Format).version for each in products] == [2, 1]
     before = ingest(cut := products[0]).manifest
     ingest(decided(corrected(2))[0])
     cut.store.put_record(MANIFEST, before)  # as a kill between the two would leave it
     ingest(decided(corrected(0).reverse())[0])
     assert Published(cut).table("panel")["value"].sum() == until(1)["value"].sum()
+
+
+def test_a_lost_archive_stops_the_run_and_is_read_again_after_a_repair(decided):
+    cut, _ = products = decided(until(2))
+    Path(cut.store.where(Inputs(cut).truth_table.archive.key)).unlink()
+    with pytest.raises(StoreError, match=r"truth-until-.* is missing"):
+        ingest(cut)
+    assert list(repair(cut))
+    assert [ingest(each).hold for each in products] == [None, None]
+    assert_alike(products, "truth")
 
 
 def test_a_large_panels_nightly_work_does_not_grow_with_its_decisions(tmp_path, monkeypatch):
@@ -200,6 +217,9 @@ def test_covariates_are_stored_and_seen_alike_when_the_plan_changes(tmp_path):
         ]
         assert [shards_of(run(each)) for each in products] == [4, 1]
     assert_alike(products, "covariates")
+    assert (
+        Published(products[0]).manifest.observations["repeated"] and len(Inputs(products[0]).covariates_table.keys) == 2
+    )
     for day in (week(WEEKS), None):
         cut, whole = (origin(each, day).history.known for each in products)
         assert all(np.array_equal(cut[name], whole[name]) for name in roles["known"])

@@ -19,6 +19,7 @@ from forecast_assets.intake.observations.quality import counted
 
 _RESULTS = frozenset[str]().union(*QUANTITY, RIVALS, {"profit", "margin", "cogs", "total", "customers", "transactions"})
 _INTENTIONS = {"plan", "planned", "forecast", "budget", "target", "expected", "booked", "bookings", "price", "last"}
+SEEN = pl.Schema({name: COVARIATES.schema[name] for name in ("name", "value", "label")})
 _FEWEST_PAIRS = 12
 _FAR = 10  # times beyond the history's range
 _TIME, _SERIES, _VALUE = pl.col("time"), pl.col("series"), pl.col("value")
@@ -137,6 +138,7 @@ class Checks:
     """Takes the shards one by one. A plan is held against the history of them all, at the end."""
 
     context: Context
+    archived: pl.DataFrame = field(default_factory=SEEN.to_frame)  # what `seen` gave when the old rows were put away
     warnings: list[list[str]] = field(default_factory=list)  # by shard
     _files: dict[str, str] = field(default_factory=dict)  # of each covariate that has rows
     _given: set[str] = field(default_factory=set)
@@ -178,14 +180,23 @@ class Checks:
             self._history.setdefault(name, []).extend(_extremes(each.select(cells).collect()) for each in past)
             self._ahead.setdefault(name, []).append(_extremes(own.filter(~is_past)))
 
+    @property
+    def seen(self) -> pl.DataFrame:
+        """The extremes of each known covariate's history."""
+        parts = (
+            _extremes(pl.concat(each)).select(pl.lit(name).alias("name"), pl.all())
+            for name, each in self._history.items()
+        )
+        return pl.concat([self.archived, *parts]).unique(maintain_order=True)
+
     def conclude(self) -> list[str]:
         """Gives the warnings on the covariates as a whole."""
-        refuse_absent(self.context, self._files, self._stored)
+        refuse_absent(self.context, self._files, self._stored | set(self.archived["name"]))
         for name in self._files.keys() - self._given:
             raise InputError(f"{self._files[name]}, column '{name}': has no values.")
         warnings = [*dict.fromkeys(self.context.warnings), *said_once(self.warnings)]
-        for name, parts in self._history.items():
-            ahead, history = pl.concat(self._ahead[name]), pl.concat(parts)
+        for name, parts in self._ahead.items():
+            ahead, history = pl.concat(parts), self.seen.filter(name=name).drop("name")
             is_text = history["label"].count() > 0
             ahead, history = as_text(ahead, is_text=is_text), as_text(history)
             refuse_unseen(ahead, history)

@@ -19,6 +19,7 @@ from forecast_assets.panel.packed import Packed, places_in
 from forecast_assets.panel.truth import Cells, micros
 
 _ALWAYS = np.iinfo(np.int64).min
+_TURNED_OUT_FOR_ALL = ~pl.col("planned") & pl.col("series").is_null()
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,18 @@ def pack_covariates(config: ProductConfig, rows: pl.DataFrame) -> Packed:
 
 
 def _are_outcomes(rows: pl.DataFrame) -> pl.Series:
-    turned_out, is_general = ~pl.col("planned"), pl.col("series").is_null()
-    is_undated = pl.col("known_at").is_null() & pl.col("stated_at").is_null()
-    return rows.select(turned_out & is_undated & pl.col("time").is_not_null() & ~(turned_out & is_general).any())[:, 0]
+    is_undated = pl.col("known_at").is_null() & pl.col("stated_at").is_null() & pl.col("time").is_not_null()
+    return rows.select(~pl.col("planned") & is_undated & ~_TURNED_OUT_FOR_ALL.any()).to_series()
 
 
 class Vintages:
     def __init__(self, config: ProductConfig, name: str, packed: Packed, dated_from: datetime | None = None) -> None:
         self.name, self.role = name, config.covariates.roles[name]
-        if packed.runs.height and packed.rows["label"].count():  # the numbers are labels too
+        if (
+            packed.runs.height
+            and packed.rows.select((pl.col("label").is_not_null() | _TURNED_OUT_FOR_ALL).any()).item()
+        ):
+            # Then no row is ordinary, which did not show in the part of the table that was packed.
             packed = Packed(COVARIATES.concat([packed.cells(config.calendar).with_columns(planned=False), packed.rows]))
         rows = as_text(packed.rows)
         self.stock = rows if self.role == "in_stock" else None

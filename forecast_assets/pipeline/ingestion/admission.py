@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -13,7 +14,6 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.fingerprints import reading_fingerprint
 from forecast_assets.core.errors import ConfigError, InputError
 from forecast_assets.core.shards import WHOLE, Shard
-from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.export import Export
 from forecast_assets.intake.observations.known import EDGES, Known
 from forecast_assets.intake.observations.pooling import said_once
@@ -26,23 +26,23 @@ from forecast_assets.intake.observations.reading import (
     read_shards,
 )
 from forecast_assets.intake.observations.repeats import LastExport
-from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.panel.arrivals import as_given
 from forecast_assets.panel.doubts import Comparison
 from forecast_assets.panel.doubts.comparison import Reach
 from forecast_assets.panel.doubts.garbled import doubled_lines, misplaced_values
 from forecast_assets.panel.doubts.new_periods import other_units, thin_periods
-from forecast_assets.panel.inputs import Extent, Inputs, Manifest, Memory
+from forecast_assets.panel.inputs import IDS_KEY, Extent, Inputs, Manifest, Memory
 from forecast_assets.pipeline.ingestion.comparing import Comparing, Ruling
 from forecast_assets.pipeline.ingestion.gathering import Gathered
 from forecast_assets.pipeline.ingestion.judging import cells_of
 from forecast_assets.serving.ledger import Ledger
+from forecast_assets.store.archives import Archive, Archived, Draft
 from forecast_assets.store.project import Product
-from forecast_assets.store.sharded import Spool
 
 _TIME = pl.col("time")
 _REMEMBERED = 400  # periods' edges
-_ALWAYS_READ = 12  # of the last periods, or three times as many days
+_ALWAYS_READ, _ALWAYS_READ_DAYS = 12, 36  # of the last periods
+_UNARCHIVED, _UNARCHIVED_DAYS = 16, 112
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Admission:
     report: QualityReport
     id_columns: list[str]
     rows: pl.DataFrame  # ROWS, where files are deleted once they are read
-    truth: Spool  # STORED_TRUTH
+    truth: Draft  # STORED_TRUTH
     removed: pl.DataFrame | None  # REMOVED, if it changes
     extent: Extent
     zeros: bool
@@ -63,13 +63,10 @@ class Admission:
     renames: Mapping[str, str] = field(default_factory=dict)  # that were recognised
 
     @cached_property
-    def keys(self) -> pl.DataFrame:
-        """Each series and variable of the truth."""
-        return pl.concat(self.truth.of(each).select(*KEY).filter(~continues(*KEY)).unique() for each in self.shards)
-
-    @cached_property
     def series(self) -> pl.Series:
-        return self.keys["series"].unique().sort()
+        own = (self.truth.rows.of(each)["series"].rle().struct["value"] for each in self.shards)
+        before = [self.truth.table.store.read(IDS_KEY)["series"]] if self.truth.kept else []
+        return pl.concat([*own, *before]).unique().sort().alias("series")
 
 
 def meaning_of(config: ProductConfig, id_columns: list[str]) -> dict[str, str]:
@@ -142,7 +139,12 @@ def _widest_edges(export: Gathered) -> list[Any]:
 
 
 def _admitted(
-    product: Product, export: Export | None, known: Known, ruling: Ruling, observed: Observed | None
+    product: Product,
+    export: Export | None,
+    known: Known,
+    ruling: Ruling,
+    observed: Observed | None,
+    archive: Archive | None = None,
 ) -> Admission:
     config, manifest, head = product.config, protected(product), Ledger(product.store).head()
     kept = Inputs(product).deleted_rows("observations")
@@ -158,7 +160,7 @@ def _admitted(
         return replace(_admitted(product, export, replace(known, doubted=start), ruling, None), warnings=[warning])
     given = Gathered.of(chain([(opening, first)], parts), known)
     if given.known is not known:
-        return _admitted(product, export, given.known, ruling, None)
+        return _admitted(product, export, given.known, ruling, None, archive)
     admission = Admission(
         export,
         given.shards,
@@ -166,7 +168,7 @@ def _admitted(
         given.report.model_copy(update={"repeated": export.repeats.rows if export else 0}),
         given.id_columns,
         first.rows if config.observations.delete_ingested else first.rows.clear(),
-        given.truth,
+        Draft(Inputs(product).truth_table, given.truth),
         None,
         given.extent,
         first.gaps == "zero",
@@ -175,13 +177,13 @@ def _admitted(
     )
     if not (manifest and head):
         return admission
-    comparing = Comparing(product, manifest, head, ruling, given)
+    comparing = Comparing(product, manifest, head, ruling, given, archive)
     truth, warnings = comparing.merged()
     (memory, doubts), stored = comparing.concluded(admission.memory), comparing.stored
     return replace(
         admission,
         shards=comparing.shards,
-        truth=truth,
+        truth=replace(admission.truth, rows=truth, kept=comparing.archive),
         removed=stored.rulings.removed if stored.is_changed else None,
         extent=comparing.extent,
         zeros=comparing.zeros,
@@ -190,6 +192,28 @@ def _admitted(
         doubts=doubts,
         renames=comparing.judge.renames,
     )
+
+
+def _back(config: ProductConfig, time: datetime, periods: int, days: int) -> datetime:
+    """So many periods earlier, or so many days if periods are no longer."""
+    calendar = config.calendar
+    return calendar.start_at(calendar.index_at(time) - (days * calendar.periods_a_day or periods))
+
+
+def archived_until(config: ProductConfig, admission: Admission) -> datetime | None:
+    """Where a large panel's rows are parted. Only sums can be, since each of their periods is prepared by itself."""
+    variables = config.variables or [each.variable for each in admission.report.totals]
+    if len(admission.shards) == 1 or config.forecasts or any(config.semantics(name) != "sum" for name in variables):
+        return None
+    return _back(config, admission.extent.through, _UNARCHIVED, _UNARCHIVED_DAYS)
+
+
+def lasting_archive(product: Product, table: Archived) -> Archive | None:
+    """It is written anew after a change of the config, and once the rows since have doubled."""
+    manifest, archive, config = protected(product), table.archive, product.config
+    if manifest is None or archive is None or manifest.settings != reading_fingerprint(config):
+        return None
+    return archive if archive.until > _back(config, manifest.through, 2 * _UNARCHIVED, 2 * _UNARCHIVED_DAYS) else None
 
 
 def _is_plain(config: ProductConfig, report: QualityReport) -> bool:
@@ -203,7 +227,7 @@ def _last_export(product: Product, manifest: Manifest | None) -> LastExport | No
     config, calendar = product.config, product.config.calendar
     if manifest is None or not manifest.memory.days or manifest.settings != reading_fingerprint(config):
         return None
-    start = calendar.start_at(calendar.index_at(manifest.through) - _ALWAYS_READ * (3 * calendar.periods_a_day or 1))
+    start = _back(config, manifest.through, _ALWAYS_READ, _ALWAYS_READ_DAYS)
     is_plain = _is_plain(config, QualityReport.model_validate(manifest.observations))
     return LastExport(Inputs(product).memory(manifest).days, calendar.date_at(start)) if is_plain else None
 
@@ -211,17 +235,20 @@ def _last_export(product: Product, manifest: Manifest | None) -> LastExport | No
 def admit(product: Product, observed: Observed | None = None, ruling: Ruling | None = None) -> Admission:
     """`observed` saves reading the observations, if that has just been done and the store has nothing to add."""
     config, manifest = product.config, protected(product)
-    last, ruling = None if ruling else _last_export(product, manifest), ruling or Ruling()
+    last = None if ruling else _last_export(product, manifest)
+    archive, ruling = None if ruling else lasting_archive(product, Inputs(product).truth_table), ruling or Ruling()
     known = known_to(product, manifest, ruling)
     if manifest or config.observations.delete_ingested or known.renamed or known.withdrawn is not None:
         observed = None
     read_export = partial(export_of, config, product.root, Inputs(product).deleted_rows("observations"), known)
     export = read_export(last)
-    if export and export.repeats.rows:  # its new rows alone can pass, but only all of it is refused or held
+    skipped = export.repeats if export and export.repeats.rows else None
+    if (skipped.is_same and export and len(export.series)) if skipped else archive:
+        # What is recent can pass by itself. To be refused or held, it is judged beside everything.
         with suppress(InputError):
-            if export.repeats.is_same and export.series.len():
-                admission = _admitted(product, export, known, ruling, None)
-                if _is_plain(config, admission.report) and not admission.doubts:
-                    return admission
-        export = read_export()
-    return _admitted(product, export, known, ruling, observed)
+            admission = _admitted(product, export, known, ruling, None, archive)
+            if not (skipped or admission.truth.kept):
+                return admission
+            if not admission.doubts and (not skipped or _is_plain(config, admission.report)):
+                return admission
+    return _admitted(product, read_export() if skipped else export, known, ruling, observed)

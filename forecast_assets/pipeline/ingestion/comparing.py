@@ -31,6 +31,7 @@ from forecast_assets.panel.inputs import IDS_KEY, REMOVED_KEY, TRUTH_KEY, Extent
 from forecast_assets.pipeline.ingestion.gathering import Gathered
 from forecast_assets.pipeline.ingestion.judging import Judge
 from forecast_assets.pipeline.partitions import Partition, last_complete
+from forecast_assets.store.archives import Archive
 from forecast_assets.store.project import Product
 from forecast_assets.store.sharded import Spool, read_shard
 from forecast_assets.store.store import Store
@@ -54,13 +55,14 @@ class _Stored:
     """The stored truth, with what has been ruled of some of its series."""
 
     store: Store
+    keys: list[str]  # its files, less an archive that stays as it is
     ruled: pl.Series
     rulings: Corrected  # of those series
     is_changed: bool
     mapped: dict[str, str]  # the stored ids that go by others
 
     def of(self, shard: Shard) -> pl.DataFrame:
-        rows = read_shard(self.store, TRUTH_KEY, shard)
+        rows = pl.concat(read_shard(self.store, key, shard) for key in self.keys)
         if not self.is_changed:
             return rows
         others = rows.filter(~pl.col("series").is_in(self.ruled.implode()))
@@ -68,7 +70,7 @@ class _Stored:
 
     def census(self) -> pl.DataFrame:
         """Each variable's `rows`, its `first` and `last` time, and the latest `stated_at`."""
-        rows = self.store.scan(TRUTH_KEY)
+        rows = pl.concat(map(self.store.scan, self.keys))
         if self.is_changed:
             rows = pl.concat([rows.filter(~pl.col("series").is_in(self.ruled.implode())), self.rulings.truth.lazy()])
         counts = rows.group_by("variable").agg(pl.max("stated_at"), rows=pl.len(), first=_TIME.min(), last=_TIME.max())
@@ -82,8 +84,9 @@ def _stored(product: Product, manifest: Manifest, export: Gathered, ruling: Ruli
     withdrawn = () if ruling.cells is None else ruling.cells["series"].unique()
     named = (*mapped, *mapped.values(), *before, *before.values(), *export.totals, *withdrawn)
     ruled, rows = pl.Series(named, dtype=pl.String), STORED_TRUTH.empty()
+    table = Inputs(product).truth_table
     if named:
-        rows = store.scan(TRUTH_KEY).filter(pl.col("series").is_in(ruled.implode())).collect(engine="streaming")
+        rows = table.scan().filter(pl.col("series").is_in(ruled.implode())).collect(engine="streaming")
     stored = Corrected(rows, store.read(REMOVED_KEY) if store.exists(REMOVED_KEY) else REMOVED.empty())
     summed = [name for name in export.covered["variable"].unique() if is_demand(config, name)]
     corrected = stored.unmapped([new for old, new in before.items() if mapped.get(old) != new])
@@ -91,7 +94,7 @@ def _stored(product: Product, manifest: Manifest, export: Gathered, ruling: Ruli
     if ruling.cells is not None:
         remaining = export.truth.scan().filter(pl.col("series").is_in(ruled.implode())).collect(engine="streaming")
         corrected = corrected.without_values(ruling.cells, remaining)
-    return _Stored(store, ruled, corrected, corrected is not stored, mapped)
+    return _Stored(store, table.keys, ruled, corrected, corrected is not stored, mapped)
 
 
 def _reach(export: Gathered) -> Reach:
@@ -129,20 +132,27 @@ class Comparing:
     head: datetime
     ruling: Ruling
     export: Gathered
+    archive: Archive | None  # the truth's, which is kept if the export leaves it as it is
 
     def __post_init__(self) -> None:
         config, manifest, export = self.product.config, self.manifest, self.export
         self.zeros = manifest.zeros if config.observations.gaps == "auto" else export.report.gaps == "zero"
         self.stored, self.reach = _stored(self.product, manifest, export, self.ruling), _reach(export)
         self.memory = Inputs(self.product).memory(manifest)
-        self.late, census = _not_yet_added(export.late, self.memory), self.stored.census()
+        self.late, recent = _not_yet_added(export.late, self.memory), replace(self.stored, keys=[TRUTH_KEY])
+        if self.archive and not self._is_after(self.archive, recent):
+            self.archive = None
+        self.stored = recent if self.archive else self.stored
+        census = self.stored.census()
         first, end, through = manifest.first, manifest.through, export.extent.through
         if self.ruling.cells is not None:  # whole periods can have gone
             first, last = (
                 each or export.report.first for each in census.select(pl.min("first"), pl.max("last")).row(0)
             )
             end = min(end, config.calendar.start_at(config.calendar.index_at(last) + 1))
-        self.extent = Extent.over([Extent.of(census, first, max(end, through)), export.extent])
+        self.extent = Extent.over(
+            [Extent.of(census, first, max(end, through)), export.extent, *[manifest] * bool(self.archive)]
+        )
         self.arrival = _arrival(config, self.extent, self.head)
         series, given = self.product.store.read(IDS_KEY).height, export.covered.group_by("variable").agg(pl.sum("len"))
         self.shards = max(export.shards, cut_for(config, int(census["rows"].sum()), series), key=len)
@@ -150,6 +160,12 @@ class Comparing:
         cuts = {name: len(cut_for(config, rows * sizes.height, series)) for name, rows in sizes.iter_rows()}
         compare = partial(Comparison, config.calendar, end=end, through=through, zeros=self.zeros, reach=self.reach)
         self.judge = Judge(config, compare, cuts)
+
+    def _is_after(self, archive: Archive, recent: _Stored) -> bool:
+        export = self.export
+        if recent.is_changed or any((each["time"] <= archive.until).any() for each in (export.covered, self.late)):
+            return False
+        return set(export.covered["variable"]) <= set(recent.census()["variable"])
 
     def merged(self) -> tuple[Spool, list[str]]:
         """What the store is to hold, and the warnings."""

@@ -1,6 +1,9 @@
 """Taking in a product's covariates, and what its user has to know of them. Nothing here writes."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
 
@@ -11,20 +14,30 @@ from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.records import Window
 from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard, in_turn, shard_numbers
 from forecast_assets.core.tables import distinct
-from forecast_assets.intake.covariates.checks import Checks
+from forecast_assets.intake.covariates.checks import SEEN, Checks
 from forecast_assets.intake.covariates.reading import Context, by_name, from_sales, plan_rows, read_plans
 from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN
-from forecast_assets.intake.observations.export import Export
+from forecast_assets.intake.observations.export import Export, cut_for
 from forecast_assets.intake.observations.identities import new_keys
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.panel.covariates.arrivals import in_time_for, merge_covariates
 from forecast_assets.panel.inputs import COVARIATES_KEY, Extent, Inputs
 from forecast_assets.panel.panel import Panel, VariablePanel
-from forecast_assets.pipeline.ingestion.admission import Admission
+from forecast_assets.pipeline.ingestion.admission import Admission, lasting_archive
 from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.serving.ledger import Ledger
+from forecast_assets.store.archives import Archive, Draft, is_before
 from forecast_assets.store.project import Product
-from forecast_assets.store.sharded import Piece, Spool
+from forecast_assets.store.sharded import Piece, Spool, read_shard
+
+_SEEN = "seen"  # a label of the covariates
+
+
+@dataclass(frozen=True)
+class Admitted:
+    covariates: Draft
+    warnings: list[str]
+    labels: dict[str, str]
 
 
 def _cut(keys: pl.DataFrame, context: Context) -> Piece:
@@ -51,23 +64,44 @@ def given_covariates(
             yield shard, by_name(context, parts)
 
 
-def admit_covariates(product: Product, admission: Admission) -> tuple[Spool, list[str]]:
-    """All that the store is to hold: what the files say now, and the plans that earlier decisions were made with.
-
-    The warnings come with it.
-    """
-    config, head, extent, kept = product.config, Ledger(product.store).head(), admission.extent, Spool()
+def admit_covariates(product: Product, admission: Admission) -> Admitted:
+    """All that the store is to hold: what the files say now, and the plans that earlier decisions were made with."""
+    config, table = product.config, Inputs(product).covariates_table
     if not (config.covariates.roles or config.covariates.plan):
-        kept.add(WHOLE, COVARIATES.empty())
-        return kept, []
+        (none := Spool()).add(WHOLE, COVARIATES.empty())
+        return Admitted(Draft(table, none), [], {})
+    if not admission.truth.kept:
+        return _admitted(product, admission, admission.shards, None)
+    with suppress(_ArchiveChanges):
+        if archive := lasting_archive(product, table):
+            return _admitted(product, admission, admission.shards, archive)
+    rows = admission.truth.scan().select(pl.len()).collect().item()
+    return _admitted(
+        product, admission, max(admission.shards, cut_for(config, rows, len(admission.series)), key=len), None
+    )
+
+
+class _ArchiveChanges(Exception):
+    """The files have rows of the periods that are archived."""
+
+
+def _admitted(product: Product, admission: Admission, shards: list[Shard], archive: Archive | None) -> Admitted:
+    config, head, extent, kept = product.config, Ledger(product.store).head(), admission.extent, Spool()
+    seen = json.loads(product.store.labels(archive.key)[_SEEN]) if archive else []
     renamed = partial(new_keys, config.observations, admission.known.renamed, id_columns=admission.id_columns)
     context = Context(config, product.root, admission.id_columns, admission.series, extent.through, renamed)
-    cutoff, checks, later = last_complete(config, extent).cutoff, Checks(context), 0
-    stored = _stored(product, admission) if head or config.observations.delete_ingested else None
+    cutoff, checks, later = (
+        last_complete(config, extent).cutoff,
+        Checks(context, pl.DataFrame(seen, SEEN, orient="row")),
+        0,
+    )
+    stored = _stored(product, admission, archive) if head or config.observations.delete_ingested else None
     stored_names = cache(partial(_stored_names, product))
-    for shard, given in given_covariates(context, admission.export, admission.shards):
+    for shard, given in given_covariates(context, admission.export, shards):
         old = stored(shard) if stored else COVARIATES.empty()
-        new = checks.passed(given, admission.truth.of(shard), old)
+        new = checks.passed(given, (admission.truth.rows if archive else admission.truth).of(shard), old)
+        if archive and new.select(is_before(archive.until).any()).item():
+            raise _ArchiveChanges
         new = in_time_for(new, cutoff, Partition.at(config, cutoff).cutoff)
         is_own = pl.col("series").is_not_null() | (shard.number == 0)
         later += new.select((pl.col("planned") & (pl.col("known_at") > cutoff) & is_own).sum()).item()
@@ -83,7 +117,9 @@ def admit_covariates(product: Product, admission: Admission) -> tuple[Spool, lis
             f"The sales end too long before {counted(later, 'planned value')} became known. Those count once the "
             "sales have caught up. Until then, `predict --plan FILE` shows their effect."
         )
-    return kept, warnings
+    return Admitted(
+        Draft(Inputs(product).covariates_table, kept, archive), warnings, {_SEEN: json.dumps(checks.seen.rows())}
+    )
 
 
 def _stored_names(product: Product) -> set[str]:
@@ -92,18 +128,20 @@ def _stored_names(product: Product) -> set[str]:
     return {name for name, role in stored.iter_rows() if product.config.covariates.roles.get(name) == role}
 
 
-def _stored(product: Product, admission: Admission) -> Callable[[Shard], pl.DataFrame]:
-    """Of the covariates that still have their role, under the ids that the series go by now."""
+def _stored(product: Product, admission: Admission, kept: Archive | None) -> Callable[[Shard], pl.DataFrame]:
+    """Of the covariates that still have their role, under the ids that the series go by now, less a `kept` archive."""
     inputs, series, roles = Inputs(product), pl.col("series"), product.config.covariates.roles
     if not product.store.exists(COVARIATES_KEY):
         return lambda shard: COVARIATES.empty()
     keys = new_keys(product.config.observations, admission.known.renamed, inputs.ids()["series"], admission.id_columns)
     moved = COVARIATES.empty()
     if keys:
-        moved = product.store.scan(COVARIATES_KEY).filter(series.is_in(list(keys))).collect(engine="streaming")
+        moved = inputs.scan_covariates().filter(series.is_in(list(keys))).collect(engine="streaming")
+    if kept and moved.select(is_before(kept.until).any()).item():
+        raise _ArchiveChanges
 
     def of(shard: Shard) -> pl.DataFrame:
-        rows = inputs.covariates(shard)
+        rows = read_shard(product.store, COVARIATES_KEY, shard) if kept else inputs.covariates(shard)
         if moved.height:
             staying = rows.filter(~series.is_in(list(keys)).fill_null(False))
             rows = pl.concat([staying, shard.of(moved.with_columns(series.replace(keys)))])

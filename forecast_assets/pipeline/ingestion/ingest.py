@@ -7,7 +7,6 @@ was, and only a hold is recorded.
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
 
 import polars as pl
 
@@ -32,7 +31,6 @@ from forecast_assets.panel.inputs import (
     MEMORY,
     REMOVED_KEY,
     RENAMED,
-    TRUTH_KEY,
     WITHDRAWN,
     Inputs,
     Manifest,
@@ -42,16 +40,16 @@ from forecast_assets.panel.inputs import (
 )
 from forecast_assets.panel.panel import Panel, Stored
 from forecast_assets.panel.panels import Panels, Survey
-from forecast_assets.pipeline.ingestion.admission import Admission, admit, meaning_of, protected
+from forecast_assets.pipeline.ingestion.admission import Admission, admit, archived_until, meaning_of, protected
 from forecast_assets.pipeline.ingestion.comparing import Ruling
-from forecast_assets.pipeline.ingestion.covariates import admit_covariates, short_plans
+from forecast_assets.pipeline.ingestion.covariates import Admitted, admit_covariates, short_plans
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.planning.orders.stock import read_stock
 from forecast_assets.serving.integrity import lasting_damage, require_whole
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.webhooks import notify
+from forecast_assets.store.archives import Draft
 from forecast_assets.store.project import Product
-from forecast_assets.store.sharded import Spool
 from forecast_assets.store.store import FORMAT
 
 
@@ -73,7 +71,7 @@ def prepare(product: Product, stored: Stored, shard: Shard = WHOLE) -> Panel:
 
 
 def survey_of(product: Product) -> Survey:
-    return Survey(product.config, partial(product.store.scan, TRUTH_KEY), Inputs(product).scan_covariates)
+    return Survey(product.config, Inputs(product).truth_table.scan, Inputs(product).scan_covariates)
 
 
 def stored_inputs(product: Product, manifest: Manifest, survey: Survey) -> Panels:
@@ -140,23 +138,28 @@ def _sources(product: Product, admission: Admission, warnings: list[str]) -> tup
 
 def _with_sources(
     product: Product, admission: Admission, digests: dict[str, str]
-) -> tuple[Ingested, SourceRows | None, pl.DataFrame, Spool]:
+) -> tuple[Ingested, SourceRows | None, pl.DataFrame, Admitted]:
     """With the sources that the files give, and the sources and covariates that the store is to hold."""
     config, warnings, extent = product.config, list(admission.warnings), admission.extent
     issued, sources = _sources(product, admission, warnings)
-    covariates, on_covariates = admit_covariates(product, admission)
-    truth, zeros_until = admission.truth, extent.through if admission.zeros else None
+    admitted, zeros_until = admit_covariates(product, admission), extent.through if admission.zeros else None
+    truth, covariates, on_covariates = admission.truth, admitted.covariates, admitted.warnings
 
-    def load(shard: Shard) -> Panel:
-        return prepare(product, Stored(truth.of(shard), sources, zeros_until, covariates.of(shard)), shard)
+    def panels_of(truth: Draft, covariates: Draft) -> Panels:
+        def load(shard: Shard) -> Panel:
+            return prepare(product, Stored(truth.of(shard), sources, zeros_until, covariates.of(shard)), shard)
 
-    panels, shards = Panels(config, load, Survey(config, truth.scan, covariates.scan)), admission.shards
+        return Panels(config, load, Survey(config, truth.scan, covariates.scan))
+
+    panels, shards = panels_of(truth, covariates), admission.shards
+    recent = panels_of(replace(truth, kept=None), replace(covariates, kept=None)) if truth.kept else panels
     if config.covariates.known:
-        on_covariates += said_once([list(short_plans(panels.of(each), extent)) for each in shards])
+        on_covariates += said_once([list(short_plans(recent.of(each), extent)) for each in shards])
     else:
-        panels.of(shards[0])  # it fails here if it cannot be prepared
-    named = covariates.scan().filter(role="static").select("series").collect(engine="streaming")
-    warnings += read_stock(config, product.root, admission.id_columns, admission.keys, named).notes
+        recent.of(shards[0])  # it fails here if it cannot be prepared
+    if config.orders:
+        named = covariates.rows.scan().filter(role="static").select("series").collect(engine="streaming")
+        warnings += read_stock(config, product.root, admission.id_columns, panels.census, named).notes
     if issued is not None:
         panel = panels.whole if shards == [WHOLE] else prepare(product, Stored(truth.of(WHOLE), sources, zeros_until))
         warnings += check_overlap(panel.sources, panel.truth, config)
@@ -176,13 +179,13 @@ def _with_sources(
         covariate_warnings=tuple(on_covariates),
         memory=admission.memory,
     )
-    return Ingested(manifest, panels), issued, sources, covariates
+    return Ingested(manifest, panels), issued, sources, admitted
 
 
 def take_in(product: Product, admission: Admission, digests: dict[str, str], ruling: Ruling) -> Ingested:
     """Store what was admitted. `digests` are the files' from before they were read."""
     config, store, inputs = product.config, product.store, Inputs(product)
-    ingested, issued, sources, covariates = _with_sources(product, admission, digests)
+    ingested, issued, sources, admitted = _with_sources(product, admission, digests)
     # A file that was written to while it was being read stays, for the next run.
     doomed = [
         _unchanged(product, _to_delete(product, *places), digests)
@@ -202,18 +205,22 @@ def take_in(product: Product, admission: Admission, digests: dict[str, str], rul
             store.put(REMOVED_KEY, admission.removed)
         if ruling.renamed:
             store.put_record(RENAMED, Renames(dict(admission.known.renamed)))
-        admission.truth.put(
-            store, TRUTH_KEY, {MEMORY: admission.memory.model_dump_json(include={"late_lines", "days"})}
+        until, memory = (
+            archived_until(config, admission),
+            admission.memory.model_dump_json(include={"late_lines", "days"}),
         )
+        admission.truth.put(until, {MEMORY: memory})
         store.put(IDS_KEY, split_keys(admission.series, admission.id_columns))
-        if covariates.height or store.exists(COVARIATES_KEY):
-            covariates.put(store, COVARIATES_KEY)
+        if admitted.covariates.rows.height or store.exists(COVARIATES_KEY):
+            admitted.covariates.put(admission.truth.kept.until if admission.truth.kept else until, admitted.labels)
         if ruling.rows is not None and admission.known.withdrawn is not None:
             store.put(WITHDRAWN, admission.known.withdrawn)
         if issued is not None:
             _keep_rows(f"{config.provenance}_forecasts", issued.rows, product, doomed[1])
             store.put(inputs.sources_key, sources)
         store.put_record(MANIFEST, manifest)
+        for table in (inputs.truth_table, inputs.covariates_table):
+            table.drop_replaced()
         _lift_hold(product)
         _delete_taken_over(product, manifest.deleted)
     return replace(ingested, manifest=manifest)

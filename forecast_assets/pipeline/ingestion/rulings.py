@@ -97,7 +97,7 @@ def withdraw(
         digests, manifest = file_digests(product), protected(product)
         before = read(product, known := known_to(product, manifest, Ruling()))
         present = without_withdrawn(before.rows, known.withdrawn, Account())
-        stored = store.read(TRUTH_KEY) if store.exists(TRUTH_KEY) else TRUTH.empty()
+        stored = Inputs(product).truth_table.read() if store.exists(TRUTH_KEY) else TRUTH.empty()
         which = _selection(product, series, day)
         if file is None:
             keys = new_keys(product.config.observations, known.renamed, present["series"], before.id_columns)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from forecast_assets.intake.covariates.rows import COVARIATES
-from forecast_assets.panel.inputs import COVARIATES_KEY, Inputs
+from forecast_assets.panel.inputs import Inputs
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Run
@@ -26,9 +26,9 @@ def read_covariates(run: Run) -> Figures:
 
 
 def covariate_rows(product: Product, partition: Partition) -> pl.LazyFrame:
-    store = product.store
-    is_stored = store.exists(COVARIATES_KEY)
-    return _known(scan_last_shard(store, COVARIATES_KEY) if is_stored else COVARIATES.empty().lazy(), partition)
+    store, table = product.store, Inputs(product).covariates_table
+    rows = [scan_last_shard(store, key) for key in table.keys if store.exists(key)]
+    return _known(pl.concat([COVARIATES.empty().lazy(), *rows]), partition)
 
 
 def _known(rows: pl.LazyFrame, partition: Partition) -> pl.LazyFrame:

@@ -22,10 +22,11 @@ from forecast_assets.core.shards import WHOLE, Shard, in_turn
 from forecast_assets.core.tables import KEY, Table
 from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import Manifest
+from forecast_assets.panel.stored_panel import panel_label
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, overdue
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
-from forecast_assets.pipeline.steps.inputs import has_current_panel, manifest_of, panel_label, stored_panels
+from forecast_assets.pipeline.steps.inputs import has_current_panel, manifest_of, stored_panels
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.store.project import Product

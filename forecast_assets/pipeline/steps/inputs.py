@@ -1,34 +1,26 @@
 """Steps `truth`, `sources` and `panel`: from the files to the product's periods, after quality control."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import polars as pl
 
 from forecast_assets.core.config.fingerprints import reading_fingerprint
-from forecast_assets.core.errors import MissingStepError, StoreError
+from forecast_assets.core.errors import MissingStepError
 from forecast_assets.core.identity import fingerprint
-from forecast_assets.core.shards import WHOLE, Shard, in_turn
 from forecast_assets.core.tables import PANEL, SOURCES
-from forecast_assets.panel.covariates.vintages import pack_covariates
 from forecast_assets.panel.holds import hold_of
-from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
-from forecast_assets.panel.packed import Packed
-from forecast_assets.panel.panel import Panel, Stored
+from forecast_assets.panel.inputs import Inputs, Manifest
 from forecast_assets.panel.panels import Panels, Survey
-from forecast_assets.panel.truth import pack_truth
-from forecast_assets.pipeline.ingestion.ingest import ingest, stored_inputs, survey_of
+from forecast_assets.panel.stored_panel import panel_label, read_panel, store_panel
+from forecast_assets.pipeline.ingestion.ingest import ingest, prepare, stored_inputs, survey_of
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Run
 from forecast_assets.store.project import Product
-from forecast_assets.store.sharded import Spool, read_shard, scan_last_shard, stored_starts
+from forecast_assets.store.sharded import scan_last_shard
 from forecast_assets.store.store import Store
 
-_BY_SERIES = ("truth", "truth_runs", "covariates", "covariate_runs", "flags")
-_TABLES = {name: f"panel/{name}.parquet" for name in (*_BY_SERIES, "sources")}
-_LABEL = "made_from"
 # Surveying and decoding take a while. Each is kept with what it was made from.
 _surveyed: WeakKeyDictionary[Store, tuple[str, Survey]] = WeakKeyDictionary()
 _opened: WeakKeyDictionary[Store, tuple[str, Panels]] = WeakKeyDictionary()
@@ -37,14 +29,15 @@ _opened: WeakKeyDictionary[Store, tuple[str, Panels]] = WeakKeyDictionary()
 def read_truth(run: Run) -> Figures:
     if not run.ingested:
         ingest(run.product)
-    counts = run.product.store.scan(TRUTH_KEY).group_by("time").len().collect(engine="streaming")
+    counts = Inputs(run.product).truth_table.scan().group_by("time").len().collect(engine="streaming")
     for each in run.partitions:
         rows = counts.filter(pl.col("time") < each.cutoff)
         yield each, {"rows": rows["len"].sum(), "rows new": rows.filter(pl.col("time") >= each.start)["len"].sum()}
 
 
 def truth_rows(product: Product, partition: Partition) -> pl.LazyFrame:
-    return scan_last_shard(product.store, TRUTH_KEY).filter(pl.col("time") < partition.cutoff)
+    rows = pl.concat(scan_last_shard(product.store, key) for key in Inputs(product).truth_table.keys)
+    return rows.filter(pl.col("time") < partition.cutoff)
 
 
 def read_sources(run: Run) -> Figures:
@@ -74,55 +67,18 @@ def _made_from(product: Product, manifest: Manifest) -> str:
     return fingerprint(manifest.model_dump_json(), reading_fingerprint(config), sorted(reserved_names(config)))
 
 
-def panel_label(store: Store) -> str | None:
-    """What the stored panel was made from, if it is whole."""
-    try:
-        labels = {store.labels(key).get(_LABEL) for key in _TABLES.values()}
-    except StoreError:
-        return None
-    return labels.pop() if len(labels) == 1 else None
-
-
 def make_panel(run: Run) -> Figures:
     product, store, manifest = run.product, run.product.store, manifest_of(run.product)
     if manifest.settings != reading_fingerprint(product.config) and not hold_of(product):
         raise MissingStepError("truth")
     if panel_label(store) != (label := _made_from(product, manifest)):
-        panels, spools = current_panels(product, manifest), {name: Spool() for name in _BY_SERIES}
-        for shard in in_turn(WHOLE.parts(len(stored_starts(store, TRUTH_KEY)) - 1), "Making the panel"):
-            panel = panels.of(shard)
-            truth, given = (
-                pack_truth(product.config, panel.truth),
-                pack_covariates(product.config, panel.stored.covariates),
-            )
-            for spool, rows in zip(
-                spools.values(), (truth.rows, truth.runs, given.rows, given.runs, panel.flags), strict=True
-            ):
-                spool.add(shard, rows)
-        store.put(_TABLES["sources"], panel.sources, {_LABEL: label})
-        for name, spool in spools.items():
-            spool.put(store, _TABLES[name], {_LABEL: label})
+        store_panel(Inputs(product), manifest, partial(prepare, product), label)
     panels, calendar = stored_panels(product), product.config.calendar
     for each in run.partitions:
         known = panels.known_by(each.cutoff)
         periods = calendar.index_at(each.cutoff) - calendar.index_at(known["first"].min() or each.cutoff)  # type: ignore[arg-type]
         counts = {"series": known["series"].n_unique(), "variables": known["variable"].n_unique(), "periods": periods}
         yield each, counts | {"shards": len(panels.shards(each.cutoff))}
-
-
-def _read_panel(product: Product, manifest: Manifest, shard: Shard) -> Panel:
-    store, inputs, config = product.store, Inputs(product), product.config
-
-    def read(name: str) -> pl.DataFrame:
-        return inputs.unchanged(manifest, shard, read_shard(store, _TABLES[name], shard))
-
-    stored: Callable[[], Stored] = partial(inputs.stored, manifest, shard)
-    covariates = cache(lambda: Packed(read("covariates"), read("covariate_runs")))
-    if shard == WHOLE:  # it is read at once, so that a later ingestion does not disturb the run
-        stored = cache(stored)
-        stored(), covariates()
-    truth, sources = Packed(read("truth"), read("truth_runs")), store.read(_TABLES["sources"])
-    return Panel.of(config, stored, manifest.zeros_until, truth, sources, read("flags"), covariates)
 
 
 def _survey(product: Product, manifest: Manifest) -> Survey:
@@ -136,7 +92,7 @@ def stored_panels(product: Product) -> Panels:
     if (label := panel_label(store)) is None:
         raise MissingStepError("panel")
     if _opened.get(store, (None,))[0] != label:
-        read = partial(_read_panel, product, manifest := manifest_of(product))
+        read = partial(read_panel, Inputs(product), manifest := manifest_of(product))
         _opened[store] = label, Panels(product.config, read, _survey(product, manifest))
     return _opened[store][1]
 

@@ -19,7 +19,7 @@ from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
 from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.panel.covariates.given import PanelCovariates
-from forecast_assets.panel.inputs import TRUTH_KEY, Inputs, Manifest
+from forecast_assets.panel.inputs import Inputs, Manifest
 from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panels import Panels
 from forecast_assets.panel.shape.table import SHAPES
@@ -328,7 +328,7 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "replay_served": (HISTORY, lambda published: history(Ledger(published.store, replay=True))),
     "replay_releases": (RELEASES, lambda published: approved_selections(Ledger(published.store, replay=True))),
     "panel": (PANEL, _panel),
-    "truth": (STORED_TRUTH, lambda published: published.store.read(TRUTH_KEY)),
+    "truth": (STORED_TRUTH, lambda published: published.inputs.truth_table.read()),
     "sources": (SOURCES, lambda published: published.panels.any.stored.sources),
     "covariates": (COVARIATES, lambda published: published.inputs.covariates()),
     "covariate_worth": _evaluated(WORTH),
