@@ -207,7 +207,8 @@ def test_covariates_are_stored_and_seen_alike_when_the_plan_changes(tmp_path):
         offer=pl.when(series="item6", time=week(WEEKS + 1)).then(pl.lit("coupon")).otherwise("offer")
     )
     before = sales.filter(week(WEEKS + 4) > TIME).with_columns(value=pl.when(week(WEEKS) > TIME).then(VALUE))
-    after = sales.with_columns(price=pl.when(series="item9").then(pl.col("price") + 0.1).otherwise("price"))
+    dearer = pl.col("price") + 0.1 * (SERIES == "item9")
+    after = sales.with_columns(price=pl.when(week(WEEKS - 2) <= TIME).then(dearer).otherwise("price"))
     plan = pl.DataFrame({"time": [week(number) for number in range(WEEKS + 5)], "heat": np.arange(WEEKS + 5) % 7})
     roles = {"known": ["promo", "price", "offer", "heat"], "static": ["kind"]}
     for rows in (before, after):
@@ -224,9 +225,13 @@ def test_covariates_are_stored_and_seen_alike_when_the_plan_changes(tmp_path):
         cut, whole = (origin(each, day).history.known for each in products)
         assert all(np.array_equal(cut[name], whole[name]) for name in roles["known"])
     then, now = (origin(products[0], day).history for day in (week(WEEKS), None))
-    assert now.known["price"][now.ids == "item9", 0] - then.known["price"][then.ids == "item9", 0] == pytest.approx(0.1)
+    prices = [each.known["price"][each.ids == "item9"][0, WEEKS - 3 : WEEKS - 1] for each in (then, now)]
+    assert prices[1] - prices[0] == pytest.approx([0, 0.1])
     pl.DataFrame({"time": [week(WEEKS + 2)], "promo": [1]}).write_csv(file := tmp_path / "other.csv")
     assert what_if(products[0], file).forecasts["series"].n_unique() == 130
+    for name, more in (("cut", CUT), ("whole", {})):  # a change that reaches into the archive
+        ingest(write_shop(tmp_path / name, sales.with_columns(dearer), plan, settings=QUICK | more, **roles))
+    assert_alike(products, "covariates")
     wrong = after.with_columns(
         offer=pl.when(series="item6", time=week(WEEKS + 1)).then(pl.lit("cupon")).otherwise("offer")
     )
