@@ -73,7 +73,7 @@ class Packed:
     def named(self, key: str, name: str) -> "Packed":
         own = pl.col(key) == name
         rows = self.rows if self.rows.select(own.all()).item() else self.rows.filter(own)
-        return Packed(rows, self.runs.filter(name=name))
+        return Packed(rows, self.runs if (self.runs["name"] == name).all() else self.runs.filter(name=name))
 
     @cached_property
     def series(self) -> pl.Series:
@@ -86,11 +86,15 @@ class Packed:
         last = pl.col("start") + pl.col("values").list.len() - 1
         return list(self.runs.select(pl.min("start"), last=last.max()).drop_nulls().to_numpy().ravel().tolist())
 
-    def lay(self, grid: Array, first: int) -> None:
-        """Write one name's runs into a grid of its `series` by the periods from `first`."""
-        for (start, width), runs in self.runs.group_by("start", width=pl.col("values").list.len()):
-            values = runs["values"].explode().to_numpy().reshape(-1, width)
-            grid[places_in(self.series, runs["series"]), start - first : start - first + width] = values
+    def grid(self, first: int, periods: int) -> Array:
+        """One name's runs, with a row for each of its `series` and a column for each period from `first`."""
+        grid, values = np.full((len(self.series), periods), np.nan), pl.col("values")
+        alike = self.runs.select(pl.struct("start", width=values.list.len()).rle()).to_series().struct.unnest()
+        for (count, run), end in zip(alike.iter_rows(), alike["len"].cum_sum(), strict=True):
+            runs, start = self.runs.slice(end - count, count), run["start"] - first
+            block = runs["values"].explode().to_numpy().reshape(count, -1)
+            grid[places_in(self.series, runs["series"]), start : start + run["width"]] = block
+        return grid
 
     def cells(self, calendar: Calendar) -> pl.DataFrame:
         """The runs as rows again: name, series, time and value."""

@@ -103,16 +103,14 @@ class Truth:
         order = _order(cells, known)
         self._cells, self._known, self._values = cells[order], known[order], rows["value"].to_numpy()[order]
         self._column = column[order]
-        # The ordinary values, a row per period. The rows above are the other vintages, and stand over them.
-        self._on_time = np.full((self._width if packed.runs.height else 0, len(self.series)), np.nan)
-        packed.lay(self._on_time.T, self._first)
-        self._on_time.flags.writeable = False
-        starts = self.calendar.start(pl.int_range(self._first, self._first + len(self._on_time)))
+        # The ordinary values. The rows above are the other vintages, and stand over them.
+        self._on_time = packed.grid(self._first, self._width if packed.runs.height else 0)
+        starts = self.calendar.start(pl.int_range(self._first, self._first + self._on_time.shape[1]))
         self._due = pl.select(_due(config, variable, starts).to_physical()).to_series().to_numpy()
         self._last_digests: tuple[datetime, Hashes, int | None] | None = None
         # When each period's first value became known, for any series.
         self._opened = np.full(self._width, _NEVER)
-        self._opened[: len(self._due)] = np.where(np.isnan(self._on_time).all(axis=1), _NEVER, self._due)
+        self._opened[: len(self._due)] = np.where(np.isnan(self._on_time).all(axis=0), _NEVER, self._due)
         for part in self._parts():
             valued = ~np.isnan(self._values[part])
             np.minimum.at(self._opened, self._column[part][valued], self._known[part][valued])
@@ -129,7 +127,7 @@ class Truth:
         return per_distinct(times, self.calendar.index).to_numpy()
 
     def known_series(self, as_of: datetime) -> pl.Series:
-        known = np.asarray(~np.isnan(self._on_time[: self._due_by(as_of)]).all(axis=0))
+        known = np.asarray(~np.isnan(self._on_time[:, : self._due_by(as_of)]).all(axis=1))
         known[self._cells[self._known <= micros(as_of)] // self._width] = True
         return self.series.filter(known)
 
@@ -183,7 +181,7 @@ class Truth:
         if not periods:
             return np.full(len(cells), np.nan)
         series, column = np.divmod(cells, self._width)
-        return np.where((cells >= 0) & (column < periods), self._on_time[column, series], np.nan)
+        return np.where((cells >= 0) & (column < periods), self._on_time[series, column], np.nan)
 
     def at(self, cells: Cells, as_of: datetime) -> Array:
         """The vintage that scores each cell, NaN where there is none."""
@@ -224,8 +222,6 @@ class Truth:
 
     @cached_property
     def _final(self) -> Array:
-        if not len(self._cells) and self._zeros_end is None:
-            return self._on_time.T
         values = self._grid(self._settled[-1], self._first, self._first + self._width)
         values.flags.writeable = False
         return values
@@ -233,9 +229,9 @@ class Truth:
     def _grid(self, as_of: int, first: int, end: int) -> Array:
         periods = np.full((end - first, len(self.series)), np.nan)
         start = max(first - self._first, 0)
-        due = self._on_time[start : max(min(self._due_by(instant_of(as_of)), end - self._first), 0)]
+        due = self._on_time.T[start : max(min(self._due_by(instant_of(as_of)), end - self._first), 0)]
         periods[start + self._first - first :][: len(due)] = due
-        present = ~np.isnan(periods)
+        present = np.empty((0, 0), bool) if self._zeros_end is None else ~np.isnan(periods)
         for part in self._parts():
             column = self._column[part] - np.int64(first - self._first)
             seen = (self._known[part] <= as_of) & (column >= 0) & (column < end - first)
@@ -275,11 +271,11 @@ class Truth:
     def _hashes(self) -> tuple[Cells, Cells, Hashes]:
         """Columns, times of becoming known, and hashes. The rows that opened a period are added up into one."""
         of_series, opening = row_hashes(self.series.to_frame()), np.zeros(self._width, np.uint64)
-        others, columns = [], np.arange(len(self._due))
-        for some in blocks(len(self._due), 16 * len(self.series)):
-            values = self._on_time[some]
-            hashes = _hashed(of_series, columns[some, None] + self._first, self._due[some, None], values)
-            others.append((columns[some], self._due[some], hashes.sum(axis=1, where=~np.isnan(values))))
+        columns, sums = np.arange(len(self._due)), np.zeros(len(self._due), np.uint64)
+        for some in blocks(len(self.series), 16 * len(columns)) if len(columns) else ():
+            hashes = _hashed(of_series[some, None], columns + self._first, self._due, values := self._on_time[some])
+            sums += hashes.sum(axis=0, where=~np.isnan(values))
+        others = [(columns, self._due, sums)]
         for part in self._parts():
             column, known = self._column[part].astype(np.int64), self._known[part]
             hashes = _hashed(

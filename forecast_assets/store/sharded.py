@@ -18,10 +18,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard
-from forecast_assets.store.store import Store
+from forecast_assets.store.store import ROW_GROUP, Store
 
 _LABEL = "shards"
 _ROW_GROUP = 16_384
+_GROUPS_A_SHARD = 4  # at least, so that reading one shard decodes little of its neighbours
 
 
 def _spans(starts: Sequence[int], shard: Shard) -> list[tuple[int, int]]:
@@ -132,4 +133,5 @@ class Spool:
         if len(self._starts) == 2:
             store.put(key, self.of(WHOLE), labels)
         else:
-            store.put(key, self.scan(), {**(labels or {}), _LABEL: json.dumps(self._starts)})
+            group = np.clip(self.height // (_GROUPS_A_SHARD * len(self._starts)), 1, ROW_GROUP)
+            store.put(key, self.scan(), {**(labels or {}), _LABEL: json.dumps(self._starts)}, int(group))

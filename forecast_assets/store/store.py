@@ -157,12 +157,18 @@ class Store:
         whole = pl.concat([schema.to_frame(), *self.read_all(keys)], how="diagonal_relaxed")
         return whole.select(schema.names()).filter(True, *where).rechunk()
 
-    def put(self, key: str, table: pl.DataFrame | pl.LazyFrame, labels: Mapping[str, str] | None = None) -> None:
-        """A lazy table is never held whole."""
+    def put(
+        self,
+        key: str,
+        table: pl.DataFrame | pl.LazyFrame,
+        labels: Mapping[str, str] | None = None,
+        group: int = ROW_GROUP,
+    ) -> None:
+        """A lazy table is never held whole. A `group` of rows is the least that can be read of it."""
 
         def fill(file: Path) -> None:
             (table.write_parquet if isinstance(table, pl.DataFrame) else table.sink_parquet)(
-                file, compression="zstd", compression_level=1, row_group_size=ROW_GROUP, metadata=dict(labels or {})
+                file, compression="zstd", compression_level=1, row_group_size=group, metadata=dict(labels or {})
             )
 
         self._files.write(key, fill)

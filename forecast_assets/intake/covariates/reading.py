@@ -117,7 +117,7 @@ def from_sales(context: Context, export: Export, shard: Shard) -> Iterator[pl.Da
             cells = as_cells(values, role, elsewhere)
             is_given = cells.select(GIVEN).to_series().gather(keys["index"])
             rows = context.rows(keys.filter(is_given | keys["sold"] | keys["planned"]), name, role, cells)
-            if role == "known":  # how it turned out stands in for the plan, where none was kept
+            if role == "known" and rows["stated_at"].count():  # how it turned out stands in for a plan not kept
                 is_first = pl.col("stated_at") == pl.col("stated_at").min().over("series", "time", "planned")
                 rows = rows.with_columns(known_at=pl.when(pl.col("planned") | ~is_first).then("known_at"))
             refuse_two_values(rows if role in UNTIMED else rows.filter("planned"), config.calendar)

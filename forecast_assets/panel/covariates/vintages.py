@@ -45,8 +45,7 @@ class _Outcomes:
         """From the runs, and from some of the rows."""
         ends = [*packed.span, *((periods.min(), periods.max()) if len(periods) else ())]
         first = int(min(ends, default=0))
-        grid = np.full((len(packed.series), max(ends, default=-1) + 1 - first), np.nan)
-        packed.lay(grid, first)
+        grid = packed.grid(first, int(max(ends, default=-1)) + 1 - first)
         blank = np.zeros(grid.shape, bool)
         grid[codes, periods - first], blank[codes, periods - first] = values, np.isnan(values)
         return cls(first, grid, blank)

@@ -203,7 +203,7 @@ def _back(config: ProductConfig, time: datetime, periods: int, days: int) -> dat
 def archived_until(config: ProductConfig, admission: Admission) -> datetime | None:
     """Where a large panel's rows are parted. Only sums can be, since each of their periods is prepared by itself."""
     variables = config.variables or [each.variable for each in admission.report.totals]
-    if len(admission.shards) == 1 or config.forecasts or any(config.semantics(name) != "sum" for name in variables):
+    if len(admission.shards) == 1 or config.forecasts or not all(map(config.is_demand, variables)):
         return None
     return _back(config, admission.extent.through, _UNARCHIVED, _UNARCHIVED_DAYS)
 

@@ -61,16 +61,18 @@ def _summary(values: Array, year: int, week: int, horizon: int) -> pl.DataFrame:
     weeks = -(-max(horizon, _RECENT) // week)
     like = (np.arange(min(horizon, week)) + week * np.arange(weeks)[:, None]).ravel()
     window = last_columns(values, year)
-    begun = last_columns(np.where(np.logical_or.accumulate(present, axis=1), zero_filled(values), np.nan), week * weeks)
+    first_known, latest = present.argmax(axis=1), slice(-week * weeks, None)
+    has_begun = (columns[latest] >= first_known[:, None]) & present.any(axis=1, keepdims=True)
+    begun = last_columns(np.where(has_begun, zero_filled(values[:, latest]), np.nan), week * weeks)
     recent = (last_columns(values, weeks) if week == 1 else begun)[:, like]  # a closed hour or day can be absent
     changes = np.diff(last_columns(values, min(_NOISE_YEARS * year, len(columns))), axis=1)
-    one_unit = (zero_filled(changes) % 1 == 0).all(axis=1) / len(like)
+    one_unit = ((np.rint(changes) == changes) | np.isnan(changes)).all(axis=1) / len(like)
     return pl.DataFrame(
         {
-            "first_known": np.where(present.any(axis=1), present.argmax(axis=1), np.nan),
+            "first_known": np.where(present.any(axis=1), first_known, np.nan),
             "last_known": np.where(present.any(axis=1), last_known, np.nan),
             "last_sale": np.where(sold.any(axis=1), last_sale, np.nan),
-            "volume": (zero_filled(values) * (columns > last_sale[:, None] - year)).sum(axis=1),
+            "volume": values.sum(axis=1, where=present & (columns > last_sale[:, None] - year)),
             "recent": row_mean(recent),
             "a_year_ago": row_mean(window[:, :horizon]),
             "error": np.maximum(np.sqrt(row_mean(changes**2 / 2) / len(like)), one_unit),  # of the recent mean

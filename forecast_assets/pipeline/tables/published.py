@@ -290,6 +290,12 @@ def _verification(published: Published) -> pl.DataFrame:
     return verify(with_truth(rows, published.panels, cutoff))
 
 
+def _flags(published: Published) -> pl.DataFrame:
+    if all(map(published.config.is_demand, published.panels.variables)):  # only samples are checked
+        return FLAGS.empty()
+    return FLAGS.concat(each.flags for each in published.panels.each(published.known_by, "Reading"))
+
+
 def _named(published: Published, table: Table, name: str | None) -> pl.DataFrame:
     return table.empty() if name is None else table.conform(published.store.get(table.name, name))
 
@@ -333,10 +339,7 @@ TABLES: dict[str, tuple[Table, Callable[[Published], pl.DataFrame]]] = {
     "covariates": (COVARIATES, lambda published: published.inputs.covariates()),
     "covariate_worth": _evaluated(WORTH),
     "uplift": (UPLIFT, _uplift),
-    "flags": (
-        FLAGS,
-        lambda published: FLAGS.concat(each.flags for each in published.panels.each(published.known_by, "Reading")),
-    ),
+    "flags": (FLAGS, _flags),
     "source_flags": (
         SOURCE_FLAGS,
         lambda published: source_flags(published.panels.any.stored.sources, published.config),
