@@ -104,7 +104,7 @@ def _run(file: Path, folder: Path, scratch: Path, options: dict[str, Any]) -> Pr
     for note in proposal.notes:
         _log.info("%s", _reworded(note, scratch))
     product = start_over(proposal, folder)
-    manifest = ingest(product, proposal.observed).manifest
+    manifest = ingest(product, proposal.read).manifest
     for warning in manifest.warnings:
         _log.warning("%s", _reworded(warning, scratch))
     run_steps(Run(product, [last_complete(product.config, manifest)], progress=True, ingested=True))

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError, StoreError
+from forecast_assets.intake.observations.export import Export
 from forecast_assets.intake.observations.reading import Observed
 from forecast_assets.orchestration.execute import execute
 from forecast_assets.panel.inputs import Inputs, Manifest
@@ -98,11 +99,11 @@ def run_product(
     last: date | None = None,
     *,
     one_shot: bool = False,
-    observed: Observed | None = None,
+    read: Observed | Export | None = None,
     say: Callable[[str], object] = print,
 ) -> int:
     """Returns the exit code. A one-shot user has no use for partitions and approvals, so is not told of them."""
-    ingested = ingest(product, observed)  # bad input is refused here, before a run starts
+    ingested = ingest(product, read)  # bad input is refused here, before a run starts
     is_range = (first or last) and not ingested.hold
     partitions = (
         _partitions(product.config, ingested.manifest, first, last)

@@ -48,9 +48,9 @@ def forecast(
 
     product = start_over(proposal, out)
     if accept:
-        ingest(product, proposal.observed)
+        ingest(product, proposal.read)
         rulings.accept(product)
-    raise typer.Exit(run_product(product, one_shot=True, observed=proposal.observed))
+    raise typer.Exit(run_product(product, one_shot=True, read=proposal.read))
 
 
 @with_stated_options

@@ -98,19 +98,20 @@ def _prunable(store: Store, calendar: Calendar, now: datetime) -> list[str]:
     head, records = ledger.head(), [evaluations.record(name) for name in evaluations.finished()]
     if head is None or not records:
         return []
-    kept, counts = _relied_on(ledger, now), Counter[tuple[str, str]]()
+    newest, counts = set[str](), Counter[tuple[str, str]]()
     for record in records:
         counts[record.provenance, record.training] += 1
         # One at or past the head is, or is about to be, behind a decision.
         if counts[record.provenance, record.training] <= _NEWEST_EVALUATIONS or record.cutoff >= head:
-            kept.add(record.id)
+            newest.add(record.id)
+    kept = newest | _relied_on(ledger, now)  # an old selection rests on scores, and not on the forecasts behind them
     scores = _score_files(record for record in records if record.id in kept)
     # A replay can be made again from any of its partitions, and the real ledger only goes on from its head.
     continued = [*Ledger(store, replay=True).entries(), *ledger.entries()[-1:], *list(ledger.decisions().values())[-2:]]
     states = {entry.state for entry in continued}
     named = {*(table_key("scores", name) for name in scores), *(f"states/{name}.json" for name in states)}
     folders = {key.split("/")[1] for key in store.keys("evaluations/")} - kept
-    planned = [key for name in kept if store.exists(key := evaluations.table_key(name, "fold_plan"))]
+    planned = [key for name in newest if store.exists(key := evaluations.table_key(name, "fold_plan"))]
     plans = store.stack(planned, pl.Schema({"forecasts": pl.String(), "horizon": pl.Int32(), "end": pl.Int64()}))
     named.update(key for fold in plans["forecasts"].drop_nulls() for key in keys_of(fold))
     keys = {key for prefix in ("scores/", "states/", "folds/") for key in store.keys(prefix)} - named

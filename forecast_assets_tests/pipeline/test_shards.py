@@ -160,6 +160,14 @@ def test_an_old_row_is_passed_over_only_if_the_store_is_known_to_hold_it(decided
     assert Published(cut).table("panel")["value"].sum() == until(1)["value"].sum()
 
 
+def test_a_store_of_format_1_gets_an_archive_once_its_panel_is_cut(decided):
+    cut, whole = decided(until(2))
+    grown = write_product(whole.root, "parts", until(2), policy="champion", **CUT)
+    assert [ingest(each).hold for each in (cut, grown)] == [None, None]
+    assert grown.store.record(FORMAT, Format).version == 2 and Inputs(grown).truth_table.archive
+    assert_alike([cut, grown], "truth", "panel")
+
+
 def test_a_lost_archive_stops_the_run_and_is_read_again_after_a_repair(decided):
     cut, _ = products = decided(until(2))
     Path(cut.store.where(Inputs(cut).truth_table.archive.key)).unlink()

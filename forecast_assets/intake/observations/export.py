@@ -1,6 +1,7 @@
 """The tables of the observations. A large export of long tables waits on disk, and is handed out shard by shard."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -115,6 +116,21 @@ class Export:
             count //= 2
         self.shards = WHOLE.parts(count)
         return True
+
+    def serves(self, config: ProductConfig) -> bool:
+        """Whether it is cut, and as it would be for another config of the same files."""
+
+        def cut_by(each: ProductConfig) -> tuple[object, ...]:
+            columns = each.observations.model_dump(include={"id", "id_map", "time", "variable", "delete_ingested"})
+            return each.kind, each.variables, each.covariates.roles, each.backtest.shard_cells, columns
+
+        return bool(self._files) and cut_by(config) == cut_by(self._config)
+
+    def under(self, declared: Observations) -> "Export":
+        """The same rows, to be read with other spellings."""
+        other = copy(self)
+        other._files = {name: (replace(table, location=declared), rest) for name, (table, rest) in self._files.items()}
+        return other
 
     def _note_labels(self, table: RawTable) -> None:
         for name in self._config.covariates.roles:

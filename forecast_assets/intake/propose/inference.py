@@ -269,7 +269,7 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
         notes.append(f"The file is large, so all this is judged by 1 of its series in {len(export.shards)}.")
         observed, known = replace(observed, report=report), None
     proposal = _finished(proposal.settings, notes, observed, has_offsets=read.has_offsets)
-    return replace(proposal, observed=known, is_large=rest is not None)
+    return replace(proposal, observed=known, is_large=rest is not None, export=export)
 
 
 def propose(

@@ -12,6 +12,7 @@ from forecast_assets.core.config.covariates import Covariates
 from forecast_assets.core.config.inputs import Observations
 from forecast_assets.core.config.planning import Orders
 from forecast_assets.core.config.sources import Forecasts
+from forecast_assets.intake.observations.export import Export
 from forecast_assets.intake.observations.reading import Observed
 
 _SECTIONS: dict[str, type[BaseModel]] = {
@@ -28,6 +29,12 @@ class Proposal:
     notes: tuple[str, ...]  # what was inferred, one short line each
     observed: Observed | None = None  # what these settings make of the files, less the `rows`, if that is known
     is_large: bool = False  # whether it was made from a sample of the files
+    export: Export | None = None  # from which that sample was taken
+
+    @property
+    def read(self) -> Observed | Export | None:
+        """What a first run need not read again."""
+        return self.observed or self.export
 
     def yaml(self, title: str = "Inferred from the data. Check it, and change what is wrong.") -> str:
         """The config with each key's meaning above it. It has no `name`, since the file's own name gives that."""

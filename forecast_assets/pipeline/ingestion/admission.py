@@ -102,7 +102,7 @@ def known_to(product: Product, manifest: Manifest | None, ruling: Ruling) -> Kno
     return replace(known, span=(manifest.first, manifest.through), edges=edges, totals=manifest.memory.totals)
 
 
-def read(product: Product, known: Known) -> Observed:
+def read_whole(product: Product, known: Known) -> Observed:
     return read_observations(product.config, product.root, Inputs(product).deleted_rows("observations"), known)
 
 
@@ -232,16 +232,17 @@ def _last_export(product: Product, manifest: Manifest | None) -> LastExport | No
     return LastExport(Inputs(product).memory(manifest).days, calendar.date_at(start)) if is_plain else None
 
 
-def admit(product: Product, observed: Observed | None = None, ruling: Ruling | None = None) -> Admission:
-    """`observed` saves reading the observations, if that has just been done and the store has nothing to add."""
+def admit(product: Product, read: Observed | Export | None = None, ruling: Ruling | None = None) -> Admission:
+    """`read` saves reading the observations, if that has just been done and the store has nothing to add."""
     config, manifest = product.config, protected(product)
     last = None if ruling else _last_export(product, manifest)
     archive, ruling = None if ruling else lasting_archive(product, Inputs(product).truth_table), ruling or Ruling()
     known = known_to(product, manifest, ruling)
     if manifest or config.observations.delete_ingested or known.renamed or known.withdrawn is not None:
-        observed = None
+        read = None
+    observed = read if isinstance(read, Observed) else None
     read_export = partial(export_of, config, product.root, Inputs(product).deleted_rows("observations"), known)
-    export = read_export(last)
+    export = read.under(config.observations) if isinstance(read, Export) and read.serves(config) else read_export(last)
     skipped = export.repeats if export and export.repeats.rows else None
     if (skipped.is_same and export and len(export.series)) if skipped else archive:
         # What is recent can pass by itself. To be refused or held, it is judged beside everything.

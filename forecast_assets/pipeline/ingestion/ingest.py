@@ -16,6 +16,7 @@ from forecast_assets.core.errors import ConfigError, InputError, StoreError
 from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.core.tables import CASE, SOURCES, distinct
 from forecast_assets.intake.formats.files import list_files, relative_name
+from forecast_assets.intake.observations.export import Export
 from forecast_assets.intake.observations.identities import new_keys
 from forecast_assets.intake.observations.pooling import said_once
 from forecast_assets.intake.observations.reading import Observed
@@ -231,10 +232,10 @@ def _lift_hold(product: Product) -> None:
         product.store.delete(HOLD)
 
 
-def _read_and_store(product: Product, observed: Observed | None) -> Ingested:
+def _read_and_store(product: Product, read: Observed | Export | None) -> Ingested:
     files, digests = signature(product)[0], file_digests(product)
     try:
-        admission = admit(product, observed)
+        admission = admit(product, read)
         if not admission.doubts:
             return take_in(product, admission, digests, Ruling())
     except InputError as error:
@@ -245,8 +246,8 @@ def _read_and_store(product: Product, observed: Observed | None) -> Ingested:
     return last_good(product, hold)
 
 
-def ingest(product: Product, observed: Observed | None = None) -> Ingested:
-    """`observed` saves reading the observations, if that has just been done."""
+def ingest(product: Product, read: Observed | Export | None = None) -> Ingested:
+    """`read` saves reading the observations, if that has just been done."""
     require_whole(store := product.store)
     if Inputs(product).are_current() and not store.exists(HOLD):
         return last_good(product)
@@ -256,7 +257,7 @@ def ingest(product: Product, observed: Observed | None = None) -> Ingested:
         if Inputs(product).are_current():
             _lift_hold(product)
             return last_good(product)
-        ingested = _read_and_store(product, observed)
+        ingested = _read_and_store(product, read)
     if (hold := ingested.hold) and (before is None or before.reasons != hold.reasons):
         notify(product, "data.held", {"reason": hold.describe(product.name), "reasons": hold.reasons})
     return ingested

@@ -17,7 +17,7 @@ from forecast_assets.intake.observations.quality import Account, counted
 from forecast_assets.intake.observations.reading import Observed
 from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import TRUTH_KEY, WITHDRAWN, Inputs, file_digests
-from forecast_assets.pipeline.ingestion.admission import admit, known_to, protected, read
+from forecast_assets.pipeline.ingestion.admission import admit, known_to, protected, read_whole
 from forecast_assets.pipeline.ingestion.comparing import Ruling
 from forecast_assets.pipeline.ingestion.ingest import ingest, take_in
 from forecast_assets.serving.integrity import require_whole
@@ -95,7 +95,7 @@ def withdraw(
     store.prepare()
     with store.locked():
         digests, manifest = file_digests(product), protected(product)
-        before = read(product, known := known_to(product, manifest, Ruling()))
+        before = read_whole(product, known := known_to(product, manifest, Ruling()))
         present = without_withdrawn(before.rows, known.withdrawn, Account())
         stored = Inputs(product).truth_table.read() if store.exists(TRUTH_KEY) else TRUTH.empty()
         which = _selection(product, series, day)
@@ -118,7 +118,7 @@ def withdraw(
             if stored.join(before.truth, on=[*KEY, "time"], how="anti").height:
                 raise InputError(f"{product.name}: those are all the rows of its files. Replace the file instead.")
             return f"{said} {_start_afresh(product, rows)}", False
-        after = read(product, known_to(product, manifest, Ruling(rows=rows)))
+        after = read_whole(product, known_to(product, manifest, Ruling(rows=rows)))
         ruling = Ruling(rows=rows, cells=TRUTH.concat([cells, _gone(before, after.truth)]))
         if (admission := admit(product, ruling=ruling)).doubts:
             raise InputError(
