@@ -41,8 +41,12 @@ def band_offsets(
     histories: Sequence[Array],
     points: Sequence[Array],
     errors: Sequence[Array],
+    moves: Array,
 ) -> tuple[Array, Array]:
-    """How far below and above the last trial's forecasts the 80% band reaches. Arrays have a row per total."""
+    """How far below and above the last trial's forecasts the 80% band reaches. Arrays have a row per total.
+
+    `moves` are what reconciling adds at that trial. The further two forecasts were apart, the less either is certain.
+    """
     calendar, folds = config.calendar, []
     for trial, values, point, error in zip(trials, histories, points, errors, strict=True):
         values = np.asfortranarray(np.where(np.logical_or.accumulate(np.abs(values) > 0, axis=1), values, np.nan))
@@ -58,5 +62,6 @@ def band_offsets(
     # A few totals in one backtest share one stretch of the business's growth, which says little of the next.
     few, year = peers < _FEW_PEERS, max(round(timedelta(days=365.25) / calendar.length), 1)
     drift = np.zeros(below.shape)
-    drift[few] = ndtri(BAND[1]) * wandering(histories[-1][few], year, below.shape[1])
+    drift[few] = wandering(histories[-1][few], year, below.shape[1])
+    drift = ndtri(BAND[1]) * np.sqrt(drift**2 + ((moves / 2) ** 2).mean(axis=1, keepdims=True))
     return np.hypot(below, drift * (below > 0)), np.hypot(above, drift * (above > 0))

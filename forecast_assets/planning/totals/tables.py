@@ -143,7 +143,8 @@ def reconcile(
     count = levels.totals.height
     sums = [levels.matrix @ np.nan_to_num(point) for point in ways[used]]
     errors = [_errors(levels, trial, point)[:count] for trial, point in zip(trials, ways[used], strict=True)]
-    below, above = band_offsets(config, levels.peers, trials, histories, sums, errors)
+    added = sums[-1] - levels.matrix @ np.nan_to_num(last.point)
+    below, above = band_offsets(config, levels.peers, trials, histories, sums, errors, added)
     steps = pl.select(valid_time=config.calendar.start(pl.int_range(last.fold.end, last.fold.end + last.fold.horizon)))
     steps = steps.with_columns(variable=pl.lit(variable), issue_time=pl.lit(last.fold.origin))
 
