@@ -104,8 +104,8 @@ def moves(rows: pl.DataFrame, rules: pl.DataFrame, levels: Levels, config: Produ
     change = pl.when(how == "by").then(amount).otherwise(whole * amount / 100)
     wanted = pl.when(how == "to").then(amount).otherwise(whole + change)
     volume = pl.col("volume").sum().over("rule")  # on a day that was to be closed, a dead item still gets nothing
-    share = pl.when(size > 0).then(before.abs() / size).when(volume > 0).then(pl.col("volume") / volume)
-    share = share.otherwise(1 / pl.len().over("rule"))
+    by_volume = pl.when(volume > 0).then(pl.col("volume") / volume).otherwise(1 / pl.len().over("rule"))
+    share = pl.when(size > 0).then(before.abs() / size).otherwise(by_volume)
     after = pl.when(share == 1).then(wanted).otherwise(before + (wanted - whole) * share)
     after = pl.when((whole == size) & (wanted >= 0)).then(wanted * share).otherwise(after)  # exact, also at zero
     values, done = rows["forecast"].to_numpy().copy(), [pl.DataFrame(schema=_MOVES)]
