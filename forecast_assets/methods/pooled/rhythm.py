@@ -1,12 +1,13 @@
 """Strong and weak weeks that follow one another in a rhythm, as leaflets and pay days make them, in daily data.
 
 The rhythm is a covariate that nobody gave. Its past is read from the whole panel, and its future fades as fast as the
-rhythm has been broken before.
+rhythm has been broken before. Promotion calendars often repeat, so the same weeks of last year have a say too.
 """
 
 import numpy as np
 
 from forecast_assets.methods.base import Array
+from forecast_assets.methods.demand.rows import Counts
 from forecast_assets.methods.pooled.loops import local_means
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import TINY, NormalEquations, share
@@ -14,6 +15,7 @@ from forecast_assets.methods.pooled.shrinkage import TINY, NormalEquations, shar
 _WEEK = 7
 _FEWEST_WEEKS, _LEVEL_WEEKS = 10, 8
 _ORDERS = (2, 3, 4)  # in weeks
+_LAST_YEAR = (52, 53)  # lags: the same week, and the one that led to it
 _RIDGE = 2.0  # in weeks
 _CLEAR = 3.5  # times the squared order: what a rhythm must add to twice the log likelihood
 _PERSISTENT = 0.2  # weeks that are more like the one before are a level that moves
@@ -64,21 +66,28 @@ def _of_the_panel(sold: Array, due: Array, horizon: int) -> Array | None:
 def _continued(sums: Array, seen: Array, ahead: int) -> Array | None:
     """Each week's strength, by an autoregression on the weeks before. `seen` is how much of a week is known."""
     past = share(sums, np.maximum(seen, 0.5))
-    gain, slopes = max((_autoregression(past, order) for order in _ORDERS), key=lambda fit: fit[0])
-    if gain <= 0 or past[1:] @ past[:-1] > _PERSISTENT * past @ past:
+    order = max(_ORDERS, key=lambda order: _gain(past, order))
+    if _gain(past, order) <= 0 or past[1:] @ past[:-1] > _PERSISTENT * past @ past:
         return None
-    path = np.append(past, np.zeros(ahead))
-    for week in range(len(past) - 1, len(path)):
-        path[week] = slopes @ path[week - len(slopes) : week][::-1]
+    lags, start = np.array([*range(1, order + 1), *_LAST_YEAR]), _LAST_YEAR[-1]
+    slopes, _ = _autoregression(past, lags, order)
+    path = np.pad(past, (start, ahead))
+    for week in range(len(past) - 1, len(past) + ahead):
+        path[start + week] = due = slopes @ path[start + week - lags]
         if week < len(past):
-            path[week] += (sums[week] - seen[week] * path[week]) / (seen[week] + 0.2 * (1 - seen[week]))
-    return path
+            path[start + week] += (sums[week] - seen[week] * due) / (seen[week] + 0.2 * (1 - seen[week]))
+    return path[start:]
 
 
-def _autoregression(past: Array, order: int) -> tuple[float, Array]:
-    """How far it is ahead of chance, and its slopes."""
-    before = np.column_stack([past[order - lag : -lag] for lag in range(1, order + 1)])
-    after, ridge = past[order:], (_RIDGE * np.mean(past**2) + TINY) * np.eye(order)
+def _gain(past: Array, order: int) -> float:
+    """How far the weeks just before are ahead of chance."""
+    _, left = _autoregression(past, np.arange(1, order + 1), order)
+    return float(-np.count_nonzero(past[order:]) * np.log(left) - _CLEAR * order**2)
+
+
+def _autoregression(past: Array, lags: Counts, first: int) -> tuple[Array, float]:
+    """The slopes, and the share of the squares that they leave, from week `first` on. A week before the data is 0."""
+    before = np.pad(past, (lags[-1], 0))[np.arange(first, len(past))[:, None] + lags[-1] - lags]
+    after, ridge = past[first:], (_RIDGE * np.mean(past**2) + TINY) * np.eye(len(lags))
     slopes = np.linalg.solve(before.T @ before + ridge, before.T @ after)
-    left = (((after - before @ slopes) ** 2).sum() + TINY) / (after @ after + TINY)
-    return float(-np.count_nonzero(after) * np.log(left) - _CLEAR * order**2), slopes
+    return slopes, float((((after - before @ slopes) ** 2).sum() + TINY) / (after @ after + TINY))

@@ -145,6 +145,14 @@ def test_a_leaflet_that_comes_every_few_weeks_is_foreseen(random, every, first_d
     np.testing.assert_allclose(point.mean(axis=0), mean[254:], rtol=0.1)
 
 
+def test_a_leaflet_that_skips_the_same_weeks_each_year_skips_them_again(random):
+    in_year = np.cumsum(~np.isin(np.arange(52), [8, 21, 34, 47])) % 2
+    week, day = np.divmod(np.arange(7 * 129), 7)
+    mean = 100 * (1 + in_year[week % 52] * np.array([0.8, 0.6, 0.4, 0.2, 0, 0, 0])[day])
+    point = SMOOTHING.forecast(history_of(mean[:-42] * random.normal(1, 0.05, (20, 861)), **DAILY), 42).point
+    np.testing.assert_allclose(point.mean(axis=0), mean[-42:], rtol=0.2)
+
+
 def test_weeks_with_no_rhythm_are_forecast_alike(random):
     values = np.repeat(random.normal(100, 10, (20, 30)), 7, axis=1) * random.normal(1, 0.05, (20, 210))
     weeks = alone(values, 56, **DAILY).reshape(20, 8, 7).mean(axis=2)
