@@ -56,6 +56,7 @@ class Panels:
     load: Callable[[Shard], Panel]
     survey: Survey
     _open: dict[Shard, Panel] = field(default_factory=dict, init=False)
+    _found: dict[str, tuple[object, pl.DataFrame]] = field(default_factory=dict, init=False)
 
     @property
     def census(self) -> pl.DataFrame:
@@ -107,6 +108,12 @@ class Panels:
     def beside(self, rows: pl.DataFrame, as_of: datetime) -> Iterator[tuple[Panel, pl.DataFrame]]:
         """Rows that have a `series`, in parts, each with the panel that holds its series."""
         return ((self.of(shard), own) for shard, own in by_shard(rows, self.shards(as_of)))
+
+    def remembered(self, name: str, given: object, find: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+        """A pass over all shards takes a while, so what it found is kept for as long as it is `given` the same."""
+        if (found := self._found.get(name)) is None or found[0] != given:
+            self._found[name] = found = given, find()
+        return found[1]
 
     @property
     def any(self) -> Panel:

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.core.tables import CASE, KEY, METHOD, Table
 from forecast_assets.panel.inputs import successors
 from forecast_assets.panel.panels import Panels
@@ -94,12 +96,18 @@ def _stood(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataFrame:
     """The last row that was served for each series, period and lag, with its `actual` or null."""
     rows = _served_before(ledger, panels, cutoff).rename({"lead": "lag"})
     rows = rows.sort("issue_time", maintain_order=True).unique([*CELL, "lag"], keep="last", maintain_order=True)
-    actual = np.full(rows.height, np.nan)
-    for panel, cases in panels.beside(rows.select(CELL).with_row_index(), cutoff):
+    cells = rows.select(CELL).with_row_index()
+    given = cutoff, frame_fingerprint(cells)
+    return rows.with_columns(panels.remembered("actual", given, partial(_actual, panels, cells, cutoff)))
+
+
+def _actual(panels: Panels, cells: pl.DataFrame, cutoff: datetime) -> pl.DataFrame:
+    actual = np.full(cells.height, np.nan)
+    for panel, cases in panels.beside(cells, cutoff):
         for name, each in panel.variables.items():
             own = cases.filter(variable=name)
             actual[own["index"].to_numpy()] = each.outcomes(own, cutoff)
-    return rows.with_columns(actual=pl.Series(actual, nan_to_null=True))
+    return pl.Series("actual", actual, nan_to_null=True).to_frame()
 
 
 def record_of(

@@ -78,8 +78,8 @@ def _chosen(sample: Decomposition, horizon: int, most: int) -> tuple[Counts, Cou
     ahead = periods - 1 - last
     weight = np.minimum(ahead, horizon) / (1 + ahead / max(year_of(sample.history), 4 * horizon, 24))
     weight *= np.where(sample.age[rows] - ahead <= _YOUNG, np.where(sample.launched[rows], 3, 0.5), 1)
-    count = min(horizon, _STEPS_AN_ORIGIN)
-    chosen = np.sort(np.argsort(random.exponential(size=len(rows)) / weight)[: most // count])
+    count, waits = min(horizon, _STEPS_AN_ORIGIN), random.exponential(size=len(rows)) / weight
+    chosen = np.sort(np.argpartition(waits, min(most // count, len(rows) - 1))[: most // count])
     spread = (np.arange(count) + random.random((len(chosen), 1))) / count
     return rows[chosen], last[chosen] + 1, (spread * np.minimum(ahead[chosen], horizon)[:, None]).astype(np.int64)
 

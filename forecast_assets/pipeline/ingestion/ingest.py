@@ -13,7 +13,7 @@ import polars as pl
 from forecast_assets.core.config.fingerprints import reading_fingerprint
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import ConfigError, InputError, StoreError
-from forecast_assets.core.shards import WHOLE, Shard
+from forecast_assets.core.shards import WHOLE, Shard, in_turn
 from forecast_assets.core.tables import CASE, SOURCES, distinct
 from forecast_assets.intake.formats.files import list_files, relative_name
 from forecast_assets.intake.observations.export import Export
@@ -155,7 +155,9 @@ def _with_sources(
     panels, shards = panels_of(truth, covariates), admission.shards
     recent = panels_of(replace(truth, kept=None), replace(covariates, kept=None)) if truth.kept else panels
     if config.covariates.known:
-        on_covariates += said_once([list(short_plans(recent.of(each), extent)) for each in shards])
+        on_covariates += said_once(
+            [list(short_plans(recent.of(each), extent)) for each in in_turn(shards, "Checking the plan")]
+        )
     else:
         recent.of(shards[0])  # it fails here if it cannot be prepared
     if config.orders:

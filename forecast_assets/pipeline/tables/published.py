@@ -13,6 +13,7 @@ from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.backtest.designs.base import Design
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
+from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.core.tables import CANDIDATES, KEY, PANEL, SCORES, SERIES, SOURCES, Table, distinct, lean
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.sensors import FLAGS
@@ -181,7 +182,11 @@ def _exceptions(published: Published) -> pl.DataFrame:
         own = pl.col("series").is_in(truth.series.implode()) & (pl.col("variable") == truth.variable)
         return exceptions(truth, published.known_by, shapes.filter(own), forecasts.filter(own))
 
-    found = EXCEPTIONS.concat(map(of, _truths(published, "Finding the exceptions")))
+    found = published.panels.remembered(
+        "exceptions",
+        (published.known_by, frame_fingerprint(shapes), frame_fingerprint(forecasts)),
+        lambda: EXCEPTIONS.concat(map(of, _truths(published, "Finding the exceptions"))),
+    )
     return found.sort(-pl.col("volume"), "series", "variable", "exception", "time")
 
 

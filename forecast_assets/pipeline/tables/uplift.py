@@ -13,7 +13,8 @@ from forecast_assets.serving.evaluations import Evaluations
 
 def _of_fold(served: pl.DataFrame, fold: FoldForecasts) -> pl.DataFrame:
     """A method that reads no covariate has no uplift."""
-    rows = served.join(fold.columns(*CASE).with_row_index(), on=list(CASE), maintain_order="left")
+    rows = served.filter(pl.col("series").is_in(fold.series["series"].implode()))
+    rows = rows.join(fold.columns(*CASE).with_row_index(), on=list(CASE), maintain_order="left")
     names = list(dict.fromkeys(name for method in fold.points for name in uplifts(fold, method)))
     parts, index = np.zeros((rows.height, len(names))), rows["index"].to_numpy()
     for method in rows["method"].unique():
