@@ -75,6 +75,13 @@ def test_a_pretrained_model_has_a_head_start_that_its_errors_then_move(error, lo
     assert low <= weight(last).mean() <= high
 
 
+@pytest.mark.parametrize(("error", "days", "leads"), [(0.5, 4, True), (7, 4, False), (7, 16, True)])
+def test_a_few_days_of_hours_give_the_lead_only_to_a_forecast_that_is_far_better(error, days, leads):
+    config = config_for(frequency="hour", horizon=24, exclude=QUICK.exclude, backtest={"windows": days})
+    *_, last = backtest_of(POLICY, config, noise(1, 24 * 40), members=[(PLANNER, off_by(error))]).folds
+    assert (weight(last).mean() > 0.5) == leads
+
+
 def test_a_folds_weights_owe_nothing_to_its_own_truth_or_a_later_one():
     changed = noise()
     changed[:, -6:] *= 3

@@ -66,6 +66,12 @@ def test_each_later_blend_run_adds_only_its_own_origin(horizon):
         fitted |= set(windows)
 
 
+@pytest.mark.parametrize(("days", "back"), [(60, [96, 72, 48, 24, 0]), (4, [48, 36, 24, 12, 0])])
+def test_folds_of_hours_lie_a_day_apart_where_the_history_allows_it(days, back):
+    windows = BLEND.recipe.windows(config_for(frequency="hour", horizon=24), END - 24 * days, END, ())
+    assert [END - window.end for window in windows] == back
+
+
 def test_windows_and_step_can_be_set():
     config = config_for(backtest={"windows": 2, "step": 4})
     assert [END - window.end for window in BLEND.recipe.windows(config, END - 60, END, ())] == [8, 4, 0]

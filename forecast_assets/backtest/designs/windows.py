@@ -48,8 +48,11 @@ def on_the_grid(config: ProductConfig, first: int, end: int, served: Collection[
 
 
 def _step(config: ProductConfig, folds: _Folds, length: int) -> int:
-    """Far enough apart for the oldest fold to reach the whole horizon, while a third of the history precedes it."""
-    step = max(folds.step, -(-config.horizon // max(folds.windows - 1, 1)))
+    """Far enough apart for the oldest fold to reach the whole horizon, while a third of the history precedes it.
+
+    The hours of a day share their luck, so each fold gets a day of its own.
+    """
+    step = max(folds.step, -(-config.horizon // max(folds.windows - 1, 1)), config.calendar.periods_a_day or 1)
     while step > folds.step and 3 * step * folds.windows > 2 * length:
         step = max(folds.step, step // 2)
     return step

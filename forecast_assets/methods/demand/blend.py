@@ -26,6 +26,7 @@ _LEAST_WEIGHT = 0.005
 _RESERVE = 1e-9  # the weight of a member that counts only where all the others abstain
 # Series share their shocks and periods their level, so evidence grows slowly with either.
 _EVIDENCE, _PERIODS_POWER, _SERIES_POWER = 1.6, 0.3, 0.08
+_FEW_DAYS = 7  # the hours of a day share their luck, so this many days of them count half
 _OWN_POWER, _SPREAD, _MANY_SERIES = 0.75, 0.7, 20
 _SIZE_POWER = 0.5
 _HEAVIEST_SERIES = 0.95  # a quantile
@@ -101,8 +102,8 @@ class Blend:
                 shares = _normalised(shares | {name: own[name] * given[name] for name in tested})
         for name, start in self.head_starts.items():
             if earlier is not None and name in given:
-                both, day = {_REST: earlier, name: errors.members[name]}, self._training.calendar.periods_a_day or 1
-                found = errors.weights({_REST: 1 - start, name: start}, both, ~np.isnan(both[name]), day)
+                both = {_REST: earlier, name: errors.members[name]}
+                found = errors.weights({_REST: 1 - start, name: start}, both, ~np.isnan(both[name]))
                 earlier, shares = mixed(found, both), {other: found[_REST] * each for other, each in shares.items()}
                 shares = _normalised(shares | {name: found[name] * given[name]})
         if not np.all(served := sum(shares.values(), np.zeros(1)) > 0):  # any forecast is better than none
@@ -123,6 +124,7 @@ class _Errors:
         self.members, self._scale = cases.members, cases.frame["squared_scale"].to_numpy()
         self._ids, self._length = cases.frame["series"], cases.frame["length"].to_numpy()
         self._series, self._period = (cases.frame[name].rank("dense").to_numpy() for name in ("series", "valid_time"))
+        self._few = _FEW_DAYS * training.calendar.periods_a_day if training.calendar.minutes else 0
 
     def forget(self, names: tuple[str, ...], length: int) -> None:
         """Their cases with no longer a history. What they gained before a season could be learnt does not last."""
@@ -167,13 +169,8 @@ class _Errors:
         own = np.minimum(start + np.nan_to_num(spread / (spread + doubt.clip(0))) * (best - start), weight)
         return np.asarray(own[series.replace_strict(ids, range(1, len(ids) + 1), default=0).to_numpy()])
 
-    def weights(
-        self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True, unit: int = 1
-    ) -> Weights:
-        """A member with no earlier forecast is taken to have erred as the others did together, so keeps its prior.
-
-        `unit` periods count as one.
-        """
+    def weights(self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True) -> Weights:
+        """A member with no earlier forecast is taken to have erred as the others did together, so keeps its prior."""
         if not prior:
             return {}
         members = {name: members.get(name, self._truth * np.nan) for name in prior}
@@ -183,12 +180,8 @@ class _Errors:
         if rows.any():
             errors, series = points[:, rows] - self._truth[rows], self._series[rows]
             weight = self._importance(series, self._scale[rows], (start @ errors) ** 2)
-            sizes = np.bincount(series)
-            evidence = (
-                _EVIDENCE
-                * (len(np.unique(self._period[rows])) / unit) ** _PERIODS_POWER
-                * np.count_nonzero(sizes) ** _SERIES_POWER
-            )
+            periods, count = len(np.unique(self._period[rows])), np.count_nonzero(np.bincount(series))
+            evidence = _EVIDENCE * periods**_PERIODS_POWER * count**_SERIES_POWER * periods / (periods + self._few)
             start = posterior((errors * weight) @ errors.T, start, evidence)
         return {
             name: float(each) if each >= _LEAST_WEIGHT else _RESERVE * prior[name]

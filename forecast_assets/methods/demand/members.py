@@ -116,7 +116,7 @@ def blend_and_members(config: ProductConfig) -> list[Method]:
             "combiner",
             Blend,
             {"priors": priors, "references": _REFERENCES},
-            "2",
+            "3",
             needs,
             family="ensemble",
             cost=0,
