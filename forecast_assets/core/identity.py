@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from forecast_assets.core.tables import in_parts
+
 Hashes = NDArray[np.uint64]
 _NULL = np.uint64(0x9E3779B97F4A7C15)
 
@@ -70,4 +72,5 @@ def hash_order(ids: pl.Series) -> NDArray[np.intp]:
 
 
 def frame_fingerprint(frame: pl.DataFrame) -> str:
-    return fingerprint(frame.columns, frame.height, int(row_hashes(frame).sum()))
+    total = sum(int(row_hashes(rows).sum()) for rows in in_parts(frame))
+    return fingerprint(frame.columns, frame.height, total % 2**64)

@@ -1,6 +1,6 @@
 """Each table's schema, declared once. Instants are UTC, and a period is named by its start."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import xor
@@ -12,6 +12,7 @@ import polars.selectors as cs
 from forecast_assets.core.calendar import INSTANT
 
 Column = tuple[Any, str]
+_PART = 250_000  # rows
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ def lean(frame: pl.DataFrame) -> pl.DataFrame:
         for each in same
         if each.item()
     )
+
+
+def in_parts(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """At least one. Work on millions of rows at once takes several times their memory."""
+    return (frame.slice(start, _PART) for start in range(0, max(frame.height, 1), _PART))
 
 
 def may_repeat(frame: pl.DataFrame) -> bool:

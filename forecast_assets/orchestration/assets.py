@@ -90,7 +90,7 @@ def _described(run: Run, step: Step) -> dict[Partition, dict[str, Any]]:
         outcome = {"outcome": plan.outcome, "reason": plan.reason or None} if plan else {}
         described[partition] = plottable({**outcome, **figures.get(partition, {})})
     shown = max(figures, default=run.partitions[-1])
-    described[shown]["preview"] = preview(step.result(run.product, shown))
+    described[shown]["preview"] = preview((step.just_made if figures else step.result)(run.product, shown))
     return described
 
 

@@ -31,6 +31,7 @@ from forecast_assets.serving.served import SERVED, served_by
 from forecast_assets.store.project import Product
 
 _MOST_LOST = 0.01  # of the rows
+_SLIVER = 0.001  # of the series: so few fall into a group by chance
 _VERIFIED_WITHIN = timedelta(days=1)
 
 
@@ -160,7 +161,7 @@ def _beats_naive(product: Product, partition: Partition) -> CheckResult:
             ours, naive = (getattr(groups.get(group), prefix + score, None) for prefix in ("", "naive_"))
             if ours is not None and naive is not None:
                 figures |= {f"{variable} {group} {label}": ours, f"{variable} {group} seasonal naive": naive}
-                if ours >= naive and ours > 0:
+                if ours >= naive and ours > 0 and groups[group].series >= _SLIVER * groups["all"].series:
                     faults.append(
                         f"{group} series of {variable}: {label} {ours:.3f} against seasonal naive's {naive:.3f}"
                     )

@@ -27,6 +27,7 @@ from forecast_assets.pipeline.steps import (
 )
 from forecast_assets.pipeline.tables import results
 from forecast_assets.pipeline.tables.published import TABLES, Published, is_planned
+from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.project import Product
 
 
@@ -53,13 +54,20 @@ class Step:
 
     def refresh(self, product: Product, done: Partition | None = None) -> None:
         """Write the current table. A backfill of the past does not replace it."""
-        published = Published(product)
-        head = published.ledger.head()
-        if done and (head is None or head <= done.cutoff):
+        if done and _is_newest(product, done):
             table = self.result(product, done).lazy().collect()
         else:
-            table = published.table(self.table.name)
+            table = Published(product).table(self.table.name)
         product.store.put(current_key(self.name), table)
+
+    def just_made(self, product: Product, done: Partition) -> pl.DataFrame | pl.LazyFrame:
+        """The result of the last partition in which it has just had something to do."""
+        is_kept = self.current and _is_newest(product, done)
+        return product.store.scan(current_key(self.name)) if is_kept else self.result(product, done)
+
+
+def _is_newest(product: Product, partition: Partition) -> bool:
+    return (Ledger(product.store).head() or partition.cutoff) <= partition.cutoff
 
 
 def current_key(step: str) -> str:

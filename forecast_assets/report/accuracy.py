@@ -33,9 +33,10 @@ def series_scores(published: Published) -> pl.DataFrame:
     series = series.with_columns(overruled=(pl.col("served") != pl.col("method")).fill_null(False))
     lacking = pl.col("baseline_method").ne_missing(name)
     beside = pl.col("overruled").any().over("variable", _IS_SPARSE)
+    wanted = series.filter(pl.col("overruled") | (beside if published.policy.scores_past_choices else lacking))
+    candidates = candidates.filter(pl.col("series").is_in(wanted["series"].implode()))
     stand_ins = (
-        series.filter(pl.col("overruled") | (beside if published.policy.scores_past_choices else lacking))
-        .select(*KEY, "overruled", method="served")
+        wanted.select(*KEY, "overruled", method="served")
         .join(candidates, on=[*KEY, "method"], how="left")
         .join(candidates.filter(method=name), on=keys, how="left", suffix="_baseline")
     )

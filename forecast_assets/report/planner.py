@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.tables import KEY, quantile_column
+from forecast_assets.core.tables import KEY, in_parts, quantile_column
 from forecast_assets.intake.periods.vintages import continues, per_distinct
 from forecast_assets.pipeline.tables.published import Published, histories, once
 from forecast_assets.report.export import iso
@@ -74,8 +74,11 @@ def with_ids(published: Published, table: pl.DataFrame) -> pl.DataFrame:
 @once
 def series_served(published: Published) -> pl.DataFrame:
     """Each series' `volume` of current forecasts, with the `method` and `note` of the first."""
-    by_series = published.table("forecasts").group_by(*KEY)
-    return by_series.agg(pl.col("method", "note").first(), volume=pl.col("forecast").abs().sum())
+    parts = (
+        rows.group_by(*KEY).agg(pl.col("method", "note").first(), volume=pl.col("forecast").abs().sum())
+        for rows in in_parts(published.table("forecasts"))
+    )
+    return pl.concat(parts).group_by(*KEY).agg(pl.col("method", "note").first(), pl.sum("volume"))
 
 
 def shown_quantiles(config: ProductConfig, served: pl.DataFrame) -> list[str]:

@@ -195,5 +195,9 @@ def served_by(store: Store, entry: Entry, series: pl.Series | None = None) -> pl
     )
 
 
+def served_columns(store: Store, entry: Entry, names: list[str]) -> pl.DataFrame:
+    return store.read(table_key("served", entry.served), names) if entry.served else SERVED.empty()[names]
+
+
 def of_series(series: pl.Series | None) -> pl.Expr:
     return pl.lit(True) if series is None else pl.col("series").is_in(series.implode())

@@ -1,6 +1,7 @@
 """A panel that is worked on in shards is taken in, judged and served as it would be whole."""
 
 import shutil
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 
@@ -9,12 +10,16 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from forecast_assets.core import tables
 from forecast_assets.core.errors import InputError, StoreError
+from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.core.shards import WHOLE, Shard, shard_numbers
 from forecast_assets.intake.propose import inference
 from forecast_assets.panel import panels
 from forecast_assets.panel.inputs import MANIFEST, Inputs
+from forecast_assets.pipeline.checks import CHECKS
 from forecast_assets.pipeline.commands import by_hand
+from forecast_assets.pipeline.commands.adjusting import Signature, Target, adjust
 from forecast_assets.pipeline.commands.prediction import predict, what_if
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.ingestion.rulings import accept
@@ -24,6 +29,8 @@ from forecast_assets.planning import track_record
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report import sizes
 from forecast_assets.report.outputs import write_outputs
+from forecast_assets.report.planner import series_served
+from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.repairs import repair
 from forecast_assets.store.store import FORMAT, Format
 from forecast_assets_tests.exports import Shop
@@ -110,6 +117,36 @@ def test_a_pin_a_prediction_and_totals_reach_every_shard_and_outputs_stay_small(
     assert "charts the 100 largest of 160 series" in (product.output / "report.html").read_text()
     by_hand.pin(product, Scope(), "Naive", "A test.")
     assert Published(product).table("forecasts")["method"].to_list() == ["Naive"] * forecasts.height
+
+
+def test_tables_that_are_worked_in_parts_give_what_they_give_whole(tmp_path, monkeypatch):
+    run(product := write_product(tmp_path, "parts", until(1), **CUT, **QUICK))
+    forecasts = Published(product).table("forecasts")
+    whole = frame_fingerprint(forecasts)
+    monkeypatch.setattr(tables, "_PART", 7)
+    assert frame_fingerprint(forecasts) == whole
+    volumes = forecasts.group_by("series").agg(volume=pl.sum("forecast"))
+    assert_frame_equal(series_served(Published(product))["series", "volume"], volumes, check_row_order=False)
+
+
+def test_the_exceptions_follow_a_changed_forecast(tmp_path):
+    run(product := write_product(tmp_path, "parts", until(1), **CUT, **QUICK))
+    assert "part3" not in Published(product).table("exceptions")["series"]
+    adjust(product, Target("part3", period="2024-01", through="2024-06"), Signature("A fair", "ann"), to=500)
+    assert Published(product).table("exceptions").filter(series="part3")["exception"].to_list() == ["far_from_recent"]
+
+
+@pytest.mark.parametrize(("dense", "passes"), [(500, False), (8, True)])
+def test_losing_to_seasonal_naive_fails_a_check_unless_only_a_sliver_of_the_series_does(tmp_path, dense, passes):
+    ran = run(product := write_product(tmp_path, "parts", until(1, sparse_sales()), **QUICK))
+    evaluations = Evaluations(product.store)
+    record = evaluations.record(ran.planned.plan.evaluation)
+    everyone = replace(record.accuracy["value"]["all"], series=100_000)
+    groups = {"all": everyone, "dense": replace(everyone, series=dense, median_mase=1.0, naive_median_mase=0.5)}
+    record = record.model_copy(update={"accuracy": {"value": groups}})
+    product.store.put_record(evaluations.record_key(record.id), record)
+    (check,) = (each for each in CHECKS["evidence"] if each.name == "beats_seasonal_naive")
+    assert check.evaluate(product, ran.run.partitions[-1]).passed == passes
 
 
 @pytest.fixture

@@ -99,7 +99,7 @@ def _toward_likes(pattern: Array, own: Array, regular: Mask, pool: Pool) -> Arra
     shapes, readings = (share(each[regular], size).astype(np.float32) for each in (pattern, own))
     some = slice(None, None, 1 + len(shapes) // _MOST_LIKES)
     others, theirs = pool.learnt("likes", lambda: (shapes[some], readings[some]))
-    likeness: Array = shapes @ others.T
+    likeness = np.asarray(shapes @ others.T)
     likeness *= (likeness > 0.1) & (likeness < 0.9999)  # not itself
     best = likeness.max(axis=1, keepdims=True, initial=0)
     weights = share(likeness, best) ** _LIKENESS_POWER

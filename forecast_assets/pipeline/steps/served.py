@@ -9,7 +9,7 @@ from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.fold_plan import stored_plan
 from forecast_assets.serving.ledger import Entry
-from forecast_assets.serving.served import served_by
+from forecast_assets.serving.served import served_columns
 
 
 def decided(run: Run) -> Iterator[tuple[Partition, Entry]]:
@@ -30,7 +30,7 @@ def hand_on(run: Run) -> Figures:
 
 def hand_on_served(run: Run) -> Figures:
     for partition, entry in decided(run):
-        status, band = served_by(run.product.store, entry).select("status", "lo_80")
+        status, band = served_columns(run.product.store, entry, ["status", "lo_80"])
         figures = {
             "forecasts": len(status),
             "degraded": (status == "degraded").sum(),

@@ -14,7 +14,7 @@ from forecast_assets.backtest.designs.base import Design
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.identity import frame_fingerprint
-from forecast_assets.core.tables import CANDIDATES, KEY, PANEL, SCORES, SERIES, SOURCES, Table, distinct, lean
+from forecast_assets.core.tables import CANDIDATES, KEY, PANEL, SCORES, SERIES, SOURCES, Table, distinct, in_parts, lean
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
@@ -176,15 +176,17 @@ def _exceptions(published: Published) -> pl.DataFrame:
     if not published.design.is_of_sales or published.head is None:
         return EXCEPTIONS.empty()
     shapes = published.table("shapes")
-    forecasts = published.table("forecasts").group_by(*KEY).agg(pl.mean("forecast"))
+    sums = (rows.group_by(*KEY).agg(pl.sum("forecast"), pl.len()) for rows in in_parts(published.table("forecasts")))
+    forecasts = pl.concat(sums).group_by(*KEY).agg(pl.sum("forecast") / pl.sum("len"))
 
     def of(truth: Truth) -> pl.DataFrame:
         own = pl.col("series").is_in(truth.series.implode()) & (pl.col("variable") == truth.variable)
         return exceptions(truth, published.known_by, shapes.filter(own), forecasts.filter(own))
 
+    rounded = forecasts.cast({"forecast": pl.Float32})  # the last bits of a sum follow the order of the threads
     found = published.panels.remembered(
         "exceptions",
-        (published.known_by, frame_fingerprint(shapes), frame_fingerprint(forecasts)),
+        (published.known_by, frame_fingerprint(shapes), frame_fingerprint(rounded)),
         lambda: EXCEPTIONS.concat(map(of, _truths(published, "Finding the exceptions"))),
     )
     return found.sort(-pl.col("volume"), "series", "variable", "exception", "time")
