@@ -208,6 +208,7 @@ def yearly_trend(values: Array, weights: Array, year: int, usual_growth: float) 
     """The mean of the year around each period, carried on at its slope near the ends. 0 for a shorter series.
 
     A slope that is mostly noise would make the first and the last year look alike, so it is shrunk by that noise.
+    A smooth series keeps its slope, or what was left of its trend would pass for a season.
     """
     levels = np.zeros(values.shape)
     for row in range(len(values)):
@@ -226,10 +227,8 @@ def yearly_trend(values: Array, weights: Array, year: int, usual_growth: float) 
             continue
         level, low, high = levels[row], first + year // 2, end - year + year // 2
         _local_row(values[row], weights[row], year, level)
-        reach, doubt = (
-            min(high - low, year),
-            year / 8 + np.pi / 2 * (changes / pairs * count / total / usual_growth) ** 2,
-        )
+        reach, noise = min(high - low, year), (changes / pairs * count / total / usual_growth) ** 2
+        doubt = year / 8 * min(noise, 1.0) + np.pi / 2 * noise
         early = (level[low] - level[low + reach]) / ((level[low] + level[low + reach]) / 2 + TINY) / (reach + doubt)
         late = (level[high] - level[high - reach]) / ((level[high] + level[high - reach]) / 2 + TINY) / (reach + doubt)
         for period in range(first, low):

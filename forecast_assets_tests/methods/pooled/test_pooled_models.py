@@ -182,6 +182,15 @@ def test_noise_is_no_season_just_after_the_first_year(random, model, periods):
     assert point.std(axis=1).mean() < 0.4
 
 
+@pytest.mark.parametrize("periods", [13, 14, 16])
+@pytest.mark.parametrize("slope", [0.08, -0.03])
+def test_a_trend_that_the_panel_shares_is_no_season_just_after_the_first_year(random, periods, slope):
+    line = random.uniform(1000, 4000, (30, 1)) * (1 + slope * np.arange(periods))
+    point = SMOOTHING.forecast(history_of(random.poisson(line)), 6).point
+    gained = (point.sum(axis=0) - line[:, -1].sum()) / (slope * line[:, 0].sum())
+    assert 2 < gained[-1] < 6
+
+
 def test_bulk_orders_that_recur_are_demand(random):
     values = random.normal(100, 10, (20, 100)) + 900 * (random.random((20, 100)) < 0.1)
     assert alone(values, **WEEKLY).mean() == pytest.approx(values.mean(), rel=0.08)
