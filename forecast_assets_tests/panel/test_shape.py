@@ -49,7 +49,9 @@ def steady(random, periods, count=MANY):
 
 
 @pytest.mark.parametrize("blank", [0, np.nan])
-@pytest.mark.parametrize(("days", "shut"), [(24, [5, 6]), (61, [0]), (200, [4, 5]), (800, [0, 1, 2, 3, 4, 6])])
+@pytest.mark.parametrize(
+    ("days", "shut"), [(15, [6]), (21, [5, 6]), (24, [5, 6]), (61, [0]), (200, [4, 5]), (800, [0, 1, 2, 3, 4, 6])]
+)
 def test_closed_weekdays_are_found_whether_absent_or_zero(random, days, shut, blank):
     closed = np.isin(np.arange(days + 14) % 7, shut)
     for shape in alone(np.where(closed[:days], blank, steady(random, days, 5)), "day"):

@@ -65,7 +65,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         past = states[:, :width]
         if opening:
             found = states.copy()
-            opening.mark(np.abs(recorded) > 0, found)
+            opening.mark(recorded, found)
             np.copyto(states, found, where=detect[:, [PeriodState.CLOSED]])
         live = np.where(past == PeriodState.LIVE, recorded, np.nan)
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d, median_filter
 
-from forecast_assets.core.compiled import INTEGER, MASKS, PLACES, compiled
+from forecast_assets.core.compiled import INTEGER, MASKS, PLACES, ROW, compiled
 from forecast_assets.core.feasts import feast_of
-from forecast_assets.methods.base import Mask
+from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts, counted
 from forecast_assets.panel.shape.chance import STATES, chance_of_silence
 from forecast_assets.panel.shape.states import PeriodState, States
@@ -19,6 +19,8 @@ from forecast_assets.panel.shape.states import PeriodState, States
 _CHANCE = 1e-3
 _STRAY = 0.05  # of the sales that an open period would have had
 _STRAY_SALES = 0.7  # allowed beside that share, so that one is from six expected sales on
+_SMALL = 3.0  # the larger a series' sales beyond this, the less likely is a zero by chance
+_LEAST_DOUBT = 0.1
 _HOLIDAY = 0.1  # of the series that usually sell then
 _FEWEST_SELLERS = 7
 _HOLIDAY_WEEKS = 9
@@ -34,8 +36,10 @@ class Cycle:
     reach: int  # a longer silence is no evidence
     turns_to_change: int  # before a phase that used to sell counts as closed
 
-    def close(self, sold: Mask, states: States) -> None:
-        _close(sold, states, self.phase, self.turn, self.reach, self.turns_to_change)
+    def close(self, sold: Mask, size: Array, states: States) -> None:
+        """`size` is each series' mean sale."""
+        doubt = np.maximum(_SMALL / np.maximum(size, _SMALL), _LEAST_DOUBT)
+        _close(sold, doubt, states, self.phase, self.turn, self.reach, self.turns_to_change)
 
 
 def weekly_cycles(times: NDArray[np.datetime64], per_day: int) -> list[Cycle]:
@@ -69,15 +73,17 @@ class Opening:
         """`sellers` is how many series sold in each period."""
         week, cycles = 7 * per_day, weekly_cycles(times, per_day)
         states = np.zeros((1, len(times)), np.int8)
+        is_open = (sellers > _STRAY * maximum_filter1d(sellers, week))[None]
         for cycle in (*cycles, _dates(times, per_day)):
-            cycle.close((sellers > _STRAY * maximum_filter1d(sellers, week))[None], states)
+            cycle.close(is_open, _mean_sale(sellers[None], is_open), states)
         spare = -len(sellers) % week
         weeks = np.pad(sellers, (spare, 0)).reshape(-1, week)
         usual = median_filter(weeks, (_HOLIDAY_WEEKS, 1), mode="mirror").ravel()[spare:]
         holidays = (usual >= _FEWEST_SELLERS) & (sellers <= _HOLIDAY * usual)
         return cls(cycles, states[0] == PeriodState.CLOSED, holidays, feast_of(times), per_day)
 
-    def mark(self, sold: Mask, states: States) -> None:
+    def mark(self, values: Array, states: States) -> None:
+        sold = np.abs(values) > 0
         past, live = states[:, : sold.shape[1]], states == PeriodState.LIVE
         past[:, self.holidays] = np.where(
             (live[:, : sold.shape[1]] & ~sold)[:, self.holidays], PeriodState.CLOSED, past[:, self.holidays]
@@ -87,9 +93,14 @@ class Opening:
             strays = counted(sold[:, closed])
             expected = (counted(sold) - strays) * closed.sum() / max(1, (~closed).sum())
             states[live & self.closed & (strays <= _STRAY * expected + _STRAY_SALES)[:, None]] = PeriodState.CLOSED
+        size = _mean_sale(values, sold)
         for cycle in self.cycles:
-            cycle.close(sold, states)
+            cycle.close(sold, size, states)
         _close_feasts(sold, states, self.feast, self.holidays[None], self.per_day)
+
+
+def _mean_sale(values: Array | Counts, sold: Mask) -> Array:
+    return np.asarray(np.abs(np.where(sold, values, 0)).sum(axis=1) / np.maximum(counted(sold), 1))
 
 
 @compiled()
@@ -106,8 +117,11 @@ def _evidence(sold: Mask, states: States, reach: int) -> Counts:
 
 
 @compiled()
-def _closing(sold: Mask, phase: Counts, turn: Counts, phases: int, turns_to_change: int) -> Counts:
-    """For each phase, the place from which it is closed: −1 for all along, and `len(sold)` for never."""
+def _closing(sold: Mask, doubt: float, phase: Counts, turn: Counts, phases: int, turns_to_change: int) -> Counts:
+    """For each phase, the place from which it is closed: −1 for all along, and `len(sold)` for never.
+
+    `doubt` is how many imagined open periods had no sale.
+    """
     tally = np.zeros((8, phases), np.int64)
     cells, sales, silent, silent_turns, streak = tally[0], tally[1], tally[2], tally[3], tally[4]
     last_turn, last_sale, before = tally[5], tally[6], tally[7]
@@ -123,7 +137,7 @@ def _closing(sold: Mask, phase: Counts, turn: Counts, phases: int, turns_to_chan
             streak[at] += silent_turns[at] > 0
             sales[at], silent[at], silent_turns[at], last_sale[at], before[at] = sales[at] + 1, 0, 0, place, total
     # A phase counts as selling because of one of its sales, so that sale says nothing of the rate.
-    repeats, chances = 0, 1
+    repeats, chances = 0, doubt
     for at in range(phases):
         if sales[at] > _STRAY * cells[at]:
             repeats, chances = repeats + sales[at] - 1, chances + cells[at] - 1
@@ -143,8 +157,10 @@ def _closing(sold: Mask, phase: Counts, turn: Counts, phases: int, turns_to_chan
     return since
 
 
-@compiled(MASKS, STATES, PLACES, PLACES, INTEGER, INTEGER)
-def _close(sold: Mask, states: States, phase: Counts, turn: Counts, reach: int, turns_to_change: int) -> None:
+@compiled(MASKS, ROW, STATES, PLACES, PLACES, INTEGER, INTEGER)
+def _close(
+    sold: Mask, doubt: Array, states: States, phase: Counts, turn: Counts, reach: int, turns_to_change: int
+) -> None:
     """A phase that opened late is one that closes when time runs backwards."""
     phases = phase.max() + 1
     for row in range(len(sold)):
@@ -158,7 +174,7 @@ def _close(sold: Mask, states: States, phase: Counts, turn: Counts, reach: int, 
             for place in range(count):
                 column = columns[count - 1 - place if backwards else place]
                 sales[place], at[place], turns[place] = sold[row, column], phase[column], turn[column]
-            since = _closing(sales, at, turns, phases, turns_to_change)
+            since = _closing(sales, doubt[row], at, turns, phases, turns_to_change)
             for each in range(phases):
                 if backwards and 0 < since[each] < count:
                     start[each] = columns[count - since[each]]
