@@ -21,6 +21,7 @@ _COMMON_BAR, _VARIED_BAR = 3.5, 8.0  # standard deviations of chance
 _MOST_LABELS = 24
 _LONGEST_LEAD = 28
 _LARGEST_EFFECT = 4.0  # in logarithms
+_FARTHEST = 3.0  # times the distance at which an effect begins to fade
 _STEPS, _ROUGH_STEPS = 3, 2
 
 
@@ -69,7 +70,10 @@ def _is_not(label: float, values: Array, periods: int) -> Array:
 
 @dataclass(frozen=True)
 class _Distance:
-    """How far a number lies from its usual value, in logarithms if it is always positive."""
+    """How far a number lies from its usual value, in logarithms if it is always positive.
+
+    Beyond `low` and `high` it stops, but one in logarithms only slows down: a still higher price sells still less.
+    """
 
     logged: bool
     usual: float | None  # default: each series' median of late
@@ -79,12 +83,19 @@ class _Distance:
     high: float = np.inf
 
     def __call__(self, values: Array, periods: int) -> Array:
+        distance = self.unbounded(values, periods)
+        near = distance.clip(self.low, self.high)
+        if self.logged and (far := (np.abs(distance) > np.abs(near)) & (values > 0)).any():
+            near[far] *= np.minimum(1 + np.log(distance[far] / near[far]), _FARTHEST)
+        return near
+
+    def unbounded(self, values: Array, periods: int) -> Array:
         if self.logged:
             values = np.log(np.maximum(values, TINY))
         usual = _median(values[:, max(0, periods - self.span) : periods]) if self.usual is None else self.usual
         if self.usual is None:
             usual = np.where(np.isnan(usual), _median(values), usual)
-        return np.asarray(((values - usual) / self.scale).clip(self.low, self.high))
+        return np.asarray((values - usual) / self.scale)
 
 
 def _median(values: Array) -> Array:
@@ -93,7 +104,7 @@ def _median(values: Array) -> Array:
 
 
 def _squared(shape: _Distance, values: Array, periods: int) -> Array:
-    return np.minimum(shape(values, periods) ** 2, 4)
+    return np.minimum(shape.unbounded(values, periods).clip(shape.low, shape.high) ** 2, 4)
 
 
 def _terms(history: History, name: str, horizon: int, span: int) -> Iterator[Term]:
@@ -103,6 +114,11 @@ def _terms(history: History, name: str, horizon: int, span: int) -> Iterator[Ter
     if len(labels) < 2:
         return
     common, lags = labels[np.argsort(-counts, kind="stable")], (0, 1, -1) if name in history.known else (0,)
+    if name not in history.categories and len(labels) == 2 and labels[0] > 0:  # a plan may name a third price
+        regular, other = np.log(common)
+        shape = _Distance(True, regular, span, other - regular, -0.75, 1.5)
+        yield from (Term(name, shape, lag, not lag) for lag in lags)
+        return
     if name in history.categories or len(labels) == 2:
         usual = 0.0 if name not in history.categories and 0 in labels else common[0]
         yield from (Term(name, partial(_is_not, usual), lag, not lag) for lag in lags)

@@ -63,6 +63,17 @@ def test_each_label_has_its_own_effect_and_a_weak_series_takes_the_panels(random
     np.testing.assert_allclose(np.median(point[:, -2:] / point[:, -3:-2], axis=0), [3, 0.4], rtol=0.25)
 
 
+@BOTH
+@pytest.mark.parametrize("seen", [[2, 2, 2, 1.6], [2, 1.8, 1.6]])
+def test_a_price_that_the_history_never_had_moves_demand_the_right_way(random, model, seen):
+    planned = np.array([1.2, 1.6, 1.8, 2, 2.2, 3])
+    price = np.tile(np.append(random.choice(seen, 80), planned), (20, 1))
+    history = history_of(random.poisson(400 / price[:, :80] ** 2), known={"price": price}, served=True, **WEEKLY)
+    point = model.forecast(history, 6).point.mean(axis=0)
+    assert point[1:-1] == pytest.approx(400 / planned[1:-1] ** 2, rel=0.08)
+    assert point[0] > 210 and point[-1] < 70
+
+
 def test_a_past_covariate_that_leads_is_used_as_far_as_it_reaches(random):
     visits = random.lognormal(5, 0.3, (10, 106))
     values = visits[:, :-3] * random.normal(1, 0.05, (10, 103))
