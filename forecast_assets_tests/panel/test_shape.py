@@ -10,7 +10,7 @@ from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.config.overrides import Override
 from forecast_assets.panel.shape.engine import decide
 from forecast_assets.panel.shape.overrides import stated_by
-from forecast_assets.panel.shape.states import PeriodState
+from forecast_assets.panel.shape.states import PeriodState, Stated
 
 MANY = 200
 
@@ -174,6 +174,16 @@ def test_a_short_silence_of_a_steady_seller_is_a_stock_out(random):
     assert ((shape.states[:, :80] == PeriodState.STOCK_OUT) == (values == 0)).all()
     assert 0.5 < shape.factor[0, 0] < 1 and (shape.factor[1:] == 1).all()
     assert shape.ended.tolist() == [False, False, False, True]
+
+
+def test_a_stated_stock_out_is_learnt_from_only_if_it_sold_more_than_usual(random):
+    values, stated = random.poisson(100, (4, 60)) * 1.0, Stated.nothing(4, 64)
+    values[:, -3:] = [[250, 260, 240], [40, 20, 0], [105, 100, 95], [1500, 0, 0]]
+    stated.states[:, 57:60] = PeriodState.STOCK_OUT
+    shape = decide(values, starts("week", 64), Calendar("week"), stated)
+    assert shape.values[0, -3:].tolist() == [250, 260, 240]
+    assert np.isnan(shape.values[1:3, -3:]).all() and np.nanmax(shape.values[3]) < 140
+    assert (shape.states[:3, 57:60] == PeriodState.STOCK_OUT).all()
 
 
 def test_a_series_that_came_back_from_as_long_a_silence_is_neither_dead_nor_ended(random):

@@ -13,7 +13,7 @@ from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts, blocks, counted, known, zero_filled
 from forecast_assets.panel.shape.opening import Opening
-from forecast_assets.panel.shape.orders import one_offs, shared
+from forecast_assets.panel.shape.orders import one_offs, sell_outs, shared
 from forecast_assets.panel.shape.seasons import Year
 from forecast_assets.panel.shape.silences import mark_silences
 from forecast_assets.panel.shape.states import PeriodState, Stated, States
@@ -63,6 +63,10 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         recorded = np.ascontiguousarray(values[rows])
         states, factor, detect = shape.states[rows], shape.factor[rows], stated.detect[rows].copy()
         past = states[:, :width]
+        sold_out = past == PeriodState.STOCK_OUT
+        if sold_out.any():
+            sold_out = sell_outs(recorded, past == PeriodState.LIVE, sold_out)
+            past[sold_out] = PeriodState.LIVE
         if opening:
             found = states.copy()
             opening.mark(recorded, found)
@@ -100,6 +104,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         is_blank = np.isnan(live).all(axis=1)  # models need something, if only the zeros before a stated launch
         live[is_blank] = recorded[is_blank]
         shape.values[rows] = live
+        past[sold_out] = PeriodState.STOCK_OUT
     row, column, usual = map(np.concatenate, zip(*orders, strict=True))
     # A peak that many series share may be yearly. That matters only once its date comes round again.
     alone = ~shared(raised, sellers)[column] | (column + year.length > len(times) + year.length // 40)

@@ -8,8 +8,8 @@ from math import exp, log, sqrt
 import numpy as np
 from numpy.typing import NDArray
 
-from forecast_assets.core.compiled import INTEGER, TABLE, compiled
-from forecast_assets.methods.base import Array
+from forecast_assets.core.compiled import INTEGER, MASKS, TABLE, compiled
+from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts
 
 _NEAR = 8  # sales on each side
@@ -20,6 +20,7 @@ _SPREADS = 3.5  # of the logarithms of the series' other sales; more when they a
 _COUNT_SPREADS = 8.0
 _STEADY = 0.2  # a spread
 _KEPT_SPREADS = 3.0  # beyond that one: the more erratic a series, the more of a large order is its nature
+_SOLD_OUT = 1.25  # times the largest of the sales before it
 _LONG = 48  # periods, in which two orders are not yet a habit
 
 
@@ -27,6 +28,20 @@ def shared(raised: Counts, sellers: Counts) -> NDArray[np.bool_]:
     """The periods in which far more series than usual sold well above their level."""
     expected = sellers * raised.sum() / max(sellers.sum(), 1)
     return np.asarray(raised >= 2 * expected + 3 * np.sqrt(expected) + 2)
+
+
+@compiled(TABLE, MASKS, MASKS)
+def sell_outs(values: Array, in_stock: Mask, out_of_stock: Mask) -> Mask:
+    """The stock-outs that sold clearly more than any of the last periods in stock. Demand was at least that."""
+    found, latest = np.zeros(values.shape, np.bool_), np.empty(_NEAR)
+    for row in range(len(values)):
+        latest[:], count = 0, 0
+        for column in range(values.shape[1]):
+            if in_stock[row, column] and values[row, column] > 0:
+                latest[count % _NEAR], count = values[row, column], count + 1
+            elif out_of_stock[row, column] and count >= _FEWEST_SALES:
+                found[row, column] = values[row, column] > _SOLD_OUT * latest.max()
+    return found
 
 
 @compiled()

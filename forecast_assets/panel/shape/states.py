@@ -12,7 +12,7 @@ States = NDArray[np.int8]
 
 
 class PeriodState(IntEnum):
-    """Nothing can be sold from `CLOSED` on, and nothing is learnt from `STOCK_OUT` on."""
+    """Nothing can be sold from `CLOSED` on, and nothing is learnt from `STOCK_OUT` on, but for a sell-out."""
 
     LIVE = 0
     ONE_OFF = 1
