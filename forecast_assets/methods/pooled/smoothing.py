@@ -120,4 +120,7 @@ def _levels(states: States, prior: Array, horizon: int) -> Array:
     level, second, evidence, temper, leaning = states
     weights, steps = _weights(temper * evidence + leaning, prior), np.arange(1, horizon + 1)
     paths = np.where(_FILTERS[1, :, None] > 0, (_DAMPING**steps).cumsum(), _FILTERS[2, :, None] ** steps)
-    return np.maximum((weights * level).sum(axis=1, keepdims=True) + (weights * second) @ paths, 0)
+    ahead = (weights * level).sum(axis=1, keepdims=True) + (weights * second) @ paths
+    # A straight decline would end in an item that cannot sell. Below half its level it tails off.
+    half = np.maximum(ahead[:, :1], 0) / 2
+    return np.where(ahead < half, half * np.exp(np.minimum(share(ahead, half), 1) - 1), ahead)

@@ -191,6 +191,11 @@ def test_a_trend_that_the_panel_shares_is_no_season_just_after_the_first_year(ra
     assert 2 < gained[-1] < 6
 
 
+def test_a_steep_decline_tails_off_and_does_not_reach_zero(random):
+    point = alone(random.poisson(10_000 * 0.85 ** np.arange(18), (10, 18)), 8, **WEEKLY)
+    assert (np.diff(point) < 0).all() and point.min() > 0
+
+
 def test_bulk_orders_that_recur_are_demand(random):
     values = random.normal(100, 10, (20, 100)) + 900 * (random.random((20, 100)) < 0.1)
     assert alone(values, **WEEKLY).mean() == pytest.approx(values.mean(), rel=0.08)
