@@ -140,6 +140,32 @@ def test_an_item_of_one_season_gets_last_years_level_in_it(random, frequency, pe
         assert share(shape, PeriodState.DEAD) == 0 and not shape.ended[0]
 
 
+@pytest.mark.parametrize(("frequency", "year", "periods"), [("month", 12, 32), ("week", 52, 138)])
+@pytest.mark.parametrize("back", [1, 3])
+def test_a_bulk_order_in_the_season_is_not_its_peak(random, frequency, year, periods, back):
+    in_season = np.abs(np.arange(periods + year) % year / year - 0.55) < 0.2
+    values = random.poisson(400 * in_season[:periods])
+    values[-back] *= 12
+    shape = shape_of(values, frequency, year)
+    assert np.flatnonzero(shape.states[0] == PeriodState.ONE_OFF).tolist() == [periods - back]
+    assert np.nanmax(shape.values) < 500 and shape.factor.max() < 1.2
+
+
+def test_a_peak_of_the_season_is_no_bulk_order(random):
+    season = np.array([0, 0, 0, 0, 0, 0, 0, 0, 20, 30, 40, 600])
+    values = random.poisson(np.tile(season, (MANY, 3)) * np.repeat(random.uniform(0.5, 1.5, (MANY, 3)), 12, axis=1))
+    assert share(shape_of(values, "month"), PeriodState.ONE_OFF) == 0
+
+
+def test_a_stock_out_in_the_season_lowers_neither_its_level_nor_next_years_profile(random):
+    values = random.poisson(400 * (np.arange(142) % 52 < 48), (2, 142))
+    values[0, -5:], values[1, 120:125] = 0, 0
+    shape = shape_of(values, "week", 52)
+    assert (shape.states == PeriodState.STOCK_OUT).sum(axis=1).tolist() == [5, 5]
+    assert 330 < np.nanmin(shape.values) < np.nanmax(shape.values) < 470
+    assert shape.factor[1, 30:35] == pytest.approx(1, abs=0.1)
+
+
 def test_a_seasonal_item_is_dead_once_it_has_missed_its_season(random):
     values = steady(random, 48, 1) * np.isin(np.arange(48) % 12, [4, 5, 6, 7]) * (np.arange(48) < 36)
     assert (shape_of(values, "month", 12).factor == 0).all()

@@ -78,17 +78,22 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
             & detect[:, [PeriodState.OUT_OF_SEASON]]
         )
         if len(seasonal := np.flatnonzero(off.any(axis=1))):
-            profile, telling = year.profile(live[seasonal], off[seasonal])
             dormant = off[seasonal][:, year.phase] & (states[seasonal] == PeriodState.LIVE)
-            factor[seasonal] = profile[:, width:]
             states[seasonal] = np.where(dormant, PeriodState.OUT_OF_SEASON, states[seasonal])
-            live[seasonal] /= np.where(telling, profile[:, :width], np.nan)
-            detect[seasonal, PeriodState.STOCK_OUT] = False
+            # A bulk order would pass for the season's peak, so it is found before the profile.
+            bulk = one_offs(np.where(dormant[:, :width], np.nan, live[seasonal]), year.length)[0]
+            row, column = np.nonzero((bulk > 0) & detect[seasonal][:, [PeriodState.ONE_OFF]])
+            orders.append((seasonal[row] + rows.start, column, bulk[row, column]))
+            sales = live[seasonal]
+            sales[row, column] = np.nan
+            live[seasonal], factor[seasonal] = year.levelled(sales, off[seasonal])
 
         mean = np.fmax(live, 0).sum(axis=1) / np.maximum(counted(live > 0), 1)
         prior = np.maximum(zero_share, 1 / (1 + mean)).clip(*_PRIOR_ZEROS)
         dead_after = np.where(off.any(axis=1), np.maximum(counted(~off) * year.length // year.phases, 1), long)
         waited = mark_silences(live, states, detect, prior, dead_after)
+        if len(seasonal) and (was_out := (past[seasonal] == PeriodState.STOCK_OUT) & (sales == 0)).any():
+            live[seasonal], factor[seasonal] = year.levelled(np.where(was_out, np.nan, sales), off[seasonal])
         factor *= _return(waited)[:, None]
         is_shut = states[:, width:] >= PeriodState.CLOSED
         factor[is_shut & (states[:, width:] != PeriodState.OUT_OF_SEASON)] = 0

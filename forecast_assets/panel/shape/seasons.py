@@ -46,7 +46,12 @@ class Year:
         """(series, phases), from values that are NaN only where a series could not sell."""
         return _off_season(values, self.phase, self.phases, self.length)
 
-    def profile(self, values: Array, off: Mask) -> tuple[Array, Mask]:
+    def levelled(self, values: Array, off: Mask) -> tuple[Array, Array]:
+        """The values divided by the profile, NaN where they show no level, and the profile of the periods ahead."""
+        (profile, telling), width = self._profile(values, off), values.shape[1]
+        return values / np.where(telling, profile[:, :width], np.nan), profile[:, width:]
+
+    def _profile(self, values: Array, off: Mask) -> tuple[Array, Mask]:
         """Each period's usual sales over the season's mean, and the past periods that show the series' level."""
         columns = np.arange(values.shape[1])
         phase, sold = self.phase[columns], values > 0
