@@ -1,5 +1,6 @@
 """What is decided about simulated series, on many seeded variations of each shape and of its opposite."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -164,6 +165,14 @@ def test_a_stock_out_in_the_season_lowers_neither_its_level_nor_next_years_profi
     assert (shape.states == PeriodState.STOCK_OUT).sum(axis=1).tolist() == [5, 5]
     assert 330 < np.nanmin(shape.values) < np.nanmax(shape.values) < 470
     assert shape.factor[1, 30:35] == pytest.approx(1, abs=0.1)
+
+
+def test_a_promotion_in_the_season_is_not_its_profile(random):
+    promo = 1.0 * np.isin(np.arange(190), [10, 25, 70, 90, 112, 135])[None]
+    values = random.poisson(400 * (np.arange(138) % 52 < 46) * (1 + 2 * promo[:, :138])) * 1.0
+    shape = decide(values, starts("week", 190), Calendar("week"), replace(Stated.nothing(1, 190), planned=(promo,)))
+    assert shape.factor.max() < 1.2
+    assert shape.values[promo[:, :138] > 0] == pytest.approx(1200, rel=0.15)
 
 
 def test_a_seasonal_item_is_dead_once_it_has_missed_its_season(random):

@@ -68,7 +68,7 @@ class Given:
                 unsold = ~(np.abs(sales) > 0) & np.logical_or.accumulate(np.abs(sales) > 0, axis=1)
                 explains = (closed[:, :width] & unsold).sum(axis=1) > 0.9 * (unsold & ~np.isnan(sales)).sum(axis=1)
                 stated.detect[explains & ~plan.assumed[:, width:].any(axis=1), PeriodState.CLOSED] = False
-        return stated
+        return replace(stated, planned=tuple(self.known.values()))
 
     def explain(self, shape: Shape, sales: Array) -> None:
         """A peak is no one-off order if a known covariate was out of the ordinary then. A new item has not ended."""

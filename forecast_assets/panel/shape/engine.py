@@ -86,14 +86,15 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
             orders.append((seasonal[row] + rows.start, column, bulk[row, column]))
             sales = live[seasonal]
             sales[row, column] = np.nan
-            live[seasonal], factor[seasonal] = year.levelled(sales, off[seasonal])
+            promoted = _unusual([each[rows][seasonal, :width] for each in stated.planned], sales.shape)
+            live[seasonal], factor[seasonal] = year.levelled(sales, off[seasonal], promoted)
 
         mean = np.fmax(live, 0).sum(axis=1) / np.maximum(counted(live > 0), 1)
         prior = np.maximum(zero_share, 1 / (1 + mean)).clip(*_PRIOR_ZEROS)
         dead_after = np.where(off.any(axis=1), np.maximum(counted(~off) * year.length // year.phases, 1), long)
         waited = mark_silences(live, states, detect, prior, dead_after)
         if len(seasonal) and (was_out := (past[seasonal] == PeriodState.STOCK_OUT) & (sales == 0)).any():
-            live[seasonal], factor[seasonal] = year.levelled(np.where(was_out, np.nan, sales), off[seasonal])
+            live[seasonal], factor[seasonal] = year.levelled(np.where(was_out, np.nan, sales), off[seasonal], promoted)
         factor *= _return(waited)[:, None]
         is_shut = states[:, width:] >= PeriodState.CLOSED
         factor[is_shut & (states[:, width:] != PeriodState.OUT_OF_SEASON)] = 0
@@ -115,6 +116,15 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
     alone = ~shared(raised, sellers)[column] | (column + year.length > len(times) + year.length // 40)
     shape.states[row[alone], column[alone]], shape.values[row[alone], column[alone]] = PeriodState.ONE_OFF, usual[alone]
     return shape
+
+
+def _unusual(covariates: list[Array], shape: tuple[int, ...]) -> Mask:
+    """Where a covariate that mostly has one value, such as a promotion or a regular price, has another."""
+    found = np.zeros(shape, bool)
+    for values in covariates:
+        differs = values != np.quantile(values, 0.5, axis=1, method="lower", keepdims=True)
+        found |= differs & (differs.mean(axis=1, keepdims=True) <= 0.5)
+    return found
 
 
 def _return(waited: Array) -> Array:

@@ -22,6 +22,7 @@ _CHANCE_IF_CLEAN = 0.15  # large, even sales in every period of the season: as m
 _TRICKLE = 0.03  # of the typical unit's sale; anything less is no sale
 _MOST_TRICKLE = 0.05  # of all sales
 _LARGE = 10.0
+_LIFTED = 1.25  # times the other years' sales
 _THIN = 0.25  # of the season's mean; dividing by less would magnify noise
 
 
@@ -46,9 +47,14 @@ class Year:
         """(series, phases), from values that are NaN only where a series could not sell."""
         return _off_season(values, self.phase, self.phases, self.length)
 
-    def levelled(self, values: Array, off: Mask) -> tuple[Array, Array]:
-        """The values divided by the profile, NaN where they show no level, and the profile of the periods ahead."""
-        (profile, telling), width = self._profile(values, off), values.shape[1]
+    def levelled(self, values: Array, off: Mask, promoted: Mask) -> tuple[Array, Array]:
+        """The values divided by the profile, NaN where they show no level, and the profile of the periods ahead.
+
+        What a promotion lifted is left out of the profile, so that the models can still see it.
+        """
+        width, is_plain = values.shape[1], ~promoted & (values > 0)
+        plain = ratio(self._by_phase(np.where(is_plain, values, 0)), self._by_phase(is_plain))[:, self.phase[:width]]
+        profile, telling = self._profile(np.where(promoted & (values > _LIFTED * plain), np.nan, values), off)
         return values / np.where(telling, profile[:, :width], np.nan), profile[:, width:]
 
     def _profile(self, values: Array, off: Mask) -> tuple[Array, Mask]:

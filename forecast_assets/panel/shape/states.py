@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from forecast_assets.methods.base import Mask
+from forecast_assets.methods.base import Array, Mask
 
 States = NDArray[np.int8]
 
@@ -30,6 +30,7 @@ class Stated:
 
     states: States  # (series, periods + horizon); `LIVE` where nothing is stated
     detect: Mask  # (series, states): what may be decided from the values
+    planned: tuple[Array, ...] = ()  # the known covariates, (series, periods + horizon)
 
     @classmethod
     def nothing(cls, series: int, columns: int) -> "Stated":
