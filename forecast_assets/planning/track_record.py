@@ -77,7 +77,7 @@ def abridged(ledger: Ledger, panels: Panels, cutoff: datetime) -> tuple[list[int
 
 
 def _served_before(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataFrame:
-    """In the order of writing. Series that have since become one are added up, as their actual values are."""
+    """Reconciled, in the order of writing. Series that have since become one are added up, as their actuals are."""
     store, keys = ledger.store, [each.key for each in writings(ledger)]
     schema, past = pl.Schema({name: SERVED.schema[name] for name in _READ}), pl.col("valid_time") < cutoff
     if adjusting_entries(ledger):  # a total can be shared out by its series' whole horizon
@@ -85,9 +85,13 @@ def _served_before(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataF
     if kept := abridged(ledger, panels, cutoff):
         since = panels.config.calendar.start_at(panels.config.calendar.index_at(cutoff) - kept[1])
         past &= pl.col("lead").is_in(kept[0]) & (pl.col("valid_time") >= since)
+
+    def read(*keys: str) -> pl.DataFrame:
+        return reconciled(store, panels.config, store.stack(keys, schema, past), past=True)
+
     if not (renamed := successors(store)):
-        return store.stack(keys, schema, past)
-    tables = (store.stack([key], schema, past).with_columns(pl.col("series").replace(renamed)) for key in keys)
+        return read(*keys)
+    tables = (read(key).with_columns(pl.col("series").replace(renamed)) for key in keys)
     merged = (each.group_by(*CASE, "lead").agg(pl.first("method"), pl.sum("forecast")) for each in tables)
     return pl.concat([pl.DataFrame(schema=schema), *merged])
 
@@ -113,8 +117,10 @@ def _actual(panels: Panels, cells: pl.DataFrame, cutoff: datetime) -> pl.DataFra
 def record_of(
     ledger: Ledger, panels: Panels, levels: Callable[[], Levels], config: ProductConfig, cutoff: datetime
 ) -> Record:
-    rows = reconciled(ledger.store, config, _stood(ledger, panels, cutoff), past=True)
-    rows, outcomes = rows.with_columns(statistical="forecast"), [pl.DataFrame(schema=OUTCOMES)]
+    rows, outcomes = (
+        _stood(ledger, panels, cutoff).with_columns(statistical="forecast"),
+        [pl.DataFrame(schema=OUTCOMES)],
+    )
     if adjusting_entries(ledger) and rows.height:
         issues = rows.with_columns(is_last=pl.col("issue_time") == pl.max("issue_time").over(CELL)).partition_by(
             "issue_time"

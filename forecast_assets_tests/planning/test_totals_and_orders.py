@@ -1,5 +1,6 @@
 """Totals and orders as a planner meets them: in the files of a run, after an adjustment, and with bad input."""
 
+import shutil
 from dataclasses import replace
 from datetime import date
 
@@ -11,6 +12,7 @@ from scipy.sparse import csr_array
 import forecast_assets
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.pipeline.commands.prediction import predict
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.tables.results import published_at
 from forecast_assets.planning.totals.bands import wandering
@@ -84,6 +86,14 @@ def test_the_track_record_holds_what_was_published(shop):
     then = published_at(shop, Partition.containing(shop.config, date(2023, 11, 1))).table("forecasts").filter(lead=1)
     for product in (shop, replace(shop, config=shop.config.model_copy(update={"totals": ()}))):
         assert table(product, "track_record")["statistical"].sum() == pytest.approx(then["forecast"].sum())
+
+
+def test_a_series_keeps_its_reconciled_record_under_a_new_id(shop, tmp_path):
+    shutil.copytree(shop.root, tmp_path, dirs_exist_ok=True)
+    observations = {"id": ["store", "item"], "time": "month", "value": "units", "id_map": {"N | i1": "N | new"}}
+    ingest(renamed := write_shop(tmp_path, observations=observations))
+    before = table(shop, "track_record").filter(series="N | i1")["forecast"].item()
+    assert table(renamed, "track_record").filter(series="N | new")["forecast"].item() == pytest.approx(before)
 
 
 def test_orders_follow_the_stock_table(shop):
