@@ -1,4 +1,4 @@
-"""What the planning steps keep for each time of issue. All of it can be made again from the backtest."""
+"""What the planning steps keep for each time of issue. The track record needs some of it as it was then."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -17,6 +17,10 @@ def _key(issued: datetime, name: str) -> str:
 def keep(store: Store, issued: datetime, tables: Mapping[str, pl.DataFrame], made_from: str = "") -> None:
     for name, table in tables.items():
         store.put(_key(issued, name), table, {_LABEL: made_from})
+
+
+def is_kept(store: Store, issued: datetime, name: str) -> bool:
+    return store.exists(_key(issued, name))
 
 
 def kept(store: Store, issued: datetime | None, name: str, made_from: str = "") -> pl.DataFrame | None:

@@ -96,6 +96,24 @@ def test_a_series_keeps_its_reconciled_record_under_a_new_id(shop, tmp_path):
     assert table(renamed, "track_record").filter(series="N | new")["forecast"].item() == pytest.approx(before)
 
 
+def test_a_change_of_levels_reaches_the_record_of_the_last_date_and_of_no_earlier_one(shop, tmp_path):
+    shutil.copytree(shop.root, tmp_path, dirs_exist_ok=True)
+    december, settings = Partition.containing(shop.config, date(2023, 12, 1)), {"covariates": {"static": ["group"]}}
+    for totals in (["store"], []):
+        run(
+            product := write_shop(tmp_path, totals=totals, orders=None, **settings),
+            date(2023, 11, 1),
+            date(2023, 12, 1),
+        )
+        assert table(product, "track_record").equals(table(shop, "track_record"))
+    then = published_at(product, december).table("forecasts").filter(lead=1)["forecast"].sum()
+    january = growing().filter(month=date(2023, 12, 1)).with_columns(month=date(2024, 1, 1), units=pl.col("units") + 1)
+    sales = pl.concat([growing(), january])
+    run(write_shop(tmp_path, sales, orders=None), date(2023, 12, 1), date(2024, 1, 1))
+    record = table(product, "track_record").filter(issue_time=december.cutoff)
+    assert record["forecast"].sum() == pytest.approx(then)
+
+
 def test_orders_follow_the_stock_table(shop):
     orders = {(row["store"], row["item"]): row for row in pl.read_csv(shop.output / "orders.csv").to_dicts()}
     first, forecasts = orders["N", "i0"], table(shop, "forecasts").filter(series="N | i0")["forecast"]

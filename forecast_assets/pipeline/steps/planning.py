@@ -11,7 +11,7 @@ from forecast_assets.core.tables import distinct
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.fold_plan import by_variable, stored_folds
-from forecast_assets.pipeline.steps.served import decided
+from forecast_assets.pipeline.steps.served import decided, keep_as_published
 from forecast_assets.pipeline.tables.published import Published, as_served, levels
 from forecast_assets.pipeline.tables.results import evaluation_of, published_at
 from forecast_assets.planning.orders.stock import STOCK, read_stock, terms_of
@@ -44,10 +44,10 @@ def make_totals(run: Run) -> Figures:
                     parts.append(reconcile(config, name, found, tried, own))
             accuracy = TOTALS_ACCURACY.concat(each.accuracy for each in parts)
             tables = {
-                MOVES.name: MOVES.concat(each.moves for each in parts),
                 BANDS.name: BANDS.concat(each.bands for each in parts),
                 TOTALS_ACCURACY.name: accuracy,
             }
+            keep_as_published(run, partition, MOVES.name, MOVES.concat(each.moves for each in parts))
             keep(store, partition.cutoff, tables)
             ways = accuracy.filter("used")["way"].unique(maintain_order=True)
             yield partition, {"totals": tables[BANDS.name].n_unique(["level", "total"]), "reconciled": ", ".join(ways)}

@@ -8,6 +8,9 @@ from forecast_assets.core.errors import MissingStepError
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.fold_plan import stored_plan
+from forecast_assets.pipeline.tables.published import is_planned
+from forecast_assets.planning.stored import is_kept, keep
+from forecast_assets.planning.totals.tables import MOVES
 from forecast_assets.serving.ledger import Entry
 from forecast_assets.serving.served import served_columns
 
@@ -23,13 +26,23 @@ def decided(run: Run) -> Iterator[tuple[Partition, Entry]]:
             raise MissingStepError("release")
 
 
+def keep_as_published(run: Run, partition: Partition, name: str, table: pl.DataFrame) -> None:
+    """For what shaped a partition's published numbers. Once the ledger has passed it, a backfill leaves that alone."""
+    store, ledger = run.product.store, Ledgers(run.product).of(partition)
+    if ledger.replay or partition.cutoff == ledger.head() or not is_kept(store, partition.cutoff, name):
+        keep(store, partition.cutoff, {name: table})
+
+
 def hand_on(run: Run) -> Figures:
     """For a step whose table follows from the ledger and the truth alone."""
     return ((partition, {"ledger entry": entry.sequence}) for partition, entry in decided(run))
 
 
 def hand_on_served(run: Run) -> Figures:
+    config = run.product.config
     for partition, entry in decided(run):
+        if is_planned(config) and not config.totals:
+            keep_as_published(run, partition, MOVES.name, MOVES.empty())
         status, band = served_columns(run.product.store, entry, ["status", "lo_80"])
         figures = {
             "forecasts": len(status),
