@@ -195,7 +195,7 @@ STEPS = (
         "adjustments",
         ("served", "totals"),
         "The numbers that people have set or moved, each with its reason and, once the truth is in, its value added.",
-        served.hand_on,
+        planning.keep_members,
         TABLES["adjustments"][0],
         results.of_ledger("adjustments"),
         current=True,

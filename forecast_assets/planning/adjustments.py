@@ -4,9 +4,9 @@ An `adjust` or `unadjust` entry of the ledger names the whole list that stands a
 so the gates judge methods alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import takewhile
+from itertools import chain, takewhile
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,7 @@ from forecast_assets.core.tables import CASE, KEY, Table
 from forecast_assets.intake.spelling.ids import series_key
 from forecast_assets.panel.inputs import successors
 from forecast_assets.planning.levels import Levels
+from forecast_assets.planning.stored import kept
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.served import SERVED
 
@@ -49,6 +50,12 @@ ADJUSTED = Table(
         "adjustment_reason": (pl.String, "Why it was adjusted; null if it was not."),
     },
 )
+_TOTAL = ["level", "total"]
+MEMBERS = Table(
+    "members",
+    "The series of each total that is adjusted.",
+    {**{name: RULES.columns[name] for name in _TOTAL}, "series": KEY["series"]},
+)
 _ACTIONS = ("adjust", "unadjust")
 _MOVES = pl.Schema({"row": pl.UInt32(), "rule": pl.UInt32(), "before": pl.Float64(), "after": pl.Float64()})
 
@@ -78,20 +85,33 @@ def total_of(levels: Levels, columns: Sequence[str]) -> pl.Series:
     return values.select(series_key(values.columns)).to_series()
 
 
-def _cells(rules: pl.DataFrame, levels: Levels) -> pl.DataFrame:
-    """A row for each rule and series that it covers. A total whose columns have left the config covers none."""
-    parts = [rules.drop_nulls("series")]
-    for (level,), own in rules.drop_nulls("level").group_by("level"):
-        columns = [] if level == GRAND else level.split(",")
-        if set(columns) <= set(levels.attributes):
-            members = pl.DataFrame({"series": levels.series, "total": total_of(levels, columns)})
-            parts.append(own.drop("series").join(members, on="total"))
-    return pl.concat(parts, how="diagonal")
+def members_of(ledger: Ledger, rules: pl.DataFrame, levels: Levels, issued: datetime | None = None) -> pl.DataFrame:
+    """The series of each total that the rules name: now, or as they were under the forecasts issued at a time.
+
+    A total that is gone, because its name has changed or its column has left the config, keeps those that it had last.
+    """
+    lacking, found = rules.drop_nulls("level").select(_TOTAL).unique(), [MEMBERS.empty()]
+
+    def stored(times: Iterable[datetime | None]) -> Iterator[pl.DataFrame]:
+        tables = (each for time in times if (each := kept(ledger.store, time, MEMBERS.name)) is not None)
+        return (each.with_columns(pl.col("series").replace(successors(ledger.store))) for each in tables)
+
+    def current() -> Iterator[pl.DataFrame]:
+        for level in lacking["level"].unique():
+            if set(columns := [] if level == GRAND else level.split(",")) <= set(levels.attributes):
+                yield levels.series.to_frame().with_columns(level=pl.lit(level), total=total_of(levels, columns))
+
+    sources = chain(stored([issued]), current(), stored(reversed(ledger.decisions())))
+    while lacking.height and (rows := next(sources, None)) is not None:
+        found.append(rows.join(lacking, on=_TOTAL, how="semi"))
+        lacking = lacking.join(rows, on=_TOTAL, how="anti")
+    return MEMBERS.concat(found).unique().sort(pl.all())
 
 
-def moves(rows: pl.DataFrame, rules: pl.DataFrame, levels: Levels, config: ProductConfig) -> pl.DataFrame:
+def moves(rows: pl.DataFrame, rules: pl.DataFrame, members: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
     """Each `rule`'s effect on each `row` of one issue, by their places: the forecast `before` and `after`, in order."""
-    cells = _cells(rules.select(*RULE, "how", "amount").with_row_index("rule"), levels)
+    own = rules.select(*RULE, "how", "amount").with_row_index("rule")
+    cells = pl.concat([own.drop_nulls("series"), own.drop("series").join(members, on=_TOTAL)], how="diagonal")
     volumes = rows.select(*CELL, volume=pl.col("forecast").abs().sum().over(*KEY)).with_row_index("row")
     cells = cells.join(volumes, on=CELL).sort("adjustment", "row")
     bounds = {name: config.bounds(name) for name in cells["variable"].unique()}
@@ -135,9 +155,9 @@ def unadjusted(served: pl.DataFrame) -> pl.DataFrame:
     return rows.select(*ADJUSTED.columns, pl.exclude(ADJUSTED.columns))
 
 
-def adjusted(served: pl.DataFrame, rules: pl.DataFrame, levels: Levels, config: ProductConfig) -> pl.DataFrame:
+def adjusted(served: pl.DataFrame, rules: pl.DataFrame, members: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
     """ADJUSTED from one issue's SERVED. A band moves with its forecast, and widens by the root of their ratio."""
-    rows = with_moves(unadjusted(served), moves(served, rules, levels, config), rules)
+    rows = with_moves(unadjusted(served), moves(served, rules, members, config), rules)
     old, new = pl.col("statistical"), pl.col("forecast")
     spread = ["lo_80", "hi_80", *(name for name in served.columns if name.startswith("q0."))]
     for variable in rules["variable"].unique():

@@ -13,7 +13,16 @@ from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.core.tables import CASE, KEY, METHOD, Table
 from forecast_assets.panel.inputs import successors
 from forecast_assets.panel.panels import Panels
-from forecast_assets.planning.adjustments import CELL, RULE, RULES, adjusting_entries, moves, rules_in_force, with_moves
+from forecast_assets.planning.adjustments import (
+    CELL,
+    RULE,
+    RULES,
+    adjusting_entries,
+    members_of,
+    moves,
+    rules_in_force,
+    with_moves,
+)
 from forecast_assets.planning.levels import SERIES_LEVEL, Levels
 from forecast_assets.planning.totals.tables import reconciled
 from forecast_assets.serving.history import writings
@@ -126,8 +135,9 @@ def record_of(
             "issue_time"
         )
         for place, issue in enumerate(issues):
-            rules = rules_in_force(ledger, issue["issue_time"][0])
-            moved = moves(issue, rules, levels(), config)
+            rules = rules_in_force(ledger, issued := issue["issue_time"][0])
+            rules = rules.filter(pl.col("valid_time") >= issue["valid_time"].min())
+            moved = moves(issue, rules, members_of(ledger, rules, levels(), issued), config)
             issues[place] = with_moves(issue, moved, rules)
             found = rules[RULE][moved["rule"]].hstack(moved["before", "after"])
             outcomes.append(found.hstack(issue["actual", "is_last"][moved["row"]]).filter("is_last").drop("is_last"))

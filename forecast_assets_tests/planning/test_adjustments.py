@@ -73,6 +73,26 @@ def test_a_total_is_shared_in_proportion_and_by_the_whole_horizon_where_all_is_z
     assert stood.to_list() == pytest.approx((30 * volumes / volumes.sum()).to_list())
 
 
+def test_an_adjusted_total_keeps_its_record_when_its_series_change_and_outlives_its_column(tmp_path):
+    def month(number, tea, **settings):
+        kind = pl.when(pl.col("series").is_in(tea)).then(pl.lit("tea")).otherwise(pl.lit("coffee"))
+        sales = sparse_sales(3).filter(pl.col("time") < date(2023, number, 1)).with_columns(kind=kind)
+        run(product := write_product(tmp_path, "sales", sales, horizon=1, preset="fast", **settings))
+        return product
+
+    kinds = {"covariates": {"static": ["kind"]}}
+    adjust(month(10, ["part0"], **kinds), total=["kind=tea"], period="2023-10", through="2023-12", to=90)
+    month(10, ["part0"], **kinds)
+    month(11, ["part1"], **kinds)
+    product = month(12, [])
+    record = table(product, "track_record").drop_nulls("adjustment_reason")
+    assert record["series", "valid_time", "forecast"].rows() == [
+        ("part0", utc(2023, 10, 1), 90),
+        ("part1", utc(2023, 11, 1), 90),
+    ]
+    assert numbers(table(product, "forecasts"), "part1") == [90]
+
+
 def test_they_last_through_runs_pins_and_config_changes_until_lifted_and_are_then_judged(october):
     adjust(october, "fair", series=FIRST, period="2023-10", through="2023-12", to=40)
     adjust(october, "price", "bob", series=LAST, period="2023-10", through="2024-01", by="-20%")

@@ -1,4 +1,4 @@
-"""Steps `totals` and `orders`. They store what the backtest teaches, and their tables follow the current forecasts."""
+"""Steps `totals`, `adjustments` and `orders`. They store what their tables need to follow the current forecasts."""
 
 from functools import partial
 
@@ -12,8 +12,9 @@ from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.fold_plan import by_variable, stored_folds
 from forecast_assets.pipeline.steps.served import decided, keep_as_published
-from forecast_assets.pipeline.tables.published import Published, as_served, levels
+from forecast_assets.pipeline.tables.published import Published, adjusted_members, as_served, levels
 from forecast_assets.pipeline.tables.results import evaluation_of, published_at
+from forecast_assets.planning.adjustments import MEMBERS
 from forecast_assets.planning.orders.stock import STOCK, read_stock, terms_of
 from forecast_assets.planning.orders.tables import BASIS, ORDER_REPLAY, current_orders, replay_table, with_spread
 from forecast_assets.planning.stored import keep, kept
@@ -51,6 +52,14 @@ def make_totals(run: Run) -> Figures:
             keep(store, partition.cutoff, tables)
             ways = accuracy.filter("used")["way"].unique(maintain_order=True)
             yield partition, {"totals": tables[BANDS.name].n_unique(["level", "total"]), "reconciled": ", ".join(ways)}
+
+
+def keep_members(run: Run) -> Figures:
+    """Series can change their total later, and the track record needs to know which an adjustment reached."""
+    for partition, entry in decided(run):
+        if (members := adjusted_members(published_at(run.product, partition))).height:
+            keep_as_published(run, partition, MEMBERS.name, members)
+        yield partition, {"ledger entry": entry.sequence}
 
 
 def make_orders(run: Run) -> Figures:

@@ -11,6 +11,7 @@ import polars as pl
 
 from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.backtest.designs.base import Design
+from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.identity import frame_fingerprint
@@ -28,7 +29,16 @@ from forecast_assets.panel.truth import Truth
 from forecast_assets.pipeline.steps.inputs import current_panels
 from forecast_assets.pipeline.tables.exceptions import EXCEPTIONS, exceptions
 from forecast_assets.pipeline.tables.uplift import uplift
-from forecast_assets.planning.adjustments import ADJUSTED, RULE, adjusted, moves, rules_in_force, unadjusted
+from forecast_assets.planning.adjustments import (
+    ADJUSTED,
+    MEMBERS,
+    RULE,
+    adjusted,
+    members_of,
+    moves,
+    rules_in_force,
+    unadjusted,
+)
 from forecast_assets.planning.levels import Levels
 from forecast_assets.planning.orders.tables import ORDER_REPLAY, ORDERS, current_orders
 from forecast_assets.planning.stored import kept
@@ -255,10 +265,18 @@ def _totals(published: Published) -> pl.DataFrame:
     return totals_table(published.config, published.once(levels), forecasts, _planned(BANDS, "totals")(published))
 
 
+@once
+def adjusted_members(published: Published) -> pl.DataFrame:
+    """The series of the totals that are adjusted in a period ahead."""
+    start = as_served(published)["valid_time"].min()
+    rules = rules_in_force(published.ledger).filter(pl.col("valid_time") >= pl.lit(start, INSTANT))
+    return members_of(published.ledger, rules, published.once(levels)) if rules["level"].count() else MEMBERS.empty()
+
+
 def with_adjustments(published: Published, forecasts: pl.DataFrame) -> pl.DataFrame:
     if (rules := rules_in_force(published.ledger)).is_empty():
         return unadjusted(forecasts)
-    return adjusted(forecasts, rules, published.once(levels), published.config)
+    return adjusted(forecasts, rules, adjusted_members(published), published.config)
 
 
 @once
@@ -282,7 +300,7 @@ def _adjustments(published: Published) -> pl.DataFrame:
     if (log := _rule_log(published)).is_empty():
         return ADJUSTMENTS.empty()
     current, rules = statistical(published), rules_in_force(published.ledger)
-    moved = moves(current, rules, published.once(levels), published.config)
+    moved = moves(current, rules, adjusted_members(published), published.config)
     ahead = rules[RULE][moved["rule"]].hstack(moved["before", "after"])
     return adjustments(log, _record(published).outcomes, ahead, current.select(pl.min("valid_time")).item())
 
