@@ -32,7 +32,7 @@ def _trials(published: Published, partition: Partition, served: pl.DataFrame, se
 
 
 def make_totals(run: Run) -> Figures:
-    config, store = run.product.config, run.product.store
+    config, store, ledgers = run.product.config, run.product.store, Ledgers(run.product)
     with Workers(config.compute, progress=run.progress) as workers:
         for partition, _ in decided(run):
             published, parts = published_at(run.product, partition), []
@@ -48,7 +48,7 @@ def make_totals(run: Run) -> Figures:
                 BANDS.name: BANDS.concat(each.bands for each in parts),
                 TOTALS_ACCURACY.name: accuracy,
             }
-            keep_as_published(run, partition, MOVES.name, MOVES.concat(each.moves for each in parts))
+            keep_as_published(ledgers, partition, MOVES.name, MOVES.concat(each.moves for each in parts))
             keep(store, partition.cutoff, tables)
             ways = accuracy.filter("used")["way"].unique(maintain_order=True)
             yield partition, {"totals": tables[BANDS.name].n_unique(["level", "total"]), "reconciled": ", ".join(ways)}
@@ -56,9 +56,10 @@ def make_totals(run: Run) -> Figures:
 
 def keep_members(run: Run) -> Figures:
     """Series can change their total later, and the track record needs to know which an adjustment reached."""
+    ledgers = Ledgers(run.product)
     for partition, entry in decided(run):
         if (members := adjusted_members(published_at(run.product, partition))).height:
-            keep_as_published(run, partition, MEMBERS.name, members)
+            keep_as_published(ledgers, partition, MEMBERS.name, members)
         yield partition, {"ledger entry": entry.sequence}
 
 

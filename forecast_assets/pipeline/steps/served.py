@@ -26,9 +26,9 @@ def decided(run: Run) -> Iterator[tuple[Partition, Entry]]:
             raise MissingStepError("release")
 
 
-def keep_as_published(run: Run, partition: Partition, name: str, table: pl.DataFrame) -> None:
+def keep_as_published(ledgers: Ledgers, partition: Partition, name: str, table: pl.DataFrame) -> None:
     """For what shaped a partition's published numbers. Once the ledger has passed it, a backfill leaves that alone."""
-    store, ledger = run.product.store, Ledgers(run.product).of(partition)
+    store, ledger = ledgers.real.store, ledgers.of(partition)
     if ledger.replay or partition.cutoff == ledger.head() or not is_kept(store, partition.cutoff, name):
         keep(store, partition.cutoff, {name: table})
 
@@ -39,10 +39,10 @@ def hand_on(run: Run) -> Figures:
 
 
 def hand_on_served(run: Run) -> Figures:
-    config = run.product.config
+    config, ledgers = run.product.config, Ledgers(run.product)
     for partition, entry in decided(run):
         if is_planned(config) and not config.totals:
-            keep_as_published(run, partition, MOVES.name, MOVES.empty())
+            keep_as_published(ledgers, partition, MOVES.name, MOVES.empty())
         status, band = served_columns(run.product.store, entry, ["status", "lo_80"])
         figures = {
             "forecasts": len(status),
