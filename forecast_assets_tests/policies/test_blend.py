@@ -139,6 +139,14 @@ def test_bands_follow_the_level_of_each_period_and_the_noise_of_each_series():
     np.testing.assert_allclose(covered.reshape(2, 100, 2, 3).mean(axis=(1, 3)), 0.8, atol=0.09)
 
 
+def test_a_band_is_not_widened_by_swings_that_the_forecast_foresees():
+    values = noise(1, 60) + 300 * (np.random.default_rng(1).random((1, 60)) < 0.3)
+    backtest = with_planner(values, off_by(2))
+    *earlier, last = backtest.folds
+    low, high = bands(POLICY, QUICK, earlier, last, "planner")[:, BAND].T
+    assert np.median(high - low) < 4 * 2.56 * 2
+
+
 @pytest.mark.parametrize(("periods", "least"), [(1, 0.7), (2, 0.4), (3, 0.3)])
 def test_a_young_series_has_a_wide_band_among_steady_ones(periods, least):
     values = 100 + (noise() - 100) / 10

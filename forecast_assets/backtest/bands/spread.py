@@ -94,7 +94,9 @@ def pooled(series: pl.DataFrame, point: Array, errors: Errors, levels: Array) ->
     # Beyond the steps that were backtested, errors grow at least as the prior has them.
     beyond = np.maximum((steps + 1) / (errors.steps[cells[1].max()] + 1), 1) ** max(-slopes[1], 0)
     size, trust = now.expected(slopes) * own * beyond, len(cells[0]) / (len(cells[0]) + _PRIOR_ERRORS)
-    size = np.maximum(size + (1 - trust) * (now.usual - size), now.least)
+    # The history's noise includes what the models explain, such as promotions, so it can be many times too large.
+    usual = np.minimum(now.usual, size * (1 + np.log(np.maximum(now.usual / size, 1))))
+    size = np.maximum(size + (1 - trust) * (usual - size), now.least)
     shape = _shape((error / (expected * others))[some], len(error), levels)
     return np.asarray(point[:, :, None] + size[:, :, None] * (normal + trust * (shape - normal)))
 
