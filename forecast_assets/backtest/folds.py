@@ -4,9 +4,10 @@ A fold is one table with a row per case. A demand fold has a second with a row p
 If it is issued, a third has its shapes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 import polars as pl
@@ -84,11 +85,15 @@ class Folds:
         return FoldForecasts(fold, layout, *parts)
 
 
-def whole_folds(stored: Folds, folds: Sequence[Fold]) -> list[FoldForecasts]:
+def only_points(forecasts: FoldForecasts) -> FoldForecasts:
+    return replace(forecasts, quantiles={}, bands={}, weights={}, effects={})
+
+
+def whole_folds(folds: Iterable[FoldForecasts]) -> list[FoldForecasts]:
     """The points of demand folds, with those of all shards as one, oldest first."""
-    found = []
-    for _, alike in groupby(sorted(folds, key=lambda fold: fold.window), lambda fold: fold.window):
-        parts = [replace(stored.get(fold), quantiles={}, bands={}, weights={}, effects={}) for fold in alike]
+    found, window = [], attrgetter("fold.window")
+    for _, alike in groupby(sorted(map(only_points, folds), key=window), window):
+        parts = list(alike)
         first, names = parts[0], dict.fromkeys(name for part in parts for name in part.points)
         nothing = [np.full(part.series.height * first.fold.horizon, np.nan) for part in parts]
         points = {

@@ -82,6 +82,15 @@ def test_series_are_reconciled_and_the_gates_judge_them_as_they_were(shop):
     assert pl.read_parquet(shop.store.where("current/served.parquet")).equals(table(shop, "forecasts"))
 
 
+def test_a_prediction_from_new_data_is_reconciled_as_the_next_run_will_be(shop, tmp_path):
+    shutil.copytree(shop.root, tmp_path, dirs_exist_ok=True)
+    january = growing().filter(month=date(2023, 12, 1)).with_columns(month=date(2024, 1, 1), units=pl.col("units") + 1)
+    predicted = predict(product := write_shop(tmp_path, pl.concat([growing(), january]))).forecasts
+    run(product)
+    assert set(table(product, "totals_accuracy").filter("used")["way"]) != {"bottom-up"}
+    assert predicted["forecast"].to_list() == pytest.approx(table(product, "forecasts")["forecast"].to_list())
+
+
 def test_the_track_record_holds_what_was_published(shop):
     then = published_at(shop, Partition.containing(shop.config, date(2023, 11, 1))).table("forecasts").filter(lead=1)
     for product in (shop, replace(shop, config=shop.config.model_copy(update={"totals": ()}))):

@@ -9,6 +9,7 @@ import polars as pl
 from forecast_assets.backtest.backtest import Backtest
 from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.backtest.designs.base import Fitter
+from forecast_assets.backtest.folds import only_points, whole_folds
 from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.calendar import TICK
@@ -20,8 +21,9 @@ from forecast_assets.pipeline.commands.what_if import with_plan
 from forecast_assets.pipeline.ingestion.ingest import Ingested, ingest, last_good, preview
 from forecast_assets.pipeline.lineup import Lineup
 from forecast_assets.pipeline.partitions import Partition, last_complete
+from forecast_assets.pipeline.steps.planning import reconciliations
 from forecast_assets.pipeline.tables.published import Published, with_adjustments
-from forecast_assets.planning.totals.tables import reconciled
+from forecast_assets.planning.totals.tables import MOVES, moved_by, reconciled
 from forecast_assets.serving.history import record_prediction
 from forecast_assets.serving.integrity import require_whole
 from forecast_assets.serving.ledger import Ledger
@@ -37,6 +39,7 @@ class Prediction:
     stale: tuple[str, ...]
     held: str | None = None  # why the files were not taken in, if the last good data was used instead
     notes: tuple[str, ...] = ()  # on a what-if
+    folds: tuple[FoldForecasts, ...] = ()  # of its backtest, if there are totals that no run has reconciled yet
 
     @property
     def status(self) -> str:
@@ -95,30 +98,48 @@ def _forecast(product: Product, ingested: Ingested, *, progress: bool, saves_fit
     # Folds end on partitions' cutoffs, so what is fitted here is what the next run would fit.
     until = Partition.at(config, cutoff - TICK).cutoff
     lineup, tables = Lineup(product, ingested.panels, until, saves_fits=saves_fits), []
+    is_unreconciled, folds = config.totals and cutoff not in ledger.decisions(), list[FoldForecasts]()
     fingerprints = lineup.fingerprints(lineup.variables(cutoff), cutoff)
     with Workers(config.compute, progress=progress) as workers:
         for part in lineup.parts(cutoff, "Forecasting"):
             backtest = lineup.as_served(lineup.forecast_at(part, cutoff, served_before, workers, now), release)
             newest = _newest(backtest, lineup.fitter(backtest, workers))
             tables += [serve(backtest, each, release, fingerprints, now) for each in newest]
+            folds += [only_points(backtest.forecasts(fold)) for fold in backtest.plan if is_unreconciled]
     forecasts = DESIGNS[config.kind].current(together(tables), config)
     if forecasts.is_empty():
         raise ForecastAssetsError(f"{config.name}: the data holds nothing to forecast from.")
     reasons = tuple(forecasts.filter(status="degraded")["note"].unique().sort())
     followed = release.release_id if forecasts["release_id"].is_not_null().any() else None
     held = ingested.hold.reason if ingested.hold else None
-    return Prediction(forecasts, followed, reasons, tuple(stale_inputs(config, ingested, now)), held)
+    return Prediction(
+        forecasts, followed, reasons, tuple(stale_inputs(config, ingested, now)), held, folds=tuple(folds)
+    )
 
 
-def _adjusted(product: Product, prediction: Prediction) -> Prediction:
-    rows = reconciled(product.store, product.config, prediction.forecasts)
+def _moves(product: Product, ingested: Ingested, prediction: Prediction, *, saves_fits: bool = True) -> pl.DataFrame:
+    """What the next run's reconciling would add."""
+    if not prediction.folds:
+        return MOVES.empty()
+
+    def folds_of(variable: str) -> list[FoldForecasts]:
+        return whole_folds(each for each in prediction.folds if each.series["variable"][0] == variable)
+
+    published, panel, rows = Published(product), ingested.panels.whole, prediction.forecasts
+    with Workers(product.config.compute) as workers:
+        found = reconciliations(published, panel, rows, rows["issue_time"][0], folds_of, workers, saves_fits=saves_fits)
+        return MOVES.concat(each.moves for each in found)
+
+
+def _adjusted(product: Product, prediction: Prediction, moves: pl.DataFrame) -> Prediction:
+    rows = moved_by(moves, product.config, reconciled(product.store, product.config, prediction.forecasts))
     return replace(prediction, forecasts=with_adjustments(Published(product), rows))
 
 
 def predict(product: Product, *, progress: bool = False) -> Prediction:
-    prediction = _forecast(product, _usable(product), progress=progress)
+    prediction = _forecast(product, ingested := _usable(product), progress=progress)
     record_prediction(Ledger(product.store), prediction.forecasts)
-    return _adjusted(product, prediction)
+    return _adjusted(product, prediction, _moves(product, ingested, prediction))
 
 
 def what_if(product: Product, plan: Path, *, progress: bool = False) -> Prediction:
@@ -127,9 +148,11 @@ def what_if(product: Product, plan: Path, *, progress: bool = False) -> Predicti
     ingested = preview(product)
     panels, notes = with_plan(product, ingested, plan, _latest_time(product.config, ingested))
     current, changed = (
-        _adjusted(product, _forecast(product, each, progress=progress, saves_fits=False))
+        _forecast(product, each, progress=progress, saves_fits=False)
         for each in (ingested, replace(ingested, panels=panels))
     )
+    moves = _moves(product, ingested, current, saves_fits=False)
+    current, changed = (_adjusted(product, each, moves) for each in (current, changed))
     before = changed.forecasts.join(current.forecasts, on=list(CASE), how="left", maintain_order="left")[
         "forecast_right"
     ]

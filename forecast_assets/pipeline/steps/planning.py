@@ -1,13 +1,18 @@
 """Steps `totals`, `adjustments` and `orders`. They store what their tables need to follow the current forecasts."""
 
+from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import partial
 
 import polars as pl
 
+from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.folds import Folds, whole_folds
+from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.errors import MissingStepError
 from forecast_assets.core.tables import distinct
+from forecast_assets.panel.panel import Panel
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.fold_plan import by_variable, stored_folds
@@ -19,30 +24,43 @@ from forecast_assets.planning.orders.stock import STOCK, read_stock, terms_of
 from forecast_assets.planning.orders.tables import BASIS, ORDER_REPLAY, current_orders, replay_table, with_spread
 from forecast_assets.planning.stored import keep, kept
 from forecast_assets.planning.totals.own import own_forecasts
-from forecast_assets.planning.totals.tables import BANDS, MOVES, TOTALS_ACCURACY, reconcile
-from forecast_assets.planning.trials import Trial, trials
+from forecast_assets.planning.totals.tables import BANDS, MOVES, TOTALS_ACCURACY, Reconciled, reconcile
+from forecast_assets.planning.trials import trials
 
 
-def _trials(published: Published, partition: Partition, served: pl.DataFrame, series: pl.Series) -> list[Trial]:
+def _folds(published: Published, partition: Partition, variable: str) -> list[FoldForecasts]:
     if (evaluation := evaluation_of(published.product, partition)) is None:
         raise MissingStepError("fold_plan")
-    variable = served["variable"][0]
-    folds = whole_folds(Folds(published.store), by_variable(stored_folds(published.evaluations, evaluation))[variable])
-    return trials(published.panels.whole.variables[variable], folds, served, series, partition.cutoff)
+    plan = by_variable(stored_folds(published.evaluations, evaluation))[variable]
+    return whole_folds(map(Folds(published.store).get, plan))
+
+
+def reconciliations(
+    published: Published,
+    panel: Panel,
+    served: pl.DataFrame,
+    cutoff: datetime,
+    folds_of: Callable[[str], list[FoldForecasts]],
+    workers: Workers,
+    *,
+    saves_fits: bool = True,
+) -> Iterator[Reconciled]:
+    """For each variable that is summed. `folds_of` gives its backtest."""
+    config, new_cache = published.product.config, partial(ForecastCache, published.store, saves=saves_fits)
+    for name, own in panel.variables.items():
+        if config.semantics(name) == "sum" and (rows := served.filter(variable=name)).height:
+            found = published.once(levels).among(pl.concat([own.truth.known_series(cutoff), distinct(rows, "series")]))
+            tried = trials(own, folds_of(name), rows, found.series, cutoff)
+            yield reconcile(config, name, found, tried, partial(own_forecasts, own, tried, cutoff, new_cache, workers))
 
 
 def make_totals(run: Run) -> Figures:
     config, store, ledgers = run.product.config, run.product.store, Ledgers(run.product)
     with Workers(config.compute, progress=run.progress) as workers:
         for partition, _ in decided(run):
-            published, parts = published_at(run.product, partition), []
-            for name, panel in published.panels.whole.variables.items():
-                if config.semantics(name) == "sum" and (served := as_served(published).filter(variable=name)).height:
-                    known = pl.concat([panel.truth.known_series(partition.cutoff), distinct(served, "series")])
-                    found = published.once(levels).among(known)
-                    tried = _trials(published, partition, served, found.series)
-                    own = partial(own_forecasts, panel, tried, partition.cutoff, store, workers)
-                    parts.append(reconcile(config, name, found, tried, own))
+            published = published_at(run.product, partition)
+            panel, served, folds = published.panels.whole, as_served(published), partial(_folds, published, partition)
+            parts = list(reconciliations(published, panel, served, partition.cutoff, folds, workers))
             accuracy = TOTALS_ACCURACY.concat(each.accuracy for each in parts)
             tables = {
                 BANDS.name: BANDS.concat(each.bands for each in parts),
@@ -75,7 +93,9 @@ def make_orders(run: Run) -> Figures:
             ids, keys = published.manifest.id_columns, published.panels.census
             stock = read_stock(config, run.product.root, ids, keys, published.inputs.attributes()).rows
         series = pl.concat([forecasts["series"], stock["series"]]).unique().sort()
-        terms, tried = terms_of(config.orders, stock, series), _trials(published, partition, forecasts, series)
+        variable, terms = forecasts["variable"][0], terms_of(config.orders, stock, series)
+        panel, folds = published.panels.whole.variables[variable], _folds(published, partition, variable)
+        tried = trials(panel, folds, forecasts, series, partition.cutoff)
         season, backorders = config.calendar.seasons[0], config.orders.backorders
         tables = {
             STOCK.name: stock,

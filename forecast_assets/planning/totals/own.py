@@ -1,6 +1,6 @@
 """Forecasting totals in their own right, by the default blend, from what was known of their series at each origin."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -27,7 +27,6 @@ from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panel import Panel, Stored, VariablePanel
 from forecast_assets.planning.trials import Trial
 from forecast_assets.policies.catalog import policy_of
-from forecast_assets.store.store import Store
 
 _SMOOTHING = "GlobalSmoothing"
 
@@ -73,7 +72,7 @@ def own_forecasts(
     panel: VariablePanel,
     trials: Sequence[Trial],
     cutoff: datetime,
-    store: Store,
+    new_cache: Callable[[dict[str, str], str], ForecastCache],
     workers: Workers,
     names: pl.Series,
     histories: Sequence[Array],
@@ -92,7 +91,7 @@ def own_forecasts(
     methods = _without_global(policy.methods(config, panel.name))
     plan = [each.fold for each in trials if design.truth.span(each.fold.origin)]
     backtest = Backtest(design, methods, cutoff, plan, Folds(None))
-    cache = ForecastCache(store, identities(methods), f"forecasts/totals/{fingerprint(panel.name)}")
+    cache = new_cache(identities(methods), f"forecasts/totals/{fingerprint(panel.name)}")
     forecast_folds(backtest, Fitter(methods, cache, workers))
     keys = names.to_frame("series").with_columns(variable=pl.lit(panel.name))
     points = {fold: Grid(backtest.forecasts(fold), keys).point(BLEND) for fold in plan}

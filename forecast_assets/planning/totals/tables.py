@@ -170,13 +170,15 @@ def _floor(config: ProductConfig, rows: pl.DataFrame) -> pl.Expr:
 
 
 def reconciled(store: Store, config: ProductConfig, served: pl.DataFrame, *, past: bool = False) -> pl.DataFrame:
-    """Served rows as they are published, or were in the `past`, whether or not there are still totals.
-
-    A band is stretched with its forecast, or shifted if it can be negative.
-    """
+    """Served rows as they are published, or were in the `past`, whether or not there are still totals."""
     issues = served["issue_time"].unique() if config.totals or past else ()
     found = (kept(store, issued, MOVES.name) for issued in issues)
-    if (moves := MOVES.concat(each for each in found if each is not None)).is_empty():
+    return moved_by(MOVES.concat(each for each in found if each is not None), config, served)
+
+
+def moved_by(moves: pl.DataFrame, config: ProductConfig, served: pl.DataFrame) -> pl.DataFrame:
+    """A band is stretched with its forecast, or shifted if it can be negative."""
+    if moves.is_empty():
         return served
     rows, move = served.join(moves, on=list(CASE), how="left", maintain_order="left"), pl.col("move").fill_null(0)
     return rows.with_columns(
