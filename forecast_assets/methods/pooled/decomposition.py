@@ -11,6 +11,7 @@ from forecast_assets.methods.base import Array, Forecast, History, Mask
 from forecast_assets.methods.demand.baseline import uplifts
 from forecast_assets.methods.demand.rows import Counts, lengths
 from forecast_assets.methods.pooled.cycles import cycle, phases
+from forecast_assets.methods.pooled.drift import drift
 from forecast_assets.methods.pooled.drivers import Drivers
 from forecast_assets.methods.pooled.launches import launch_factors, launch_orders
 from forecast_assets.methods.pooled.loops import local_means
@@ -38,7 +39,7 @@ class Decomposition:
     floor: Array
     age: Counts  # the periods since each series began
     launched: Mask  # whether it began after the panel did
-    cycles: Array
+    cycles: Array  # with the rhythm of the weeks and the drift
     launch: Array
     year: Array
     drivers: Mapping[str, Array]  # the factor of each covariate that matters: 1 at its usual value
@@ -152,6 +153,8 @@ def _decomposition(
     season = yearly(demand, (cycles * driven)[:, :periods] * present, history, horizon, pool.part("year"))
     if drivers.candidates and 0 < year < periods:
         driven = drivers.fit(demand, (cycles * season)[:, :periods] * present, places, last=True)
+    shared = drift(demand, (cycles * season * driven)[:, :periods] * present, year, horizon, pool.part("drift"))
+    cycles = cycles if shared is None else cycles * shared
 
     rate = np.where(present, share(demand, (cycles * season * driven)[:, :periods]), np.nan)
     launch = launch_factors(rate, np.where(launched, periods - age, -1), horizon, pool.part("launch"))

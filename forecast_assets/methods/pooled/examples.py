@@ -28,6 +28,7 @@ class Batch:
     features: Floats  # (examples, features)
     base: Array  # (origins, steps)
     level: Array  # (origins,): the base without the factors
+    usual: Array  # (origins,): the level with the longest memory
     doubt: Array  # (origins,): the relative variance of the series, which is large for a young one
 
 
@@ -71,7 +72,7 @@ class Examples:
         for place, column in enumerate(found):
             features[place] = column
         doubt = variation[:, _SHORT_AND_LONG].max(axis=1) + np.maximum(age / self._cycle, 1) ** -2.0
-        return Batch(features.reshape(len(found), steps.size).T, base, level[:, 0], doubt)
+        return Batch(features.reshape(len(found), steps.size).T, base, level[:, 0], levels[:, -1], doubt)
 
     def noise(self) -> Array:
         """Each series' standard deviation around a level that may move, from its recent changes."""

@@ -23,7 +23,7 @@ from forecast_assets.methods.pooled.yearly import year_of
 Predictor = Callable[[Floats], Array]
 _FEWEST_CELLS = 1000  # of known demand
 _STEPS_AN_ORIGIN = 4
-_LARGEST_TARGET = 50.0
+_LARGEST_TARGET = 200.0
 _CASES_AT_A_TIME = 16_000
 _NETWORKS_WEIGHT = 0.4
 _STEADY = 0.5  # of the usual doubt
@@ -55,7 +55,8 @@ class GlobalLearner:
         target = np.minimum(share(sample.demand[cells], base).ravel()[usable], _LARGEST_TARGET)
         if len(target) < _FEWEST_CELLS or not target.any():
             return nothing
-        weight = (base * np.sqrt(sample.unit[rows])).ravel()[usable]  # halfway between series and units
+        # Halfway between series and units, by the size at the origin. A later one would make large sales count less.
+        weight = (base * np.sqrt(share(sample.unit[rows], batch.usual[:, None]))).ravel()[usable]
         weight = np.minimum(weight, np.quantile(weight, 0.99))
         predict, steady = size._fitted(batch.features[usable], target, weight / weight.mean()), np.median(batch.doubt)
         return stacked(
@@ -64,7 +65,8 @@ class GlobalLearner:
         )
 
     def _fitted(self, features: Floats, target: Array, weight: Array) -> Predictor:
-        trees = Trees(features, target, self.trees, weight)
+        noise = max(1.0, float(np.mean(weight * (target - 1) ** 2)))  # a leaf needs so many more rows of lumpy demand
+        trees = Trees(features, target, self.trees, weight / noise)
         if not self.networks:
             return trees.predict
         networks = Networks(features, target, self.networks, weight)

@@ -153,6 +153,19 @@ def test_a_leaflet_that_skips_the_same_weeks_each_year_skips_them_again(random):
     np.testing.assert_allclose(point.mean(axis=0), mean[-42:], rtol=0.2)
 
 
+@pytest.mark.parametrize("model", [SMOOTHING, GlobalLearner()], ids=["smoothing", "learner"])
+@pytest.mark.parametrize("change", [-0.25, 0, 0.25])
+def test_slow_items_follow_the_drift_that_they_share(random, model, change):
+    mean = 0.4 * np.exp(change * np.arange(-48, 6) / 12)
+    point = model.forecast(history_of(random.poisson(mean[:48], (1500, 48)) * 1.0), 6).point
+    assert point.mean() == pytest.approx(mean[48:].mean(), rel=0.1)
+
+
+def test_the_learner_forecasts_the_mean_of_lumpy_demand(random):
+    values = np.round(100 * random.exponential(size=(1000, 36)) * (random.random((1000, 36)) < 0.2))
+    assert GlobalLearner().forecast(history_of(values), 6).point.mean() == pytest.approx(20, rel=0.07)
+
+
 def test_weeks_with_no_rhythm_are_forecast_alike(random):
     values = np.repeat(random.normal(100, 10, (20, 30)), 7, axis=1) * random.normal(1, 0.05, (20, 210))
     weeks = alone(values, 56, **DAILY).reshape(20, 8, 7).mean(axis=2)
