@@ -194,9 +194,9 @@ class Checks:
         refuse_absent(self.context, self._files, self._stored | set(self.archived["name"]))
         for name in self._files.keys() - self._given:
             raise InputError(f"{self._files[name]}, column '{name}': has no values.")
-        warnings = [*dict.fromkeys(self.context.warnings), *said_once(self.warnings)]
+        warnings, seen = [*dict.fromkeys(self.context.warnings), *said_once(self.warnings)], self.seen
         for name, parts in self._ahead.items():
-            ahead, history = pl.concat(parts), self.seen.filter(name=name).drop("name")
+            ahead, history = pl.concat(parts), seen.filter(name=name).drop("name")
             is_text = history["label"].count() > 0
             ahead, history = as_text(ahead, is_text=is_text), as_text(history)
             refuse_unseen(ahead, history)

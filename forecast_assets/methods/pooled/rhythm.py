@@ -66,8 +66,8 @@ def _of_the_panel(sold: Array, due: Array, horizon: int) -> Array | None:
 def _continued(sums: Array, seen: Array, ahead: int) -> Array | None:
     """Each week's strength, by an autoregression on the weeks before. `seen` is how much of a week is known."""
     past = share(sums, np.maximum(seen, 0.5))
-    order = max(_ORDERS, key=lambda order: _gain(past, order))
-    if _gain(past, order) <= 0 or past[1:] @ past[:-1] > _PERSISTENT * past @ past:
+    gain, order = max((_gain(past, order), order) for order in _ORDERS)
+    if gain <= 0 or past[1:] @ past[:-1] > _PERSISTENT * past @ past:
         return None
     lags, start = np.array([*range(1, order + 1), *_LAST_YEAR]), _LAST_YEAR[-1]
     slopes, _ = _autoregression(past, lags, order)

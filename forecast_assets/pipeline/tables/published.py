@@ -268,9 +268,9 @@ def _totals(published: Published) -> pl.DataFrame:
 @once
 def adjusted_members(published: Published) -> pl.DataFrame:
     """The series of the totals that are adjusted in a period ahead."""
-    start = as_served(published)["valid_time"].min()
-    rules = rules_in_force(published.ledger).filter(pl.col("valid_time") >= pl.lit(start, INSTANT))
-    return members_of(published.ledger, rules, published.once(levels)) if rules["level"].count() else MEMBERS.empty()
+    if (rules := rules_in_force(published.ledger).drop_nulls("level")).height:
+        rules = rules.filter(pl.col("valid_time") >= pl.lit(as_served(published)["valid_time"].min(), INSTANT))
+    return members_of(published.ledger, rules, published.once(levels)) if rules.height else MEMBERS.empty()
 
 
 def with_adjustments(published: Published, forecasts: pl.DataFrame) -> pl.DataFrame:
