@@ -68,11 +68,15 @@ def _is_not(label: float, values: Array, periods: int) -> Array:
     return ((values != label) & ~np.isnan(values)).astype(np.float64)
 
 
+def _reaches(smallest: float, values: Array, periods: int) -> Array:
+    return np.minimum(np.abs(values) / smallest, 1)
+
+
 @dataclass(frozen=True)
 class _Distance:
     """How far a number lies from its usual value, in logarithms if it is always positive.
 
-    Beyond `low` and `high` it stops, but one in logarithms only slows down: a still higher price sells still less.
+    Beyond `low` and `high` it stops, but a price or a discount only slows down: a still lower price sells still more.
     """
 
     logged: bool
@@ -85,7 +89,8 @@ class _Distance:
     def __call__(self, values: Array, periods: int) -> Array:
         distance = self.unbounded(values, periods)
         near = distance.clip(self.low, self.high)
-        if self.logged and (far := (np.abs(distance) > np.abs(near)) & (values > 0)).any():
+        goes_on = values > 0 if self.logged else self.usual == 0
+        if (far := (np.abs(distance) > np.abs(near)) & goes_on).any():
             near[far] *= np.minimum(1 + np.log(distance[far] / near[far]), _FARTHEST)
         return near
 
@@ -114,25 +119,25 @@ def _terms(history: History, name: str, horizon: int, span: int) -> Iterator[Ter
     if len(labels) < 2:
         return
     common, lags = labels[np.argsort(-counts, kind="stable")], (0, 1, -1) if name in history.known else (0,)
-    if name not in history.categories and len(labels) == 2 and labels[0] > 0:  # a plan may name a third price
-        regular, other = np.log(common)
-        shape = _Distance(True, regular, span, other - regular, -0.75, 1.5)
-        yield from (Term(name, shape, lag, not lag) for lag in lags)
-        return
-    if name in history.categories or len(labels) == 2:
-        usual = 0.0 if name not in history.categories and 0 in labels else common[0]
-        yield from (Term(name, partial(_is_not, usual), lag, not lag) for lag in lags)
+    if name in history.categories:
+        yield from (Term(name, partial(_is_not, common[0]), lag, not lag) for lag in lags)
         if len(labels) > 2:
             yield from (Term(name, partial(_is, label)) for label in common[1:_MOST_LABELS])
         return
-    mostly_none = usual_value(seen) == 0
-    raw = _Distance(bool(labels[0] > 0), 0.0 if mostly_none else None, 2 * span)
+    logged, mostly_none = bool(labels[0] > 0), usual_value(seen) == 0
+    if len(labels) == 2:  # a plan may name a third number
+        usual, other = np.log(common) if logged else sorted(common, key=bool)
+        shape = _Distance(logged, usual, span, other - usual, *((-0.75, 1.5) if logged else (-0.5, 1.0)))
+        yield from (Term(name, shape, lag, not lag) for lag in lags)
+        return
+    raw = _Distance(logged, 0.0 if mostly_none else None, 2 * span)
     distances = raw(values, periods)[:, :periods]
     if (scale := 3 * np.sqrt(np.nanmean(distances**2))) > TINY:
         low, high = 1.5 * np.nanmin(distances) / scale, 1.5 * np.nanmax(distances) / scale
         shape = _Distance(raw.logged, raw.usual, raw.span, scale, min(low, -high / 2), max(high, -low / 2))
         yield from (Term(name, shape, lag, not lag) for lag in lags)
-        yield Term(name, partial(_is_not, 0.0) if mostly_none else partial(_squared, shape))
+        smallest = np.abs(labels[labels != 0]).min()
+        yield Term(name, partial(_reaches, smallest) if mostly_none else partial(_squared, shape))
 
 
 class Drivers:

@@ -74,6 +74,17 @@ def test_a_price_that_the_history_never_had_moves_demand_the_right_way(random, m
     assert point[0] > 210 and point[-1] < 70
 
 
+@BOTH
+@pytest.mark.parametrize("seen", [[0, 0, 0, 20], [0, 0, 0, 0, 20, 25]])
+def test_a_discount_that_the_history_never_had_counts_by_its_size(random, model, seen):
+    planned = np.array([0, 5, 10, 20, 40, 190])
+    discount = np.tile(np.append(random.choice(seen, 80), planned), (20, 1))
+    sales = random.poisson(np.where(discount[:, :80], 200, 100))
+    point = model.forecast(history_of(sales, known={"discount": discount}, served=True, **WEEKLY), 6).point.mean(axis=0)
+    assert point[:4] == pytest.approx(100 * 2 ** (planned[:4] / 20), rel=0.05)
+    assert 180 < point[4] < 400 and point[5] < 900
+
+
 def test_a_past_covariate_that_leads_is_used_as_far_as_it_reaches(random):
     visits = random.lognormal(5, 0.3, (10, 106))
     values = visits[:, :-3] * random.normal(1, 0.05, (10, 103))
