@@ -9,6 +9,8 @@ import pytest
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.panel.covariates.closing import closed_by
+from forecast_assets.panel.covariates.gaps import filled
+from forecast_assets.panel.covariates.vintages import CovariateGrid
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.store.project import Project
 from forecast_assets_tests.products import day, write_product
@@ -102,6 +104,76 @@ def test_a_value_that_exists_only_where_something_sold_does_not_tell_a_sale(tmp_
     answer = sold[:, 1:-1].ravel()
     guesser = HistGradientBoostingClassifier(max_iter=10, random_state=0).fit(features[:2000], answer[:2000])
     assert guesser.score(features[2000:], answer[2000:]) < 0.54
+
+
+def from_lines(promo, lift, *, absent=np.nan, price=None):
+    """What models get of a flag, or of a price, that slow items' order lines record. And their sales."""
+    sales = np.random.default_rng(1).poisson(0.3 * lift**promo).astype(float)
+    grid = CovariateGrid(np.where(sales > 0, promo if price is None else price, absent), sales < 0, sales.shape[1], ())
+    groupings = np.zeros(len(sales), int), np.arange(len(sales)) % 4
+    return filled("promo" if price is None else "price", grid, sales, groupings).values, sales
+
+
+def calendars(count):
+    return np.tile(np.random.default_rng(0).random((count, 150)) < 0.2, (120 // count, 1)) * 1.0
+
+
+@pytest.mark.parametrize("absent", [np.nan, 0])
+@pytest.mark.parametrize(
+    ("count", "lift", "low", "high"),
+    [(1, 3, 2.8, 3.2), (4, 3, 2.8, 3.2), (120, 3, 1.5, 3), (120, 20, 18, 22), (1, 1, 0.9, 1.1), (120, 1, 0.9, 1.1)],
+)
+def test_a_promotion_on_order_lines_shows_its_lift_and_no_more(count, lift, low, high, absent):
+    seen, sales = from_lines(calendars(count), lift, absent=absent)
+    assert low < sales[seen == 1].mean() / sales[seen == 0].mean() < high
+
+
+def test_an_item_takes_no_promotion_and_no_price_that_is_not_its_own():
+    promo = calendars(1) * (np.arange(120) >= 12)[:, None]
+    assert np.array_equal(from_lines(promo, 3)[0][:12], promo[:12])
+    assert (from_lines(promo, 3)[0] == promo).mean() > 0.98
+    regular = 2.0 + (np.arange(120) % 3 == 0)[:, None]
+    assert np.isin(from_lines(promo, 3, price=regular * (1 - promo / 4))[0] / regular, [0.75, 1]).all()
+
+
+def test_a_stores_promotion_shows_in_the_lines_of_its_other_items(tmp_path):
+    sales = shop(16).with_columns(promo=(pl.col("promo") == (pl.col("kind") == "tea")).cast(float))
+    lines = sales.filter(pl.col("value").is_null() | (np.random.default_rng(0).random(sales.height) < 0.6))
+    product = write_shop(tmp_path, lines, known="promo", static="kind", settings={"observations": {"gaps": "zero"}})
+    seen = origin(product).history.known["promo"].ravel()
+    assert (seen == sales.sort("series", "time")["promo"].to_numpy()).mean() > 0.99
+
+
+def priced(**changes):
+    """Two items at about 2 and 300, with other prices of the first in some weeks."""
+    price = pl.when(series="item1").then(100 * pl.col("price")).otherwise("price")
+    for number, value in changes.items():
+        price = pl.when(series="item0", time=week(number[1:])).then(value).otherwise(price)
+    return shop(2).with_columns(price=price)
+
+
+@pytest.mark.parametrize(
+    ("price", "advice"), [(0, "leave the cell blank"), (-2.2, "unit"), (220, "unit"), (0.022, "unit")]
+)
+def test_a_planned_price_is_held_against_the_items_own(tmp_path, price, advice):
+    with pytest.raises(ForecastAssetsError, match=f"column 'price', row 42: {price} .* 'item0'.* 2 to 2.2.*{advice}"):
+        ingest(write_shop(tmp_path, priced(w41=price), known="price"))
+
+
+def test_slips_in_past_prices_are_blanks_and_a_deep_cut_is_not(tmp_path):
+    product = write_shop(tmp_path, priced(w3=0, w5=200, w7=-2, w9=0.5, w41=0, w43=0.5), known="price")
+    assert origin(product).history.known["price"][0, [3, 5, 7, 9, 41, 43]].tolist() == [2, 2, 2, 0.5, 2.2, 0.5]
+    assert f"no 'price' from {week(41)} for 1 series" in ingest(product).manifest.covariate_warnings[0]
+
+
+def test_a_promo_price_of_0_is_no_promotion(tmp_path):
+    product = write_shop(tmp_path, shop(ahead=2).with_columns(promo_price=pl.col("promo") * 1.5), known="promo_price")
+    assert ahead(product, "promo_price")[0] == [0, 1.5, 0, 0]
+
+
+def test_a_calendar_with_one_discount_can_plan_another(tmp_path):
+    plan = pl.DataFrame({"time": [week(1), week(6), week(41)], "discount": [20, 20, 5]})
+    assert "never varies" not in str(ingest(write_shop(tmp_path, SOLD, plan, known="discount")).manifest)
 
 
 def daily(days=400):

@@ -10,6 +10,8 @@ from forecast_assets.core.config.covariates import Role
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.holidays import region_fault
 from forecast_assets.core.tables import distinct
+from forecast_assets.intake.covariates.meanings import FAR, LEVELS
+from forecast_assets.intake.covariates.prices import refuse_odd_prices, usual_prices
 from forecast_assets.intake.covariates.reading import Context, refuse_absent
 from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN, as_text, shown, where
 from forecast_assets.intake.formats.raw import listed, setting
@@ -21,7 +23,6 @@ _RESULTS = frozenset[str]().union(*QUANTITY, RIVALS, {"profit", "margin", "cogs"
 _INTENTIONS = {"plan", "planned", "forecast", "budget", "target", "expected", "booked", "bookings", "price", "last"}
 SEEN = pl.Schema({name: COVARIATES.schema[name] for name in ("name", "value", "label")})
 _FEWEST_PAIRS = 12
-_FAR = 10  # times beyond the history's range
 _TIME, _SERIES, _VALUE = pl.col("time"), pl.col("series"), pl.col("value")
 
 
@@ -73,7 +74,7 @@ def refuse_unseen(ahead: pl.DataFrame, history: pl.DataFrame) -> None:
     if low is None or low == high == 0:
         return
     is_flag = history["value"].drop_nulls().is_in([0.0, 1.0]).all()
-    size, least = (1, 0) if is_flag else (_FAR * max(abs(low), abs(high)), low / _FAR if low > high / 100 else None)
+    size, least = (1, 0) if is_flag else (FAR * max(abs(low), abs(high)), low / FAR if low > high / 100 else None)
     is_far = (_VALUE.abs() > size) | (pl.lit(least, pl.Float64) > _VALUE) & (_VALUE != 0)
     for row in ahead.filter(is_far | pl.col("label").is_not_null()).head(1).iter_rows(named=True):
         raise InputError(
@@ -82,9 +83,10 @@ def refuse_unseen(ahead: pl.DataFrame, history: pl.DataFrame) -> None:
         )
 
 
-def _unlearnable(name: str, ahead: pl.DataFrame, history: pl.DataFrame) -> Iterator[str]:
+def _unlearnable(name: str, ahead: pl.DataFrame, history: pl.DataFrame, *, is_list: bool) -> Iterator[str]:
     values = history["value"].drop_nulls().unique()
-    if history.is_empty() or (len(values) == 1 and not ahead["value"].drop_nulls().is_in([0.0, values[0]]).all()):
+    is_constant = len(values) == 1 and not (is_list and values[0] and not words_of(name) & LEVELS)
+    if history.is_empty() or (is_constant and not ahead["value"].drop_nulls().is_in([0.0, values[0]]).all()):
         yield f"'{name}' never varies in the history, so its effect cannot be learned, and its plan changes nothing."
 
 
@@ -145,6 +147,7 @@ class Checks:
     _history: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
     _ahead: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
     _stored: set[str] = field(default_factory=set)
+    _lists: set[str] = field(default_factory=set)  # that name only some periods, so one value is not all that they have
 
     def passed(self, given: Mapping[str, pl.DataFrame], truth: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
         """COVARIATES of the product's series. `stored` adds to the history that they are held against."""
@@ -175,9 +178,13 @@ class Checks:
         if role == "known" and own.height:
             if name not in self._history:  # one shard shows that
                 _refuse_truth(name, own, truth)
-            is_past, cells = self.context.through > _TIME, ("value", "label")
-            past = (own.lazy().filter(is_past), stored.lazy().filter(is_past, name=name))
-            self._history.setdefault(name, []).extend(_extremes(each.select(cells).collect()) for each in past)
+            is_past, cells = self.context.through > _TIME, ("name", "series", "value", "label")
+            both = (own.lazy().filter(is_past), stored.lazy().filter(is_past, name=name))
+            past = pl.concat(each.select(cells) for each in both).collect()
+            refuse_odd_prices(own.filter(~is_past), usual_prices(past))
+            if own.filter(is_past, GIVEN)["time"].n_unique() < truth["time"].n_unique():
+                self._lists.add(name)
+            self._history.setdefault(name, []).append(_extremes(past.drop("name", "series")))
             self._ahead.setdefault(name, []).append(_extremes(own.filter(~is_past)))
 
     @property
@@ -200,5 +207,5 @@ class Checks:
             is_text = history["label"].count() > 0
             ahead, history = as_text(ahead, is_text=is_text), as_text(history)
             refuse_unseen(ahead, history)
-            warnings += _unlearnable(name, ahead, history)
+            warnings += _unlearnable(name, ahead, history, is_list=name in self._lists)
         return warnings

@@ -1,19 +1,18 @@
 """Filling a covariate's gaps, so that no model can tell from a gap, or from its filling, whether something sold."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from forecast_assets.core.identity import mix
+from forecast_assets.intake.covariates.meanings import FAR, LEVELS, OFFERS, OPEN, PRICES, RARE, is_price
 from forecast_assets.intake.layouts.names import words_of
 from forecast_assets.methods.base import Array, Mask
+from forecast_assets.panel.covariates.peers import from_peers
 from forecast_assets.panel.covariates.vintages import CovariateGrid
 from forecast_assets.panel.truth import Cells
 
-_PRICES = {"price", "preis", "prix", "precio", "cost", "msrp", "rrp"}
-_LEVELS = _PRICES | {"temp", "temperature", "rate", "index", "cpi"}
-_OFFERS = {"promo", "promotion", "promotional", "discount", "deal", "offer", "markdown", "special", "sale"}
-_OPEN = {"open", "opened", "opening", "geöffnet"}
 _DONORS = 7
 
 
@@ -46,14 +45,25 @@ def carried(values: Array) -> Array:
     return values if given.all() else np.take_along_axis(values, _neighbours(given)[0], axis=1)
 
 
-def _disguised(values: Array) -> Array:
+def _packed(values: Array, cells: Mask) -> Array:
+    return np.take_along_axis(values, np.argsort(~cells, axis=1, kind="stable"), axis=1)
+
+
+def _smallest(sales: Array) -> Mask:
+    """Each series' smallest sales, which are the most like a period with none."""
+    ordered, count = np.sort(np.where(sales > 0, sales, np.inf), axis=1), (sales > 0).sum(axis=1, keepdims=True)
+    return (sales > 0) & (sales <= np.take_along_axis(ordered, count // 4, axis=1))
+
+
+def _disguised(values: Array, lends: Mask) -> Array:
     """For values that exist only where something sold. Carried forward, each change would mark a sale.
 
-    Values that mostly stay as they are change anywhere within a gap. Others are taken from a few sales earlier.
+    Values that mostly stay as they are change anywhere within a gap. Others are taken from a cell that `lends`, a few
+    sales earlier.
     """
     given, column = ~np.isnan(values), np.arange(values.shape[1])
     counts = given.sum(axis=1, keepdims=True)
-    packed = np.take_along_axis(values, np.argsort(~given, axis=1, kind="stable"), axis=1)
+    packed = _packed(values, given)
     far = np.take_along_axis(packed, (column + counts // 2) % counts.clip(min=1), axis=1)
     by_chance = ((packed == far).sum() + 0.5) / (counts.sum() + 1)
     stays = (packed[:, 1:] == packed[:, :-1]).sum() / max((counts - 1).clip(min=0).sum(), 1)
@@ -61,8 +71,9 @@ def _disguised(values: Array) -> Array:
         before, after = _neighbours(given)
         lasts = mix((before * len(column) + after).astype(np.uint64)) % (after - before).clip(min=1).astype(np.uint64)
         return np.take_along_axis(values, np.where(column - before <= lasts, before, after), axis=1)
-    donors = (given.cumsum(axis=1) - 2 - column % _DONORS) % counts.clip(min=1)
-    return np.where(given, values, np.take_along_axis(packed, donors, axis=1))
+    lends = given & (lends | ~(given & lends).any(axis=1, keepdims=True))
+    donors = (lends.cumsum(axis=1) - 2 - column % _DONORS) % lends.sum(axis=1, keepdims=True).clip(min=1)
+    return np.where(given, values, np.take_along_axis(_packed(values, lends), donors, axis=1))
 
 
 def _follows_sales(given: Mask, sales: Array) -> bool:
@@ -81,13 +92,30 @@ def _is_sparse(grid: CovariateGrid, given: Mask, sales: Array) -> bool:
     return bool(given[:, : sales.shape[1]][wanted].sum() < 0.7 * wanted.sum())
 
 
-def filled(name: str, grid: CovariateGrid, sales: Array) -> Filled:
+def _stand_ins(words: frozenset[str], grid: CovariateGrid, sales: Array) -> Mask:
+    """The zeros that may only say that nothing sold, like revenue over no units, or a flag from lines filled up."""
+    zeros = (grid.values == 0) & (np.arange(grid.values.shape[1]) < grid.realised) & (not grid.labels)
+    if not (words & (PRICES | OFFERS) and zeros.any() and _follows_sales(np.nan_to_num(grid.values) != 0, sales)):
+        return np.zeros(zeros.shape, bool)
+    zeros[:, : sales.shape[1]] &= sales == 0
+    return zeros
+
+
+def _slips(prices: Array, sales: Array) -> Mask:
+    """The prices that are 0, negative or in another unit, unless so many sales have them that they must be meant."""
+    ordered, count = np.sort(np.where(prices > 0, prices, np.nan), axis=1), (prices > 0).sum(axis=1, keepdims=True)
+    usual = np.take_along_axis(ordered, count // 2, axis=1)
+    slips = (prices <= 0) | (prices < usual / FAR) | (prices > usual * FAR)
+    sold = (sales > 0) & ~np.isnan(prices[:, : sales.shape[1]])
+    return slips & ((slips[:, : sales.shape[1]] & sold).sum() < RARE * sold.sum())
+
+
+def filled(name: str, grid: CovariateGrid, sales: Array, groupings: Iterable[Cells]) -> Filled:
     """A gap in a promotion is no promotion, and a gap in a price is the last price. `sales` are the history's."""
-    values, labels, words = grid.values.copy(), grid.labels, words_of(name)
-    if (
-        words & _PRICES and (values == 0).any() and _follows_sales(np.nan_to_num(values) != 0, sales)
-    ):  # revenue over no units
-        values[(values == 0) & ~grid.blank] = np.nan
+    labels, words, width = grid.labels, words_of(name), sales.shape[1]
+    values = np.where(stand_ins := _stand_ins(words, grid, sales), np.nan, grid.values)
+    if is_price(name) and not labels:
+        values[_slips(values, sales)] = np.nan
     given = ~np.isnan(values)
     if given.all() and len(labels) != 1:
         return Filled(values, labels, ~given, "nothing")
@@ -99,17 +127,22 @@ def filled(name: str, grid: CovariateGrid, sales: Array) -> Filled:
             values, labels = values + 1, ("", *labels)
         usual, assumption = 0, f"'{labels[0]}'" if labels[0] else "none"
     elif ((numbers == 0) | (numbers == 1)).all():
-        usual = float(bool(words & _OPEN) and not (is_sparse and numbers.all()))
-    elif words & _OFFERS:
-        usual = 0 if is_sparse or not words & _PRICES else np.nan
-    elif not words & (_LEVELS | _OPEN) and (is_sparse or (numbers == 0).mean() >= 0.1):
+        usual = float(bool(words & OPEN) and not (is_sparse and numbers.all()))
+    elif is_sparse or (numbers == 0).mean() >= RARE:
+        usual = 0 if words & OFFERS or not words & (LEVELS | OPEN) else np.nan
+    elif words & OFFERS and not words & PRICES:
         usual = 0
     if not (labels or np.isnan(usual)):
         assumption = f"{usual:g}"
     if is_hidden:
         known = values[:, : grid.realised]
         known[grid.blank[:, : grid.realised] & np.isnan(known)] = usual
-        known[:] = _disguised(known)
+        known[:] = from_peers(known, width, groupings)
+        lends = np.ones(values.shape, bool)
+        if not np.isnan(usual):
+            lends[:, :width], lends[:, width:] = _smallest(sales), False
+            values[:, width:][(stand_ins & np.isnan(values))[:, width:]] = usual  # it is not known what sold there
+        known[:] = _disguised(known, lends[:, : grid.realised])
     values = carried(values) if np.isnan(usual) else np.where(np.isnan(values), usual, values)
     # In a list of promotions, a period that is not listed has none. That is an assumption only past the list's end.
     reach = np.flatnonzero(given.any(axis=0)).max(initial=-1)

@@ -1,6 +1,6 @@
 """All of a product's covariates, and what its models are given of them at an origin."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -140,6 +140,17 @@ class PanelCovariates:
         is_new = pl.col("series").is_in(described.implode()) & ~pl.col("series").is_in(sellers.implode())
         return pl.concat(plans).filter(is_new).group_by("series").min().sort("series")
 
+    def _groupings(self, frame: Frame) -> Iterator[Cells]:
+        """Each series' group: the whole panel, then by each part of the id and by each attribute."""
+        parts = frame.series.cast(pl.String).str.split(" | ").list
+        keys = [parts.get(place, null_on_oob=True).rank("dense") for place in range(parts.len().to_numpy().max())]
+        for column in self.of_role("static"):
+            grid = column.grid(frame.as_of, frame.series, frame.first, frame.end, np.zeros(1, np.int64))
+            keys.append(pl.Series(grid.values[:, 0]))
+        yield np.zeros(len(frame.series), np.int64)
+        codes = (np.unique(key, return_inverse=True)[1] for key in keys)
+        yield from (each for each in codes if 0 < each.max() < len(each) - 1)
+
     def at(self, frame: Frame) -> Given:
         given = Given(np.zeros(count := len(frame.series), np.int64))
         given.launches[frame.series.search_sorted(frame.new["series"])] = frame.columns[
@@ -162,7 +173,7 @@ class PanelCovariates:
             elif column.role == "static":
                 given.static[name] = values[:, 0]
             else:
-                whole = filled(name, grid, frame.sales)
+                whole = filled(name, grid, frame.sales, self._groupings(frame))
                 getattr(given, column.role)[name], labels = np.broadcast_to(whole.values, values.shape), whole.labels
                 given.plans |= {name: whole} if column.role == "known" else {}
             given.categories |= {name: labels} if labels else {}

@@ -11,6 +11,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.core.shards import Shard
 from forecast_assets.intake.covariates.checks import refuse_unknown, refuse_unseen, unknown_series
 from forecast_assets.intake.covariates.plans import read_plan
+from forecast_assets.intake.covariates.prices import refuse_odd_prices, usual_prices
 from forecast_assets.intake.covariates.reading import Context, placed, plan_rows
 from forecast_assets.intake.covariates.rows import CELL, COVARIATES, GIVEN, as_text
 from forecast_assets.intake.formats.raw import listed, setting
@@ -34,10 +35,12 @@ def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime
         raise InputError(
             f"{plan.file}: has none of the known covariates, {listed(known)}. It has {listed(plan.unused)}."
         )
-    named, seen = [panels.census["series"]], list[pl.DataFrame]()
+    named, seen, prices = [panels.census["series"]], list[pl.DataFrame](), list[pl.DataFrame]()
     for stored in (panel.stored.covariates for panel in panels.each(cutoff, "Reading the covariates")):
         named.append(stored["series"].unique().drop_nulls())
-        seen.append(stored.filter(GIVEN, pl.col("time") < manifest.through).select("name", "value", "label").unique())
+        past = stored.filter(GIVEN, pl.col("time") < manifest.through)
+        seen.append(past.select("name", "value", "label").unique())
+        prices.append(usual_prices(past))
     series = pl.concat(named).unique().sort()
     context = Context(config, product.root, manifest.id_columns, series, manifest.through)
     end = calendar.start_at(calendar.index_at(manifest.through) + config.horizon)
@@ -47,6 +50,7 @@ def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime
         refuse_unknown(unknown_series(ahead, series), series)
         history = pl.concat(seen).filter(pl.col("name").is_in(ahead["name"].unique().implode()))
         ahead = as_text(ahead, is_text=history["label"].count() > 0)
+        refuse_odd_prices(ahead, pl.concat(prices).unique(["name", "series"]))
         refuse_unseen(ahead, history)
         general = ahead.filter(pl.col("series").is_null()).drop("series").join(series.to_frame("series"), how="cross")
         parts += [general, ahead.drop_nulls("series").sort("stated_at")]

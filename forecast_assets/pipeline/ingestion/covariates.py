@@ -15,6 +15,7 @@ from forecast_assets.backtest.records import Window
 from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard, in_turn, shard_numbers
 from forecast_assets.core.tables import distinct
 from forecast_assets.intake.covariates.checks import SEEN, Checks
+from forecast_assets.intake.covariates.meanings import is_price
 from forecast_assets.intake.covariates.reading import Context, by_name, from_sales, plan_rows, read_plans
 from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN
 from forecast_assets.intake.observations.export import Export, cut_for
@@ -156,7 +157,8 @@ def _reaches(panel: Panel, variable: VariablePanel, window: Window, cutoff: date
     start, end = map(calendar.start_at, (window.end, window.end + window.horizon))
     is_ahead = pl.col("time").is_between(start, end, "left")
     rows = panel.stored.covariates.filter(is_ahead).filter("planned", (pl.col("known_at") <= cutoff).fill_null(True))
-    if not rows.select(GIVEN.all()).item() or rows["series"].has_nulls():
+    is_blank = pl.col("name").is_in(list(filter(is_price, config.covariates.known))) & (pl.col("value") == 0)
+    if not rows.select((GIVEN & ~is_blank).all()).item() or rows["series"].has_nulls():
         return False
     series = pl.concat([variable.truth.series, rows["series"]]).n_unique()
     return rows.n_unique(["name", "series", "time"]) == len(config.covariates.known) * series * window.horizon
