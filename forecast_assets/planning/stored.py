@@ -1,4 +1,4 @@
-"""What the planning steps keep for each time of issue. The track record needs some of it as it was then."""
+"""What the planning steps keep for each time of issue. No run can make it again as it was then."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -24,6 +24,6 @@ def is_kept(store: Store, issued: datetime, name: str) -> bool:
 
 
 def kept(store: Store, issued: datetime | None, name: str, made_from: str = "") -> pl.DataFrame | None:
-    if issued is None or not store.exists(key := _key(issued, name)):
+    if issued is None or not store.was_written(key := _key(issued, name)):
         return None
     return store.read(key) if store.labels(key).get(_LABEL) == made_from else None

@@ -10,7 +10,7 @@ from forecast_assets.store.files import digest_of
 
 # What a run makes again, or only informs. Any other key can hold the only copy of something.
 DISPOSABLE = (
-    *("panel/", "plans/", "folds/", "forecasts/", "scores/", "evaluations/", "current/", "planning/"),
+    *("panel/", "plans/", "folds/", "forecasts/", "scores/", "evaluations/", "current/"),
     *("retention/", "last_run.json"),
 )
 RECEIPTS, _SUFFIX = "receipts/", ".receipt"

@@ -92,6 +92,10 @@ class Store:
     def exists(self, key: str) -> bool:
         return self._files.exists(key)
 
+    def was_written(self, key: str) -> bool:
+        """It exists, or has been lost."""
+        return self._files.exists(key) or self._files.receipt(key) is not None
+
     def keys(self, prefix: str = "") -> list[str]:
         """Those that begin with a text, sorted."""
         return self._files.keys(prefix)
