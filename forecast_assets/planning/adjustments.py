@@ -16,8 +16,8 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.tables import CASE, KEY, Table
 from forecast_assets.intake.spelling.ids import series_key
-from forecast_assets.panel.inputs import successors
 from forecast_assets.planning.levels import Levels
+from forecast_assets.planning.merges import Merges, rejoined
 from forecast_assets.planning.stored import kept
 from forecast_assets.serving.ledger import Entry, Ledger
 from forecast_assets.serving.served import SERVED
@@ -65,10 +65,8 @@ def adjusting_entries(ledger: Ledger) -> list[Entry]:
 
 
 def rules_after(ledger: Ledger, entry: Entry | None) -> pl.DataFrame:
-    if entry is None or entry.adjustments is None:
-        return RULES.empty()
-    rules = ledger.store.get(RULES.name, entry.adjustments)
-    return rules.with_columns(pl.col("series").replace(successors(ledger.store)))
+    """Series have the ids under which they were adjusted."""
+    return ledger.store.get(RULES.name, entry.adjustments) if entry and entry.adjustments else RULES.empty()
 
 
 def rules_in_force(ledger: Ledger, issued: datetime | None = None) -> pl.DataFrame:
@@ -93,8 +91,7 @@ def members_of(ledger: Ledger, rules: pl.DataFrame, levels: Levels, issued: date
     lacking, found = rules.drop_nulls("level").select(_TOTAL).unique(), [MEMBERS.empty()]
 
     def stored(times: Iterable[datetime | None]) -> Iterator[pl.DataFrame]:
-        tables = (each for time in times if (each := kept(ledger.store, time, MEMBERS.name)) is not None)
-        return (each.with_columns(pl.col("series").replace(successors(ledger.store))) for each in tables)
+        return (each for time in times if (each := kept(ledger.store, time, MEMBERS.name)) is not None)
 
     def current() -> Iterator[pl.DataFrame]:
         for level in lacking["level"].unique():
@@ -108,12 +105,35 @@ def members_of(ledger: Ledger, rules: pl.DataFrame, levels: Levels, issued: date
     return MEMBERS.concat(found).unique().sort(pl.all())
 
 
-def moves(rows: pl.DataFrame, rules: pl.DataFrame, members: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
+def _reach(rules: pl.DataFrame, members: pl.DataFrame, merges: Merges, parts: pl.DataFrame) -> pl.DataFrame:
+    """Each `rule` with each `series` that it moves and, if it is from before that was merged, with the `only` part."""
+    own, then, held = rules.with_row_index("rule"), [MEMBERS.empty()], [MEMBERS.empty()]
+    for (time,), some in parts.drop_nulls("last_apart").group_by("last_apart"):
+        if (stored := kept(merges.store, time, MEMBERS.name)) is not None:
+            held.append(stored)
+            then.append(stored.join(some, left_on="series", right_on="part", how="semi"))
+
+    def named(series: pl.DataFrame) -> pl.DataFrame:
+        rows = pl.concat([own.drop_nulls("series"), own.drop("series").join(series, on=_TOTAL)], how="diagonal")
+        return rows.with_columns(pl.col("series").replace(merges.renamed), only="series")
+
+    known = pl.concat([own.drop_nulls("series"), own.join(pl.concat(held), on=_TOTAL, how="semi")])
+    early, pair = known.drop("series").join(merges.made_apart(rules), on="adjustment"), ["rule", "series"]
+    whole = named(members).drop("only").join(early, on=pair, how="anti").unique(pair)
+    return pl.concat([whole, named(pl.concat(then)).join(early, on=pair, how="semi")], how="diagonal")
+
+
+def moves(rows: pl.DataFrame, rules: pl.DataFrame, members: pl.DataFrame, merges: Merges) -> pl.DataFrame:
     """Each `rule`'s effect on each `row` of one issue, by their places: the forecast `before` and `after`, in order."""
-    own = rules.select(*RULE, "how", "amount").with_row_index("rule")
-    cells = pl.concat([own.drop_nulls("series"), own.drop("series").join(members, on=_TOTAL)], how="diagonal")
-    volumes = rows.select(*CELL, volume=pl.col("forecast").abs().sum().over(*KEY)).with_row_index("row")
-    cells = cells.join(volumes, on=CELL).sort("adjustment", "row")
+    merges = merges.seen_from(rows)
+    parts = merges.split(rows.select(*CELL, "forecast"), merges.made_apart(rules)["series"])
+    volumes = parts.select(*CELL, "part", volume=pl.col("forecast").abs().sum().over("part", "variable"))
+    cells = _reach(rules, members, merges, parts).join(volumes.with_row_index("row"), on=CELL)
+    cells = cells.filter(pl.coalesce("only", "part") == pl.col("part"))
+    return rejoined(_applied(cells, parts["forecast"], merges.config), parts)
+
+
+def _applied(cells: pl.DataFrame, forecasts: pl.Series, config: ProductConfig) -> pl.DataFrame:
     bounds = {name: config.bounds(name) for name in cells["variable"].unique()}
     low, high = (
         pl.col("variable").replace_strict({name: each[side] for name, each in bounds.items()}, return_dtype=pl.Float64)
@@ -128,8 +148,8 @@ def moves(rows: pl.DataFrame, rules: pl.DataFrame, members: pl.DataFrame, config
     share = pl.when(size > 0).then(before.abs() / size).otherwise(by_volume)
     after = pl.when(share == 1).then(wanted).otherwise(before + (wanted - whole) * share)
     after = pl.when((whole == size) & (wanted >= 0)).then(wanted * share).otherwise(after)  # exact, also at zero
-    values, done = rows["forecast"].to_numpy().copy(), [pl.DataFrame(schema=_MOVES)]
-    for part in cells.partition_by("adjustment"):
+    values, done = forecasts.to_numpy().copy(), [pl.DataFrame(schema=_MOVES)]
+    for part in cells.sort("adjustment", "row").partition_by("adjustment"):
         places = part["row"].to_numpy()
         part = part.with_columns(before=values[places])
         part = part.with_columns(after=pl.min_horizontal(pl.max_horizontal(after, low), high))
@@ -155,20 +175,20 @@ def unadjusted(served: pl.DataFrame) -> pl.DataFrame:
     return rows.select(*ADJUSTED.columns, pl.exclude(ADJUSTED.columns))
 
 
-def adjusted(served: pl.DataFrame, rules: pl.DataFrame, members: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
+def adjusted(served: pl.DataFrame, moved: pl.DataFrame, rules: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
     """ADJUSTED from one issue's SERVED. A band moves with its forecast, and widens by the root of their ratio."""
-    rows = with_moves(unadjusted(served), moves(served, rules, members, config), rules)
+    rows = with_moves(unadjusted(served), moved, rules)
     old, new = pl.col("statistical"), pl.col("forecast")
     spread = ["lo_80", "hi_80", *(name for name in served.columns if name.startswith("q0."))]
     for variable in rules["variable"].unique():
         low, high = config.bounds(variable)
         stretch = pl.when((old > 0) & (low == 0)).then((new / old).sqrt()).otherwise(1)
-        moved = (new + (pl.col(name) - old) * stretch for name in spread)
+        ends = (new + (pl.col(name) - old) * stretch for name in spread)
         rows = rows.with_columns(
             pl.when((pl.col("variable") == variable) & (new != old))
             .then(each.clip(-np.inf if low is None else low, high))
             .otherwise(name)
             .alias(name)
-            for name, each in zip(spread, moved, strict=True)
+            for name, each in zip(spread, ends, strict=True)
         )
     return rows

@@ -24,6 +24,7 @@ from forecast_assets.planning.adjustments import (
     with_moves,
 )
 from forecast_assets.planning.levels import SERIES_LEVEL, Levels
+from forecast_assets.planning.merges import Merges
 from forecast_assets.planning.totals.tables import reconciled
 from forecast_assets.serving.history import writings
 from forecast_assets.serving.ledger import Ledger
@@ -130,14 +131,15 @@ def record_of(
         _stood(ledger, panels, cutoff).with_columns(statistical="forecast"),
         [pl.DataFrame(schema=OUTCOMES)],
     )
-    if adjusting_entries(ledger) and rows.height:
+    if (entries := adjusting_entries(ledger)) and rows.height:
+        merges = Merges.of(ledger, config, entries[0].sequence)
         issues = rows.with_columns(is_last=pl.col("issue_time") == pl.max("issue_time").over(CELL)).partition_by(
             "issue_time"
         )
         for place, issue in enumerate(issues):
             rules = rules_in_force(ledger, issued := issue["issue_time"][0])
             rules = rules.filter(pl.col("valid_time") >= issue["valid_time"].min())
-            moved = moves(issue, rules, members_of(ledger, rules, levels(), issued), config)
+            moved = moves(issue, rules, members_of(ledger, rules, levels(), issued), merges)
             issues[place] = with_moves(issue, moved, rules)
             found = rules[RULE][moved["rule"]].hstack(moved["before", "after"])
             outcomes.append(found.hstack(issue["actual", "is_last"][moved["row"]]).filter("is_last").drop("is_last"))

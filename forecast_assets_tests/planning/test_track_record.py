@@ -1,21 +1,35 @@
 """The track record against an independent join, and which served row stood when."""
 
 from datetime import date
+from pathlib import Path
 
 import polars as pl
 import pytest
 
+from forecast_assets.core.calendar import TICK
+from forecast_assets.core.errors import StoreError
 from forecast_assets.core.tables import CASE
 from forecast_assets.orchestration.adjusting import Request, carry_out
 from forecast_assets.pipeline.commands import by_hand
 from forecast_assets.pipeline.commands.prediction import predict
+from forecast_assets.pipeline.ingestion.ingest import ingest
+from forecast_assets.pipeline.partitions import Partition
+from forecast_assets.pipeline.run import Run
+from forecast_assets.pipeline.steps.planning import keep_members
 from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.demotions import Scope
 from forecast_assets.report.outputs import write_outputs
+from forecast_assets.serving.ledger import Ledger
+from forecast_assets.serving.repairs import repair
 from forecast_assets_tests.plans import shop
 from forecast_assets_tests.products import run, sparse_sales, table, utc, write_product
 
-FIRST = "north | 007"
+FIRST, OLD, NEW = "north | 007", "south | d", "south | e"
+
+
+def adjust(product, **request):
+    carry_out(product, Request("why", **request))
+    dict(keep_members(Run(product, [Partition.at(product.config, Ledger(product.store).head() - TICK)])))
 
 
 def test_after_a_replay_of_a_year_the_errors_equal_an_independent_join(tmp_path):
@@ -94,3 +108,46 @@ def test_the_record_adjustments_and_pins_follow_a_series_to_its_new_id(october):
     assert table(product, "forecasts").filter(series="north | 7")["method", "forecast"].row(0) == ("TSB", 40)
     record = dict(table(product, "track_record")["series", "forecast"].rows())
     assert (len(record), record["north | 7"], record["south | e"]) == (5, 40, pytest.approx(merged["forecast"].sum()))
+
+
+def test_an_adjustment_from_before_a_merge_changes_only_its_own_part_of_the_merged_series(october):
+    def merged(product, name="forecasts", column="forecast"):
+        return table(product, name).filter(series=NEW).sort("valid_time", "issue_time")[column].to_list()
+
+    old, new = (table(october, "forecasts").filter(series=each)["forecast"] for each in (OLD, NEW))
+    adjust(october, series=OLD, period="2023-10", through="2024-01", to=40)
+    adjust(october, series=NEW, period="2023-11", by="100%")
+    adjust(october, total=["item=e"], period="2023-12", to=7)
+    shown = table(october, "forecasts")
+    ingest(product := shop(october.root, date(2023, 11, 1), {OLD: NEW}))
+    assert table(product, "forecasts").equals(shown)
+
+    run(product)
+    now = merged(product, column="statistical")
+    rest = now[0] * new[1] / (old[1] + new[1]), now[2] * new.sum() / (old.sum() + new.sum())
+    assert merged(product) == pytest.approx([40 + 2 * rest[0], 47, 40 + rest[1]])
+    assert merged(product, "track_record") == pytest.approx([40 + new[0]])
+    actual = merged(product, "track_record", "actual")[0]
+    saved = abs(old[0] + new[0] - actual) - abs(40 + new[0] - actual)
+    assert table(product, "value_added")["value_added"][0] == pytest.approx(saved)
+
+    adjust(product, series=NEW, period="2023-11", to=5)
+    adjust(product, lift=True, series=NEW, period="2024-01")
+    assert merged(product) == [5, 47, now[2]]
+    run(product := shop(october.root, date(2023, 12, 1), {OLD: NEW}))
+    assert merged(product, "track_record") == pytest.approx([40 + new[0], 40 + 2 * new[1], 5])
+
+
+@pytest.mark.parametrize("name", ["moves", "members"])
+def test_what_shaped_a_published_forecast_is_never_dropped_as_if_a_run_could_make_it_again(october, name):
+    adjust(october, to=90, total=["region=north"], period="2023-10")
+    run(product := shop(october.root, until=date(2023, 11, 1)))
+    file = Path(product.store.where(f"planning/20231001T0000/{name}.parquet"))
+    file.unlink()
+    for refused in (lambda: run(product), lambda: table(product, "track_record")):
+        with pytest.raises(StoreError, match="Restore it from a backup"):
+            refused()
+    file.write_text("torn")
+    assert "Gave up" in " ".join(repair(product))
+    assert product.store.keys("set_aside/")
+    assert table(product, "track_record")["forecast"][:3].sum() == pytest.approx(90)

@@ -16,6 +16,7 @@ from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import RawTable, listed
 from forecast_assets.intake.spelling.times import Dating, parse_times
+from forecast_assets.panel.inputs import successors
 from forecast_assets.pipeline.tables.published import Published, is_planned, levels
 from forecast_assets.planning.adjustments import CELL, RULE, RULES, rules_in_force, total_of
 from forecast_assets.serving.integrity import require_whole
@@ -194,7 +195,10 @@ def lift(product: Product, target: Target, signed: Signature, number: int | None
     def change(published: Published) -> pl.DataFrame:
         wanted = {"adjustment": number, "variable": target.variable}
         wanted |= _what(published, target) if target.series is not None or target.total is not None else {}
-        matches = [pl.col(name) == value for name, value in wanted.items() if value is not None]
+        matches = [pl.col(name) == value for name, value in wanted.items() if value is not None and name != "series"]
+        if "series" in wanted:
+            today = pl.col("series").replace(successors(product.store))
+            matches.append((pl.col("series") == wanted["series"]) | (today == wanted["series"]))
         if target.period or target.through:
             matches.append(pl.col("valid_time").is_in(_periods(product.config, target).implode()))
         if not matches:

@@ -21,7 +21,7 @@ from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
 from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.panel.covariates.given import PanelCovariates
-from forecast_assets.panel.inputs import Inputs, Manifest
+from forecast_assets.panel.inputs import Inputs, Manifest, successors
 from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panels import Panels
 from forecast_assets.panel.shape.table import SHAPES
@@ -40,6 +40,7 @@ from forecast_assets.planning.adjustments import (
     unadjusted,
 )
 from forecast_assets.planning.levels import Levels
+from forecast_assets.planning.merges import Merges
 from forecast_assets.planning.orders.tables import ORDER_REPLAY, ORDERS, current_orders
 from forecast_assets.planning.stored import kept
 from forecast_assets.planning.totals.tables import BANDS, TOTALS, TOTALS_ACCURACY, reconciled, totals_table
@@ -273,10 +274,15 @@ def adjusted_members(published: Published) -> pl.DataFrame:
     return members_of(published.ledger, rules, published.once(levels)) if rules.height else MEMBERS.empty()
 
 
+def _moves(published: Published, forecasts: pl.DataFrame, rules: pl.DataFrame) -> pl.DataFrame:
+    first = min(rules["adjustment"], default=len(published.ledger.entries()))
+    return moves(forecasts, rules, adjusted_members(published), Merges.of(published.ledger, published.config, first))
+
+
 def with_adjustments(published: Published, forecasts: pl.DataFrame) -> pl.DataFrame:
     if (rules := rules_in_force(published.ledger)).is_empty():
         return unadjusted(forecasts)
-    return adjusted(forecasts, rules, adjusted_members(published), published.config)
+    return adjusted(forecasts, _moves(published, forecasts, rules), rules, published.config)
 
 
 @once
@@ -300,9 +306,10 @@ def _adjustments(published: Published) -> pl.DataFrame:
     if (log := _rule_log(published)).is_empty():
         return ADJUSTMENTS.empty()
     current, rules = statistical(published), rules_in_force(published.ledger)
-    moved = moves(current, rules, adjusted_members(published), published.config)
+    moved = _moves(published, current, rules)
     ahead = rules[RULE][moved["rule"]].hstack(moved["before", "after"])
-    return adjustments(log, _record(published).outcomes, ahead, current.select(pl.min("valid_time")).item())
+    rows = adjustments(log, _record(published).outcomes, ahead, current.select(pl.min("valid_time")).item())
+    return rows.with_columns(pl.col("series").replace(successors(published.store)))
 
 
 def _verification(published: Published) -> pl.DataFrame:
