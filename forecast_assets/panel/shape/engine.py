@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.methods.demand.rows import Counts, blocks, counted, known, zero_filled
+from forecast_assets.methods.demand.rows import Counts, blocks, counted, known
 from forecast_assets.panel.shape.opening import Opening
 from forecast_assets.panel.shape.orders import one_offs, sell_outs, shared
+from forecast_assets.panel.shape.seasonal import mark_seasons
 from forecast_assets.panel.shape.seasons import Year
 from forecast_assets.panel.shape.silences import mark_silences
 from forecast_assets.panel.shape.states import PeriodState, Stated, States
@@ -73,28 +74,19 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
             np.copyto(states, found, where=detect[:, [PeriodState.CLOSED]])
         live = np.where(past == PeriodState.LIVE, recorded, np.nan)
 
-        off = (
-            year.off_season(np.where(past == PeriodState.LIVE, zero_filled(recorded), np.nan))
-            & detect[:, [PeriodState.OUT_OF_SEASON]]
-        )
-        if len(seasonal := np.flatnonzero(off.any(axis=1))):
-            dormant = off[seasonal][:, year.phase] & (states[seasonal] == PeriodState.LIVE)
-            states[seasonal] = np.where(dormant, PeriodState.OUT_OF_SEASON, states[seasonal])
-            # A bulk order would pass for the season's peak, so it is found before the profile.
-            bulk = one_offs(np.where(dormant[:, :width], np.nan, live[seasonal]), year.length)[0]
-            row, column = np.nonzero((bulk > 0) & detect[seasonal][:, [PeriodState.ONE_OFF]])
-            orders.append((seasonal[row] + rows.start, column, bulk[row, column]))
-            sales = live[seasonal]
-            sales[row, column] = np.nan
-            promoted = _unusual([each[rows][seasonal, :width] for each in stated.planned], sales.shape)
-            live[seasonal], factor[seasonal] = year.levelled(sales, off[seasonal], promoted)
+        seasons = mark_seasons(year, recorded, states, detect, [each[rows, :width] for each in stated.planned])
+        if len(seasons.rows):
+            row, column = np.nonzero(seasons.orders)
+            orders.append((seasons.rows[row] + rows.start, column, seasons.orders[row, column]))
+            live[seasons.rows], factor[seasons.rows] = seasons.levelled()
 
         mean = np.fmax(live, 0).sum(axis=1) / np.maximum(counted(live > 0), 1)
         prior = np.maximum(zero_share, 1 / (1 + mean)).clip(*_PRIOR_ZEROS)
-        dead_after = np.where(off.any(axis=1), np.maximum(counted(~off) * year.length // year.phases, 1), long)
+        dead_after = np.full(len(live), long)
+        dead_after[seasons.rows] = seasons.lengths
         waited = mark_silences(live, states, detect, prior, dead_after)
-        if len(seasonal) and (was_out := (past[seasonal] == PeriodState.STOCK_OUT) & (sales == 0)).any():
-            live[seasonal], factor[seasonal] = year.levelled(np.where(was_out, np.nan, sales), off[seasonal], promoted)
+        if (was_out := (past[seasons.rows] == PeriodState.STOCK_OUT) & (seasons.sales == 0)).any():
+            live[seasons.rows], factor[seasons.rows] = seasons.levelled(without=was_out)
         factor *= _return(waited)[:, None]
         is_shut = states[:, width:] >= PeriodState.CLOSED
         factor[is_shut & (states[:, width:] != PeriodState.OUT_OF_SEASON)] = 0
@@ -103,7 +95,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
 
         usual, more = one_offs(live, year.length)
         row, column = np.nonzero(usual > 0)
-        kept = (detect[:, PeriodState.ONE_OFF] & ~off.any(axis=1))[row]
+        kept = detect[row, PeriodState.ONE_OFF] & ~np.isin(row, seasons.rows)
         raised += more
         orders.append((row[kept] + rows.start, column[kept], usual[row, column][kept]))
         shape.ended[rows] = _ended(recorded, past, long)
@@ -116,15 +108,6 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
     alone = ~shared(raised, sellers)[column] | (column + year.length > len(times) + year.length // 40)
     shape.states[row[alone], column[alone]], shape.values[row[alone], column[alone]] = PeriodState.ONE_OFF, usual[alone]
     return shape
-
-
-def _unusual(covariates: list[Array], shape: tuple[int, ...]) -> Mask:
-    """Where a covariate that mostly has one value, such as a promotion or a regular price, has another."""
-    found = np.zeros(shape, bool)
-    for values in covariates:
-        differs = values != np.quantile(values, 0.5, axis=1, method="lower", keepdims=True)
-        found |= differs & (differs.mean(axis=1, keepdims=True) <= 0.5)
-    return found
 
 
 def _return(waited: Array) -> Array:

@@ -1,11 +1,10 @@
 """Taking in a product's covariates, and what its user has to know of them. Nothing here writes."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -32,6 +31,7 @@ from forecast_assets.store.project import Product
 from forecast_assets.store.sharded import Piece, Spool, read_shard
 
 _SEEN = "seen"  # a label of the covariates
+_SERIES = pl.col("series")
 
 
 @dataclass(frozen=True)
@@ -71,40 +71,44 @@ def admit_covariates(product: Product, admission: Admission) -> Admitted:
     if not (config.covariates.roles or config.covariates.plan):
         (none := Spool()).add(WHOLE, COVARIATES.empty())
         return Admitted(Draft(table, none), [], {})
-    if not admission.truth.kept:
-        return _admitted(product, admission, admission.shards, None)
-    with suppress(_ArchiveChanges):
-        if archive := lasting_archive(product, table):
-            return _admitted(product, admission, admission.shards, archive)
-    rows = admission.truth.scan().select(pl.len()).collect().item()
-    return _admitted(
-        product, admission, max(admission.shards, cut_for(config, rows, len(admission.series)), key=len), None
-    )
+    return next(filter(None, (_admitted(product, admission, *each) for each in _attempts(product, admission))))
 
 
-class _ArchiveChanges(Exception):
-    """The files have rows of the periods that are archived."""
+def _attempts(product: Product, admission: Admission) -> Iterator[tuple[list[Shard], Archive | None]]:
+    """The shards to read in, and the archive to leave as it is. The last attempt keeps none, and so cannot fail."""
+    shards = admission.shards
+    if admission.truth.kept:  # then the shards are cut for the recent rows alone
+        if archive := lasting_archive(product, Inputs(product).covariates_table):
+            yield shards, archive
+        rows = admission.truth.scan().select(pl.len()).collect().item()
+        shards = max(shards, cut_for(product.config, rows, len(admission.series)), key=len)
+    yield shards, None
 
 
-def _admitted(product: Product, admission: Admission, shards: list[Shard], archive: Archive | None) -> Admitted:
+def _reaches_into(archive: Archive | None, rows: pl.DataFrame) -> bool:
+    return archive is not None and rows.select(is_before(archive.until).any()).item()
+
+
+def _admitted(product: Product, admission: Admission, shards: list[Shard], archive: Archive | None) -> Admitted | None:
+    """None if the `archive` cannot stay as it is, because the files or a new id change its rows."""
     config, head, extent, kept = product.config, Ledger(product.store).head(), admission.extent, Spool()
     seen = json.loads(product.store.labels(archive.key)[_SEEN]) if archive else []
     renamed = partial(new_keys, config.observations, admission.known.renamed, id_columns=admission.id_columns)
     context = Context(config, product.root, admission.id_columns, admission.series, extent.through, renamed)
-    cutoff, checks, later = (
-        last_complete(config, extent).cutoff,
-        Checks(context, pl.DataFrame(seen, SEEN, orient="row")),
-        0,
-    )
-    stored = _stored(product, admission, archive) if head or config.observations.delete_ingested else None
+    checks = Checks(context, pl.DataFrame(seen, SEEN, orient="row"))
+    cutoff, later = last_complete(config, extent).cutoff, 0
+    has_stored = (head or config.observations.delete_ingested) and product.store.exists(COVARIATES_KEY)
+    stored = _Stored(product, renamed(Inputs(product).ids()["series"]), archive) if has_stored else None
+    if stored and _reaches_into(archive, stored.moved):
+        return None
     stored_names = cache(partial(_stored_names, product))
     for shard, given in given_covariates(context, admission.export, shards):
-        old = stored(shard) if stored else COVARIATES.empty()
+        old = stored.of(shard) if stored else COVARIATES.empty()
         new = checks.passed(given, (admission.truth.rows if archive else admission.truth).of(shard), old)
-        if archive and new.select(is_before(archive.until).any()).item():
-            raise _ArchiveChanges
+        if _reaches_into(archive, new):
+            return None
         new = in_time_for(new, cutoff, Partition.at(config, cutoff).cutoff)
-        is_own = pl.col("series").is_not_null() | (shard.number == 0)
+        is_own = _SERIES.is_not_null() | (shard.number == 0)
         later += new.select((pl.col("planned") & (pl.col("known_at") > cutoff) & is_own).sum()).item()
         names = set(distinct(old, "name"))
         if stored and shard != WHOLE and names < config.covariates.roles.keys():
@@ -129,26 +133,27 @@ def _stored_names(product: Product) -> set[str]:
     return {name for name, role in stored.iter_rows() if product.config.covariates.roles.get(name) == role}
 
 
-def _stored(product: Product, admission: Admission, kept: Archive | None) -> Callable[[Shard], pl.DataFrame]:
-    """Of the covariates that still have their role, under the ids that the series go by now, less a `kept` archive."""
-    inputs, series, roles = Inputs(product), pl.col("series"), product.config.covariates.roles
-    if not product.store.exists(COVARIATES_KEY):
-        return lambda shard: COVARIATES.empty()
-    keys = new_keys(product.config.observations, admission.known.renamed, inputs.ids()["series"], admission.id_columns)
-    moved = COVARIATES.empty()
-    if keys:
-        moved = inputs.scan_covariates().filter(series.is_in(list(keys))).collect(engine="streaming")
-    if kept and moved.select(is_before(kept.until).any()).item():
-        raise _ArchiveChanges
+@dataclass(frozen=True)
+class _Stored:
+    """The covariates that still have their role, under the ids that the series go by now, less a `kept` archive."""
 
-    def of(shard: Shard) -> pl.DataFrame:
-        rows = read_shard(product.store, COVARIATES_KEY, shard) if kept else inputs.covariates(shard)
-        if moved.height:
-            staying = rows.filter(~series.is_in(list(keys)).fill_null(False))
-            rows = pl.concat([staying, shard.of(moved.with_columns(series.replace(keys)))])
+    product: Product
+    keys: dict[str, str]  # the new id of each series that has one
+    kept: Archive | None
+
+    @cached_property
+    def moved(self) -> pl.DataFrame:
+        if not self.keys:
+            return COVARIATES.empty()
+        rows = Inputs(self.product).scan_covariates().filter(_SERIES.is_in(list(self.keys)))
+        return rows.with_columns(_SERIES.replace(self.keys)).collect(engine="streaming")
+
+    def of(self, shard: Shard) -> pl.DataFrame:
+        product, roles = self.product, self.product.config.covariates.roles
+        rows = read_shard(product.store, COVARIATES_KEY, shard) if self.kept else Inputs(product).covariates(shard)
+        if self.moved.height:
+            rows = pl.concat([rows.filter(~_SERIES.is_in(list(self.keys)).fill_null(False)), shard.of(self.moved)])
         return rows.filter(pl.col("role") == pl.col("name").replace_strict(roles, default="", return_dtype=pl.String))
-
-    return of
 
 
 def _reaches(panel: Panel, variable: VariablePanel, window: Window, cutoff: datetime) -> bool:
