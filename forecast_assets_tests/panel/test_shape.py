@@ -245,7 +245,30 @@ def test_a_bulk_order_of_a_slow_item_is_tamed(random):
     assert all(shape.values[0, -1] < 10 for shape in alone(values, "month"))
 
 
-@pytest.mark.parametrize("high", [slice(-2, None), slice(-6, None), slice(7, None, 12), [3, 40, 99], [47, 99]])
+@pytest.mark.parametrize(("frequency", "periods"), [("month", 30), ("week", 104), ("day", 400)])
+@pytest.mark.parametrize("orders", [{3: 8, 1: 8}, {5: 4, 2: 4}, {9: 20, 3: 20}, {4: 15, 2: 5}, {3: 8, 2: 8}])
+def test_two_bulk_orders_after_a_steady_history_do_not_hide_each_other(random, frequency, periods, orders):
+    values = random.poisson(200, (5, periods)) * 1.0
+    values[:, [-back for back in orders]] *= list(orders.values())
+    for shape in alone(values, frequency):
+        assert np.flatnonzero(shape.states).tolist() == [periods - back for back in orders]
+        assert shape.values.max() < 270
+
+
+@pytest.mark.parametrize(
+    "high",
+    [
+        slice(-2, None),
+        slice(-3, None),
+        slice(-6, None),
+        [80, 81, 82],
+        [30, 31],
+        [20, 21, 75, 76],
+        slice(7, None, 12),
+        [3, 40, 99],
+        [47, 99],
+    ],
+)
 def test_steps_and_spikes_that_recur_are_demand(random, high):
     values = steady(random, 100, 10)
     values[:, high] *= 8

@@ -1,6 +1,6 @@
-"""One-off orders: a sale far above those around it, of a size that the series has not repeated.
+"""One-off orders: a sale far above those around it, of a size that the series has not made a habit of.
 
-A second high period in a row is a step, and spikes that recur are demand.
+A second high period in a row is a step until sales fall back, and spikes that recur are demand.
 """
 
 from math import exp, log, sqrt
@@ -22,6 +22,7 @@ _STEADY = 0.2  # a spread
 _KEPT_SPREADS = 3.0  # beyond that one: the more erratic a series, the more of a large order is its nature
 _SOLD_OUT = 1.25  # times the largest of the sales before it
 _LONG = 48  # periods, in which two orders are not yet a habit
+_CALM = 20  # periods, and at least a year, after which two orders close together are no season
 
 
 def shared(raised: Counts, sellers: Counts) -> NDArray[np.bool_]:
@@ -45,31 +46,57 @@ def sell_outs(values: Array, in_stock: Mask, out_of_stock: Mask) -> Mask:
 
 
 @compiled()
-def _spread_if_alone(series: Array, columns: Counts, rises: Array, sale: int, year: int) -> float:
+def _rise(sales: Array, sums: Array, sale: int, without: int) -> float:
+    """Over the mean of the near sales on its higher side, `without` one of them unless that is the sale itself."""
+    low, high = max(sale - _NEAR, 0), min(sale + 1 + _NEAR, len(sales))
+    before = (sums[sale] - sums[low] - sales[without] * (without < sale)) / max(sale - low - (without < sale), 1)
+    after = (sums[high] - sums[sale + 1] - sales[without] * (without > sale)) / max(
+        high - sale - 1 - (without > sale), 1
+    )
+    return float(sales[sale] / max(before, after))
+
+
+@compiled()
+def _twin(sales: Array, sums: Array, sale: int) -> int:
+    """A second order near this one, which would hide it; else the sale itself."""
+    if sales[sale] < _TIMES_USUAL * min(sales[max(sale - 1, 0)], sales[min(sale + 1, len(sales) - 1)]):
+        return sale
+    twin = sale + 1 if sale == 0 else sale - 1
+    for other in range(max(sale - _NEAR, 0), min(sale + 1 + _NEAR, len(sales))):
+        if other != sale and sales[other] > sales[twin]:
+            twin = other
+    return twin if min(_rise(sales, sums, sale, twin), _rise(sales, sums, twin, sale)) >= _TIMES_USUAL else sale
+
+
+@compiled()
+def _spread_if_alone(series: Array, columns: Counts, rises: Array, sale: int, twin: int, year: int) -> float:
     """The spread of the other sales' logarithms; infinite if this one has its likes.
 
     It is the mean of two. Their rises miss how skewed sales can be, and their changes overstate it by every dip.
     """
     column, reach, slack = columns[sale], max(2 * year, _LONG), year // 40
     half, rivals, last = series[column] / 2, 0, 0.0
+    first, second = min(sale, twin), max(sale, twin)
+    is_burst = first < second and columns[first] - columns[0] >= max(year, _CALM)
+    is_over = is_burst and second + 1 < len(columns)
     risen, above, changed, changes = _STEADY**2, 1, _STEADY**2, 1
     for other in range(len(columns)):
         value, apart = series[columns[other]], abs(columns[other] - column)
         if other == sale:
             continue
-        if value >= half and ((abs(other - sale) == 1 and apart <= _NEAR) or abs(apart - year) <= slack):
+        is_step = abs(other - sale) == 1 and apart <= _NEAR and not (is_over and other == twin)
+        if value >= half and (is_step or abs(apart - year) <= slack):
             return np.inf
-        if value >= half and rises[other] >= _RAISED:
-            rivals += apart <= reach
+        if other == twin or (value >= half and rises[other] >= _RAISED):
+            rivals += value >= half and apart <= reach
             continue
         if rises[other] > 1:
             risen, above = risen + log(rises[other]) ** 2, above + 1
         if last:
             changed, changes = changed + log(value / last) ** 2 / 2, changes + 1
         last = value
-    return (
-        (sqrt(risen / above) + sqrt(changed / changes)) / 2 if rivals <= (columns[-1] - columns[0] >= _LONG) else np.inf
-    )
+    may_have_one = is_burst or columns[-1] - columns[0] >= _LONG
+    return (sqrt(risen / above) + sqrt(changed / changes)) / 2 if rivals <= may_have_one else np.inf
 
 
 @compiled(TABLE, INTEGER)
@@ -77,30 +104,29 @@ def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
     """What counts of each one-off order and 0 elsewhere, and how many series were raised in each period."""
     width = values.shape[1]
     usual, raised = np.zeros(values.shape), np.zeros(width, np.int64)
-    columns, sums, rises = np.empty(width, np.int64), np.zeros(width + 1), np.empty(width)
+    columns, twins = np.empty(width, np.int64), np.empty(width, np.int64)
+    sales, sums, rises = np.empty(width), np.zeros(width + 1), np.empty(width)
     for row in range(len(values)):
         count, is_whole, is_signed = 0, True, False
         for column in range(width):
             value = values[row, column]
             is_signed |= value < 0
             if value > 0:
-                columns[count], sums[count + 1] = column, sums[count] + value
+                columns[count], sales[count], sums[count + 1] = column, value, sums[count] + value
                 count, is_whole = count + 1, is_whole and value == np.floor(value)
         if count < _FEWEST_SALES or is_signed:
             continue
         for sale in range(count):
-            low, high = max(sale - _NEAR, 0), min(sale + 1 + _NEAR, count)
-            before = (sums[sale] - sums[low]) / max(sale - low, 1)
-            after = (sums[high] - sums[sale + 1]) / max(high - sale - 1, 1)
-            rises[sale] = values[row, columns[sale]] / max(before, after)
+            twins[sale] = _twin(sales[:count], sums, sale)
+            rises[sale] = _rise(sales[:count], sums, sale, twins[sale])
             raised[columns[sale]] += rises[sale] >= _RAISED
         for sale in range(count):
             if rises[sale] >= _TIMES_USUAL:
-                value = values[row, columns[sale]]
+                value = sales[sale]
                 level = value / rises[sale]
                 if is_whole and value - level < _COUNT_SPREADS * sqrt(level):
                     continue
-                spread = _spread_if_alone(values[row], columns[:count], rises, sale, year)
+                spread = _spread_if_alone(values[row], columns[:count], rises, sale, twins[sale], year)
                 if log(rises[sale]) > (_SPREADS + 12 / count) * spread:
                     level *= exp(_KEPT_SPREADS * max(spread - _STEADY, 0))
                     usual[row, columns[sale]] = np.rint(level) if is_whole else level
