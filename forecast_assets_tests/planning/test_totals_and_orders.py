@@ -237,12 +237,15 @@ def test_least_squares_equals_the_textbook_projection():
     assert point + least_squares(csr_array(matrix), point, own - matrix @ point, peers) == pytest.approx(expected)
 
 
-def test_a_level_wanders_only_where_its_growth_changes():
-    months = np.arange(48.0)
+def test_a_level_wanders_as_its_growth_has_varied_and_few_years_leave_a_trend_in_doubt():
+    months, steps = np.arange(48.0), np.arange(1, 7)
     steady, turning = 100 + 2 * months + 30 * (months % 12 == 11), 100 + 2 * np.minimum(months, 24)
     found, means = wandering(np.array([steady, turning, 0 * months]), 12, 6), pl.Series(turning).rolling_mean(12)
-    assert found[[0, 2]] == pytest.approx(0, abs=1e-9)
-    assert found[1] == pytest.approx([means.diff(step).std(ddof=0) for step in range(1, 7)])
+    assert found[0] == pytest.approx(2 * steps / np.sqrt(3))
+    changes = [means.diff(step) for step in range(1, 7)]
+    assert found[1] == pytest.approx([np.sqrt(each.var(ddof=0) + each.mean() ** 2 / 3) for each in changes])
+    assert not found[2].any()
+    assert wandering(100 + 2 * np.arange(204.0)[None], 12, 6)[0] == pytest.approx(2 * steps / 4)
     assert not wandering(turning[None, :12], 12, 6).any()
 
 

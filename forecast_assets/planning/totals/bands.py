@@ -23,14 +23,18 @@ _FEW_PEERS, _YEARS = 100, 6
 
 
 def wandering(history: Array, year: int, horizon: int) -> Array:
-    """(totals, steps): the standard deviation of the change in a year's mean over so many periods. A trend has none."""
+    """(totals, steps): how uncertain the change in a year's mean over so many periods is.
+
+    That is the spread of its earlier changes, and a doubt that their mean goes on, which fades with the years behind it.
+    """
     values, found = history[:, -_YEARS * year :], np.zeros((len(history), horizon))
+    years = np.maximum(np.logical_or.accumulate(np.abs(history) > 0, axis=1).sum(axis=1) / year - 1, 1)
     values = np.where(np.logical_or.accumulate(np.abs(values) > 0, axis=1), values, np.nan)
     if values.shape[1] > year:
         means = sliding_window_view(values, year, axis=1).mean(axis=2)
         for step in range(1, min(horizon + 1, means.shape[1])):
             changes = np.ma.masked_invalid(means[:, step:] - means[:, :-step])
-            found[:, step - 1] = changes.std(axis=1).filled(0)
+            found[:, step - 1] = np.sqrt((changes.var(axis=1) + changes.mean(axis=1) ** 2 / years).filled(0))
     return np.maximum.accumulate(found, axis=1)
 
 
@@ -63,5 +67,5 @@ def band_offsets(
     few, year = peers < _FEW_PEERS, max(round(timedelta(days=365.25) / calendar.length), 1)
     drift = np.zeros(below.shape)
     drift[few] = wandering(histories[-1][few], year, below.shape[1])
-    drift = ndtri(BAND[1]) * np.sqrt(drift**2 + ((moves / 2) ** 2).mean(axis=1, keepdims=True))
+    drift = ndtri(BAND[1]) * np.sqrt(drift**2 + (moves**2).mean(axis=1, keepdims=True))
     return np.hypot(below, drift * (below > 0)), np.hypot(above, drift * (above > 0))
