@@ -20,7 +20,6 @@ M5 = ["state_id", "store_id", "cat_id", "dept_id", "state_id,cat_id", "state_id,
 M5 += ["store_id,dept_id", "item_id", "item_id,state_id"]
 M5_IDS, VN2_IDS = ["item_id", "store_id"], ["Store", "Product"]
 HOLDING, SHORTAGE, LEAD, WEEKS = 0.2, 1.0, 2, 26
-EARLIER_YEARS = 6
 
 
 def split(frame: pl.DataFrame, periods: int) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -47,8 +46,8 @@ def evaluate(train: pl.DataFrame, ids: list[str], **options: object) -> forecast
     return forecast_assets.evaluate(train, id=ids, time="time", value="value", compute={"workers": 1}, **options)
 
 
-def totals(frame: pl.DataFrame, ids: list[str], levels: list[str], *, timed: bool = False) -> float:
-    """The change in RMSSE from the sums of the forecasts before reconciling. A timed run writes all its files."""
+def totals(frame: pl.DataFrame, ids: list[str], levels: list[str], *, timed: bool = False) -> np.ndarray:
+    """By level: the RMSSE before and after reconciling, and the bands' coverage. A timed run writes all its files."""
     (train, test), static = split(frame, 12), [name for name in frame.columns if name not in (*ids, "time", "value")]
 
     def run(wanted: list[str]) -> forecast_assets.Result:
@@ -82,12 +81,15 @@ def totals(frame: pl.DataFrame, ids: list[str], levels: list[str], *, timed: boo
     print(f"| Mean | {plain:.3f} | {reconciled:.3f} ({reconciled / plain - 1:+.1%}) | {covered:.0%} |")
     if timed:
         run([])
-    return float(reconciled / plain - 1)
+    return np.array(figures)
 
 
-def earlier_totals(frame: pl.DataFrame, ids: list[str], levels: list[str]) -> None:
-    """Each of the years before the last is held out in turn."""
-    changes = [totals(split(frame, 12 * back)[0], ids, levels) for back in range(1, EARLIER_YEARS + 1)]
+def earlier_totals(frame: pl.DataFrame, ids: list[str], levels: list[str], months_back: range) -> None:
+    """Years that end so many months before the data does are held out in turn."""
+    years = np.array([totals(split(frame, back)[0], ids, levels) for back in months_back])
+    changes, covered = years[..., 1].mean(axis=1) / years[..., 0].mean(axis=1) - 1, years[..., 2].T
+    for level, each in zip(["total", *levels, "series"], covered, strict=True):
+        print(f"The bands of {level} cover {each.mean():.0%}, and from {each.min():.0%} to {each.max():.0%} in a year.")
     print(f"Latest first: {', '.join(f'{each:+.1%}' for each in changes)}. Their mean is {np.mean(changes):+.1%}.")
 
 
@@ -164,8 +166,9 @@ def main() -> None:
 
     tasks = {
         "totals-tourism": lambda: totals(tourism(), ["series"], TOURISM),
-        "totals-tourism-earlier": lambda: earlier_totals(tourism(), ["series"], TOURISM),
+        "totals-tourism-earlier": lambda: earlier_totals(tourism(), ["series"], TOURISM, range(12, 73, 12)),
         "totals-m5": lambda: totals(m5(data, given.items), M5_IDS, M5, timed=given.items is None),
+        "totals-m5-earlier": lambda: earlier_totals(m5(data, given.items or 600), M5_IDS, M5, range(12, 25, 6)),
         "service-carparts": lambda: service(
             pl.read_parquet(data / "demand_carparts" / "observations.parquet"), ["series"]
         ),
