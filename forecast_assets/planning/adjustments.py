@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain, takewhile
 
-import numpy as np
 import polars as pl
 
 from forecast_assets.core.calendar import INSTANT
@@ -16,6 +15,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.tables import CASE, KEY, Table
 from forecast_assets.intake.spelling.ids import series_key
+from forecast_assets.planning.bands import with_bands_moved
 from forecast_assets.planning.levels import Levels
 from forecast_assets.planning.merges import Merges, rejoined
 from forecast_assets.planning.stored import kept
@@ -176,19 +176,6 @@ def unadjusted(served: pl.DataFrame) -> pl.DataFrame:
 
 
 def adjusted(served: pl.DataFrame, moved: pl.DataFrame, rules: pl.DataFrame, config: ProductConfig) -> pl.DataFrame:
-    """ADJUSTED from one issue's SERVED. A band moves with its forecast, and widens by the root of their ratio."""
-    rows = with_moves(unadjusted(served), moved, rules)
-    old, new = pl.col("statistical"), pl.col("forecast")
-    spread = ["lo_80", "hi_80", *(name for name in served.columns if name.startswith("q0."))]
-    for variable in rules["variable"].unique():
-        low, high = config.bounds(variable)
-        stretch = pl.when((old > 0) & (low == 0)).then((new / old).sqrt()).otherwise(1)
-        ends = (new + (pl.col(name) - old) * stretch for name in spread)
-        rows = rows.with_columns(
-            pl.when((pl.col("variable") == variable) & (new != old))
-            .then(each.clip(-np.inf if low is None else low, high))
-            .otherwise(name)
-            .alias(name)
-            for name, each in zip(spread, ends, strict=True)
-        )
-    return rows
+    """ADJUSTED from one issue's SERVED."""
+    bounds = {name: config.bounds(name) for name in rules["variable"].unique()}
+    return with_bands_moved(with_moves(unadjusted(served), moved, rules), bounds)

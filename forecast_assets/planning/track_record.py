@@ -74,6 +74,7 @@ MOST_ROWS, _MAIN_LAGS = 3_000_000, (1, 3, 7)
 class Record:
     rows: pl.DataFrame  # TRACK_RECORD
     outcomes: pl.DataFrame  # OUTCOMES: each rule's effect on each of its series' last forecast of a period
+    sold: pl.DataFrame  # the `actual` of every series in those periods, also of one that had no forecast
 
 
 def abridged(ledger: Ledger, panels: Panels, cutoff: datetime) -> tuple[list[int], int] | None:
@@ -107,12 +108,17 @@ def _served_before(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataF
 
 
 def _stood(ledger: Ledger, panels: Panels, cutoff: datetime) -> pl.DataFrame:
-    """The last row that was served for each series, period and lag, with its `actual` or null."""
+    """The last row that was served for each series, period and lag, whether or not that is over."""
     rows = _served_before(ledger, panels, cutoff).rename({"lead": "lag"})
-    rows = rows.sort("issue_time", maintain_order=True).unique([*CELL, "lag"], keep="last", maintain_order=True)
-    cells = rows.select(CELL).with_row_index()
-    given = cutoff, frame_fingerprint(cells)
-    return rows.with_columns(panels.remembered("actual", given, partial(_actual, panels, cells, cutoff)))
+    return rows.sort("issue_time", maintain_order=True).unique([*CELL, "lag"], keep="last", maintain_order=True)
+
+
+def _sold(panels: Panels, rows: pl.DataFrame, cutoff: datetime) -> pl.DataFrame:
+    """Every series' `actual` or null in the rows' past periods, whether or not it was forecast."""
+    periods = rows.select("variable", "valid_time").unique().filter(pl.col("valid_time") < cutoff)
+    cells = panels.census.select(pl.col("series").cast(pl.String).unique()).join(periods, how="cross").sort(CELL)
+    find = partial(_actual, panels, cells.with_row_index(), cutoff)
+    return cells.with_columns(panels.remembered("actual", (cutoff, frame_fingerprint(cells)), find))
 
 
 def _actual(panels: Panels, cells: pl.DataFrame, cutoff: datetime) -> pl.DataFrame:
@@ -127,10 +133,9 @@ def _actual(panels: Panels, cells: pl.DataFrame, cutoff: datetime) -> pl.DataFra
 def record_of(
     ledger: Ledger, panels: Panels, levels: Callable[[], Levels], config: ProductConfig, cutoff: datetime
 ) -> Record:
-    rows, outcomes = (
-        _stood(ledger, panels, cutoff).with_columns(statistical="forecast"),
-        [pl.DataFrame(schema=OUTCOMES)],
-    )
+    rows, outcomes = _stood(ledger, panels, cutoff), [pl.DataFrame(schema=OUTCOMES)]
+    sold = _sold(panels, rows, cutoff)
+    rows = rows.join(sold, on=CELL, how="left", maintain_order="left").with_columns(statistical="forecast")
     if (entries := adjusting_entries(ledger)) and rows.height:
         merges = Merges.of(ledger, config, entries[0].sequence)
         issues = rows.with_columns(is_last=pl.col("issue_time") == pl.max("issue_time").over(CELL)).partition_by(
@@ -145,13 +150,17 @@ def record_of(
             outcomes.append(found.hstack(issue["actual", "is_last"][moved["row"]]).filter("is_last").drop("is_last"))
         rows = pl.concat(issues)
     rows = TRACK_RECORD.conform(rows.drop_nulls("actual")).sort("variable", "series", "valid_time", "lag")
-    return Record(rows, pl.concat(outcomes).drop_nulls("actual"))
+    return Record(rows, pl.concat(outcomes).drop_nulls("actual"), sold)
 
 
-def track_scores(record: pl.DataFrame, levels: Levels) -> pl.DataFrame:
+def track_scores(record: Record, levels: Levels) -> pl.DataFrame:
+    """A total is held against all that it sold, also of series that were launched after its forecast."""
     values, by = ["forecast", "statistical", "actual"], ["variable", "valid_time", "lag"]
-    totals = levels.sums(record, by, values).rename({"total": "name"})
-    series = record.select(*by, *values, level=pl.lit(SERIES_LEVEL), name="series")
+    totals = levels.sums(record.rows, by, values[:2]).join(
+        levels.sums(record.sold, by[:2], ["actual"]), on=["level", "total", *by[:2]], maintain_order="left"
+    )
+    totals = totals.rename({"total": "name"})
+    series = record.rows.select(*by, *values, level=pl.lit(SERIES_LEVEL), name="series")
     size = pl.col("actual").abs().sum()
     figures = {"n": pl.len(), "actual": size, "error": (pl.col("forecast") - pl.col("actual")).abs().sum()}
     for prefix, column in (("", "forecast"), ("statistical_", "statistical")):

@@ -189,6 +189,17 @@ def test_an_old_workbook_changes_only_what_was_typed(october, tmp_path):
     assert table(product, "adjustments")["series", "valid_time", "after"].rows() == [(FIRST, utc(2023, 12, 1), 7)]
 
 
+def test_an_old_workbook_follows_a_new_id_and_sets_no_merged_series(october, tmp_path):
+    renamed, merged = (
+        edited(october.output / "forecasts.xlsx", tmp_path / f"{row}.xlsx", typing((row, 4, 7))) for row in (1, 5)
+    )
+    run(product := shop(october.root, date(2023, 11, 1), {FIRST: "north | 7", "south | d": "south | e"}))
+    with pytest.raises(InputError, match=r"only a part of 'south . e'"):
+        adjust(product, file=merged)
+    adjust(product, file=renamed)
+    assert numbers(table(product, "forecasts"), "north | 7")[1] == 7
+
+
 @pytest.mark.parametrize(
     ("sales", "settings"),
     [

@@ -11,10 +11,12 @@ from scipy.sparse import csr_array
 
 import forecast_assets
 from forecast_assets.core.errors import ForecastAssetsError
+from forecast_assets.orchestration.adjusting import Request, carry_out
 from forecast_assets.pipeline.commands.prediction import predict
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.partitions import Partition
 from forecast_assets.pipeline.tables.results import published_at
+from forecast_assets.planning.orders.stock import read_stock
 from forecast_assets.planning.totals.bands import wandering
 from forecast_assets.planning.totals.reconciliation import full_move, gaps, least_squares
 from forecast_assets.store.project import Project
@@ -95,6 +97,35 @@ def test_the_track_record_holds_what_was_published(shop):
     then = published_at(shop, Partition.containing(shop.config, date(2023, 11, 1))).table("forecasts").filter(lead=1)
     for product in (shop, replace(shop, config=shop.config.model_copy(update={"totals": ()}))):
         assert table(product, "track_record")["statistical"].sum() == pytest.approx(then["forecast"].sum())
+
+
+def test_a_total_is_held_against_all_that_it_sold_with_its_launches(tmp_path):
+    sales = growing(5).filter(pl.col("month") <= date(2021, 11, 1))  # i4 is launched in November
+    run(product := write_shop(tmp_path, sales, orders=None, horizon=1), date(2021, 10, 1), date(2021, 11, 1))
+    record, sold = table(product, "track_record"), sales.filter(month=date(2021, 11, 1))["units"].sum()
+    top = table(product, "track_scores").filter(level="total").row(0, named=True)
+    assert record["actual"].sum() < top["actual"] == sold
+    assert top["bias"] == pytest.approx(record["forecast"].sum() / sold - 1)
+
+
+def test_stock_under_an_old_id_counts_for_the_new_one(shop, tmp_path):
+    observations = {"id": ["store", "item"], "time": "month", "value": "units", "id_map": {"item": {"i0": "i1"}}}
+    config = write_shop(tmp_path, observations=observations).config
+    stock = read_stock(config, tmp_path, ["store", "item"], known := table(shop, "panel"), known).rows
+    assert stock["series"].to_list() == ["N | i1", "N | i1", "S | i1", "S | i2"]
+
+
+def test_the_bands_of_totals_and_of_series_that_were_to_sell_nothing_follow_an_adjustment(shop, tmp_path):
+    shutil.copytree(shop.root, tmp_path, dirs_exist_ok=True)
+    product = write_shop(tmp_path)
+    carry_out(product, Request("closed", total=["store=S"], period="2024-01", to=0))
+    carry_out(product, Request("a fair", total=["store=S"], period="2024-02", by="300%"))
+    carry_out(product, Request("relisted", series="N | i3", period="2024-01", to=100))
+    before, after = (table(each, "totals").filter(total="S") for each in (shop, product))
+    widths = (after["hi_80"] - after["lo_80"]) / (before["hi_80"] - before["lo_80"])
+    assert widths[:3].to_list() == pytest.approx([0, 2, 1])
+    relisted = table(product, "forecasts").filter(series="N | i3", lead=1)
+    assert relisted["lo_80", "q0.5", "hi_80"].row(0) == pytest.approx((87.2, 100, 112.8), abs=0.1)
 
 
 def test_a_series_keeps_its_reconciled_record_under_a_new_id(shop, tmp_path):

@@ -288,13 +288,13 @@ def with_adjustments(published: Published, forecasts: pl.DataFrame) -> pl.DataFr
 @once
 def _record(published: Published) -> Record:
     if (cutoff := published.ledger.head()) is None or not is_planned(published.config):
-        return Record(TRACK_RECORD.empty(), pl.DataFrame(schema=OUTCOMES))
+        return Record(TRACK_RECORD.empty(), pl.DataFrame(schema=OUTCOMES), pl.DataFrame())
     return record_of(published.ledger, published.panels, partial(published.once, levels), published.config, cutoff)
 
 
 def _track_scores(published: Published) -> pl.DataFrame:
-    record = _record(published).rows
-    return track_scores(record, published.once(levels)) if record.height else TRACK_SCORES.empty()
+    record = _record(published)
+    return track_scores(record, published.once(levels)) if record.rows.height else TRACK_SCORES.empty()
 
 
 @once

@@ -13,6 +13,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.core.tables import KEY, Table, distinct
 from forecast_assets.intake.formats.raw import listed
 from forecast_assets.intake.layouts.side import Kind, read_side_table
+from forecast_assets.intake.observations.identities import new_keys
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.intake.spelling.ids import series_key
 
@@ -97,6 +98,7 @@ def read_stock(
     if missing := [each for each in id_columns if each not in table.ids]:
         raise InputError(f"{name}: has no column {listed(missing)}. Stock is by {listed(list(id_columns))}.")
     rows = STOCK.conform(table.frame.with_columns(series_key(id_columns)))
+    rows = rows.with_columns(pl.col("series").replace(new_keys(config.observations, {}, rows["series"], id_columns)))
     _check(rows.hstack(table.frame["file", "row"]), orders, known)
     notes = [*table.notes, *([f"{name}: not used: {listed(table.unused)}."] if table.unused else [])]
     if len(absent := known.filter(~known.is_in(rows["series"].implode()))):

@@ -25,7 +25,7 @@ _FEW_PEERS, _YEARS = 100, 6
 def wandering(history: Array, year: int, horizon: int) -> Array:
     """(totals, steps): how uncertain the change in a year's mean over so many periods is.
 
-    That is the spread of its earlier changes, and a doubt that their mean goes on, which fades with the years behind it.
+    That is the spread of its earlier changes, and a doubt that their mean goes on, which fades with the years seen.
     """
     values, found = history[:, -_YEARS * year :], np.zeros((len(history), horizon))
     years = np.maximum(np.logical_or.accumulate(np.abs(history) > 0, axis=1).sum(axis=1) / year - 1, 1)

@@ -12,6 +12,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.tables import CASE, KEY, Table
 from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.rows import Counts, ratio
+from forecast_assets.planning.bands import with_bands_moved
 from forecast_assets.planning.levels import SERIES_LEVEL, Levels
 from forecast_assets.planning.stored import kept
 from forecast_assets.planning.totals.bands import band_offsets
@@ -191,7 +192,9 @@ def moved_by(moves: pl.DataFrame, config: ProductConfig, served: pl.DataFrame) -
 
 def totals_table(config: ProductConfig, levels: Levels, forecasts: pl.DataFrame, bands: pl.DataFrame) -> pl.DataFrame:
     summed = [name for name in forecasts["variable"].unique() if config.semantics(name) == "sum"]
-    sums = levels.sums(forecasts.filter(pl.col("variable").is_in(summed)), ["variable", "valid_time"], ["forecast"])
-    rows, forecast = sums.join(bands, on=list(_TOTAL), how="left", maintain_order="left"), pl.col("forecast")
-    low = (forecast - pl.col("below")).clip(_floor(config, rows))
-    return TOTALS.conform(rows.with_columns(lo_80=low, hi_80=forecast + pl.col("above")))
+    sums = levels.sums(
+        forecasts.filter(pl.col("variable").is_in(summed)), ["variable", "valid_time"], ["forecast", "statistical"]
+    )
+    rows, old = sums.join(bands, on=list(_TOTAL), how="left", maintain_order="left"), pl.col("statistical")
+    rows = rows.with_columns(lo_80=(old - pl.col("below")).clip(_floor(config, rows)), hi_80=old + pl.col("above"))
+    return TOTALS.conform(with_bands_moved(rows, {name: (config.bounds(name)[0], None) for name in summed}))

@@ -17,6 +17,7 @@ from forecast_assets.intake.formats.raw import RawTable, listed
 from forecast_assets.intake.formats.workbooks import read_own_sheet, sheet_names
 from forecast_assets.intake.layouts.side import Kind, read_side_table
 from forecast_assets.intake.spelling.ids import series_key
+from forecast_assets.panel.inputs import successors
 from forecast_assets.pipeline.commands.one_shot import PROJECT_FOLDER
 from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.planning.adjustments import CELL
@@ -71,6 +72,16 @@ def _refuse(path: Path, cells: pl.DataFrame, fault: str) -> None:
         raise InputError(f"{path}, sheet {FORECAST}, row {cell['row']}: {fault.format(**cell)}")
 
 
+def _under_new_ids(published: Published, path: Path, cells: pl.DataFrame, written: pl.Series) -> pl.DataFrame:
+    """A number that was typed for one of several series is not that of the series which they have become."""
+    current = set(published.table("forecasts")["series"].unique())
+    renamed = {old: new for old, new in successors(published.store).items() if old not in current}
+    cells, today = cells.with_columns(pl.col("series").replace(renamed)), written.replace(renamed)
+    merged = cells.filter(pl.col("series").is_in(today.filter(today.is_duplicated()).implode()))
+    _refuse(path, merged, "it is now only a part of '{series}'. Type that series' number in the current workbook.")
+    return cells
+
+
 def typed_over(published: Published, path: Path) -> pl.DataFrame:
     """As rules. Those that the current forecasts show already are left out, so a workbook can come back twice."""
     if not path.is_file():
@@ -105,6 +116,7 @@ def typed_over(published: Published, path: Path) -> pl.DataFrame:
     cells = cells.filter(((amount - old).abs() > _ROUNDING * (1 + old.abs())).fill_null(amount.is_not_null()))
     if cells.is_empty():
         raise InputError(f"{path}: no number in the sheet {FORECAST} has been typed over. No other sheet is read.")
+    cells = _under_new_ids(published, path, cells, before["series"].unique())
     shown = published.table("forecasts").drop_nulls("adjustment_reason").select(*CELL, amount="forecast")
     cells = cells.join(shown, on=[*CELL, "amount"], how="anti").sort("row", "valid_time")
     return cells.select(*CELL, "reason", "amount", how=pl.lit("to"))
