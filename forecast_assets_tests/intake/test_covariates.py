@@ -228,6 +228,20 @@ def test_a_new_item_with_attributes_and_a_plan_is_a_row_with_no_history(tmp_path
     assert at.factor.reshape(5, -1)[1].tolist() == [0, 1, 1, 1]
 
 
+def test_a_categorys_promotion_launches_no_item(tmp_path):
+    new = shop(1).tail(2).with_columns(series=pl.lit("item00"))
+    plan = pl.DataFrame({"kind": "tea", "time": [week(1), week(40), week(43)], "promo": 1})
+    sales = pl.concat([shop(), new]).drop("promo")
+    at = origin(write_shop(tmp_path, sales, plan, known=["price", "promo"], static="kind"))
+    assert at.factor.reshape(5, -1)[1].tolist() == [0, 0, 1, 1]
+    assert at.history.known["promo"][:2, -4:].tolist() == [[1, 0, 0, 1], [0, 0, 0, 1]]
+
+
+def test_a_campaigns_end_shows_how_its_start_is_spelled(tmp_path):
+    plan = pl.DataFrame({"from": ["01.04.2024", "01.10.2024"], "to": ["07.04.2024", "20.10.2024"], "promo": 1})
+    assert ahead(write_shop(tmp_path, SOLD, plan, known="promo"), "promo")[0] == [1, 1, 0, 0]
+
+
 AHEAD = {"series": ["item0"], "time": [week(WEEKS)]}
 
 
@@ -307,7 +321,50 @@ def test_a_plain_list_of_campaigns_is_a_flag(tmp_path, known, name):
     }
     pl.DataFrame(campaigns).write_excel(tmp_path / "Campaigns.xlsx")
     product = proposed(tmp_path, "sales.csv", known=known, plan=[tmp_path / "Campaigns.xlsx"])
-    assert ahead(product, name) == [[0, 1, 1, 0]] * 4
+    assert ahead(product, name) == [[0, 1, pytest.approx(3 / 7), 0]] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "expected"),
+    [
+        ("promo", [1] * 3, [0, 4 / 7, 3 / 7, 0]),
+        ("open", [0] * 3, [1, 3 / 7, 4 / 7, 1]),
+        ("discount", ["20%", "3,5 %", "3,5 %"], [0, 0.02, 0.015, 0]),
+        ("price", [2, 3, 3], [2, 3, 3, 3]),
+    ],
+)
+def test_a_campaign_counts_for_its_days_of_a_period_and_once_where_it_overlaps(tmp_path, name, cells, expected):
+    starts = [week(1), week(41) + timedelta(3), week(42)]
+    ends = [week(1) + timedelta(6), week(42) + timedelta(1), week(42) + timedelta(2)]
+    plan = pl.DataFrame({"start": starts, "end": ends, name: cells})
+    product = write_shop(tmp_path, SOLD.drop("promo", "price"), plan, known=name)
+    assert ahead(product, name)[0] == pytest.approx(expected)
+
+
+def test_a_short_campaign_is_a_whole_flag_if_the_sales_flag_it_so(tmp_path):
+    plan = pl.DataFrame({"start": [week(41) + timedelta(3)], "end": [week(41) + timedelta(5)], "promo": 1})
+    assert ahead(write_shop(tmp_path, SOLD, plan, known="promo"), "promo")[0] == [0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("has_list", [False, True])
+def test_a_calendar_by_category_is_for_its_items(tmp_path, has_list):
+    SOLD.select("series", "time", "value", *["kind"] * (not has_list)).write_csv(tmp_path / "sales.csv")
+    items = SOLD.select("series", "kind").unique().write_csv()
+    (tmp_path / "items.csv").write_text(f"{items}delisted,tea\n")
+    calendar = f"kind,time,promo\ntea,{week(1)},1\ntea,{week(41)},1\ncoffee,{week(42)},1\n,{week(43)},1\n"
+    (tmp_path / "plan.csv").write_text(calendar)
+    product = proposed(tmp_path, "sales.csv", plan=[tmp_path / "plan.csv", *[tmp_path / "items.csv"] * has_list])
+    assert ahead(product, "promo") == [[0, 1, 0, 1], [0, 0, 1, 1]] * 2
+    (tmp_path / "plan.csv").write_text(calendar.replace("coffee", "cofee"))
+    with pytest.raises(ForecastAssetsError, match="column 'kind', row 4: no series has 'cofee'"):
+        ingest(product)
+
+
+def test_a_promotions_price_ends_with_it_and_another_cut_lasts(tmp_path):
+    is_last = (pl.col("series") == "item1") & (week(41) == TIME)
+    sales = shop(2, ahead=2).with_columns(price=pl.when(week(41) == TIME).then(1.5).otherwise("price"))
+    product = write_shop(tmp_path, sales.with_columns(pl.col("promo") * ~is_last), known=["price", "promo"])
+    assert ahead(product, "price") == [[2.2, 1.5, 2.2, 2.2], [3.2, 1.5, 1.5, 1.5]]
 
 
 def test_pivoted_sales_take_attributes_from_their_sheet_and_a_pivoted_plan(tmp_path):

@@ -5,9 +5,11 @@ import polars as pl
 import pytest
 
 from forecast_assets.backtest.records import Part
-from forecast_assets.core.errors import LeakageError
+from forecast_assets.core.errors import InputError, LeakageError
 from forecast_assets.methods.base import Forecast
 from forecast_assets.pipeline.checks import CHECKS
+from forecast_assets.pipeline.commands.what_if import with_plan
+from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.pending import pending_partitions
 from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.report.outputs import write_outputs
@@ -90,6 +92,19 @@ def test_a_what_if_changes_only_what_it_names_and_stores_nothing(pinned):
     }.items():
         plan.write_text(f"series,time,promo\n{text}\n")
         assert message in command("--project", pinned.root, "predict", "--plan", plan).err
+
+
+def test_a_what_if_for_a_category_moves_only_its_items_that_are_on_sale(tmp_path):
+    new = shop(1).tail(2).with_columns(series=pl.lit("new"))
+    product = write_shop(tmp_path, pl.concat([shop(), new]), known=["promo", "price"], static="kind")
+    ingested, plan = ingest(product), tmp_path / "idea.csv"
+    plan.write_text(f"kind,start,end,promo\ntea,{week(40)},{week(42)},1\n")
+    rows = with_plan(product, ingested, plan, ingested.manifest.through)[0].whole.stored.covariates
+    changed = rows.drop_nulls("known_at").group_by("series").len()
+    assert dict(changed.rows()) == {"item0": 3, "item2": 3, "new": 1}
+    plan.write_text(f"series,time,price\nitem0,{week(40)},0\n")
+    with pytest.raises(InputError, match="column 'price', row 2: 0 is like nothing"):
+        with_plan(product, ingested, plan, ingested.manifest.through)
 
 
 def test_a_forecast_is_its_baseline_and_its_uplifts_and_noise_is_worth_nothing(tmp_path):

@@ -14,6 +14,7 @@ from forecast_assets.intake.covariates.meanings import FAR, LEVELS
 from forecast_assets.intake.covariates.prices import refuse_odd_prices, usual_prices
 from forecast_assets.intake.covariates.reading import Context, refuse_absent
 from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN, as_text, shown, where
+from forecast_assets.intake.covariates.spans import elsewhere
 from forecast_assets.intake.formats.raw import listed, setting
 from forecast_assets.intake.layouts.names import QUANTITY, RIVALS, is_level, words_of
 from forecast_assets.intake.observations.pooling import said_once
@@ -23,6 +24,7 @@ _RESULTS = frozenset[str]().union(*QUANTITY, RIVALS, {"profit", "margin", "cogs"
 _INTENTIONS = {"plan", "planned", "forecast", "budget", "target", "expected", "booked", "bookings", "price", "last"}
 SEEN = pl.Schema({name: COVARIATES.schema[name] for name in ("name", "value", "label")})
 _FEWEST_PAIRS = 12
+_SLIGHTEST = 50  # times less than any discount so far: one day of a month is not that, and 0.2 for 20 is
 _TIME, _SERIES, _VALUE = pl.col("time"), pl.col("series"), pl.col("value")
 
 
@@ -75,6 +77,8 @@ def refuse_unseen(ahead: pl.DataFrame, history: pl.DataFrame) -> None:
         return
     is_flag = history["value"].drop_nulls().is_in([0.0, 1.0]).all()
     size, least = (1, 0) if is_flag else (FAR * max(abs(low), abs(high)), low / FAR if low > high / 100 else None)
+    if least and ahead.height and elsewhere(ahead["name"][0], history["value"]) is not None:
+        least = low / _SLIGHTEST
     is_far = (_VALUE.abs() > size) | (pl.lit(least, pl.Float64) > _VALUE) & (_VALUE != 0)
     for row in ahead.filter(is_far | pl.col("label").is_not_null()).head(1).iter_rows(named=True):
         raise InputError(

@@ -1,8 +1,10 @@
 """A table of its own: which series and periods each of its rows speaks of."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,12 @@ import polars as pl
 
 from forecast_assets.core.calendar import INSTANT, TICK, Calendar
 from forecast_assets.core.config import ProductConfig
+from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import InputError
+from forecast_assets.intake.covariates.spans import cuts_periods
 from forecast_assets.intake.formats import limits
-from forecast_assets.intake.formats.raw import folded
-from forecast_assets.intake.layouts.side import Kind, read_side_table
+from forecast_assets.intake.formats.raw import AmbiguousError, folded
+from forecast_assets.intake.layouts.side import Kind, SideTable, read_side_table
 from forecast_assets.intake.spelling.ids import series_key, split_keys
 
 _SPANS = (
@@ -26,13 +30,15 @@ _TIME = pl.col("time")
 
 @dataclass(frozen=True)
 class PlanTable:
-    """`keys` has file, row, stated_at, `ids` as id0, id1 … and, if the table is timed, time and until."""
+    """`keys` has file, row, stated_at, `ids` as id0, id1 …, `groups` as group0 … and, if timed, time and until."""
 
     keys: pl.DataFrame
     columns: dict[str, pl.Series]
     ids: tuple[int, ...]  # the places of its id columns among the product's
     unused: tuple[str, ...]
     notes: tuple[str, ...]
+    cuts_periods: bool  # whether its rows start or end within periods
+    groups: tuple[str, ...] = ()  # the attributes that say which series a row is for, such as a category
 
     @property
     def timed(self) -> bool:
@@ -59,18 +65,19 @@ def read_plan(
     asked: dict[str, Kind] = {name: "time" for span in _SPANS for name in span}
     asked.update(dict.fromkeys(vintages, "known"))
     wanted: Mapping[str, Kind] = {name: "any" for name in names if folded(name) not in map(folded, id_columns)}
-    side = read_side_table(
-        source,
-        config,
-        root,
-        id_columns,
-        asked | dict(wanted),
+    read = partial(
+        read_side_table,
+        config=config,
+        root=root,
+        id_columns=id_columns,
+        columns=asked | dict(wanted),
         required=[stated] if stated else (),
         timed=timed,
         others="any" if others else None,
         stamps=True,
         across=config.covariates.known,
     )
+    side = _in_one_order(source, read)
     frame, notes = side.frame, list(side.notes)
     dated = [name for name in asked if name in frame.columns and name not in wanted]
     ids = {f"id{place}": name for place, name in enumerate(id_columns) if name in side.ids}
@@ -83,7 +90,8 @@ def read_plan(
     columns = {each.name: each for each in frame.drop("file", "row", "time", *side.ids, *dated, strict=False)}
     if flag := getattr(source, "flag", None):
         columns[flag] = frame.select(pl.repeat(1.0, pl.len())).to_series()
-    table = PlanTable(keys, columns, tuple(int(name[2:]) for name in ids), side.unused, tuple(notes))
+    cuts = bool(span) and cuts_periods(keys, config.calendar)
+    table = PlanTable(keys, columns, tuple(int(name[2:]) for name in ids), side.unused, tuple(notes), cuts)
     if table.timed and columns:
         filled = frame.select(
             pl.any_horizontal(each.is_not_null().alias(name) for name, each in columns.items())
@@ -91,6 +99,20 @@ def read_plan(
         for file, row in keys.filter(filled, _TIME.is_null()).head(1).select("file", "row").iter_rows():
             raise InputError(f"{file}, row {row}: has a value but no date. Add its date, or remove the row.")
     return table
+
+
+def _in_one_order(source: Any, read: Callable[[Any], SideTable]) -> SideTable:
+    """Starts on the first of a month do not show whether the day comes first, but their ends may."""
+    try:
+        return read(source)
+    except AmbiguousError:
+        fitting = []
+        for day_first in (True, False) if isinstance(source, Location) else ():
+            with suppress(InputError):
+                fitting.append(read(source.model_copy(update={"day_first": day_first})))
+        if len(fitting) != 1:
+            raise
+        return fitting[0]
 
 
 def _are_days(times: pl.Series, calendar: Calendar) -> bool:

@@ -9,7 +9,8 @@ import polars as pl
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.covariates import ROLES, Covariates
 from forecast_assets.intake.covariates.checks import restates
-from forecast_assets.intake.covariates.plans import read_plan
+from forecast_assets.intake.covariates.groups import grouped
+from forecast_assets.intake.covariates.plans import PlanTable, read_plan
 from forecast_assets.intake.covariates.reading import sales_keys
 from forecast_assets.intake.formats.raw import RawTable, folded, listed, setting
 from forecast_assets.intake.layouts.contents import holds_dates
@@ -72,6 +73,18 @@ def _filled_ahead(
     return found
 
 
+def _is_attribute(cells: pl.Series, sales: Sequence[RawTable], ids: Sequence[str], plans: Sequence[PlanTable]) -> bool:
+    """Whether they are labels that a table with no dates has too, or the sales with one for each series."""
+    if cells.dtype != pl.String and _flag_for(cells.name) != "static":
+        return False
+    if any(not plan.timed and folded(cells.name) in map(folded, plan.columns) for plan in plans):
+        return True
+    frame, key, column = sales[0].frame, list(filter(None, map(sales[0].find, ids))), sales[0].find(cells.name)
+    return bool(
+        key and column and frame[column].n_unique() > 1 and frame.n_unique([*key, column]) == frame.n_unique(key)
+    )
+
+
 def _flag_for(name: str) -> str:
     words = words_of(name)
     if words & {"instock", "available", "availability"} or {"in", "stock"} <= words:
@@ -107,6 +120,13 @@ def propose_covariates(
     present = {folded(name) for name in (*unused, *(name for plan in plans for name in plan.columns))}
     absent = [name for name in roles["known"] if folded(name) not in present]
     places: list[Any] = [each.path for each in config.covariates.plan]
+    for place, plan in enumerate(plans):
+        if plan.timed and len(plan.ids) < len(observed.id_columns):
+            columns = (column for name, column in plan.columns.items() if name not in roles["known"])
+            groups = [each.name for each in columns if _is_attribute(each, tables, observed.id_columns, plans)]
+            roles["static"] += free(groups)
+            notes += [f"{plan.file} is by {listed(groups)}."] if groups else []
+            plans[place] = grouped(plan, groups)
     for place, plan in enumerate(plans):
         if len(free(list(plan.columns))) < len(plan.columns):
             continue

@@ -14,6 +14,7 @@ from forecast_assets.core.config.covariates import Role
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.holidays import region_fault
 from forecast_assets.core.shards import Shard
+from forecast_assets.intake.covariates.groups import Groups, grouped
 from forecast_assets.intake.covariates.plans import PlanTable, by_period, by_series, read_plan
 from forecast_assets.intake.covariates.rows import (
     CELL,
@@ -28,6 +29,7 @@ from forecast_assets.intake.covariates.rows import (
     shown,
     where,
 )
+from forecast_assets.intake.covariates.spans import by_days, elsewhere
 from forecast_assets.intake.formats.files import relative_name
 from forecast_assets.intake.formats.raw import RawTable, listed, setting
 from forecast_assets.intake.layouts.parsed import Reading
@@ -53,6 +55,7 @@ class Context:
     columns: list[str] = field(default_factory=list)  # that the tables have and nothing uses
     warnings: list[str] = field(default_factory=list)
     found: set[str] = field(default_factory=set)  # the covariates that a table has, for any shard
+    recorded: set[str] = field(default_factory=set)  # those that the sales have
 
     def rows(self, keys: pl.DataFrame, name: str, role: Role, cells: pl.DataFrame) -> pl.DataFrame:
         """`keys` take their cell by `index`."""
@@ -88,7 +91,8 @@ def from_sales(context: Context, export: Export, shard: Shard) -> Iterator[pl.Da
     """Rows with no value and a time that is still ahead are the plan. The others say how it turned out."""
     config, declared, roles = context.config, context.config.observations, context.config.covariates.roles
     tables = export.tables(shard)
-    context.found.update(name for name in roles for table in tables if table.find(name))
+    context.recorded.update(name for name in roles for table in tables if table.find(name))
+    context.found |= context.recorded
     tables = [table for table in tables if table.frame.height]
     context.columns += (name for table in tables for name in table.columns)
     if not (tables := [table for table in tables if any(map(table.find, roles))]):
@@ -153,15 +157,60 @@ def plan_rows(context: Context, plan: PlanTable, keys: pl.DataFrame) -> Iterator
         if not plan.timed and role in ("past", "in_stock"):
             raise InputError(f"{plan.file}, column '{name}': needs a column of dates beside it.")
         own = keys if role in UNTIMED else by_period(ahead, calendar, last)
-        rows = context.rows(own, name, role, as_cells(column, role))
+        rows = context.rows(own, name, role, cells := as_cells(column, role))
         refuse_two_values(rows.filter(_SERIES.ne_missing("")), calendar)
+        # A flag in the sales is 1 however few days it had, and the plan has to mean the same.
+        is_cut = plan.cuts_periods and role == "known" and name not in context.recorded
+        if is_cut and (rest := elsewhere(name, cells["value"])) is not None:
+            rows = by_days(rows.with_columns(own["until"]), calendar, rest).select(rows.columns)
         yield per_period(rows, calendar, role)
+
+
+def launches(rows: pl.DataFrame, context: Context) -> pl.DataFrame:
+    """Each `series` with no sales, and its `launch`: the first period ahead that these COVARIATES plan for it."""
+    ahead = rows.filter(~_SERIES.is_in(context.series.implode()), context.through <= _TIME, role="known")
+    return ahead.group_by("series").agg(launch=_TIME.min())
+
+
+def from_launch(rows: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """A row for a store or a category does not put a `new` item on sale any earlier."""
+    if new.is_empty():
+        return rows
+    launch = _SERIES.replace_strict(new["series"], new["launch"], default=None)
+    return rows.filter((launch <= _TIME).fill_null(True))
+
+
+def with_plans(
+    context: Context, sales: list[pl.DataFrame], plans: Sequence[tuple[PlanTable, pl.DataFrame]], groups: Groups
+) -> list[pl.DataFrame]:
+    """The rows from the sales and then from each plan. Those that name their series in full are read first."""
+
+    def rows_of(plan: PlanTable, keys: pl.DataFrame) -> list[pl.DataFrame]:
+        return list(plan_rows(context, plan, keys)) if keys.height else []
+
+    def so_far(*which: pl.Expr) -> pl.DataFrame:
+        return COVARIATES.concat(rows.filter(*which) for each in parts for rows in each)
+
+    broad = [place for place, (plan, _) in enumerate(plans) if len(plan.ids) < len(context.id_columns)]
+    parts = [*([] if place in broad else rows_of(*each) for place, each in enumerate(plans)), sales]
+    new = launches(so_far(context.through <= _TIME), context)
+    for place in sorted(broad, key=lambda place: bool(plans[place][0].groups)):
+        plan, keys = plans[place]
+        if plan.groups:
+            is_sold = _SERIES.is_in(pl.concat([context.series, new["series"]]).implode())
+            keys = groups.members(plan, keys, so_far(pl.col("role") == "static")).filter(is_sold.fill_null(True))
+        parts[place] = [from_launch(rows, new) for rows in rows_of(plan, keys)]
+    return [rows for each in (sales, *parts[:-1]) for rows in each]
 
 
 def read_plans(context: Context, named_in_sales: pl.Series) -> list[tuple[PlanTable, pl.DataFrame]]:
     """Each with its `placed` keys. One by some of the id columns also speaks of new items that others name in full."""
     config, names = context.config, list(context.config.covariates.roles)
     plans = [read_plan(source, config, context.root, context.id_columns, names) for source in config.covariates.plan]
+    calendars = {place for place, plan in enumerate(plans) if plan.columns.keys() & set(config.covariates.known)}
+    described = context.recorded.union(*(plan.columns for place, plan in enumerate(plans) if place not in calendars))
+    for place in (place for place in calendars if len(plans[place].ids) < len(context.id_columns)):
+        plans[place] = grouped(plans[place], described.intersection(config.covariates.static))
     for plan in plans:
         context.columns += plan.unused
         context.warnings += plan.notes

@@ -31,6 +31,7 @@ CELL = ("name", "series", "time", "planned")
 GIVEN = pl.col("value").is_not_null() | pl.col("label").is_not_null()
 UNTIMED: tuple[Role, ...] = ("static", "holidays")
 _YES, _NO = ("true", "yes", "y", "t", "x", "ja", "wahr", "on"), ("false", "no", "n", "f", "nein", "falsch", "off")
+_PERCENTAGE = r"^([-+]?\d+([.,]\d+)?\s*%|0)$"
 _ANSWERS = dict.fromkeys((*_YES, "1"), 1.0) | dict.fromkeys((*_NO, "0"), 0.0)
 
 
@@ -45,7 +46,7 @@ def shown(row: dict[str, object]) -> str:
 def as_cells(column: pl.Series, role: Role, elsewhere: Collection[str] = ()) -> pl.DataFrame:
     """`value` and `label`. Yes and no are 1 and 0, unless it has other words, if only `elsewhere` in the files.
 
-    Stock is 1 where there is some.
+    20% is 0.2, as in a workbook. Stock is 1 where there is some.
     """
     value, label = pl.repeat(None, len(column), dtype=pl.Float64, eager=True), column.clear(len(column)).cast(str)
     if column.dtype != pl.String:
@@ -55,6 +56,8 @@ def as_cells(column: pl.Series, role: Role, elsewhere: Collection[str] = ()) -> 
         answers = texts.filter(~texts.str.contains(NULL_TOKENS))
         if role != "holidays" and answers.str.to_lowercase().is_in(list(_ANSWERS)).all():
             value = column.str.to_lowercase().replace_strict(_ANSWERS, default=None, return_dtype=pl.Float64)
+        elif answers.str.contains(_PERCENTAGE).all() and len(answers):
+            value = column.str.replace(r"\s*%", "").str.replace(",", ".").cast(pl.Float64, strict=False) / 100
         else:
             label = column.set(column.str.contains(r"(?i)^(#?n/a|nan|null|-*)$").fill_null(False), None)
     return pl.DataFrame({"value": (value > 0).cast(pl.Float64) if role == "in_stock" else value, "label": label})

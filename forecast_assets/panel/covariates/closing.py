@@ -17,7 +17,7 @@ def _shutting(name: str, values: Array) -> Iterator[tuple[Mask, bool]]:
     """The cells that may mean closed, and whether the name says so."""
     words = words_of(name)
     yield values == 0, bool(words & {"open", "opened", "geöffnet"}) and not words & {"price", "orders"}
-    if ((values == 0) | (values == 1)).all():
+    if ((values >= 0) & (values <= 1)).all():
         yield values == 1, bool(words & {"closed", "closure", "shut", "geschlossen"})
 
 

@@ -1,7 +1,8 @@
 """Filling a covariate's gaps, so that no model can tell from a gap, or from its filling, whether something sold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -126,8 +127,8 @@ def filled(name: str, grid: CovariateGrid, sales: Array, groupings: Iterable[Cel
         if is_sparse or len(labels) == 1:
             values, labels = values + 1, ("", *labels)
         usual, assumption = 0, f"'{labels[0]}'" if labels[0] else "none"
-    elif ((numbers == 0) | (numbers == 1)).all():
-        usual = float(bool(words & OPEN) and not (is_sparse and numbers.all()))
+    elif ((numbers == 0) | (numbers == 1) | (numbers < 1) & bool(words & OPEN and not words & LEVELS)).all():
+        usual = float(bool(words & OPEN) and not (is_sparse and (numbers == 1).all()))
     elif is_sparse or (numbers == 0).mean() >= RARE:
         usual = 0 if words & OFFERS or not words & (LEVELS | OPEN) else np.nan
     elif words & OFFERS and not words & PRICES:
@@ -148,3 +149,16 @@ def filled(name: str, grid: CovariateGrid, sales: Array, groupings: Iterable[Cel
     reach = np.flatnonzero(given.any(axis=0)).max(initial=-1)
     assumed = np.broadcast_to(np.arange(given.shape[1]) > reach, given.shape) if is_sparse else ~given
     return Filled(values, labels, assumed, assumption)
+
+
+def after_offers(price: Filled, grid: CovariateGrid, plans: Mapping[str, Filled]) -> Filled:
+    """A promotion's price ends with it, so where the plan is silent, the last price outside of one holds."""
+    is_silent = (price.values != grid.values) & (np.arange(grid.values.shape[1]) >= grid.realised)
+    offers = [plan.values > 0 for name, plan in plans.items() if words_of(name) & OFFERS and not is_price(name)]
+    if price.labels or not (offers and is_silent.any()):
+        return price
+    regular = carried(np.where(reduce(np.logical_or, offers, is_silent), np.nan, price.values))
+    if not (is_back := is_silent & (regular > price.values)).any():
+        return price
+    values, assumed = np.where(is_back, regular, price.values), np.broadcast_to(price.assumed, regular.shape)
+    return Filled(values, (), assumed, "its last value outside a promotion")

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.holidays import region_fault
+from forecast_assets.intake.covariates.meanings import is_price
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.layouts.names import words_of
 from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.panel.covariates.closing import closed_by
-from forecast_assets.panel.covariates.gaps import Filled, filled
+from forecast_assets.panel.covariates.gaps import Filled, after_offers, filled
 from forecast_assets.panel.covariates.holidays import NAME, holiday_covariates
-from forecast_assets.panel.covariates.vintages import Vintages
+from forecast_assets.panel.covariates.vintages import CovariateGrid, Vintages
 from forecast_assets.panel.crossed import Crossed
 from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.shape.engine import Shape
@@ -157,7 +158,7 @@ class PanelCovariates:
             frame.new["first"] - frame.first
         ]
         codes = [name for name in self.config.covariates.holidays if name not in {each.name for each in self.columns}]
-        regions = [tuple(codes)] * count
+        regions, prices = [tuple(codes)] * count, dict[str, CovariateGrid]()
         for column in self.columns:
             name, is_timed = column.name, column.role not in ("static", "holidays")
             periods = (len(frame.columns) if column.role == "known" else frame.end - frame.first) if is_timed else 1
@@ -176,8 +177,12 @@ class PanelCovariates:
                 whole = filled(name, grid, frame.sales, self._groupings(frame))
                 getattr(given, column.role)[name], labels = np.broadcast_to(whole.values, values.shape), whole.labels
                 given.plans |= {name: whole} if column.role == "known" else {}
+                prices |= {name: grid} if column.role == "known" and is_price(name) else {}
             given.categories |= {name: labels} if labels else {}
+        for name, grid in prices.items():
+            given.plans[name] = after_offers(given.plans[name], grid, given.plans)
+            given.known[name] = np.broadcast_to(given.plans[name].values, given.known[name].shape)
         if self.config.covariates.holidays and count:
-            grids, given.categories[NAME] = holiday_covariates(regions, frame.edges)
-            given.known |= {name: np.broadcast_to(grid, (count, grid.shape[1])) for name, grid in grids.items()}
+            days, given.categories[NAME] = holiday_covariates(regions, frame.edges)
+            given.known |= {name: np.broadcast_to(each, (count, each.shape[1])) for name, each in days.items()}
         return given

@@ -14,8 +14,9 @@ from forecast_assets.backtest.records import Window
 from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard, in_turn, shard_numbers
 from forecast_assets.core.tables import distinct
 from forecast_assets.intake.covariates.checks import SEEN, Checks
+from forecast_assets.intake.covariates.groups import Groups
 from forecast_assets.intake.covariates.meanings import is_price
-from forecast_assets.intake.covariates.reading import Context, by_name, from_sales, plan_rows, read_plans
+from forecast_assets.intake.covariates.reading import Context, by_name, from_sales, read_plans, with_plans
 from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN
 from forecast_assets.intake.observations.export import Export, cut_for
 from forecast_assets.intake.observations.identities import new_keys
@@ -50,7 +51,7 @@ def given_covariates(
     context: Context, export: Export | None, shards: Sequence[Shard]
 ) -> Iterator[tuple[Shard, dict[str, pl.DataFrame]]]:
     """What the files say of each shard, by covariate. `shards` are at least as fine as the export's."""
-    plans = None
+    plans, groups = None, Groups()
     for read in export.shards if export else [WHOLE]:
         sales = list(from_sales(context, export, read)) if export and context.config.covariates.roles else []
         if plans is None:
@@ -59,10 +60,10 @@ def given_covariates(
             pieces = [_cut(keys, context) for _, keys in plans] if len(shards) > 1 else []
         for shard in in_turn(read.parts(len(shards)), "Checking the covariates"):
             parts = [part if shard == read else shard.of(part) for part in sales]
-            for place, (plan, keys) in enumerate(plans):
-                if (own := pieces[place].of(shard) if pieces else keys).height:
-                    parts += plan_rows(context, plan, own)
-            yield shard, by_name(context, parts)
+            own = [(plan, pieces[place].of(shard) if pieces else keys) for place, (plan, keys) in enumerate(plans)]
+            yield shard, by_name(context, with_plans(context, parts, own, groups))
+    for plan, _ in plans or ():
+        groups.refuse_unknown(plan)
 
 
 def admit_covariates(product: Product, admission: Admission) -> Admitted:
