@@ -197,6 +197,18 @@ def test_an_old_row_is_passed_over_only_if_the_store_is_known_to_hold_it(decided
     assert Published(cut).table("panel")["value"].sum() == until(1)["value"].sum()
 
 
+def test_an_attribute_that_changes_just_where_the_repeated_rows_end_is_refused(tmp_path):
+    def sent(month, kind):
+        rows = until(month).with_columns(kind=kind)
+        return write_product(tmp_path, "parts", rows, policy="champion", covariates={"static": ["kind"]}, **CUT)
+
+    run(sent(1, pl.lit("bolt")))
+    changed = pl.when(date(2023, 1, 1) <= TIME, series="part3").then(pl.lit("nut")).otherwise(pl.lit("bolt"))
+    with pytest.raises(InputError, match="two values of 'part3'"):
+        ingest(sent(2, changed))
+    assert ingest(sent(2, pl.lit("bolt"))).manifest.observations["repeated"] == 160 * 24
+
+
 def test_a_store_of_format_1_gets_an_archive_once_its_panel_is_cut(decided):
     cut, whole = decided(until(2))
     grown = write_product(whole.root, "parts", until(2), policy="champion", **CUT)

@@ -76,7 +76,7 @@ class Export:
         self.labels: dict[str, set[str]] = {}  # some of each text covariate's values, if it is cut
         self.variables: set[str] = set()  # those that a column names, if it is cut
         declared = config.observations
-        self.repeats = Repeats(declared, last)
+        self.repeats = Repeats(config, last)
         if config.kind != "demand" or declared.delete_ingested:
             self._whole = read_tables(declared, root)
             return
@@ -84,7 +84,7 @@ class Export:
         if rest is not None:
             slices, self._whole = chain(self._whole, rest), []
             if not self._cut(slices):
-                self._files, self._whole, self.repeats = {}, read_tables(declared, root), Repeats(declared, None)
+                self._files, self._whole, self.repeats = {}, read_tables(declared, root), Repeats(config, None)
 
     def _cut(self, slices: Iterator[RawTable]) -> bool:
         """Whether they are all long tables with ids."""
@@ -99,7 +99,7 @@ class Export:
             if ids:
                 PROGRESS.info("Reading %s: %s rows", declared.origin, f"{(read := read + table.frame.height):,}")
                 self._note_labels(table)
-            if (table := self.repeats.unread(table)).frame.height:
+            if (table := self.repeats.unread(table, ids)).frame.height:
                 labels = labels_of(table, ids, one_named(table, declared.variable, "variable") if feeds else None)
                 keys = labels["series"].cast(pl.String)
                 keys = keys.replace(new_keys(declared, self._renamed, keys, list(ids)))

@@ -143,7 +143,7 @@ def _admitted(
     export: Export | None,
     known: Known,
     ruling: Ruling,
-    observed: Observed | None,
+    observed: Observed | None = None,
     archive: Archive | None = None,
 ) -> Admission:
     config, manifest, head = product.config, protected(product), Ledger(product.store).head()
@@ -157,10 +157,10 @@ def _admitted(
         advice = "If it is right, take it in with `forecast --accept` or, in a product, with `accept`."
         reasons = said_once([reasons, *[[]] * (opening.count - 1)])
         warning = f"{' '.join(reasons)} That period is left out, and is the first to be forecast. {advice}"
-        return replace(_admitted(product, export, replace(known, doubted=start), ruling, None), warnings=[warning])
+        return replace(_admitted(product, export, replace(known, doubted=start), ruling), warnings=[warning])
     given = Gathered.of(chain([(opening, first)], parts), known)
     if given.known is not known:
-        return _admitted(product, export, given.known, ruling, None, archive)
+        return _admitted(product, export, given.known, ruling, archive=archive)
     admission = Admission(
         export,
         given.shards,
@@ -216,40 +216,60 @@ def lasting_archive(product: Product, table: Archived) -> Archive | None:
     return archive if archive.until > _back(config, manifest.through, 2 * _UNARCHIVED, 2 * _UNARCHIVED_DAYS) else None
 
 
+def _truth_archive(product: Product) -> Archive | None:
+    return lasting_archive(product, Inputs(product).truth_table)
+
+
 def _is_plain(config: ProductConfig, report: QualityReport) -> bool:
     """Whether each row is one period's value, and what it means does not depend on the rows of other periods."""
     guessed = config.observations.gaps == "auto" and (report.filled or report.holes)
     return report.layout == "long" and not (report.merged or guessed)
 
 
-def _last_export(product: Product, manifest: Manifest | None) -> LastExport | None:
+def _last_export(product: Product, manifest: Manifest) -> LastExport | None:
     """If the store holds just what it said, so that rows which repeat it can change nothing."""
     config, calendar = product.config, product.config.calendar
-    if manifest is None or not manifest.memory.days or manifest.settings != reading_fingerprint(config):
+    if not manifest.memory.days or manifest.settings != reading_fingerprint(config):
         return None
     start = _back(config, manifest.through, _ALWAYS_READ, _ALWAYS_READ_DAYS)
     is_plain = _is_plain(config, QualityReport.model_validate(manifest.observations))
     return LastExport(Inputs(product).memory(manifest).days, calendar.date_at(start)) if is_plain else None
 
 
+def _of_recent_rows(product: Product, export: Export, known: Known) -> Admission | None:
+    """An export whose old rows were passed over. None if the others cannot pass by themselves."""
+    if export.repeats.can_be_left_out and len(export.series):
+        with suppress(InputError):
+            admission = _admitted(product, export, known, Ruling(), archive=_truth_archive(product))
+            if not admission.doubts and _is_plain(product.config, admission.report):
+                return admission
+    return None
+
+
+def _beside_recent_truth(product: Product, export: Export | None, known: Known) -> Admission | None:
+    """Without the store's archive, if the export leaves that alone. None if it cannot pass in this way."""
+    if archive := _truth_archive(product):
+        with suppress(InputError):
+            admission = _admitted(product, export, known, Ruling(), archive=archive)
+            if not (admission.doubts and admission.truth.kept):
+                return admission
+    return None
+
+
 def admit(product: Product, read: Observed | Export | None = None, ruling: Ruling | None = None) -> Admission:
-    """`read` saves reading the observations, if that has just been done and the store has nothing to add."""
+    """What is recent can pass by itself. To be refused, held or ruled on, it is judged beside everything.
+
+    `read` saves reading the observations, if that has just been done and the store has nothing to add.
+    """
     config, manifest = product.config, protected(product)
-    last = None if ruling else _last_export(product, manifest)
-    archive, ruling = None if ruling else lasting_archive(product, Inputs(product).truth_table), ruling or Ruling()
-    known = known_to(product, manifest, ruling)
+    known = known_to(product, manifest, ruling or Ruling())
+    read_export = partial(export_of, config, product.root, Inputs(product).deleted_rows("observations"), known)
+    if manifest and not ruling:
+        export = read_export(_last_export(product, manifest))
+        if export and export.repeats.rows:
+            return _of_recent_rows(product, export, known) or _admitted(product, read_export(), known, Ruling())
+        return _beside_recent_truth(product, export, known) or _admitted(product, export, known, Ruling())
     if manifest or config.observations.delete_ingested or known.renamed or known.withdrawn is not None:
         read = None
-    observed = read if isinstance(read, Observed) else None
-    read_export = partial(export_of, config, product.root, Inputs(product).deleted_rows("observations"), known)
-    export = read.under(config.observations) if isinstance(read, Export) and read.serves(config) else read_export(last)
-    skipped = export.repeats if export and export.repeats.rows else None
-    if (skipped.is_same and export and len(export.series)) if skipped else archive:
-        # What is recent can pass by itself. To be refused or held, it is judged beside everything.
-        with suppress(InputError):
-            admission = _admitted(product, export, known, ruling, None, archive)
-            if not (skipped or admission.truth.kept):
-                return admission
-            if not admission.doubts and (not skipped or _is_plain(config, admission.report)):
-                return admission
-    return _admitted(product, read_export() if skipped else export, known, ruling, observed)
+    export = read.under(config.observations) if isinstance(read, Export) and read.serves(config) else read_export()
+    return _admitted(product, export, known, ruling or Ruling(), read if isinstance(read, Observed) else None)
