@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -72,5 +73,12 @@ def hash_order(ids: pl.Series) -> NDArray[np.intp]:
 
 
 def frame_fingerprint(frame: pl.DataFrame) -> str:
-    total = sum(int(row_hashes(rows).sum()) for rows in in_parts(frame))
-    return fingerprint(frame.columns, frame.height, total % 2**64)
+    return parts_fingerprint(in_parts(frame))
+
+
+def parts_fingerprint(parts: Iterable[pl.DataFrame]) -> str:
+    """That of the frame which they make together."""
+    columns, heights, sums = zip(
+        *((rows.columns, rows.height, int(row_hashes(rows).sum())) for rows in parts), strict=True
+    )
+    return fingerprint(columns[0], sum(heights), sum(sums) % 2**64)

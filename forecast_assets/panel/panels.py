@@ -12,30 +12,31 @@ from forecast_assets.core.shards import WHOLE, Shard, by_shard, in_turn, shards_
 from forecast_assets.core.tables import KEY
 from forecast_assets.intake.periods.semantics import feeds_of
 from forecast_assets.panel.panel import Panel
+from forecast_assets.panel.summaries import FIRST_KNOWN, Summary, by_period, by_series
 
 _WATCHED_CASES = 50_000  # of one issue
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What has to be known of all shards together. Each part takes one pass over the stored rows."""
+    """What has to be known of all shards together."""
 
     config: ProductConfig
-    truth: Callable[[], pl.LazyFrame]  # as intake stored it
+    truth: Callable[[Summary], pl.LazyFrame]  # of the rows as intake stored them
     covariates: Callable[[], pl.LazyFrame]
 
     @cached_property
     def census(self) -> pl.DataFrame:
         """Each series and variable, with its `first` time and when any of it was `known`."""
-        times = {"first": pl.min("time"), "known": pl.coalesce("known_at", "time").min()}
-        return self.truth().group_by(*KEY).agg(**times).collect(engine="streaming")
+        rows = self.truth(by_series).group_by(*KEY)
+        return rows.agg(first=pl.min("time"), known=pl.min("known_at")).collect(engine="streaming")
 
     @cached_property
     def opened(self) -> dict[str, pl.DataFrame]:
         """Of each variable that is a sum: each `time` with a value, and when the first was `known_at`."""
         config, known = self.config, pl.col("known_at")
-        rows = self.truth().drop_nulls("value").group_by("variable", "time")
-        firsts = rows.agg(pl.when(known.null_count() == 0).then(known.min())).collect(engine="streaming")
+        rows = self.truth(by_period).filter("has_value").group_by("variable", "time")
+        firsts = rows.agg(FIRST_KNOWN).collect(engine="streaming")
         end = config.calendar.end(pl.col("time"))
         return {
             name: firsts.filter(variable=feed).with_columns(pl.max_horizontal(known, end + config.known_after(name)))

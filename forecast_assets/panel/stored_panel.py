@@ -6,6 +6,7 @@ What is made from an archive has tables of its own, and stays as long as that ar
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
+from itertools import product
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from forecast_assets.core.errors import StoreError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.shards import WHOLE, Shard, in_turn
 from forecast_assets.core.tables import SOURCES
+from forecast_assets.core.threads import streamed
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.panel.covariates.vintages import pack_covariates
 from forecast_assets.panel.inputs import Inputs, Manifest
@@ -46,20 +48,22 @@ def panel_label(store: Store) -> str | None:
     return label if tables and all(_made_from(store, key) == own for key, own in tables.items()) else None
 
 
-def _put_packed(store: Store, source: str, name: str, pack: Pack, label: str) -> Iterator[tuple[str, str]]:
+def _put_packed(store: Store, source: str, name: str, pack: Pack, label: str, count: int) -> Iterator[tuple[str, str]]:
     """Gives each table's key with its label."""
     keys = {end: f"panel/{name}{end}.parquet" for end in pack(store.scan(source).head(0).collect(), WHOLE)}
     if any(_made_from(store, key) != label for key in keys.values()):
-        spools = {end: Spool() for end in keys}
-        for shard in in_turn(WHOLE.parts(len(stored_starts(store, source)) - 1), "Making the panel"):
-            for end, rows in pack(read_shard(store, source, shard), shard).items():
-                spools[end].add(shard, rows)
+        spools, shards = {end: Spool() for end in keys}, WHOLE.parts(len(stored_starts(store, source)) - 1)
+        packed = streamed(lambda each: pack(read_shard(store, source, each), each), in_turn(shards, "Making the panel"))
+        for shard, tables in zip(shards, packed, strict=True):
+            for part, (end, rows) in product(shard.parts(count), tables.items()):
+                spools[end].add(part, rows if part == shard else part.of(rows))
         for end, spool in spools.items():
             spool.put(store, keys[end], {_MADE_FROM: label})
     return ((key, label) for key in keys.values())
 
 
-def store_panel(inputs: Inputs, manifest: Manifest, prepare: Prepare, label: str) -> None:
+def store_panel(inputs: Inputs, manifest: Manifest, prepare: Prepare, label: str, count: int) -> None:
+    """It is cut into at least `count` shards, so that opening one of so many reads no other's rows."""
     store, config = inputs.store, inputs.product.config
 
     def truth(rows: pl.DataFrame, shard: Shard) -> dict[str, pl.DataFrame]:
@@ -78,9 +82,9 @@ def store_panel(inputs: Inputs, manifest: Manifest, prepare: Prepare, label: str
     ):
         if archive := table.archive:
             settings = fingerprint(archive.key, reading_fingerprint(config))
-            tables.update(_put_packed(store, archive.key, f"archived_{name}", pack, settings))
+            tables.update(_put_packed(store, archive.key, f"archived_{name}", pack, settings, count))
         if store.exists(table.key):
-            tables.update(_put_packed(store, table.key, name, pack, label))
+            tables.update(_put_packed(store, table.key, name, pack, label, count))
     none = store.scan(inputs.truth_table.key).head(0).collect()
     sources = prepare(Stored(none, inputs.sources(manifest), None), WHOLE).sources
     store.put(_INDEX, sources, {_MADE_FROM: label, _TABLES: " ".join(map("=".join, tables.items()))})

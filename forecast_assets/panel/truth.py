@@ -259,13 +259,22 @@ class Truth:
         value = pl.Series(values[row, column], nan_to_null=True)
         return pl.DataFrame({"series": self.series.gather(row), "time": times.gather(column), "value": value})
 
-    def histories(self, as_of: datetime) -> pl.DataFrame:
-        """The panel in a fraction of the memory: each `series` with its `start` period and its list of `values`."""
+    def histories(self, as_of: datetime, series: pl.Series | None = None, periods: int | None = None) -> pl.DataFrame:
+        """The panel in a fraction of the memory: each `series` with its `start` period and its list of `values`.
+
+        It can be limited to some series, and to their last so many periods.
+        """
         first, values, starts, stops = self._stretches(as_of)
+        if series is not None:
+            stops = stops * self.series.is_in(series.implode()).to_numpy()
+        hidden = max(stops.max() - periods, 0) if periods else 0
+        starts = np.maximum(starts, hidden)
+        (shown,) = np.nonzero(stops > starts)
+        values, starts, stops = values[shown, hidden:], starts[shown], stops[shown]
         rows = pl.Series(values.ravel(), nan_to_null=True).reshape(values.shape).arr.to_list()
         if (stops - starts < values.shape[1]).any():
-            rows = rows.list.slice(pl.lit(starts), pl.lit(stops - starts))
-        return pl.DataFrame({"series": self.series, "start": first + starts, "values": rows}).filter(stops > starts)
+            rows = rows.list.slice(pl.lit(starts - hidden), pl.lit(stops - starts))
+        return pl.DataFrame({"series": self.series.gather(shown), "start": first + starts, "values": rows})
 
     @cached_property
     def _hashes(self) -> tuple[Cells, Cells, Hashes]:

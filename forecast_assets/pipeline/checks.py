@@ -27,8 +27,9 @@ from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.ledger import Entry
 from forecast_assets.serving.releases import RELEASE, load_release
 from forecast_assets.serving.retention import last_verification, prune
-from forecast_assets.serving.served import SERVED, served_by
+from forecast_assets.serving.served import SERVED
 from forecast_assets.store.project import Product
+from forecast_assets.store.store import table_key
 
 _MOST_LOST = 0.01  # of the rows
 _SLIVER = 0.001  # of the series: so few fall into a group by chance
@@ -174,9 +175,10 @@ def _entry(product: Product, partition: Partition) -> Entry | None:
     return Ledgers(product).of(partition).decisions().get(partition.cutoff)
 
 
-def served_in(product: Product, partition: Partition) -> pl.DataFrame:
+def served_in(product: Product, partition: Partition) -> pl.LazyFrame:
     entry = _entry(product, partition)
-    return SERVED.empty() if entry is None else served_by(product.store, entry)
+    stored = [product.store.scan(table_key("served", entry.served))] if entry and entry.served else []
+    return pl.concat([SERVED.empty().lazy(), *stored], how="diagonal")
 
 
 def release_of(product: Product, partition: Partition) -> pl.DataFrame:
@@ -184,8 +186,8 @@ def release_of(product: Product, partition: Partition) -> pl.DataFrame:
     return load_release(product.store, entry.release_id if entry else None)
 
 
-def forecast_faults(served: pl.DataFrame) -> list[str]:
-    levels = served.columns[len(SERVED.columns) :]
+def forecast_faults(served: pl.LazyFrame) -> list[str]:
+    levels = served.collect_schema().names()[len(SERVED.columns) :]
     wrong = {
         "are not finite": ~pl.col("forecast").is_finite().fill_null(False)
         | pl.any_horizontal(pl.col("lo_80", "hi_80", *levels).is_infinite()),
@@ -194,8 +196,8 @@ def forecast_faults(served: pl.DataFrame) -> list[str]:
             False, *(pl.col(low) > pl.col(high) for low, high in pairwise(levels))
         ),
     }
-    counts = served.select(**{fault: which.sum() for fault, which in wrong.items()}).row(0, named=True)
-    return [f"{count:,} forecasts {fault}" for fault, count in counts.items() if count]
+    counts = served.select(**{fault: which.sum() for fault, which in wrong.items()}).collect(engine="streaming")
+    return [f"{count.item():,} forecasts {count.name}" for count in counts if count.item()]
 
 
 def retention(product: Product, *, fresh: bool) -> CheckResult:

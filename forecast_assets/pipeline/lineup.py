@@ -17,6 +17,7 @@ from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.config.fingerprints import config_fingerprint, fitting_fingerprint
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.shards import WHOLE, Shard, in_turn
+from forecast_assets.core.threads import streamed
 from forecast_assets.methods.base import Method
 from forecast_assets.methods.demand.catalog import MODELS
 from forecast_assets.methods.registry import identities
@@ -110,9 +111,9 @@ class Lineup:
         found = (outcome for name in _BEST_FIRST for outcome in outcomes if outcome.name == name)
         return next(found, Outcome("not_applicable", "Nothing was known or issued by the cutoff."))
 
-    def _digest(self, part: Part, cutoff: datetime) -> tuple[Any, ...]:
+    def _digest(self, part: Part, cutoff: datetime, design: Design | None = None) -> tuple[Any, ...]:
         if (part, cutoff) not in self._digests:
-            design = self.design(part)
+            design = design or self.design(part)
             self._digests[part, cutoff] = design.panel.digest(cutoff, design.deadline(cutoff))
         return self._digests[part, cutoff]
 
@@ -138,13 +139,19 @@ class Lineup:
         parts = (data, config, self.fingerprints(variables, cutoff))
         return f"{partition.key}-{fingerprint(_VERSION, cutoff, previous, *parts)}"
 
-    def plan(self, part: Part, cutoff: datetime, served: Sequence[datetime], now: datetime | None = None) -> list[Fold]:
+    def plans(self, cutoff: datetime, served: Sequence[datetime]) -> dict[Part, list[Fold]]:
+        opened = ((part, self.design(part)) for part in self.parts(cutoff, "Planning the folds"))
+        return dict(streamed(lambda each: (each[0], self._plan(*each, cutoff, served)), opened))
+
+    def _plan(
+        self, part: Part, design: Design, cutoff: datetime, served: Sequence[datetime], now: datetime | None = None
+    ) -> list[Fold]:
         """The design's folds, each with the names that its forecasts and its scores are stored under.
 
         With `now`, the last takes its sources' newest forecasts, which no backtest may be scored on.
         """
-        design, settings = self.design(part), (_VERSION, fitting_fingerprint(self.config), self.config.policy)
-        self._digest(part, cutoff)
+        settings = _VERSION, fitting_fingerprint(self.config), self.config.policy
+        self._digest(part, cutoff, design)
         named: list[Fold] = []
         # Scoring every recent decision again each night is too much work for a large panel, unless evidence needs it.
         folds = design.plan(cutoff, served if part.shard == WHOLE or self.policy.follows_evidence else ())
@@ -191,6 +198,6 @@ class Lineup:
         self, part: Part, cutoff: datetime, served: Sequence[datetime], workers: Workers, now: datetime | None = None
     ) -> Backtest:
         """A whole backtest outside any partition. It reads the folds that are stored, and stores no others."""
-        backtest = self.backtest(part, cutoff, self.plan(part, cutoff, served, now), scratch=True)
+        backtest = self.backtest(part, cutoff, self._plan(part, self.design(part), cutoff, served, now), scratch=True)
         forecast_folds(backtest, self.fitter(backtest, workers))
         return backtest

@@ -6,8 +6,8 @@ import polars as pl
 
 from forecast_assets.core.tables import KEY
 from forecast_assets.methods.demand.profile import SPARSE_CLASSES
-from forecast_assets.pipeline.tables.published import Published, once
-from forecast_assets.scoring.demand_scores import Accuracy, baseline_among
+from forecast_assets.pipeline.tables.published import Published, candidates_where, once
+from forecast_assets.scoring.demand_scores import AVERAGE, NAIVE, Accuracy, baseline_among
 
 _IS_SPARSE = pl.col("demand_class").is_in(SPARSE_CLASSES)
 IN_GROUP = {"all": pl.lit(True), "dense": ~_IS_SPARSE, "sparse": _IS_SPARSE}
@@ -17,7 +17,7 @@ _SCORES = ("mase", "rmsse")
 
 @once
 def demand_baseline(published: Published) -> str:
-    return baseline_among(published.table("candidates"))
+    return baseline_among(candidates_where(published, pl.col("method").is_in([NAIVE, AVERAGE])))
 
 
 @once
@@ -27,14 +27,14 @@ def series_scores(published: Published) -> pl.DataFrame:
     The candidates' scores stand in for an overruled series, and for a comparison that the blend has not stored. The
     other policies score what they chose at the time, so an overruled series has its whole group scored as served.
     """
-    keys, name, candidates = list(KEY), demand_baseline(published), published.table("candidates")
+    keys, name = list(KEY), demand_baseline(published)
     release = published.table("release").filter(pl.col("lead_bucket").is_null()).select(*KEY, served="method")
     series = published.table("series").join(release, on=keys, how="left", maintain_order="left")
     series = series.with_columns(overruled=(pl.col("served") != pl.col("method")).fill_null(False))
     lacking = pl.col("baseline_method").ne_missing(name)
     beside = pl.col("overruled").any().over("variable", _IS_SPARSE)
     wanted = series.filter(pl.col("overruled") | (beside if published.policy.scores_past_choices else lacking))
-    candidates = candidates.filter(pl.col("series").is_in(wanted["series"].implode()))
+    candidates = candidates_where(published, pl.col("series").is_in(wanted["series"].implode()))
     stand_ins = (
         wanted.select(*KEY, "overruled", method="served")
         .join(candidates, on=[*KEY, "method"], how="left")

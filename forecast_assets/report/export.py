@@ -42,7 +42,7 @@ def json_text(table: pl.DataFrame) -> str:
 def write_csv_parts(tables: Iterable[pl.DataFrame], path: Path) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         for number, table in enumerate(tables):
-            guarded(table).write_csv(file, include_header=number == 0)
+            _for_csv(table).write_csv(file, include_header=number == 0)
 
 
 def _xlsx(table: pl.DataFrame, path: Path) -> None:

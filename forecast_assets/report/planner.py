@@ -87,20 +87,35 @@ def shown_quantiles(config: ProductConfig, served: pl.DataFrame) -> list[str]:
     return [name for name in names if name in served.columns]
 
 
+def _series_order(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each row's `place`, by variable and series. What is made in shards is stored shard after shard."""
+    runs = rows.select(*KEY).with_row_index("start").filter(~continues(*KEY))
+    runs = runs.with_columns(end=pl.col("start").shift(-1, fill_value=rows.height))
+    if runs.select(((pl.col("series").shift() > pl.col("series")) & continues("variable")).any()).item():
+        runs = runs.sort("variable", "series", maintain_order=True)
+    return runs.select(place=pl.int_ranges("start", "end", dtype=pl.UInt32)).explode("place")
+
+
 def in_series_order(rows: pl.DataFrame) -> pl.DataFrame:
-    """What is made in shards is stored shard after shard."""
-    is_back = (pl.col("series").shift() > pl.col("series")) & continues("variable")
-    return rows.sort("variable", "series", maintain_order=True) if rows.select(is_back.any()).item() else rows
+    return rows[_series_order(rows)["place"]]
 
 
-def forecasts_table(published: Published) -> pl.DataFrame:
-    """The current forecasts."""
+def forecasts_tables(published: Published) -> Iterator[pl.DataFrame]:
+    """The current forecasts, in parts."""
     served = published.table("forecasts")
-    time = per_distinct(served["valid_time"], partial(local_time, published.config)).alias("time")
     method = ["method", "stage"] if published.policy.follows_evidence else ["method"]
     adjusted = ["statistical", "adjustment_reason"] if served["adjustment_reason"].count() else []
     further = [*method, *shown_quantiles(published.config, served), *adjusted]
-    return with_ids(published, in_series_order(served.select(*KEY, time, "forecast", "lo_80", "hi_80", *further)))
+    served = served.select(*KEY, pl.col("valid_time").alias("time"), "forecast", "lo_80", "hi_80", *further)
+    for part in in_parts(_series_order(served)):
+        rows = served[part["place"]]
+        yield with_ids(
+            published, rows.with_columns(time=per_distinct(rows["time"], partial(local_time, published.config)))
+        )
+
+
+def forecasts_table(published: Published) -> pl.DataFrame:
+    return pl.concat(forecasts_tables(published))
 
 
 def exceptions_table(published: Published) -> pl.DataFrame:
@@ -110,7 +125,7 @@ def exceptions_table(published: Published) -> pl.DataFrame:
 
 def history_tables(published: Published) -> Iterator[pl.DataFrame]:
     """The panel in parts, with its times as text, since few differ and writing one is slow."""
-    series, length = pl.concat(histories(published)).sort("variable", "series"), pl.col("values").list.len()
+    series, length = histories(published).sort("variable", "series"), pl.col("values").list.len()
     first, end, longest = (
         series.select(first=pl.min("start"), end=(pl.col("start") + length).max(), most=length.max())
         .fill_null(0)

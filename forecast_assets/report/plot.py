@@ -48,7 +48,7 @@ def _rows(published: Published, series: str, variable: str, periods: int | None)
     ahead = ahead.select(
         "forecast", "lo_80", "hi_80", "method", at=published.config.calendar.index(pl.col("valid_time"))
     )
-    past = pl.concat(histories(published, pl.Series([series]))).filter(variable=variable).explode("values")
+    past = histories(published, pl.Series([series])).filter(variable=variable).explode("values")
     past = past.select(at=pl.col("start") + pl.int_range(pl.len()), actual="values")
     rows = pl.concat([past.tail(periods or max(_USUAL_PERIODS, 4 * ahead.height)), ahead], how="diagonal_relaxed")
     return rows.fill_nan(None)

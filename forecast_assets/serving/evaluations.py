@@ -71,7 +71,7 @@ class Evaluations:
             return str(error)
         return None if made_for == label else f"{self.store.where(key)} was not made for {label}."
 
-    def write_table(self, evaluation: str, name: str, table: pl.DataFrame) -> None:
+    def write_table(self, evaluation: str, name: str, table: pl.DataFrame | pl.LazyFrame) -> None:
         self.store.put(self.table_key(evaluation, name), table, {_LABEL: evaluation})
 
     def has_table(self, evaluation: str, name: str) -> bool:

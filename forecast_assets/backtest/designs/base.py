@@ -17,6 +17,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.methods.base import Array, Method
 from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panel import VariablePanel
+from forecast_assets.panel.truth import Truth
 
 OutcomeName = Literal["evaluated", "pending", "held", "not_applicable", "failed"]
 Before = Callable[[Fold, bool], list[ScoredFold]]  # the folds before one, or a recent sample, as known at its origin
@@ -76,7 +77,11 @@ class Design(ABC):
 
     def __init__(self, panel: VariablePanel, until: datetime, recipe: Recipe) -> None:
         self.panel, self.until, self.recipe = panel, until, recipe
-        self.config, self.truth, self.bounds = panel.config, panel.truth, panel.config.bounds(panel.name)
+        self.config, self.bounds = panel.config, panel.config.bounds(panel.name)
+
+    @property
+    def truth(self) -> Truth:
+        return self.panel.truth
 
     def lightened(self) -> Self:
         """With the truth as arrays alone. Only the audit reads its rows, which take twice the memory."""

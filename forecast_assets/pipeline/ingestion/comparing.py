@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,6 +13,7 @@ from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.shards import Shard, in_turn
 from forecast_assets.core.tables import KEY
+from forecast_assets.core.threads import streamed
 from forecast_assets.intake.observations.export import cut_for
 from forecast_assets.intake.observations.identities import new_keys
 from forecast_assets.intake.observations.pooling import said_once
@@ -123,6 +125,15 @@ def _not_yet_added(late: pl.DataFrame, memory: Memory) -> pl.DataFrame:
     return late.join(added, on=[*_LINE, "nth"], how="anti")
 
 
+class _Merged(NamedTuple):
+    shard: Shard
+    old: pl.DataFrame  # what the store holds
+    new: pl.DataFrame  # what the export says
+    changed: pl.DataFrame  # where those differ
+    truth: pl.DataFrame  # what the store is to hold
+    warnings: list[str]
+
+
 @dataclass
 class Comparing:
     """Holds each shard of an export against the store."""
@@ -169,14 +180,20 @@ class Comparing:
 
     def merged(self) -> tuple[Spool, list[str]]:
         """What the store is to hold, and the warnings."""
-        config, export, truth, warnings = self.product.config, self.export, Spool(), list[list[str]]()
-        for shard in in_turn(self.shards, "Comparing with the store"):
-            warnings.append(own := list[str]())
-            old, given, late = self.stored.of(shard), export.truth.of(shard), shard.of(self.late)
-            new = as_it_bears_on(old, given, export.covered, config, self.reach, late, own, zeros=self.zeros)
-            self.judge.hear(shard, old, new, changed := differing(new, last_values(old)))
-            truth.add(shard, merge_truth(old, changed, self.judge.cuts, config, self.head, self.arrival, own))
+        truth, warnings = Spool(), []
+        for each in streamed(self._merged, in_turn(self.shards, "Comparing with the store")):
+            self.judge.hear(each.shard, each.old, each.new, each.changed)
+            truth.add(each.shard, each.truth)
+            warnings.append(each.warnings)
         return truth, said_once(warnings)
+
+    def _merged(self, shard: Shard) -> _Merged:
+        config, export, warnings = self.product.config, self.export, list[str]()
+        old, given, late = self.stored.of(shard), export.truth.of(shard), shard.of(self.late)
+        new = as_it_bears_on(old, given, export.covered, config, self.reach, late, warnings, zeros=self.zeros)
+        changed = differing(new, last_values(old))
+        truth = merge_truth(old, changed, self.judge.cuts, config, self.head, self.arrival, warnings)
+        return _Merged(shard, old, new, changed, truth, warnings)
 
     def concluded(self, memory: Memory) -> tuple[Memory, list[str]]:
         """What is to be remembered, and the reasons for a hold."""

@@ -7,6 +7,7 @@ was, and only a hold is recorded.
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 import polars as pl
 
@@ -41,6 +42,7 @@ from forecast_assets.panel.inputs import (
 )
 from forecast_assets.panel.panel import Panel, Stored
 from forecast_assets.panel.panels import Panels, Survey
+from forecast_assets.panel.summaries import summarised
 from forecast_assets.pipeline.ingestion.admission import Admission, admit, archived_until, meaning_of, protected
 from forecast_assets.pipeline.ingestion.comparing import Ruling
 from forecast_assets.pipeline.ingestion.covariates import Admitted, admit_covariates, short_plans
@@ -72,7 +74,7 @@ def prepare(product: Product, stored: Stored, shard: Shard = WHOLE) -> Panel:
 
 
 def survey_of(product: Product) -> Survey:
-    return Survey(product.config, Inputs(product).truth_table.scan, Inputs(product).scan_covariates)
+    return Survey(product.config, partial(summarised, Inputs(product).truth_table), Inputs(product).scan_covariates)
 
 
 def stored_inputs(product: Product, manifest: Manifest, survey: Survey) -> Panels:
@@ -150,7 +152,7 @@ def _with_sources(
         def load(shard: Shard) -> Panel:
             return prepare(product, Stored(truth.of(shard), sources, zeros_until, covariates.of(shard)), shard)
 
-        return Panels(config, load, Survey(config, truth.scan, covariates.scan))
+        return Panels(config, load, Survey(config, lambda summary: summary(truth.scan()), covariates.scan))
 
     panels, shards = panels_of(truth, covariates), admission.shards
     recent = panels_of(replace(truth, kept=None), replace(covariates, kept=None)) if truth.kept else panels

@@ -3,9 +3,11 @@
 None of them changes what is served.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
+from operator import call
 from typing import Any
 
 import polars as pl
@@ -15,8 +17,9 @@ from forecast_assets.backtest.records import Fold, Part
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.config.fingerprints import config_fingerprint
 from forecast_assets.core.errors import MissingStepError, StoreError
+from forecast_assets.core.shards import WHOLE
 from forecast_assets.core.tables import SCORES
-from forecast_assets.core.threads import in_threads
+from forecast_assets.core.threads import streamed
 from forecast_assets.methods.pretrained import caveats
 from forecast_assets.panel.shape.overrides import idle_overrides
 from forecast_assets.panel.shape.table import SHAPES
@@ -25,14 +28,15 @@ from forecast_assets.pipeline.steps.fold_plan import Planned, by_variable, follo
 from forecast_assets.pipeline.steps.forecasts import passed_audit
 from forecast_assets.policies.gate.evidence import examine
 from forecast_assets.policies.gate.evidence_state import EvidenceState
-from forecast_assets.policies.policy import Decision
+from forecast_assets.policies.policy import Decision, Policy
 from forecast_assets.scoring.covariates import WORTH, covariate_worth, pooled_worth
-from forecast_assets.scoring.demand_scores import accuracy
+from forecast_assets.scoring.demand_scores import Tally, accuracy
 from forecast_assets.scoring.fold_scores import join_folds, score_fold
 from forecast_assets.scoring.leaderboard import comparisons, diagnostics, leaderboard
 from forecast_assets.scoring.slice_losses import Slices
 from forecast_assets.serving.evaluations import Evaluation, Evaluations
 from forecast_assets.serving.ledger import Ledger
+from forecast_assets.store.sharded import Scratch
 
 BOARDS = ("leaderboard", "comparisons", "diagnostics")
 
@@ -61,9 +65,17 @@ class ScoreReader:
         return Slices(self.read(each.folds), each.lineup.config, each.plan.cutoff)
 
 
-def _scores(backtest: Backtest, unscored: Collection[str]) -> dict[str, pl.DataFrame]:
-    folds = [fold for fold in backtest.plan if fold.scores in unscored]
-    return dict(zip((fold.scores for fold in folds), in_threads(partial(score_fold, backtest), folds), strict=True))
+def _scores(backtest: Backtest, folds: Sequence[Fold]) -> dict[str, pl.DataFrame]:
+    return {fold.scores: score_fold(backtest, fold) for fold in folds}
+
+
+def _scored(each: Planned, unscored: set[str], workers: Workers) -> Iterator[dict[str, pl.DataFrame]]:
+    """On one machine, threads do as well as processes."""
+    backtests = each.backtests("Scoring", lambda fold: fold.scores in unscored)
+    wanted = ((backtest, [fold for fold in backtest.plan if fold.scores in unscored]) for backtest in backtests)
+    if each.lineup.config.compute.dask and len(each.shards) > 1:
+        return (tables for _, tables in workers.map_large(partial(_scores, *task) for task in wanted))
+    return streamed(call, (partial(_scores, backtest, [fold]) for backtest, folds in wanted for fold in folds))
 
 
 def score(run: Run) -> Figures:
@@ -71,11 +83,8 @@ def score(run: Run) -> Figures:
     for each in planned(open_lineup(run), run.partitions):
         passed_audit(evaluations, each.plan.evaluation)
         unscored = {fold.scores for plan in each.folds.values() for fold in reader.unscored(plan)}
-        backtests = each.backtests("Scoring", lambda fold, names=unscored: fold.scores in names)  # type: ignore[misc]
-        tasks = (partial(_scores, backtest, unscored) for backtest in backtests)
-        with Workers(compute := run.product.config.compute) as workers:
-            is_spread = compute.dask and len(each.shards) > 1  # here, threads do as well as processes
-            for _, tables in workers.map_large(tasks) if is_spread else enumerate(task() for task in tasks):
+        with Workers(run.product.config.compute) as workers:
+            for tables in _scored(each, unscored, workers):
                 for name, table in tables.items():
                     evaluations.write_scores(name, table)
         scores = reader.read(each.folds)
@@ -112,30 +121,48 @@ def _evidence_before(each: Planned, ledger: Ledger, evaluations: Evaluations) ->
         raise MissingStepError("evidence", "the partition before") from None
 
 
-def _decided(each: Planned) -> tuple[dict[str, list[Decision]], dict[str, pl.DataFrame]]:
-    """Each variable's decisions, one for each shard, and the tables of them all."""
-    decisions: dict[str, list[Decision]] = {}
-    parts: dict[str, list[pl.DataFrame]] = {}
-    for backtest in each.backtests("Choosing methods"):
-        tables = {SHAPES.name: backtest.stored.shapes(backtest.plan[-1])}
-        if backtest.panel.covariates:
-            tables[WORTH.name] = covariate_worth(backtest)
-        if decision := each.lineup.policy.choose(backtest):
-            decisions.setdefault(backtest.panel.name, []).append(decision)
-            own = {"choices": decision.choices, "series": decision.series, "candidates": decision.candidates}
-            tables |= {**own, **decision.tables}
+def _decision(policy: Policy, backtest: Backtest) -> tuple[Part, Decision | None, dict[str, pl.DataFrame]]:
+    """With all the tables that the backtest adds to its evaluation."""
+    tables = {SHAPES.name: backtest.stored.shapes(backtest.plan[-1])}
+    if backtest.panel.covariates:
+        tables[WORTH.name] = covariate_worth(backtest)
+    if decision := policy.choose(backtest):
+        tables |= {"choices": decision.choices, "series": decision.series, "candidates": decision.candidates}
+        tables |= decision.tables
+    return backtest.part, decision, {name: table for name, table in tables.items() if table is not None}
+
+
+@dataclass
+class _Decided:
+    """The decisions of all variables and shards. The tables of a large panel wait on disk."""
+
+    scratch: Scratch = field(default_factory=Scratch)
+    parts: dict[str, list[pl.LazyFrame]] = field(default_factory=dict)  # by table
+    tallies: dict[str, list[Mapping[str, Tally]]] = field(default_factory=dict)  # by variable
+    validated: dict[str, list[pl.Series]] = field(default_factory=dict)
+    warned: dict[str, list[str]] = field(default_factory=dict)
+
+    def add(self, part: Part, decision: Decision | None, tables: Mapping[str, pl.DataFrame]) -> None:
         for name, table in tables.items():
-            if table is not None:
-                parts.setdefault(name, []).append(table)
-    joined = {name: pl.concat(tables) for name, tables in parts.items()}
-    return decisions, joined | ({WORTH.name: pooled_worth(joined[WORTH.name])} if WORTH.name in joined else {})
+            self.parts.setdefault(name, []).append(table.lazy() if part.shard == WHOLE else self.scratch.keep(table))
+        if decision:
+            self.tallies.setdefault(part.variable, []).append(decision.tallies)
+            self.validated.setdefault(part.variable, []).append(decision.series["validated"])
+            self.warned.setdefault(part.variable, []).extend(decision.warnings)
 
+    def tables(self) -> dict[str, pl.LazyFrame]:
+        tables = {name: pl.concat(parts, parallel=False) for name, parts in self.parts.items()}
+        return tables | (
+            {WORTH.name: pooled_worth(tables[WORTH.name].collect()).lazy()} if WORTH.name in tables else {}
+        )
 
-def _warnings(decisions: Sequence[Decision]) -> Iterator[str]:
-    yield from (text for decision in decisions for text in decision.warnings)
-    validated = pl.concat(decision.series["validated"] for decision in decisions)
-    if count := len(validated) - int(validated.sum()):
-        yield f"{count:,} of {len(validated):,} series have too little history for a backtest and are not validated."
+    def warnings(self) -> Iterator[str]:
+        for variable, warned in self.warned.items():
+            yield from warned
+            validated = pl.concat(self.validated[variable])
+            if count := len(validated) - int(validated.sum()):
+                of = f"{count:,} of {len(validated):,} series"
+                yield f"{of} have too little history for a backtest and are not validated."
 
 
 def _unscored_methods(each: Planned, scores: pl.DataFrame) -> Iterator[str]:
@@ -148,15 +175,17 @@ def _evaluate(each: Planned, slices: Slices, before: EvidenceState, evaluations:
     plan, lineup, config = each.plan, each.lineup, each.lineup.config
     settings, audit = config_fingerprint(config), passed_audit(evaluations, plan.evaluation)
     evidence = examine(slices, each.losses, each.identities, settings, before)
-    decisions, decided = _decided(each)
-    tables = {"evidence": evidence.table, **decided}
+    decided = _Decided()
+    for made in streamed(partial(_decision, lineup.policy), each.backtests("Choosing methods")):
+        decided.add(*made)
+    tables = {"evidence": evidence.table.lazy(), **decided.tables()}
     for name, table in tables.items():
         evaluations.write_table(plan.evaluation, name, table)
 
     summary: dict[str, Any] = dict(evidence.summary)
     warnings = [
         *(summary.pop("warnings") if lineup.policy.follows_evidence else ()),
-        *(text for own in decisions.values() for text in _warnings(own)),
+        *decided.warnings(),
         *_unscored_methods(each, slices.scores),
         *idle_overrides(config.overrides, [lineup.panels.census["series"]]),
     ]
@@ -176,7 +205,7 @@ def _evaluate(each: Planned, slices: Slices, before: EvidenceState, evaluations:
         audit=audit,
         scores={name: tuple(fold.scores for fold in folds) for name, folds in by_variable(each.folds).items()},
         tables=(*BOARDS, *tables),
-        accuracy={name: accuracy([decision.tallies for decision in own]) for name, own in decisions.items()},
+        accuracy={name: accuracy(own) for name, own in decided.tallies.items()},
         summary=summary,
         warnings=tuple(dict.fromkeys(warnings)),
         caveats=tuple(

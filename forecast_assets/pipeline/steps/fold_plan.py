@@ -109,7 +109,7 @@ def plan_folds(run: Run) -> Figures:
             plan.variables = tuple(lineup.variables(cutoff))
             plan.audited = audited.issuperset(lineup.fingerprints(plan.variables, cutoff).values())
             before = [*served, *(each.cutoff for each in coming)]
-            parts = {part: lineup.plan(part, cutoff, before) for part in lineup.parts(cutoff, "Planning the folds")}
+            parts = lineup.plans(cutoff, before)
             plan.data, plan.panel = lineup.data_fingerprint(cutoff, parts), label
             plan.evaluation = lineup.evaluation_id(plan.variables, partition, plan.previous, plan.data)
             folds = FOLD_PLAN.of(

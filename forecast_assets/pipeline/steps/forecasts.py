@@ -96,8 +96,10 @@ def forecast(run: Run) -> Figures:
 
 
 def forecast_rows(product: Product, evaluation: str) -> pl.DataFrame:
+    """Of the last shard."""
     method, levels, tables = product.config.default_method, product.config.quantiles, []
-    for plan in stored_folds(Evaluations(product.store), evaluation).values():
+    folds = stored_folds(Evaluations(product.store), evaluation)
+    for plan in (plan for part, plan in folds.items() if part.shard == max(each.shard for each in folds)):
         newest = Folds(product.store).get(plan[-1])
         if method in newest.points:
             rows = newest.columns(*CASE, *LEAD).with_columns(method=pl.lit(method), forecast=newest.points[method])

@@ -13,6 +13,7 @@ from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import Inputs, Manifest
 from forecast_assets.panel.panels import Panels, Survey
 from forecast_assets.panel.stored_panel import panel_label, read_panel, store_panel
+from forecast_assets.panel.summaries import by_period, keep_summaries, summarised
 from forecast_assets.pipeline.ingestion.ingest import ingest, prepare, stored_inputs, survey_of
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.pipeline.partitions import Partition
@@ -29,7 +30,8 @@ _opened: WeakKeyDictionary[Store, tuple[str, Panels]] = WeakKeyDictionary()
 def read_truth(run: Run) -> Figures:
     if not run.ingested:
         ingest(run.product)
-    counts = Inputs(run.product).truth_table.scan().group_by("time").len().collect(engine="streaming")
+    keep_summaries(truth := Inputs(run.product).truth_table)
+    counts = summarised(truth, by_period).collect(engine="streaming")
     for each in run.partitions:
         rows = counts.filter(pl.col("time") < each.cutoff)
         yield each, {"rows": rows["len"].sum(), "rows new": rows.filter(pl.col("time") >= each.start)["len"].sum()}
@@ -72,7 +74,8 @@ def make_panel(run: Run) -> Figures:
     if manifest.settings != reading_fingerprint(product.config) and not hold_of(product):
         raise MissingStepError("truth")
     if panel_label(store) != (label := _made_from(product, manifest)):
-        store_panel(Inputs(product), manifest, partial(prepare, product), label)
+        shards = current_panels(product, manifest).shards(run.partitions[-1].cutoff)
+        store_panel(Inputs(product), manifest, partial(prepare, product), label, len(shards))
     panels, calendar = stored_panels(product), product.config.calendar
     for each in run.partitions:
         known = panels.known_by(each.cutoff)

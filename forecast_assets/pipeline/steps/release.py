@@ -1,14 +1,17 @@
 """Step `release`: committing a partition's verdicts, release and served forecasts, all in one ledger entry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from functools import partial
-from itertools import pairwise
+from functools import cache, partial
+from itertools import chain, pairwise
 
 import polars as pl
 
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.errors import BusyError, MissingStepError
+from forecast_assets.core.identity import parts_fingerprint
+from forecast_assets.core.tables import lean
+from forecast_assets.core.threads import streamed
 from forecast_assets.pipeline.run import Figures, Ledgers, Run
 from forecast_assets.pipeline.steps.evaluation import BOARDS, ScoreReader
 from forecast_assets.pipeline.steps.fold_plan import Planned, followed, open_lineup, planned
@@ -26,7 +29,8 @@ from forecast_assets.serving.served import InForce, serve, together
 from forecast_assets.serving.state import State
 from forecast_assets.serving.webhooks import notify
 from forecast_assets.store.project import Product
-from forecast_assets.store.store import Store
+from forecast_assets.store.sharded import Scratch
+from forecast_assets.store.store import Store, table_key
 
 _NAMED = 3  # moves in the log, and slices of each
 _LISTED = 50  # switches in a notification
@@ -96,10 +100,11 @@ def _commit(each: Planned, evaluation: Evaluation, ledger: Ledger, reader: Score
     """The caller holds the product's lock."""
     store, evaluations, last = ledger.store, Evaluations(ledger.store), ledger.last()
     state, judged = _before(each, ledger)
-    in_force, incumbents = load_release(store, ledger.release_id()), load_release(store, state.elected)
+    load = cache(lambda release_id: lean(load_release(store, release_id)))
+    incumbents = load(state.elected)
     before_cutoff = _serve_before_cutoff(each, ledger)
     hearing = hearing_at(each, evaluation, ledger, before_cutoff, state.demotions)
-    verdicts = hearing.run(load_release(store, judged))
+    verdicts = hearing.run(load(judged))
 
     ballot = Ballot(
         config=each.lineup.config,
@@ -124,11 +129,11 @@ def _commit(each: Planned, evaluation: Evaluation, ledger: Ledger, reader: Score
         }
     )
     cutoff, release_id = evaluation.cutoff, release_for(state, ledger, evaluation)
-    served = together(
-        [before_cutoff, *_serve_between(each, cutoff - TICK, cutoff, InForce.of(store, release_id, state))]
-    )
-    changed = last is None or last.release_id != release_id
-    change = _what_changed(switches(load_release(store, release_id), in_force), last is None) if changed else ""
+    at_cutoff = _serve_between(each, cutoff - TICK, cutoff, InForce.of(store, release_id, state))
+    served, served_until = _keep_served(each, chain([before_cutoff], at_cutoff))
+    change = "" if last else "The first release."
+    if last and last.release_id != release_id:
+        change = _what_changed(switches(load(release_id), load(ledger.release_id())))
     is_again = cutoff == ledger.head()
     return ledger.append(
         "reissue" if is_again else "partition",
@@ -138,8 +143,8 @@ def _commit(each: Planned, evaluation: Evaluation, ledger: Ledger, reader: Score
         partition=each.partition.key,
         cutoff=cutoff,
         evaluation=evaluation.id,
-        served=_kept(store, "served", served),
-        served_until=served["valid_time"].max(),
+        served=served,
+        served_until=served_until,
         verdicts=_kept(store, "verdicts", verdicts),
         price=kept.get(PRICE.name),
         evidence=kept.get(EVIDENCE_HISTORY.name),
@@ -150,12 +155,23 @@ def _kept(store: Store, kind: str, table: pl.DataFrame) -> str | None:
     return store.keep(kind, table) if table.height else None
 
 
+def _keep_served(each: Planned, tables: Iterable[pl.DataFrame]) -> tuple[str | None, datetime | None]:
+    """Store them as one, and give its name and its last valid time. Those of a large panel wait on disk."""
+    store, scratch = each.lineup.product.store, Scratch()
+    parts = [table.lazy() if len(each.shards) == 1 else scratch.keep(table) for table in tables if table.height]
+    if not parts:
+        return None, None
+    name, served = parts_fingerprint(part.collect() for part in parts), pl.concat(parts, parallel=False)
+    if not store.exists(key := table_key("served", name)):
+        store.put(key, served)
+    return name, served.select(pl.max("valid_time")).collect().item()
+
+
 def _serve_between(each: Planned, after: datetime, until: datetime, release: InForce) -> Iterator[pl.DataFrame]:
-    for backtest in each.backtests("Serving", lambda fold: fold.issued and fold.until > after and fold.origin <= until):
-        if backtest.issued_between(after, until):
-            whole = each.lineup.as_served(backtest, release)
-            for forecasts in whole.issued_between(after, until):
-                yield serve(whole, forecasts, release, each.fingerprints, datetime.now(UTC))
+    backtests = each.backtests("Serving", lambda fold: fold.issued and fold.until > after and fold.origin <= until)
+    wholes = (each.lineup.as_served(one, release) for one in backtests if one.issued_between(after, until))
+    issued = ((whole, forecasts) for whole in wholes for forecasts in whole.issued_between(after, until))
+    return streamed(lambda pair: serve(*pair, release, each.fingerprints, datetime.now(UTC)), issued)
 
 
 def _serve_before_cutoff(each: Planned, ledger: Ledger) -> pl.DataFrame:
@@ -169,10 +185,8 @@ def _serve_before_cutoff(each: Planned, ledger: Ledger) -> pl.DataFrame:
     return together(tables)
 
 
-def _what_changed(changes: pl.DataFrame, is_first: bool) -> str:
+def _what_changed(changes: pl.DataFrame) -> str:
     """The commonest moves, each with where it happened and the reason in the first of those slices."""
-    if is_first:
-        return "The first release."
     columns, place = ("method", "stage", "previous", "previous_stage"), pl.col("place")
     variable = pl.when(pl.col("series").is_null() | (pl.col("variable").n_unique() > 1)).then("variable")
     named = pl.concat_str("series", variable, separator=" ", ignore_nulls=True)

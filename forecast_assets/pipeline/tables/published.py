@@ -16,6 +16,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.core.tables import CANDIDATES, KEY, PANEL, SCORES, SERIES, SOURCES, Table, distinct, in_parts, lean
+from forecast_assets.core.threads import streamed
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.periods.sensors import FLAGS
 from forecast_assets.intake.sources.periods import SOURCE_FLAGS, source_flags
@@ -23,11 +24,12 @@ from forecast_assets.panel.arrivals import STORED_TRUTH
 from forecast_assets.panel.covariates.given import PanelCovariates
 from forecast_assets.panel.inputs import Inputs, Manifest, successors
 from forecast_assets.panel.packed import Packed
+from forecast_assets.panel.panel import VariablePanel
 from forecast_assets.panel.panels import Panels
 from forecast_assets.panel.shape.table import SHAPES
-from forecast_assets.panel.truth import Truth
 from forecast_assets.pipeline.steps.inputs import current_panels
 from forecast_assets.pipeline.tables.exceptions import EXCEPTIONS, exceptions
+from forecast_assets.pipeline.tables.reading import read_lean
 from forecast_assets.pipeline.tables.uplift import uplift
 from forecast_assets.planning.adjustments import (
     ADJUSTED,
@@ -72,7 +74,7 @@ from forecast_assets.serving.releases import (
 )
 from forecast_assets.serving.verification import VERIFICATION, columns_to_verify, verify, with_truth
 from forecast_assets.store.project import Product
-from forecast_assets.store.store import table_keys
+from forecast_assets.store.store import table_key, table_keys
 
 Result = TypeVar("Result")
 
@@ -160,27 +162,38 @@ def once(derive: Callable[[Published], Result]) -> Callable[[Published], Result]
     return wraps(derive)(lambda published: published.once(derive))
 
 
-def _truths(published: Published, doing: str) -> Iterator[Truth]:
+def candidates_where(published: Published, which: pl.Expr) -> pl.DataFrame:
+    """Some rows of the table `candidates`, which has many for each series."""
+    if (evaluation := published.evaluation) is None or CANDIDATES.name not in evaluation.tables:
+        return CANDIDATES.empty()
+    rows = published.store.scan(published.evaluations.table_key(evaluation.id, CANDIDATES.name))
+    return lean(CANDIDATES.conform(rows.filter(which).collect(engine="streaming")))
+
+
+def _variables(published: Published, doing: str) -> Iterator[VariablePanel]:
     for panel in published.panels.each(published.known_by, doing):
-        yield from (each.truth for each in panel.variables.values())
+        yield from panel.variables.values()
 
 
 def _panel(published: Published) -> pl.DataFrame:
     return PANEL.concat(
-        truth.panel(published.known_by).with_columns(variable=pl.lit(truth.variable))
-        for truth in _truths(published, "Reading the panel")
+        each.truth.panel(published.known_by).with_columns(variable=pl.lit(each.name))
+        for each in _variables(published, "Reading the panel")
     )
 
 
-def histories(published: Published, series: pl.Series | None = None) -> Iterator[pl.DataFrame]:
-    """The panel in parts, with a row per series and variable: its `start` period and its list of `values`."""
+def histories(published: Published, series: pl.Series | None = None, periods: int | None = None) -> pl.DataFrame:
+    """The panel with a row per series and variable: its `start` period and its list of `values`, or the last ones."""
     schema = pl.Schema({"series": pl.String(), "start": pl.Int64(), "values": pl.List(float), "variable": pl.String()})
-    yield pl.DataFrame(schema=schema)
-    everyone = published.panels.census["series"] if series is None else series
-    for panel, wanted in published.panels.beside(everyone.to_frame("series"), published.known_by):
-        for name, each in panel.variables.items():
-            rows = each.truth.histories(published.known_by).with_columns(variable=pl.lit(name))
-            yield rows.join(wanted, on="series", how="semi", maintain_order="left")
+    variables, as_of = _variables(published, "Reading the panel"), published.known_by
+    if series is not None and len(series) < len(published.panels.shards(as_of)):  # some shards have none of them
+        parts = published.panels.beside(series.to_frame("series"), as_of)
+        variables = (each for panel, _ in parts for each in panel.variables.values())
+
+    def of(each: VariablePanel) -> pl.DataFrame:
+        return each.truth.histories(as_of, series, periods).with_columns(variable=pl.lit(each.name))
+
+    return pl.concat([pl.DataFrame(schema=schema), *streamed(of, variables)])
 
 
 def _exceptions(published: Published) -> pl.DataFrame:
@@ -190,7 +203,8 @@ def _exceptions(published: Published) -> pl.DataFrame:
     sums = (rows.group_by(*KEY).agg(pl.sum("forecast"), pl.len()) for rows in in_parts(published.table("forecasts")))
     forecasts = pl.concat(sums).group_by(*KEY).agg(pl.sum("forecast") / pl.sum("len"))
 
-    def of(truth: Truth) -> pl.DataFrame:
+    def of(each: VariablePanel) -> pl.DataFrame:
+        truth = each.truth
         own = pl.col("series").is_in(truth.series.implode()) & (pl.col("variable") == truth.variable)
         return exceptions(truth, published.known_by, shapes.filter(own), forecasts.filter(own))
 
@@ -198,7 +212,7 @@ def _exceptions(published: Published) -> pl.DataFrame:
     found = published.panels.remembered(
         "exceptions",
         (published.known_by, frame_fingerprint(shapes), frame_fingerprint(rounded)),
-        lambda: EXCEPTIONS.concat(map(of, _truths(published, "Finding the exceptions"))),
+        lambda: EXCEPTIONS.concat(streamed(of, _variables(published, "Finding the exceptions"))),
     )
     return found.sort(-pl.col("volume"), "series", "variable", "exception", "time")
 
@@ -224,11 +238,14 @@ def as_served(published: Published) -> pl.DataFrame:
     """From the last entry that served anything, and the earlier ones whose forecasts reach into its partition."""
     config, entries = published.product.config, [entry for entry in published.ledger.entries() if entry.served]
     design, last_cutoff = DESIGNS[config.kind], max((entry.cutoff for entry in entries if entry.cutoff), default=None)
+    if design.issues_at_cutoffs and entries:  # it replaced all that stood before it
+        key = table_key("served", str(entries[-1].served))
+        return lean(design.current(read_lean(published.store, key, served.SERVED), config))
     tables: list[pl.DataFrame] = []
     for entry in reversed(entries):
         if not tables or entry.served_until >= last_cutoff - 2 * config.partitions.length:  # type: ignore[operator]
             tables.insert(0, served.served_by(published.store, entry))
-        if design.issues_at_cutoffs or entry.cutoff is None:  # it replaced all that stood before it
+        if entry.cutoff is None:  # so did this
             break
     return lean(design.current(served.together(tables), config))
 

@@ -6,6 +6,7 @@ import polars as pl
 from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.records import FoldForecasts
 from forecast_assets.core.tables import CASE
+from forecast_assets.core.threads import streamed
 from forecast_assets.pipeline.steps.fold_plan import FOLD_PLAN, stored_folds
 from forecast_assets.scoring.covariates import UPLIFT, uplifts
 from forecast_assets.serving.evaluations import Evaluations
@@ -23,7 +24,8 @@ def _of_fold(served: pl.DataFrame, fold: FoldForecasts) -> pl.DataFrame:
             parts[own, names.index(name)] = effect[index[own]]
     rows = rows.with_columns(baseline=rows["forecast"] - parts.sum(axis=1))
     long = rows[np.repeat(np.arange(rows.height), len(names))]
-    return long.with_columns(covariate=pl.Series(names * rows.height, dtype=pl.String), uplift=parts.ravel())
+    covariate = pl.Series(names, dtype=pl.String).gather(np.tile(np.arange(len(names)), rows.height))
+    return long.with_columns(covariate=covariate, uplift=parts.ravel())
 
 
 def uplift(evaluations: Evaluations, evaluation: str, served: pl.DataFrame) -> pl.DataFrame:
@@ -31,4 +33,4 @@ def uplift(evaluations: Evaluations, evaluation: str, served: pl.DataFrame) -> p
         return UPLIFT.empty()
     folds, served = Folds(evaluations.store), served.select(*CASE, "method", forecast="statistical")
     newest = [plan[-1] for plan in stored_folds(evaluations, evaluation).values()]
-    return UPLIFT.concat(_of_fold(served, folds.get(fold)) for fold in newest if folds.has(fold))
+    return UPLIFT.concat(streamed(lambda fold: _of_fold(served, folds.get(fold)), filter(folds.has, newest)))

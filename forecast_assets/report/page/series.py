@@ -11,7 +11,7 @@ import polars as pl
 from forecast_assets.core.tables import KEY, quantile_column
 from forecast_assets.core.threads import in_threads
 from forecast_assets.intake.periods.vintages import per_distinct
-from forecast_assets.pipeline.tables.published import Published, histories
+from forecast_assets.pipeline.tables.published import Published, candidates_where, histories
 from forecast_assets.report.accuracy import series_scores
 from forecast_assets.report.covariates import total_uplift
 from forecast_assets.report.page.packing import pack, rounded
@@ -23,18 +23,14 @@ _VALUES = 6_000_000
 _FEWEST_PERIODS, _MOST_PERIODS = 24, 1_100
 
 
-def _of_charted(published: Published, rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.filter(pl.col("series").is_in(charted(published).implode()))
+def _is_charted(published: Published) -> pl.Expr:
+    return pl.col("series").is_in(charted(published).implode())
 
 
 def _histories(published: Published) -> pl.DataFrame:
     values = pl.col("values")
     periods = min(max(_VALUES // max(len(charted(published)), 1), _FEWEST_PERIODS), _MOST_PERIODS)
-    hidden = ((pl.col("start") + values.list.len()).max() - periods - pl.col("start")).clip(0)
-    series = pl.concat(
-        part.with_columns(values.list.slice(hidden), start=pl.col("start") + hidden) if part.height else part
-        for part in histories(published, charted(published))
-    ).filter(values.list.len() > 0)
+    series = histories(published, charted(published), periods)
     flat = series["values"].explode()
     are_counts = ((flat == flat.floor()) & (flat.abs() < 2**31)).all()
     shown = values.cast(pl.List(pl.Int32)) if are_counts else values.list.eval(rounded(pl.element()))
@@ -42,7 +38,7 @@ def _histories(published: Published) -> pl.DataFrame:
 
 
 def _forecasts(published: Published) -> pl.DataFrame:
-    forecasts = _of_charted(published, published.table("forecasts"))
+    forecasts = published.table("forecasts").filter(_is_charted(published))
     columns = {"point": "forecast", "low": "lo_80", "high": "hi_80"}
     if {quantile_column(0.25), quantile_column(0.75)} <= set(forecasts.columns):
         columns |= {"innerLow": quantile_column(0.25), "innerHigh": quantile_column(0.75)}
@@ -62,17 +58,18 @@ def _forecasts(published: Published) -> pl.DataFrame:
     return rows.group_by(*KEY).agg(pl.all())  # each series' rows come in the order of time
 
 
-def _details(published: Published, texts: pl.Enum) -> Iterator[pl.DataFrame]:
+def _details(
+    published: Published, why: pl.DataFrame, candidates: pl.DataFrame, texts: pl.Enum
+) -> Iterator[pl.DataFrame]:
     """Methods and reasons are given by their places among the `texts`."""
-    coded = _of_charted(published, reasons(published)).with_columns(
-        pl.col("method", "reason").cast(texts).to_physical()
-    )
+    coded = why.with_columns(pl.col("method", "reason").cast(texts).to_physical())
     yield coded.group_by(*KEY).agg(reasons=pl.struct("method", "reason", "leads"))
     bias, mase = pl.col("error") / pl.col("actual"), pl.coalesce("compared_mase", "mase").round(2)
     scores = pl.col("baseline_mase", "wape").round(2)
-    yield series_scores(published).select(*KEY, "demand_class", scores, "note", mase=mase, bias=bias.round(2))
+    series = series_scores(published).filter(_is_charted(published))
+    yield series.select(*KEY, "demand_class", scores, "note", mase=mase, bias=bias.round(2))
     each, field = pl.col("candidates").list.eval, pl.element().struct.field
-    yield series_candidates(_of_charted(published, published.table("candidates"))).select(
+    yield series_candidates(candidates).select(
         *KEY,
         rivals=each(field("method").cast(texts).to_physical()),
         rivalScores=each(field("mase").round(2)),
@@ -83,9 +80,10 @@ def _details(published: Published, texts: pl.Enum) -> Iterator[pl.DataFrame]:
 def series_parts(published: Published) -> Iterator[str]:
     config = published.config
     table = _histories(published).join(_forecasts(published), on=list(KEY), how="full", coalesce=True)
-    spoken = (reasons(published)["method"], reasons(published)["reason"], published.table("candidates")["method"])
-    texts = pl.concat(each.unique() for each in spoken).unique().sort()
-    for details in _details(published, pl.Enum(texts)):
+    why = reasons(published).filter(_is_charted(published))
+    candidates = candidates_where(published, _is_charted(published))
+    texts = pl.concat(each.unique() for each in (why["method"], why["reason"], candidates["method"])).unique().sort()
+    for details in _details(published, why, candidates, pl.Enum(texts)):
         table = table.join(details, on=list(KEY), how="left")
     # Demand opens on its largest series. Sizes mean nothing across sensors' units, so those go by name.
     order = [-pl.col("size").fill_null(0)] if published.design.is_of_sales else variable_order(config)
