@@ -4,7 +4,7 @@ An `adjust` or `unadjust` entry of the ledger names the whole list that stands a
 so the gates judge methods alone.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain, takewhile
 
@@ -83,6 +83,20 @@ def total_of(levels: Levels, columns: Sequence[str]) -> pl.Series:
     return values.select(series_key(values.columns)).to_series()
 
 
+def servings(ledger: Ledger) -> dict[int, datetime]:
+    """The number of each entry that served forecasts, with their time of issue."""
+    found, issued = {}, None
+    for entry in ledger.entries():
+        if (issued := entry.cutoff or issued) and entry.served:
+            found[entry.sequence] = issued
+    return found
+
+
+def members_name(serving: int) -> str:
+    """Each serving has its own, since a date can be served again with other series."""
+    return f"{MEMBERS.name}_{serving}"
+
+
 def members_of(ledger: Ledger, rules: pl.DataFrame, levels: Levels, issued: datetime | None = None) -> pl.DataFrame:
     """The series of each total that the rules name: now, or as they were under the forecasts issued at a time.
 
@@ -90,15 +104,17 @@ def members_of(ledger: Ledger, rules: pl.DataFrame, levels: Levels, issued: date
     """
     lacking, found = rules.drop_nulls("level").select(_TOTAL).unique(), [MEMBERS.empty()]
 
-    def stored(times: Iterable[datetime | None]) -> Iterator[pl.DataFrame]:
-        return (each for time in times if (each := kept(ledger.store, time, MEMBERS.name)) is not None)
+    def stored(is_wanted: Callable[[datetime], bool]) -> Iterator[pl.DataFrame]:
+        for serving, time in reversed(servings(ledger).items()):
+            if is_wanted(time) and (rows := kept(ledger.store, time, members_name(serving))) is not None:
+                yield rows
 
     def current() -> Iterator[pl.DataFrame]:
         for level in lacking["level"].unique():
             if set(columns := [] if level == GRAND else level.split(",")) <= set(levels.attributes):
                 yield levels.series.to_frame().with_columns(level=pl.lit(level), total=total_of(levels, columns))
 
-    sources = chain(stored([issued]), current(), stored(reversed(ledger.decisions())))
+    sources = chain(stored(lambda time: time == issued), current(), stored(lambda time: True))
     while lacking.height and (rows := next(sources, None)) is not None:
         found.append(rows.join(lacking, on=_TOTAL, how="semi"))
         lacking = lacking.join(rows, on=_TOTAL, how="anti")
@@ -108,8 +124,8 @@ def members_of(ledger: Ledger, rules: pl.DataFrame, levels: Levels, issued: date
 def _reach(rules: pl.DataFrame, members: pl.DataFrame, merges: Merges, parts: pl.DataFrame) -> pl.DataFrame:
     """Each `rule` with each `series` that it moves and, if it is from before that was merged, with the `only` part."""
     own, then, held = rules.with_row_index("rule"), [MEMBERS.empty()], [MEMBERS.empty()]
-    for (time,), some in parts.drop_nulls("last_apart").group_by("last_apart"):
-        if (stored := kept(merges.store, time, MEMBERS.name)) is not None:
+    for (time, serving), some in parts.drop_nulls("since").group_by("issue_time", "since"):
+        if (stored := kept(merges.store, time, members_name(serving))) is not None:
             held.append(stored)
             then.append(stored.join(some, left_on="series", right_on="part", how="semi"))
 

@@ -55,12 +55,12 @@ class Merges:
         return spans.filter(pl.col("adjustment").is_between("since", "until")).select("adjustment", "series").unique()
 
     def split(self, rows: pl.DataFrame, series: pl.Series) -> pl.DataFrame:
-        """Each `whole` row of these series as one for each `part`, shared out as when they were `last_apart`."""
+        """Each `whole` row of these series as one for each `part`, shared out as when they were last apart."""
         apart = self.apart.filter(pl.col("series").is_in(series.implode()))
         apart = apart.with_columns(parts=pl.col("part").n_unique().over("series", "since"))
         apart = apart.filter(pl.col("since") == pl.col("since").sort_by("parts", "since").last().over("series"))
         size, cell = pl.col("forecast").abs(), [*KEY, "valid_time"]
-        parts = apart.group_by(*KEY, "part").agg(volume=size.sum(), last_apart=pl.max("issue_time")).sort("part")
+        parts = apart.group_by(*KEY, "part").agg(pl.max("issue_time", "since"), volume=size.sum()).sort("part")
         rows = rows.with_row_index("whole").join(parts, on=list(KEY), how="left", maintain_order="left_right")
         rows = rows.join(apart.select(*cell, "part", size=size), on=[*cell, "part"], how="left", maintain_order="left")
         shares = ((pl.col(name).fill_null(0) / pl.sum(name).over(cell)).fill_nan(None) for name in ("size", "volume"))
@@ -70,8 +70,8 @@ class Merges:
 
 def rejoined(moved: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:
     """The rules' effects on whole rows, from those on the rows of `parts`."""
-    rows = parts.select("whole", "last_apart", start=pl.sum("forecast").over("whole"))[moved["row"]]
-    rows, is_split = moved.hstack(rows).with_columns(row="whole"), pl.col("last_apart").is_not_null()
+    rows = parts.select("whole", "since", start=pl.sum("forecast").over("whole"))[moved["row"]]
+    rows, is_split = moved.hstack(rows).with_columns(row="whole"), pl.col("since").is_not_null()
     summed = rows.filter(is_split).group_by("row", "rule", maintain_order=True)
     changes = summed.agg(pl.first("start"), change=(pl.col("after") - pl.col("before")).sum())
     after = pl.col("start") + pl.col("change").cum_sum().over("row")

@@ -138,7 +138,7 @@ def test_an_adjustment_from_before_a_merge_changes_only_its_own_part_of_the_merg
     assert merged(product, "track_record") == pytest.approx([40 + new[0], 40 + 2 * new[1], 5])
 
 
-@pytest.mark.parametrize("name", ["moves", "members"])
+@pytest.mark.parametrize("name", ["moves", "members_1"])
 def test_what_shaped_a_published_forecast_is_never_dropped_as_if_a_run_could_make_it_again(october, name):
     adjust(october, to=90, total=["region=north"], period="2023-10")
     run(product := shop(october.root, until=date(2023, 11, 1)))
@@ -151,3 +151,10 @@ def test_what_shaped_a_published_forecast_is_never_dropped_as_if_a_run_could_mak
     assert "Gave up" in " ".join(repair(product))
     assert product.store.keys("set_aside/")
     assert table(product, "track_record")["forecast"][:3].sum() == pytest.approx(90)
+
+
+def test_a_total_that_was_set_stays_so_when_its_series_are_merged_and_the_date_is_decided_again(october):
+    adjust(october, total=["region=south"], period="2023-10", to=90)
+    run(product := shop(october.root, date(2023, 10, 1), {OLD: NEW}))
+    south = table(product, "forecasts").filter(pl.col("series").str.starts_with("south"), lead=1)["forecast"]
+    assert (len(south), south.sum()) == (2, pytest.approx(90))

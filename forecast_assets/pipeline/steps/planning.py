@@ -19,7 +19,7 @@ from forecast_assets.pipeline.steps.fold_plan import by_variable, stored_folds
 from forecast_assets.pipeline.steps.served import decided, keep_as_published
 from forecast_assets.pipeline.tables.published import Published, adjusted_members, as_served, levels
 from forecast_assets.pipeline.tables.results import evaluation_of, published_at
-from forecast_assets.planning.adjustments import MEMBERS
+from forecast_assets.planning.adjustments import members_name, servings
 from forecast_assets.planning.orders.stock import STOCK, read_stock, terms_of
 from forecast_assets.planning.orders.tables import BASIS, ORDER_REPLAY, current_orders, replay_table, with_spread
 from forecast_assets.planning.stored import keep, kept
@@ -76,8 +76,9 @@ def keep_members(run: Run) -> Figures:
     """Series can change their total later, and the track record needs to know which an adjustment reached."""
     ledgers = Ledgers(run.product)
     for partition, entry in decided(run):
-        if (members := adjusted_members(published_at(run.product, partition))).height:
-            keep_as_published(ledgers, partition, MEMBERS.name, members)
+        published = published_at(run.product, partition)
+        if (members := adjusted_members(published)).height:
+            keep_as_published(ledgers, partition, members_name(max(servings(published.ledger))), members)
         yield partition, {"ledger entry": entry.sequence}
 
 
