@@ -117,7 +117,7 @@ def test_a_series_that_repeats_exactly_is_not_left_behind_seasonal_naive(others)
 
 def test_seasonal_naive_has_its_weight_on_the_series_that_earned_it_and_not_on_their_neighbours():
     values = noise(5, 30)
-    values[:3] += 900 * (np.arange(30) % 3 == 0)
+    values[:3] += 900 * np.isin(np.arange(30) % 12, [0, 1, 5, 7])
     last = backtest_of(POLICY, QUICK, values).folds[-1]
     earned = last.weights["SeasonalNaive"].reshape(5, -1)[:, 0]
     assert earned[:3].min() > 2 * earned[3:].max()
@@ -178,3 +178,22 @@ def test_members_that_cannot_read_covariates_do_not_dilute_a_monthly_promotion(s
     rows = rows.with_columns(units=pl.Series(units.ravel()).fill_nan(None), promo=1.0 * promo.ravel())
     found = forecast(rows, id="item", time="month", value="units", known=["promo"], preset="fast")
     np.testing.assert_allclose(found["forecast"], mean[:, -6:].ravel(), rtol=0.08)
+
+
+@pytest.mark.parametrize("rate", [-0.1, 0.05])
+def test_a_few_steep_items_in_a_flat_panel_are_forecast_at_their_rate(rate):
+    config, random = config_for(preset="fast", exclude=["GlobalLearner", "global"]), np.random.default_rng(0)
+    mean = 5000 * np.exp(rate * np.arange(42) * (np.arange(12) < 3)[:, None]) * (1 + 0.3 * np.sin(np.arange(42) / 1.91))
+    backtest = backtest_of(POLICY, config, (mean * random.normal(1, 0.05, mean.shape))[:, :36])
+    point, _ = served(POLICY, backtest, POLICY.choose(backtest))
+    np.testing.assert_allclose(point.sum(axis=1), mean[:, 36:].sum(axis=1), rtol=0.15)
+
+
+def test_a_standing_order_has_a_narrow_band_and_the_same_sales_at_random_a_wide_one():
+    random = np.random.default_rng(0)
+    regular = random.poisson(200, (4, 80)) * (np.arange(80) % 4 == 0)
+    backtest = backtest_of(POLICY, config_for(frequency="week", horizon=4, exclude=QUICK.exclude), 1.0 * regular)
+    quantiles = served(POLICY, backtest, POLICY.choose(backtest))[1][:, 0, BAND]
+    assert (quantiles[:, 0] > 100).all() and (quantiles[:, 1] < 320).all()
+    quantiles = band_of(1.0 * random.permuted(regular, axis=1))[1]
+    assert (quantiles[..., 0] < 5).all() and quantiles[..., 1].mean() > 100

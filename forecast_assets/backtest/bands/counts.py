@@ -27,7 +27,22 @@ def counts(series: pl.DataFrame, point: Array, errors: Errors, levels: Array) ->
         added, factor = _tuned(errors.series[cases[0]], errors.point[cases][:, None], errors.truth[cases][:, None])
     backtested = errors.steps[steps.max()] + 1 if len(steps) else point.shape[1]
     widening = np.sqrt(np.maximum(np.arange(1, point.shape[1] + 1) / backtested, 1))
+    left, unit = pl.Series(_unforeseen(series, errors)), pl.col("count_unit")
+    series = series.with_columns(pl.col("dispersion") * left, pl.when(unit == 1).then(unit).otherwise(unit * left))
     return _negative_binomial(series, point, added, factor * widening, levels)
+
+
+def _unforeseen(series: pl.DataFrame, errors: Errors) -> Array:
+    """What is left of each series' dispersion. Sales that were foreseen, such as standing orders, are no noise."""
+    missed, varied = (
+        np.nansum((errors.truth - each) ** 2, axis=1)
+        for each in (errors.point, errors.series["level"].to_numpy()[:, None] + 0 * errors.point)
+    )
+    sums = errors.series.select("series", missed=missed, varied=varied).group_by("series").sum()
+    one_sale = pl.col("dispersion") ** 2
+    left = (2 * (pl.col("missed") + one_sale) / (pl.col("varied") + one_sale)).clip(0, 1) ** 2
+    joined = series.join(sums, on="series", how="left", maintain_order="left")
+    return joined.select(left.fill_nan(1).fill_null(1)).to_series().to_numpy()
 
 
 def _tuned(series: pl.DataFrame, point: Array, truth: Array) -> tuple[float, float]:

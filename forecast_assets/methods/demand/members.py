@@ -18,7 +18,7 @@ from forecast_assets.methods.demand.catalog import (
     STATISTICAL_BY_PRESET,
     STRUCTURAL,
 )
-from forecast_assets.methods.demand.profile import is_dense, is_sparse, mature_length
+from forecast_assets.methods.demand.profile import is_dense, is_sparse, is_steep, mature_length
 from forecast_assets.methods.demand.rows import lengths
 
 _LONGEST_COARSE_YEAR = 13  # periods
@@ -46,12 +46,13 @@ class _Member:
         model = MODELS[self.name]
         model = replace(model, applies=self.applies or model.applies, params=self.params)
         if self.name in (GLOBAL, STRUCTURAL, *STATISTICAL) and model.factory:
-            return replace(model, factory=partial(on_baseline, model.factory), version="3", adjusted=True)
+            return replace(model, factory=partial(on_baseline, model.factory), version="4", adjusted=True)
         return model
 
 
 def _mature(history: History) -> Mask:
-    return is_dense(history) & (lengths(history.values) >= mature_length(history.seasons[0]))
+    """Models that add their trend and season are far off on a steep series, which is left to the pooled ones."""
+    return is_dense(history) & ~is_steep(history) & (lengths(history.values) >= mature_length(history.seasons[0]))
 
 
 def _mature_among(most: int, history: History) -> Mask:
@@ -61,7 +62,7 @@ def _mature_among(most: int, history: History) -> Mask:
 def _dense_among_enough(history: History) -> Mask:
     """In a panel of sparse series, a sliver looks dense by chance."""
     dense = is_dense(history)
-    return dense & (dense.mean() >= _SLIVER)
+    return dense & ~is_steep(history) & (dense.mean() >= _SLIVER)
 
 
 def _among_hundreds(history: History) -> Mask:
@@ -116,7 +117,7 @@ def blend_and_members(config: ProductConfig) -> list[Method]:
             "combiner",
             Blend,
             {"priors": priors, "references": _REFERENCES},
-            "3",
+            "4",
             needs,
             family="ensemble",
             cost=0,

@@ -11,6 +11,7 @@ ADI_LIMIT = 1.32
 CV2_LIMIT = 0.49
 CLASSES = ("smooth", "erratic", "intermittent", "lumpy")
 SPARSE_CLASSES = CLASSES[2:]
+_STEEP, _STEEP_PERIODS, _CLEARLY = 1.6, 6, 3.5
 _RECENT = 24  # periods, or two seasons where that is more
 
 
@@ -26,6 +27,18 @@ def is_sparse(history: History) -> Mask:
 
 def is_dense(history: History) -> Mask:
     return ~_is_sparse(history.values)
+
+
+def is_steep(history: History) -> Mask:
+    """Whether the latest periods lie far above or far below those of a season before, and steadily so."""
+    season, values = history.seasons[0], history.values
+    if values.shape[1] < season + _STEEP_PERIODS:
+        return np.zeros(len(values), bool)
+    latest = values[:, -_STEEP_PERIODS - season :]
+    logs = np.log(np.where(latest > 0, latest, np.nan))
+    changes = logs[:, season:] - logs[:, :-season]
+    noise = np.abs(np.diff(changes)).mean(axis=1)
+    return np.asarray(np.abs(changes.mean(axis=1)) > np.maximum(np.log(_STEEP), _CLEARLY * noise))
 
 
 def _is_sparse(values: Array) -> Mask:

@@ -34,6 +34,11 @@ def cycle(demand: Array, expected: Array, phase: Counts, pool: Pool) -> Array:
     return _factors(demand, expected, phase, pool.learnt("common", of_the_panel), pool)[:, phase]
 
 
+def own_cycle(demand: Array, expected: Array, phase: Counts) -> Array:
+    """The same for a cycle in which the series have no place in common."""
+    return _factors(demand, expected, phase, np.ones(phase.max() + 1), Pool())[:, phase]
+
+
 def _factors(demand: Array, expected: Array, phase: Counts, common: Array, pool: Pool) -> Array:
     periods, count = demand.shape[1], len(common)
     places = (phase[:periods, None] == np.arange(count)).astype(np.float64)

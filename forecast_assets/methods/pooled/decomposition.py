@@ -9,6 +9,7 @@ import numpy as np
 
 from forecast_assets.methods.base import Array, Forecast, History, Mask
 from forecast_assets.methods.demand.baseline import uplifts
+from forecast_assets.methods.demand.profile import is_dense
 from forecast_assets.methods.demand.rows import Counts, lengths
 from forecast_assets.methods.pooled.cycles import cycle, phases
 from forecast_assets.methods.pooled.drift import drift
@@ -18,6 +19,8 @@ from forecast_assets.methods.pooled.loops import local_means
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.rhythm import rhythm
 from forecast_assets.methods.pooled.shrinkage import share
+from forecast_assets.methods.pooled.standing import standing_orders
+from forecast_assets.methods.pooled.trend import trend
 from forecast_assets.methods.pooled.yearly import year_of, yearly
 
 _SAMPLE_CELLS = 400_000
@@ -39,7 +42,7 @@ class Decomposition:
     floor: Array
     age: Counts  # the periods since each series began
     launched: Mask  # whether it began after the panel did
-    cycles: Array  # with the rhythm of the weeks and the drift
+    cycles: Array  # with standing orders, the rhythm of the weeks and the trend
     launch: Array
     year: Array
     drivers: Mapping[str, Array]  # the factor of each covariate that matters: 1 at its usual value
@@ -133,30 +136,39 @@ def _decomposition(
     span = max(year // 2, 12) if not places else history.seasons[-1] if not year else 4 * history.seasons[0]
     drivers = Drivers(history, horizon, span, pool.part("drivers"))
 
+    def exposed(*factors: Array) -> Array:
+        return reduce(np.multiply, (each[:, :periods] for each in factors)) * present
+
     def cycles_beside(others: Array, pool: Pool) -> Array:
         cycles = np.ones(others.shape)
         for name, phase in places.items():
-            exposure = (cycles * others)[:, :periods] * present
+            exposure = exposed(cycles, others)
             expected = local_means(share(demand, exposure), exposure, span) * exposure
             cycles = cycles * cycle(demand, expected, phase, pool.part(name))
         return cycles
 
     # Covariates go with the calendar, as a promotion does with weekdays, so each is measured beside the other.
     driven = np.ones((len(demand), periods + horizon))
-    cycles = cycles_beside(driven, pool.part("alone"))
     if drivers.candidates:
-        driven = drivers.fit(demand, cycles[:, :periods] * present, places, last=not 0 < year < periods)
-        cycles = cycles_beside(driven, pool.part("driven")) if drivers.factors else cycles
+        alone = cycles_beside(driven, pool.part("alone"))
+        driven = drivers.fit(demand, exposed(alone), places, last=not 0 < year < periods)
+    orders = standing_orders(demand, exposed(driven), history, horizon)
+    cycles = orders * cycles_beside(driven * orders, pool.part("driven"))
     if history.frequency == "day":
-        weeks = rhythm(demand, (cycles * driven)[:, :periods] * present, horizon, pool.part("rhythm"))
-        cycles = cycles if weeks is None else weeks * cycles_beside(driven * weeks, pool.part("in rhythm"))
-    season = yearly(demand, (cycles * driven)[:, :periods] * present, history, horizon, pool.part("year"))
-    if drivers.candidates and 0 < year < periods:
-        driven = drivers.fit(demand, (cycles * season)[:, :periods] * present, places, last=True)
-    shared = drift(demand, (cycles * season * driven)[:, :periods] * present, year, horizon, pool.part("drift"))
-    cycles = cycles if shared is None else cycles * shared
+        weeks = rhythm(demand, exposed(cycles, driven), horizon, pool.part("rhythm"))
+        if weeks is not None:
+            cycles = orders * weeks * cycles_beside(driven * orders * weeks, pool.part("in rhythm"))
+    dense, season = is_dense(history), np.ones(driven.shape)
+    if 0 < year < periods:
+        rough = trend(demand, exposed(cycles, driven), dense, horizon, pool.part("rough"), lifelong=True)
+        season = yearly(demand, exposed(cycles, driven, rough), history, horizon, pool.part("year"))
+        if drivers.candidates:
+            driven = drivers.fit(demand, exposed(cycles, season), places, last=True)
+    exposure = exposed(cycles, season, driven)
+    cycles = cycles * trend(demand, exposure, dense, horizon, pool.part("trend"), lifelong=periods <= year)
+    cycles *= drift(demand, exposure, ~dense, year, horizon, pool.part("drift"))
 
-    rate = np.where(present, share(demand, (cycles * season * driven)[:, :periods]), np.nan)
+    rate = np.where(present, share(demand, exposed(cycles, season, driven)), np.nan)
     launch = launch_factors(rate, np.where(launched, periods - age, -1), horizon, pool.part("launch"))
     present &= ~launch_orders(rate / launch[:, :periods], periods - age)
     factors = cycles, launch, season, drivers.factors, drivers.values

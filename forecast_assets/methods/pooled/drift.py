@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from forecast_assets.methods.base import Array
-from forecast_assets.methods.demand.profile import ADI_LIMIT
+from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import counted
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import TINY, share
@@ -15,16 +14,16 @@ _STEEPEST = 0.3  # a year, in logarithms
 _FADING = 1.0  # years
 
 
-def drift(demand: Array, exposure: Array, year: int, horizon: int, pool: Pool) -> Array | None:
-    """A factor per series and period, or None if there is no drift. Both tables are 0 where demand is unknown."""
+def drift(demand: Array, exposure: Array, slow: Mask, year: int, horizon: int, pool: Pool) -> Array | float:
+    """A factor per series and period, or 1 if there is no drift. Both tables are 0 where demand is unknown."""
     periods = demand.shape[1]
     if not 0 < year < periods:
-        return None
-    slow, recent = counted(exposure > 0) >= ADI_LIMIT * counted(demand > 0), slice(-_YEARS * year, None)
+        return 1.0
+    recent = slice(-_YEARS * year, None)
     years = np.arange(1 - periods, horizon + 1) / year
     slope = pool.learnt("slope", lambda: _slope(demand[slow, recent], exposure[slow, recent], years[:periods][recent]))
     if not slope:
-        return None
+        return 1.0
     path = np.where(years > 0, -_FADING * np.expm1(-years / _FADING), np.maximum(years, -_YEARS))
     return np.where(slow[:, None], np.exp(slope * (path - path[:periods].mean())), 1.0)
 

@@ -17,6 +17,7 @@ _MOST_DAYS, _FEWEST_DAYS = 1092, 28
 _MEMORIES = (120, 1000)  # days: forecasts from a short and a long one err differently
 _RIDGE = 3.0  # in examples
 _LEAST_GAIN = 14  # of a covariate, in examples' worth of squared error; chance gives about one for each of its columns
+_ROUNDS = 3
 _MOST_LABELS = 8
 _CELLS = 40_000  # examples that are held at a time
 
@@ -91,24 +92,31 @@ class _Series:
             places = [ends - 1, _same(ends, steps, self._day), ends - 1 - self._day // 2]
         return [column[place] for place in places[: 4 if len(columns) == 1 else 2] for column in columns]
 
-    def _fit(self, columns: list[Array], steps: Counts, memory: float) -> tuple[Array, Array, Array, Array]:
-        """Per step: the features of the forecast, their coefficients, and the examples' errors and weights."""
+    def _fit(
+        self, columns: list[Array], steps: Counts, memory: float, rounds: int
+    ) -> tuple[Array, Array, Array, Array]:
+        """Per step: the forecast, each feature's part in it, and the examples' errors and weights.
+
+        Each round after the first counts an example for less if its error was above the mean, as Huber's loss does.
+        """
         places, level = self._ends + steps, self._filled[self._ends + np.arange(-self._day, 0)].mean(axis=1)[:, None]
         target = np.where(places < len(self._target), self._target[places.clip(max=len(self._target) - 1)], np.nan)
-        weight = (~np.isnan(target) * np.exp(-np.arange(len(places)) / memory)[:, None]).T
+        weight = calm = (~np.isnan(target) * np.exp(-np.arange(len(places)) / memory)[:, None]).T
         features = np.stack(np.broadcast_arrays(places * 0 + 10.0, *columns), axis=-1).transpose(1, 0, 2)
-        weighted, target = (
-            (features * weight[:, :, None]).transpose(0, 2, 1),
-            np.nan_to_num(target - level).T[:, :, None],
-        )
+        target = np.nan_to_num(target - level).T[:, :, None]
         ridge = _RIDGE * np.eye(features.shape[2]) * max(np.mean(target**2), 1e-4)
-        slopes = np.linalg.solve(weighted @ features + ridge, weighted @ target)
-        fitted = features @ slopes
-        return fitted[:, 0, 0] + level[0, 0], features[:, 0] * slopes[:, :, 0], (target - fitted)[:, :, 0], weight
+        for _ in range(rounds):
+            weighted = (features * calm[:, :, None]).transpose(0, 2, 1)
+            slopes = np.linalg.solve(weighted @ features + ridge, weighted @ target)
+            errors = (target - features @ slopes)[:, :, 0]
+            usual = share((weight * np.abs(errors)).sum(axis=1), weight.sum(axis=1))[:, None]
+            calm = weight * np.minimum(share(usual, np.abs(errors), 1.0), 1)
+        parts = features[:, 0] * slopes[:, :, 0]
+        return parts.sum(axis=1) + level[0, 0], parts, errors, weight
 
     def _screened(self, steps: Counts) -> list[str]:
         def loss(columns: list[Array]) -> tuple[float, float]:
-            _, _, errors, weight = self._fit(columns, steps, np.inf)
+            _, _, errors, weight = self._fit(columns, steps, np.inf, 1)
             return float((weight * errors**2).sum()), float(weight.sum(axis=1).max()) - len(columns)
 
         columns, kept = self._own(steps), list[str]()
@@ -127,7 +135,7 @@ class _Series:
             columns += self._given(name, steps)
         point, effects = np.zeros(len(steps)), {name: np.zeros(len(steps)) for name in kept}
         for memory in _MEMORIES:
-            centre, parts, errors, weight = self._fit(columns, steps, memory)
+            centre, parts, errors, weight = self._fit(columns, steps, memory, _ROUNDS)
             # The mean of the values, which is not the value of the mean.
             even, odd = (
                 share((weight * each(errors)).sum(axis=1), weight.sum(axis=1), np.nan) for each in (np.cosh, np.sinh)

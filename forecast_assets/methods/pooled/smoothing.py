@@ -40,6 +40,7 @@ _TEMPER, _ROUGHNESS = 0.8, 8
 _PRIOR_SERIES, _PANEL_TEMPER = 10, 0.5
 _DAMPING = 0.88
 _SHORTEST_STEP = 3
+_IDLE = 0.15  # of a usual period's exposure
 _SPIKES = 0.15  # the most, as a share of the periods with demand
 _FAR = 2.5  # typical changes from the neighbouring periods
 
@@ -78,7 +79,11 @@ def _levels_by_block(parts: list[Decomposition], horizon: int) -> Iterator[Array
 
 def _states(part: Decomposition) -> States:
     read = max(_READ, 4 * part.history.seasons[-1] * (not year_of(part.history)))
-    rate, weight = share(part.demand[:, -read:], part.exposure[:, -read:]), np.minimum(part.exposure[:, -read:], 1)
+    demand, exposure = part.demand[:, -read:], part.exposure[:, -read:]
+    # A run of periods in which nothing was due and nothing sold would pass for a slump. It joins the next period.
+    telling = (exposure > _IDLE) | (demand > 0)
+    exposure = np.diff(np.maximum.accumulate(exposure.cumsum(axis=1) * telling, axis=1), prepend=0)
+    rate, weight = share(demand, exposure), np.minimum(exposure, 1)
     rate = _calmed(rate, weight)
     level, second, evidence = filtered(rate, weight, _FILTERS[:-1], breaks(rate, weight, _SHORTEST_STEP))
     # Rough demand is skewed. Its Gaussian likelihood favours whichever filter chases the latest high value.

@@ -38,10 +38,8 @@ def year_of(history: History) -> int:
 
 
 def yearly(demand: Array, exposure: Array, history: History, horizon: int, pool: Pool) -> Array:
-    """A factor per series and period. Both tables are 0 where demand is unknown."""
+    """A factor per series and period, from over a year of history. Both tables are 0 where demand is unknown."""
     periods, year = demand.shape[1], year_of(history)
-    if not year or periods <= year:
-        return np.ones((len(demand), periods + horizon))
     trend = yearly_trend(share(demand, exposure), exposure, year, _GROWTH)
     weight = np.where(trend > 0, np.minimum(exposure, 1), 0.0)
     excess = share(demand, trend * exposure, 1.0) - 1

@@ -1,0 +1,142 @@
+"""Growth or decline at a steady rate, of the panel and of each series, as a factor that is 1 at the origin.
+
+A trend counts if it explains the logarithms of demand clearly better than a wandering level or one step does. The
+longer it has lasted, the more slowly it fades. Growth goes on in a line and decline at a rate, so neither runs away.
+"""
+
+from math import ceil, log
+
+import numpy as np
+
+from forecast_assets.core.compiled import ROW, TABLE, compiled
+from forecast_assets.methods.base import Array, Mask
+from forecast_assets.methods.pooled.loops import breaks
+from forecast_assets.methods.pooled.pool import Pool
+from forecast_assets.methods.pooled.shrinkage import TINY, share
+
+_BLOCKS, _FEWEST_BLOCKS = 36, 7  # a series' life is cut into equal ones
+_WANDER = np.array([0.0, 0.05, 0.4, 5.0])  # the variance of a block's lasting change, over that of its noise
+# How long a trend has lasted, as a share of the life; how a line bends in logarithms, where 0 is a steady rate; prior.
+_SPANS, _BENDS, _PRIORS = np.array(
+    [
+        (1, 0.93, 0.04),
+        (1, 0.6, 0.1),
+        (1, 1e-6, 0.1),
+        (1, -1.5, 0.06),
+        (1, -6, 0.02),
+        (0.65, 1e-6, 0.04),
+        (0.42, 1e-6, 0.04),
+        (0.27, 1e-6, 0.04),
+    ]
+).T
+_STEP = 0.5  # its prior. Priors are relative to that of a level that only wanders.
+_USUAL_CHANGE = 1.0  # over a trend or a step, in logarithms
+_TEMPER = 0.8
+_CLEAR = 0.7  # a probability
+_FADING, _SHORTEST_FADING = 0.5, 8  # of its span, and in periods
+_FEWEST_SERIES = 8
+_FARTHEST = 7.0  # in logarithms
+
+
+def trend(demand: Array, exposure: Array, dense: Mask, horizon: int, pool: Pool, *, lifelong: bool = False) -> Array:
+    """A factor per series and period. Both tables are 0 where demand is unknown.
+
+    Where the season has not been taken out, only a `lifelong` trend can be told from it.
+    """
+    periods, factor = demand.shape[1], np.ones((len(demand), demand.shape[1] + horizon))
+    demand, exposure = demand[dense], exposure[dense]
+    priors = _PRIORS * (_SPANS == 1) if lifelong else _PRIORS
+
+    def of_the_panel() -> Array:
+        due = share(demand.sum(axis=1), exposure.sum(axis=1)) @ exposure
+        enough = (exposure > 0).sum(axis=0) >= _FEWEST_SERIES
+        return _path((demand.sum(axis=0) * enough)[None], (due * enough)[None], horizon, priors)
+
+    common = pool.learnt("panel", of_the_panel)
+    path = common + _path(demand, exposure * np.exp(common[:, :periods]), horizon, priors)
+    ahead = path[:, periods:]
+    path[:, periods:] = np.where(ahead > 0, np.log1p(np.abs(ahead)), ahead)
+    factor[dense] = np.exp(path.clip(-_FARTHEST, _FARTHEST))
+    return factor
+
+
+def _path(demand: Array, exposure: Array, horizon: int, priors: Array) -> Array:
+    """In logarithms."""
+    logs, weights, sizes = _in_blocks(np.ascontiguousarray(demand), np.ascontiguousarray(exposure))
+    count, back = _BLOCKS - (weights > 0).argmax(axis=1), np.arange(1.0 - _BLOCKS, 1)
+    spans = np.maximum(count[:, None] * _SPANS, _FEWEST_BLOCKS)
+    shapes = np.zeros((len(logs), 2 + len(priors), _BLOCKS))
+    shapes[:, 1] = np.arange(_BLOCKS) >= breaks(logs, weights, 1)[:, None]
+    shapes[:, 2:] = _shape(back / spans[:, :, None], _BENDS[:, None])
+    found = [_fitted(logs, weights, np.ascontiguousarray(shapes[:, each]), _WANDER) for each in range(2 + len(priors))]
+    change, evidence = np.stack(found, axis=2)
+    likelihood = np.exp(_TEMPER * (evidence - evidence.max(axis=(1, 2), keepdims=True)))
+    belief = np.array([1, _STEP, *priors])[:, None] * likelihood
+    trending = belief[:, 2:].sum(axis=(1, 2))
+    # All or nothing: the rest of a trend that was half taken out would pass for noise.
+    clear = trending > _CLEAR * belief.sum(axis=(1, 2))
+    changes = (belief * change)[clear, 2:].sum(axis=2) / trending[clear, None]
+    past, steps = np.arange(1.0 - demand.shape[1], 1), np.arange(1, horizon + 1)
+    path = np.zeros((len(logs), len(past) + horizon))
+    for each in np.flatnonzero(priors):
+        span, bend = (spans[clear, each] * sizes[clear])[:, None], _BENDS[each]
+        fading = np.maximum(_FADING * span, _SHORTEST_FADING)
+        ahead = fading / span * np.expm1(-steps / fading) * bend / np.log1p(-bend)
+        path[clear] += changes[:, each, None] * np.hstack([_shape(past / span, bend), ahead])
+    return path
+
+
+def _shape(passed: Array, bend: Array) -> Array:
+    """From -1 at the trend's start, and before it, to 0 at the origin."""
+    return np.asarray(-np.log1p(bend * np.maximum(passed, -1)) / np.log1p(-bend))
+
+
+@compiled(TABLE, TABLE)
+def _in_blocks(demand: Array, exposure: Array) -> tuple[Array, Array, Array]:
+    """The logarithm of each block's rate of demand, its weight, and the periods in each series' blocks."""
+    logs, weights, sizes = np.zeros((len(demand), _BLOCKS)), np.zeros((len(demand), _BLOCKS)), np.ones(len(demand))
+    periods = demand.shape[1]
+    for row in range(len(demand)):
+        first, least, sold, due = 0, np.inf, logs[row], weights[row]
+        while first < periods - 1 and not exposure[row, first] > 0:
+            first += 1
+        sizes[row] = size = ceil((periods - first) / _BLOCKS)
+        for period in range(first, periods):
+            block = _BLOCKS - 1 - (periods - 1 - period) // size
+            sold[block] += demand[row, period]
+            due[block] += exposure[row, period]
+            if demand[row, period] > 0:
+                least = min(least, demand[row, period])
+        for block in range(_BLOCKS):
+            known = due[block] > TINY and least < np.inf
+            sold[block] = log(max(sold[block], least / 2) / due[block]) if known else 0.0
+            due[block] = min(2 * due[block] / size, 1.0) if known else 0.0
+    return logs, weights, sizes
+
+
+@compiled(TABLE, TABLE, TABLE, ROW)
+def _fitted(values: Array, weights: Array, shape: Array, wander: Array) -> Array:
+    """Per row and variance of a wandering level: the size of the shape beside it, and the log likelihood."""
+    found = np.zeros((2, len(values), len(wander)))
+    for row in range(len(values)):
+        for each in range(len(wander)):
+            count, level, beside, doubt = -1, 0.0, 0.0, 0.0
+            squares, score, information, spread = TINY, 0.0, 0.0, 1.0
+            for block in range(values.shape[1]):
+                weight = weights[row, block]
+                doubt += wander[each]
+                if weight > 0:
+                    error, term = values[row, block] - level, shape[row, block] - beside
+                    variance, gain = doubt + 1 / weight, 1.0
+                    count += 1
+                    if count > 0:
+                        squares, score = squares + error * error / variance, score + error * term / variance
+                        information, spread = information + term * term / variance, spread * variance * weight
+                        gain = doubt / variance
+                    level, beside, doubt = level + gain * error, beside + gain * term, gain / weight
+            if count + 1 >= _FEWEST_BLOCKS:
+                left = max(squares - score * score / (information + TINY), 1e-8)
+                ridge = left / count / _USUAL_CHANGE**2
+                found[0, row, each] = score / (information + ridge)
+                found[1, row, each] = -(log(spread) + count * log(left) + log(1 + information / ridge)) / 2
+    return found
