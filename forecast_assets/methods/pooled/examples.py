@@ -30,6 +30,14 @@ class Batch:
     level: Array  # (origins,): the base without the factors
     usual: Array  # (origins,): the level with the longest memory
     doubt: Array  # (origins,): the relative variance of the series, which is large for a young one
+    places: dict[str, int]  # where each covariate's features start: its value then, before and after, and its effect
+
+    def muted(self, name: str) -> Floats:
+        """The features of a forecast from the last period, had this covariate its usual value in the horizon."""
+        features, first, horizon = self.features.copy(order="K"), self.places[name], self.base.shape[1]
+        features[:, first : first + 4] = 0
+        features[::horizon, first + 1] = self.features[::horizon, first + 1]
+        return features
 
 
 class Examples:
@@ -44,8 +52,7 @@ class Examples:
         self._moments = weighted, np.where(part.demand > 0, self._weight, 0.0), self._rate * weighted
         self._silence = counted - np.maximum.accumulate(counted * (part.demand > 0), axis=1)
 
-    def at(self, rows: Counts, ends: Counts, steps: Counts, muted: str | None = None) -> Batch:
-        """A muted covariate has its usual value in the horizon."""
+    def at(self, rows: Counts, ends: Counts, steps: Counts) -> Batch:
         part, columns = self._part, ends[:, None] + steps
         levels, sold, squares = (
             share(*recent_sums(each, self._weight, self._memories, rows, ends)) for each in self._moments
@@ -62,17 +69,16 @@ class Examples:
         rows, level = rows[:, None], level[:, None]
         found = [*(each[:, None] for each in of_origin), np.log1p(steps), np.log(part.year[rows, columns])]
         found += self._of_cycles(rows, columns, steps, level)
-        base = level * part.factor[rows, columns]
+        base, places = level * part.factor[rows, columns], {}
         for name, values in part.covariates.items():
-            factor, near = part.drivers[name][rows, columns], [self._near(columns + shift) for shift in (0, -1, 1)]
-            found += [values[rows, each] * ((name != muted) | (each < self._periods)) for each in near]
-            found.append(np.log(factor) * (name != muted))
-            base = base / factor if name == muted else base
+            places[name] = len(found)
+            found += [values[rows, self._near(columns + shift)] for shift in (0, -1, 1)]
+            found.append(np.log(part.drivers[name][rows, columns]))
         features = np.empty((len(found), *steps.shape), dtype=np.float32)
         for place, column in enumerate(found):
             features[place] = column
         doubt = variation[:, _SHORT_AND_LONG].max(axis=1) + np.maximum(age / self._cycle, 1) ** -2.0
-        return Batch(features.reshape(len(found), steps.size).T, base, level[:, 0], levels[:, -1], doubt)
+        return Batch(features.reshape(len(found), steps.size).T, base, level[:, 0], levels[:, -1], doubt, places)
 
     def noise(self) -> Array:
         """Each series' standard deviation around a level that may move, from its recent changes."""

@@ -94,19 +94,17 @@ def _forecast(part: Decomposition, predict: Predictor, smoothed: Array, steady: 
     """
     examples, (count, periods), horizon = Examples(part), part.demand.shape, smoothed.shape[1]
     noise = np.maximum(examples.noise(), smoothed[:, 0] * _LEAST_NOISE)
-
-    def demand(muted: str | None = None) -> Array:
-        found = np.empty((count, horizon))
-        for rows in np.array_split(np.arange(count), min(count, 1 + count * horizon // _CASES_AT_A_TIME)):
-            steps = np.broadcast_to(np.arange(horizon), (len(rows), horizon))
-            batch = examples.at(rows, np.full(len(rows), periods), steps, muted)
-            shift = share(smoothed[rows, 0] - batch.level, _CLEAR_SHIFT * noise[rows])
-            trust = (np.minimum(batch.doubt / steady, 1) / (1 + shift**4))[:, None]
-            learnt, level = predict(batch.features).reshape(steps.shape), batch.level[:, None]
-            found[rows] = batch.base * (trust * learnt + (1 - trust) * share(smoothed[rows], level, 1.0))
-        return found
-
-    point, effects = demand(), part.log_effects()
-    if part.history.served:
-        effects = {name: np.log(share(point, demand(name), 1.0).clip(1e-6)) for name in effects}
+    point, effects = np.empty((count, horizon)), part.log_effects()
+    for rows in np.array_split(np.arange(count), min(count, 1 + count * horizon // _CASES_AT_A_TIME)):
+        batch = examples.at(
+            rows, np.full(len(rows), periods), np.broadcast_to(np.arange(horizon), (len(rows), horizon))
+        )
+        shift = share(smoothed[rows, 0] - batch.level, _CLEAR_SHIFT * noise[rows])
+        trust = (np.minimum(batch.doubt / steady, 1) / (1 + shift**4))[:, None]
+        rest = (1 - trust) * share(smoothed[rows], batch.level[:, None], 1.0)
+        correction = trust * predict(batch.features).reshape(-1, horizon) + rest
+        point[rows] = batch.base * correction
+        for name in effects if part.history.served else ():
+            without = trust * predict(batch.muted(name)).reshape(-1, horizon) + rest
+            effects[name][rows] += np.log(share(correction, without, 1.0).clip(1e-6))
     return part.forecast(np.where(part.present.any(axis=1, keepdims=True), point, np.nan), effects)
