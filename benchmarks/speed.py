@@ -174,8 +174,9 @@ def shop(folder: Path, given: argparse.Namespace) -> Iterator[Row]:
 
 
 def hourly(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
+    start_up = python("-c", "import dagster, forecast_assets.cli, forecast_assets.orchestration.execute").seconds
     cost = product("forecast", panels.hourly(folder / "year.parquet"), "--out", folder / "year")
-    yield "One year of one simulated hourly series", str(cost), ""
+    yield "One year of one simulated hourly series", str(cost), f"{cost.seconds - start_up:.1f} s after the imports"
 
 
 def init_with_sources(project: Path, data: Path, name: str) -> None:

@@ -36,7 +36,8 @@ def _has_new_stock(product: Product, ingested: Ingested, head: datetime) -> bool
     if not (config.orders and config.orders.stock):
         return False
     keys, attributes = ingested.panels.census, Inputs(product).attributes()
-    stock = read_stock(config, product.root, ingested.manifest.id_columns, keys, attributes).rows
+    ids, renamed = ingested.manifest.id_columns, ingested.manifest.memory.mapped
+    stock = read_stock(config, product.root, ids, keys, attributes, renamed).rows
     return (used := kept(product.store, head, STOCK.name)) is None or not used.equals(stock)
 
 

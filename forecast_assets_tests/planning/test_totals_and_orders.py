@@ -110,9 +110,9 @@ def test_a_total_is_held_against_all_that_it_sold_with_its_launches(tmp_path):
 
 def test_stock_under_an_old_id_counts_for_the_new_one(shop, tmp_path):
     observations = {"id": ["store", "item"], "time": "month", "value": "units", "id_map": {"item": {"i0": "i1"}}}
-    config = write_shop(tmp_path, observations=observations).config
-    stock = read_stock(config, tmp_path, ["store", "item"], known := table(shop, "panel"), known).rows
-    assert stock["series"].to_list() == ["N | i1", "N | i1", "S | i1", "S | i2"]
+    config, accepted = write_shop(tmp_path, observations=observations).config, {"S | i2": "S | i3"}
+    stock = read_stock(config, tmp_path, ["store", "item"], known := table(shop, "panel"), known, accepted).rows
+    assert stock["series"].to_list() == ["N | i1", "N | i1", "S | i1", "S | i3"]
 
 
 def test_the_bands_of_totals_and_of_series_that_were_to_sell_nothing_follow_an_adjustment(shop, tmp_path):

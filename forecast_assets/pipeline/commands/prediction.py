@@ -90,7 +90,9 @@ def _usable(product: Product) -> Ingested:
         return last_good(product, hold)
 
 
-def _forecast(product: Product, ingested: Ingested, *, progress: bool, saves_fits: bool = True) -> Prediction:
+def _forecast(
+    product: Product, ingested: Ingested, *, progress: bool, saves_fits: bool = True, keeps_folds: bool = True
+) -> Prediction:
     config, ledger, now = product.config, Ledger(product.store), datetime.now(UTC)
     cutoff = _latest_time(config, ingested)
     release = InForce.of(product.store, ledger.release_id(), ledger.state())
@@ -98,7 +100,7 @@ def _forecast(product: Product, ingested: Ingested, *, progress: bool, saves_fit
     # Folds end on partitions' cutoffs, so what is fitted here is what the next run would fit.
     until = Partition.at(config, cutoff - TICK).cutoff
     lineup, tables = Lineup(product, ingested.panels, until, saves_fits=saves_fits), []
-    is_unreconciled, folds = config.totals and cutoff not in ledger.decisions(), list[FoldForecasts]()
+    is_unreconciled, folds = keeps_folds and config.totals and cutoff not in ledger.decisions(), list[FoldForecasts]()
     fingerprints = lineup.fingerprints(lineup.variables(cutoff), cutoff)
     with Workers(config.compute, progress=progress) as workers:
         for part in lineup.parts(cutoff, "Forecasting"):
@@ -147,9 +149,9 @@ def what_if(product: Product, plan: Path, *, progress: bool = False) -> Predicti
     require_whole(product.store)
     ingested = preview(product)
     panels, notes = with_plan(product, ingested, plan, _latest_time(product.config, ingested))
-    current, changed = (
-        _forecast(product, each, progress=progress, saves_fits=False)
-        for each in (ingested, replace(ingested, panels=panels))
+    current = _forecast(product, ingested, progress=progress, saves_fits=False)
+    changed = _forecast(
+        product, replace(ingested, panels=panels), progress=progress, saves_fits=False, keeps_folds=False
     )
     moves = _moves(product, ingested, current, saves_fits=False)
     current, changed = (_adjusted(product, each, moves) for each in (current, changed))

@@ -164,7 +164,8 @@ def _with_sources(
         recent.of(shards[0])  # it fails here if it cannot be prepared
     if config.orders:
         named = covariates.rows.scan().filter(role="static").select("series").collect(engine="streaming")
-        warnings += read_stock(config, product.root, admission.id_columns, panels.census, named).notes
+        ids, renamed = admission.id_columns, admission.known.renamed
+        warnings += read_stock(config, product.root, ids, panels.census, named, renamed).notes
     if issued is not None:
         panel = panels.whole if shards == [WHOLE] else prepare(product, Stored(truth.of(WHOLE), sources, zeros_until))
         warnings += check_overlap(panel.sources, panel.truth, config)

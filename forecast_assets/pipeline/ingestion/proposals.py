@@ -36,6 +36,6 @@ def confirmed(proposal: Proposal, root: Path) -> Proposal:
         checks.conclude()
     if config.orders is None:
         return proposal
-    stock = read_stock(config, root, observed.id_columns, keys, covariates).rows
+    stock = read_stock(config, root, observed.id_columns, keys, covariates, {}).rows
     cycles = terms_of(config.orders, stock, stock["series"]).select((pl.col("lead_time") + pl.col("review")).max())
     return replace(proposal, settings=proposal.settings | {"horizon": max(config.horizon, cycles.item() or 0)})

@@ -92,7 +92,8 @@ def make_orders(run: Run) -> Figures:
         stock = kept(store, head, STOCK.name) if run.following else None
         if stock is None:
             ids, keys = published.manifest.id_columns, published.panels.census
-            stock = read_stock(config, run.product.root, ids, keys, published.inputs.attributes()).rows
+            attributes, renamed = published.inputs.attributes(), published.manifest.memory.mapped
+            stock = read_stock(config, run.product.root, ids, keys, attributes, renamed).rows
         series = pl.concat([forecasts["series"], stock["series"]]).unique().sort()
         variable, terms = forecasts["variable"][0], terms_of(config.orders, stock, series)
         panel, folds = published.panels.whole.variables[variable], _folds(published, partition, variable)

@@ -1,6 +1,6 @@
 """Reading the stock table: what is on the shelf, what is due, and the terms of each series."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,7 +83,12 @@ def _check(rows: pl.DataFrame, orders: Orders, known: pl.Series) -> None:
 
 
 def read_stock(
-    config: ProductConfig, root: Path, id_columns: Sequence[str], truth: pl.DataFrame, covariates: pl.DataFrame
+    config: ProductConfig,
+    root: Path,
+    id_columns: Sequence[str],
+    truth: pl.DataFrame,
+    covariates: pl.DataFrame,
+    renamed: Mapping[str, str],
 ) -> Stock:
     """No rows if there is no stock table. An item that has not sold yet can have stock if a plan names it."""
     if (orders := config.orders) and len(variables := config.variables or distinct(truth, "variable")) > 1:
@@ -98,7 +103,9 @@ def read_stock(
     if missing := [each for each in id_columns if each not in table.ids]:
         raise InputError(f"{name}: has no column {listed(missing)}. Stock is by {listed(list(id_columns))}.")
     rows = STOCK.conform(table.frame.with_columns(series_key(id_columns)))
-    rows = rows.with_columns(pl.col("series").replace(new_keys(config.observations, {}, rows["series"], id_columns)))
+    rows = rows.with_columns(
+        pl.col("series").replace(new_keys(config.observations, renamed, rows["series"], id_columns))
+    )
     _check(rows.hstack(table.frame["file", "row"]), orders, known)
     notes = [*table.notes, *([f"{name}: not used: {listed(table.unused)}."] if table.unused else [])]
     if len(absent := known.filter(~known.is_in(rows["series"].implode()))):
