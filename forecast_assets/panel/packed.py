@@ -34,6 +34,8 @@ def places_in(distinct_texts: pl.Series, texts: pl.Series) -> NDArray[np.int64]:
     if distinct_texts.is_empty():
         return np.full(len(texts), -1)
     repeats, runs = texts.rle().struct.unnest()
+    if runs.equals(distinct_texts):
+        return np.repeat(np.arange(len(runs)), repeats.to_numpy())
     places = distinct_texts.search_sorted(runs).clip(upper_bound=len(distinct_texts) - 1)
     codes = np.where(distinct_texts.gather(places).eq_missing(runs), places.cast(pl.Int64), -1)
     return np.repeat(codes, repeats.to_numpy())

@@ -82,7 +82,11 @@ class Panels:
         """The series whose served forecasts stand for those of all, if the panel is large."""
         series = self.known_by(as_of)["series"] if self.shards(as_of) != [WHOLE] else pl.Series(dtype=pl.String)
         sample = shards_for(len(series) * self.config.horizon, len(series), _WATCHED_CASES)[0]
-        return None if sample == WHOLE else sample.of(series.to_frame())["series"]
+        return (
+            None
+            if sample == WHOLE
+            else self.remembered("watched", as_of, lambda: sample.of(series.to_frame()))["series"]
+        )
 
     def _among_others(self, panel: Panel) -> Panel:
         """A shard that lacks the latest period, a covariate or its dated plans must not take the panel to lack them."""
@@ -111,7 +115,7 @@ class Panels:
         return ((self.of(shard), own) for shard, own in by_shard(rows, self.shards(as_of)))
 
     def remembered(self, name: str, given: object, find: Callable[[], pl.DataFrame]) -> pl.DataFrame:
-        """A pass over all shards takes a while, so what it found is kept for as long as it is `given` the same."""
+        """A pass over all series takes a while, so what it found is kept for as long as it is `given` the same."""
         if (found := self._found.get(name)) is None or found[0] != given:
             self._found[name] = found = given, find()
         return found[1]

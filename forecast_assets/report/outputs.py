@@ -97,6 +97,7 @@ def _quality_json(published: Published, path: Path) -> None:
 Writer = Callable[[Published, Path], None]
 WRITERS: dict[str, Writer] = {
     "report.html": write_report,
+    "forecasts.xlsx": write_workbook,
     "forecasts.csv": lambda published, path: write_csv_parts(forecasts_tables(published), path),
     "history.csv": lambda published, path: write_csv_parts(history_tables(published), path),
     "exceptions.csv": lambda published, path: write_frame(exceptions_table(published), path),
@@ -105,7 +106,6 @@ WRITERS: dict[str, Writer] = {
     "orders.csv": lambda published, path: write_frame(orders_file(published), path),
     "series.json": _series_json,
     "forecasts.json": _forecasts_json,
-    "forecasts.xlsx": write_workbook,  # late, or its thread would only wait for the tables that the page is making
     "dq_report.json": _quality_json,
 }
 _DEMAND_ONLY = {"history.csv", "exceptions.csv", "series.json"}

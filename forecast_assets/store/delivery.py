@@ -10,6 +10,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -19,6 +20,7 @@ from pydantic import BaseModel
 
 from forecast_assets.core.addresses import Address
 from forecast_assets.core.errors import InputError
+from forecast_assets.core.threads import in_threads
 from forecast_assets.store.files import clear_leftovers, digest_of, sync, temporary_in, write_text
 from forecast_assets.store.s3 import Objects
 
@@ -73,7 +75,7 @@ def is_result(path: Path | Address) -> bool:
     return receipt.result if receipt else _is_result_without_receipt(path.parent, path.name)
 
 
-def _is_free(folder: Path, name: str, *also: str) -> bool:
+def _is_free(folder: Path, name: str, *also: str, digest_of: Callable[[Path], str] = digest_of) -> bool:
     """Whether nothing is lost by replacing a file. `also` are further digests that it may have."""
     if not os.path.lexists(path := folder / name):
         return True
@@ -140,8 +142,10 @@ def _upload(folder: Address, drafts: Path, *, results: bool) -> None:
 
 
 def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[[Path, Path], bool]) -> None:
-    digests = {name: digest_of(drafts / name) for name in _names_in(drafts)}
-    taken = [name for name, digest in digests.items() if not _is_free(folder, name, digest)]
+    names, read_once = _names_in(drafts), cache(digest_of)
+    in_threads(read_once, [path for name in names for path in (drafts / name, folder / name) if path.is_file()])
+    digests = {name: read_once(drafts / name) for name in names}
+    taken = [name for name, digest in digests.items() if not _is_free(folder, name, digest, digest_of=read_once)]
     earlier = [name for name in taken if not _receipt(folder, name) and is_earlier(folder / name, drafts / name)]
     refused = [name for name in taken if name not in earlier]
     _refuse(folder, [] if results else refused)
@@ -152,7 +156,7 @@ def _deliver(folder: Path, drafts: Path, *, results: bool, is_earlier: Callable[
             (folder / name).rename(kept / name)
     for name in (name for name in digests if name not in refused):
         path = folder / name
-        receipt = Delivered(digests=(digests[name], *([digest_of(path)] if path.exists() else [])), result=results)
+        receipt = Delivered(digests=(digests[name], *([read_once(path)] if path.exists() else [])), result=results)
         write_text(_receipt_path(folder, name), receipt.model_dump_json())
         path.parent.mkdir(parents=True, exist_ok=True)
         sync(drafts / name)

@@ -14,7 +14,6 @@ from forecast_assets.backtest.designs.base import Design
 from forecast_assets.core.calendar import INSTANT
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.errors import InputError
-from forecast_assets.core.identity import frame_fingerprint
 from forecast_assets.core.tables import CANDIDATES, KEY, PANEL, SCORES, SERIES, SOURCES, Table, distinct, in_parts, lean
 from forecast_assets.core.threads import streamed
 from forecast_assets.intake.covariates.rows import COVARIATES
@@ -211,7 +210,7 @@ def _exceptions(published: Published) -> pl.DataFrame:
     rounded = forecasts.cast({"forecast": pl.Float32})  # the last bits of a sum follow the order of the threads
     found = published.panels.remembered(
         "exceptions",
-        (published.known_by, frame_fingerprint(shapes), frame_fingerprint(rounded)),
+        (published.known_by, shapes.hash_rows().sum(), rounded.hash_rows().sum()),
         lambda: EXCEPTIONS.concat(streamed(of, _variables(published, "Finding the exceptions"))),
     )
     return found.sort(-pl.col("volume"), "series", "variable", "exception", "time")
