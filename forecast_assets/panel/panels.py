@@ -57,6 +57,7 @@ class Panels:
     load: Callable[[Shard], Panel]
     survey: Survey
     _open: dict[Shard, Panel] = field(default_factory=dict, init=False)
+    _shards: dict[datetime, list[Shard]] = field(default_factory=dict, init=False)
     _found: dict[str, tuple[object, pl.DataFrame]] = field(default_factory=dict, init=False)
 
     @property
@@ -72,6 +73,11 @@ class Panels:
 
     def shards(self, as_of: datetime) -> list[Shard]:
         """As many as what was known by then needs, so that no later data changes an earlier result."""
+        if as_of not in self._shards:
+            self._shards[as_of] = self._cut(as_of)
+        return self._shards[as_of]
+
+    def _cut(self, as_of: datetime) -> list[Shard]:
         config, calendar = self.config, self.config.calendar
         if not config.is_sharded or (known := self.known_by(as_of)).is_empty():
             return [WHOLE]

@@ -14,7 +14,6 @@ from forecast_assets.backtest.backtest import Backtest
 from forecast_assets.backtest.designs.cases import feeds_combiners
 from forecast_assets.backtest.grid import Grid, Names, is_sparse_class
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.core.threads import in_threads
 from forecast_assets.methods.base import Array, Method
 from forecast_assets.methods.demand.catalog import BLEND
 from forecast_assets.methods.demand.members import blend_and_members
@@ -68,8 +67,7 @@ def blend_everywhere(backtest: Backtest) -> Decision:
 def _decision(backtest: Backtest, rivals: Mapping[str, Method]) -> Decision:
     series = backtest.folds[-1].series
     *grids, target = (Grid(fold, series) for fold in backtest.folds)
-    each = in_threads(lambda name: scoring.method_scores(grids, name, series.height), backtest.methods)
-    scores = dict(zip(backtest.methods, each, strict=True))
+    scores = {name: scoring.method_scores(grids, name, series.height) for name in backtest.methods}
     methods, gains = _departures(rivals, grids, target)
     tested = np.sum([one.n for one in scores.values()], axis=0) > 0
     if not (whole := target.complete(BLEND)).all():
@@ -132,7 +130,7 @@ def _departures(methods: Mapping[str, Method], earlier: Sequence[Grid], target: 
             servable = np.isfinite(point).all(axis=1) & (point != 0).any(axis=1)
             return np.where(servable & (gain >= _least_gain(methods, name)), gain, 0)
 
-        gains = np.array([gains[0], *in_threads(earned, names[1:])])
+        gains = np.array([gains[0], *map(earned, names[1:])])
     return np.array(names)[gains.argmax(axis=0)], gains.max(axis=0)
 
 

@@ -29,7 +29,8 @@ def series_scores(published: Published) -> pl.DataFrame:
     """
     keys, name = list(KEY), demand_baseline(published)
     release = published.table("release").filter(pl.col("lead_bucket").is_null()).select(*KEY, served="method")
-    series = published.table("series").join(release, on=keys, how="left", maintain_order="left")
+    series = published.table("series")
+    series = series.hstack(series.select(keys).join(release, on=keys, how="left", maintain_order="left")[["served"]])
     series = series.with_columns(overruled=(pl.col("served") != pl.col("method")).fill_null(False))
     lacking = pl.col("baseline_method").ne_missing(name)
     beside = pl.col("overruled").any().over("variable", _IS_SPARSE)
@@ -50,7 +51,7 @@ def series_scores(published: Published) -> pl.DataFrame:
         stand_ins.select(*KEY, **sides),
         stand_ins.filter("overruled").select(*KEY, "mase", "wape", **unknown),
     ):
-        series = series.update(part, on=keys, include_nulls=True)
+        series = series.update(part, on=keys, include_nulls=True) if part.height else series
     note = pl.coalesce("fallback_reason", "score_note")
     return series.drop("served").with_columns(baseline_method=pl.lit(name), note=note)
 

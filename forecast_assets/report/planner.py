@@ -87,9 +87,14 @@ def shown_quantiles(config: ProductConfig, served: pl.DataFrame) -> list[str]:
     return [name for name in names if name in served.columns]
 
 
+def _run_starts(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    """The rows that differ in these columns from the one before, and a few more."""
+    return pl.concat(part.filter(~continues(*columns)) for part in in_parts(rows))
+
+
 def _series_order(rows: pl.DataFrame) -> pl.DataFrame:
     """Each row's `place`, by variable and series. What is made in shards is stored shard after shard."""
-    runs = rows.select(*KEY).with_row_index("start").filter(~continues(*KEY))
+    runs = _run_starts(rows.select(*KEY).with_row_index("start"), *KEY)
     runs = runs.with_columns(end=pl.col("start").shift(-1, fill_value=rows.height))
     if runs.select(((pl.col("series").shift() > pl.col("series")) & continues("variable")).any()).item():
         runs = runs.sort("variable", "series", maintain_order=True)
@@ -156,7 +161,7 @@ def reasons(published: Published) -> pl.DataFrame:
     gated, release = published.policy.follows_evidence, published.table("release")
     bucket = pl.col("lead_bucket") if gated else pl.lit(None, pl.String).alias("lead_bucket")
     served = published.table("forecasts").select(*KEY, bucket, "method", note=stand_in_cause(published))
-    served = served.filter(~continues(*served.columns)).unique(maintain_order=True)
+    served = _run_starts(served, *served.columns).unique(maintain_order=True)
     on = ["variable", "method", *(name for name in ("series", "lead_bucket") if release[name].count())]
     served = served.join(release.select(*on, "reason").unique(on), on=on, how="left", maintain_order="left")
     served = served.sort(pl.col("note").is_not_null(), maintain_order=True)

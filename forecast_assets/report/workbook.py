@@ -83,7 +83,8 @@ def _kept(published: Published) -> tuple[pl.DataFrame, str | None]:
 
 
 def _wide(published: Published, kept: pl.DataFrame, footnote: str | None) -> Iterator[Sheet]:
-    rows = published.table("forecasts").join(kept, on=list(KEY), how="semi").sort("valid_time")
+    rows = published.table("forecasts").filter(pl.col("series").is_in(kept["series"].implode()))
+    rows = rows.join(kept, on=list(KEY), how="semi").sort("valid_time")
     split = total_uplift(published).select(*KEY, "valid_time", *_SPLIT.values())
     rows = rows.join(split, on=[*KEY, "valid_time"], how="left", maintain_order="left")
     times = rows["valid_time"].unique(maintain_order=True)

@@ -209,6 +209,15 @@ def test_an_attribute_that_changes_just_where_the_repeated_rows_end_is_refused(t
     assert ingest(sent(2, pl.lit("bolt"))).manifest.observations["repeated"] == 160 * 24
 
 
+def test_the_census_of_an_archive_is_not_taken_for_that_of_the_next(decided):
+    early = until(1).filter(series="part3", time=TIME.min()).with_columns(TIME.dt.offset_by("-1mo"))
+    for rows in (until(1), pl.concat([early, until(2)])):
+        cut, whole = products = decided(rows)
+        assert [ingest(each).hold for each in products] == [None, None]
+        assert cut.store.exists("panel/archived_by_series.parquet")
+        assert_frame_equal(Published(cut).panels.census, Published(whole).panels.census, check_row_order=False)
+
+
 def test_a_store_of_format_1_gets_an_archive_once_its_panel_is_cut(decided):
     cut, whole = decided(until(2))
     grown = write_product(whole.root, "parts", until(2), policy="champion", **CUT)

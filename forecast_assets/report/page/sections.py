@@ -55,7 +55,8 @@ def events(published: Published) -> list[Event]:
 
 def demand_classes(published: Published) -> list[dict[str, Any]]:
     volumes = series_served(published).select(*KEY, "volume")
-    series = series_scores(published).join(volumes, on=list(KEY), how="left")
+    series = series_scores(published).select(*KEY, "demand_class", "mase", "compared_mase", "baseline_mase")
+    series = series.join(volumes, on=list(KEY), how="left")
     own = pl.when(pl.col("compared_mase").count() > 0).then(pl.median("compared_mase")).otherwise(pl.median("mase"))
     rows = series.group_by("demand_class").agg(
         pl.sum("volume"), mase=own, naive_mase=pl.median("baseline_mase"), count=pl.len()

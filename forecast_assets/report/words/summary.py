@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from forecast_assets.core.tables import KEY
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.intake.periods.vintages import continues
 from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.policies.gate.stages import with_stage
 from forecast_assets.report.accuracy import GROUPS, pooled, served_accuracy
 from forecast_assets.report.covariates import covariate_lines
+from forecast_assets.report.planner import series_served
 from forecast_assets.report.planning.orders import orders_lines
 from forecast_assets.report.planning.totals import totals_lines
 from forecast_assets.report.sizes import left_out
@@ -70,7 +69,7 @@ def served_ratios(published: Published) -> pl.DataFrame:
 
 def series_methods(published: Published) -> pl.Series:
     """The method of each series' first current forecast."""
-    return published.table("forecasts").select(*KEY, "method").filter(~continues(*KEY))["method"]
+    return series_served(published)["method"]
 
 
 def commonest(names: pl.Series) -> list[tuple[str, int]]:
