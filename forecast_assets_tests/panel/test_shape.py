@@ -255,6 +255,25 @@ def test_two_bulk_orders_after_a_steady_history_do_not_hide_each_other(random, f
         assert shape.values.max() < 270
 
 
+@pytest.mark.parametrize("last", [[-80], [3000, -2800], [3000, 200, 200, -2800, 200]])
+def test_a_rare_return_is_a_one_off_and_so_is_the_order_that_it_takes_back(random, last):
+    shape = shape_of(np.append(random.poisson(200, 40), last), "week")
+    assert np.flatnonzero(shape.states).tolist() == [40 + at for at, value in enumerate(last) if value != 200]
+    assert shape.values == pytest.approx(200, rel=0.25)
+
+
+@pytest.mark.parametrize("rate", [0.85, 1.1])
+def test_a_bulk_order_counts_as_the_level_that_a_trend_has_reached(random, rate):
+    mean = 2000 * rate ** np.arange(18)
+    shape = shape_of(np.append(random.poisson(mean[:-1]), 40 * mean[-1]), "month")
+    assert shape.values[0, -1] == pytest.approx(mean[-1], rel=0.3)
+
+
+def test_returns_that_recur_are_demand(random):
+    values = np.where(np.arange(60) % 9 == 4, -80, random.poisson(200, 60))
+    assert shape_of(values, "week").values[0].tolist() == values.tolist()
+
+
 @pytest.mark.parametrize(
     "high",
     [

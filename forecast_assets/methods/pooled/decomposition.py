@@ -19,7 +19,7 @@ from forecast_assets.methods.pooled.loops import local_means
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.rhythm import rhythm
 from forecast_assets.methods.pooled.shrinkage import share
-from forecast_assets.methods.pooled.standing import standing_orders
+from forecast_assets.methods.pooled.standing import on_top, standing_orders
 from forecast_assets.methods.pooled.trend import trend
 from forecast_assets.methods.pooled.yearly import year_of, yearly
 
@@ -28,6 +28,7 @@ _BLOCK_CELLS = 60_000  # so that the tables of a block stay in the processor's c
 _FEWEST_PERIODS = 120  # that are read, however short a year is
 _SIGNED = 0.25  # the share of a series' size that lies below zero, from which it is lifted above it
 _LEAST_EXPOSURE = 1e-3
+_BETWEEN_ORDERS = 0.1  # a factor
 
 
 @dataclass(frozen=True)
@@ -139,31 +140,35 @@ def _decomposition(
     def exposed(*factors: Array) -> Array:
         return reduce(np.multiply, (each[:, :periods] for each in factors)) * present
 
-    def cycles_beside(others: Array, pool: Pool) -> Array:
+    def cycles_beside(others: Array, pool: Pool, due: Mask) -> Array:
         cycles = np.ones(others.shape)
         for name, phase in places.items():
-            exposure = exposed(cycles, others)
+            exposure = np.where(due, exposed(cycles, others), 0.0)
             expected = local_means(share(demand, exposure), exposure, span) * exposure
-            cycles = cycles * cycle(demand, expected, phase, pool.part(name))
+            cycles = cycles * cycle(np.where(due, demand, 0.0), expected, phase, pool.part(name))
         return cycles
 
     # Covariates go with the calendar, as a promotion does with weekdays, so each is measured beside the other.
     driven = np.ones((len(demand), periods + horizon))
     if drivers.candidates:
-        alone = cycles_beside(driven, pool.part("alone"))
+        alone = cycles_beside(driven, pool.part("alone"), present)
         driven = drivers.fit(demand, exposed(alone), places, last=not 0 < year < periods)
-    orders = standing_orders(demand, exposed(driven), history, horizon)
-    cycles = orders * cycles_beside(driven * orders, pool.part("driven"))
+    orders, outdated = standing_orders(demand, exposed(driven), history, horizon)
+    present &= ~outdated
+    demand[outdated] = 0
+    due = orders[:, :periods] > _BETWEEN_ORDERS  # a weekday or date on which no order fell is not a weak one
+    cycles = orders * cycles_beside(driven * orders, pool.part("driven"), due)
     if history.frequency == "day":
         weeks = rhythm(demand, exposed(cycles, driven), horizon, pool.part("rhythm"))
         if weeks is not None:
-            cycles = orders * weeks * cycles_beside(driven * orders * weeks, pool.part("in rhythm"))
+            cycles = orders * weeks * cycles_beside(driven * orders * weeks, pool.part("in rhythm"), due)
     dense, season = is_dense(history), np.ones(driven.shape)
     if 0 < year < periods:
         rough = trend(demand, exposed(cycles, driven), dense, horizon, pool.part("rough"), lifelong=True)
         season = yearly(demand, exposed(cycles, driven, rough), history, horizon, pool.part("year"))
         if drivers.candidates:
             driven = drivers.fit(demand, exposed(cycles, season), places, last=True)
+    cycles = cycles * on_top(demand, exposed(cycles, season, driven), orders, share(cycles * season, orders, 1.0))
     exposure = exposed(cycles, season, driven)
     cycles = cycles * trend(demand, exposure, dense, horizon, pool.part("trend"), lifelong=periods <= year)
     cycles *= drift(demand, exposure, ~dense, year, horizon, pool.part("drift"))

@@ -4,51 +4,117 @@ from math import log
 
 import numpy as np
 
-from forecast_assets.core.compiled import TABLE, compiled
-from forecast_assets.methods.base import Array, History
+from forecast_assets.core.compiled import INTEGER, TABLE, compiled
+from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.methods.demand.rows import Counts
 from forecast_assets.methods.pooled.cycles import own_cycle
-from forecast_assets.methods.pooled.shrinkage import share
+from forecast_assets.methods.pooled.shrinkage import TINY, share
 
-_LATEST, _FEWEST = 12, 3  # intervals
-_LARGE = 0.5  # of the third largest sale
+_LATEST, _VERY_LATEST, _FEWEST = 12, 4, 3  # intervals
+_LARGE, _LARGE_BEFORE = 0.5, 0.2  # of the third largest sale; the second finds an order that has grown
 _CLEAR = 7.0  # the log likelihood by which regular intervals must be ahead of chance
 _SLACK = 7  # an order may be off by one period in so many
+_CHANGED, _CHANGED_IF_FEW = 2.0, 10.0  # how many times a change must cut the squared error, and more over few orders
 _MONTH = (30, 31)  # days
 
 
-def standing_orders(demand: Array, exposure: Array, history: History, horizon: int) -> Array:
-    """A factor per series and period. The calendar's intervals are left to its own factors."""
-    times = np.arange(demand.shape[1] + horizon)
-    intervals, factor = _intervals(share(demand, exposure)), np.ones((len(demand), len(times)))
+def standing_orders(demand: Array, exposure: Array, history: History, horizon: int) -> tuple[Array, Mask]:
+    """A factor per series and period, and the periods from before an order last changed, which no longer tell.
+
+    The calendar's intervals are left to its own factors.
+    """
+    times, rate = np.arange(demand.shape[1] + horizon), share(demand, exposure)
+    intervals, factor, outdated = _intervals(rate), np.ones((len(demand), len(times))), np.zeros(demand.shape, bool)
     calendar = (0, 1, *history.seasons, *(_MONTH if history.frequency == "day" else ()))
     for interval in np.setdiff1d(intervals, calendar):
         rows = intervals == interval
-        level = share(demand[rows].sum(axis=1), exposure[rows].sum(axis=1))[:, None]
-        factor[rows] = own_cycle(demand[rows], level * exposure[rows], times % interval)
-    return factor
+        outdated[rows] = _outdated(rate[rows], exposure[rows], int(interval))
+        sold, due = (each[rows] * ~outdated[rows] for each in (demand, exposure))
+        factor[rows] = own_cycle(sold, share(sold.sum(axis=1), due.sum(axis=1))[:, None] * due, times % interval)
+    return factor, outdated
+
+
+@compiled()
+def _squares(rate: Array, weight: Array, interval: int) -> Array:
+    """The squared error of a mean for each place in the interval, over the first 0, 1, 2... periods."""
+    found, means, weights = np.zeros(len(rate) + 1), np.zeros(interval), np.zeros(interval)
+    for period in range(len(rate)):
+        place = period % interval
+        error, weights[place] = rate[period] - means[place], weights[place] + weight[period]
+        means[place] += error * weight[period] / max(weights[place], TINY)
+        found[period + 1] = found[period] + weight[period] * error * (rate[period] - means[place])
+    return found
+
+
+def on_top(demand: Array, exposure: Array, orders: Array, calendar: Array) -> Array:
+    """A correction for the orders that keep their size while the `calendar`'s factor moves the series' other sales."""
+    correction, rows = np.ones(orders.shape), (orders != 1).any(axis=1)
+    usual = np.quantile(orders[rows], 0.25, axis=1, keepdims=True)
+    added = share(
+        usual + share(np.maximum(orders[rows] - usual, 0), calendar[rows]), np.maximum(orders[rows], usual), 1.0
+    )
+
+    def explained(due: Array) -> Array:
+        return share((demand[rows] * due).sum(axis=1) ** 2, (due**2).sum(axis=1))
+
+    fits = explained(exposure[rows] * added[:, : demand.shape[1]]) > explained(exposure[rows])
+    correction[rows] = np.where(fits[:, None], added, 1.0)
+    return correction
+
+
+@compiled(TABLE, TABLE, INTEGER)
+def _outdated(rate: Array, weight: Array, interval: int) -> Mask:
+    """The periods before the order began, moved, stopped or changed in size, if two patterns fit far better."""
+    found, periods = np.zeros(rate.shape, np.bool_), rate.shape[1]
+    for row in range(len(rate)):
+        before, after = (
+            _squares(rate[row], weight[row], interval),
+            _squares(rate[row, ::-1], weight[row, ::-1], interval),
+        )
+        known = np.flatnonzero(weight[row])
+        last = known[-1] + 1 - _FEWEST * interval
+        least, start = before[-1] / (_CHANGED + _CHANGED_IF_FEW * interval / len(known)) - 1e-9, 0
+        for period in range(known[0] + interval, last + 1):
+            if before[period] + after[periods - period] <= least:
+                least, start = before[period] + after[periods - period], period
+        found[row, :start] = True
+    return found
+
+
+@compiled()
+def _usual(gaps: Array) -> int:
+    """The interval that most of these keep to, beyond chance. Else 0."""
+    found, best, count = 0, _CLEAR, len(gaps)
+    rare = 1 - count / max(gaps.sum(), 1)
+    for usual in gaps[: count if count >= _FEWEST and rare > 0 else 0]:
+        slack, hits, total = usual // _SLACK, 0, 0.0
+        for gap in gaps:
+            hits, total = hits + (abs(gap - usual) <= slack), total + gap * (abs(gap - usual) <= slack)
+        chance, kept = rare ** (usual - slack - 1) - rare ** (usual + slack), hits / count
+        ahead = hits * log(kept / chance) + (count - hits) * log((1 - kept + 1e-9) / (1 - chance))
+        if kept > max(chance, 0.5) and ahead > best:
+            best, found = ahead, round(total / hits)
+    return found
+
+
+@compiled()
+def _interval(rate: Array, large: float) -> int:
+    gaps, count, later = np.empty(_LATEST), 0, -1
+    for period in range(len(rate) - 1, -1, -1):
+        if count < _LATEST and rate[period] > large:
+            gaps[count] = later - period
+            count, later = count + (later >= 0), period
+    usual, lately = _usual(gaps[:count]), _usual(gaps[: min(count, _VERY_LATEST)])
+    return lately if lately and abs(lately - usual) > usual // _SLACK else usual
 
 
 @compiled(TABLE)
 def _intervals(rate: Array) -> Counts:
     """The periods between each row's latest large sales, if they are too regular for chance. Else 0."""
-    found, gaps = np.zeros(len(rate), np.int64), np.empty(_LATEST)
+    found = np.zeros(len(rate), np.int64)
     for row in range(len(rate)):
         first = second = third = 0.0
         for value in rate[row]:
             first, second, third = max(first, value), max(second, min(first, value)), max(third, min(second, value))
-        count, later = 0, -1
-        for period in range(rate.shape[1] - 1, -1, -1):
-            if count < _LATEST and rate[row, period] > _LARGE * third:
-                gaps[count] = later - period
-                count, later = count + (later >= 0), period
-        best, rare = _CLEAR, 1 - count / gaps[:count].sum()
-        for usual in gaps[: count if count >= _FEWEST and rare > 0 else 0]:
-            slack, hits, total = usual // _SLACK, 0, 0.0
-            for gap in gaps[:count]:
-                hits, total = hits + (abs(gap - usual) <= slack), total + gap * (abs(gap - usual) <= slack)
-            chance, kept = rare ** (usual - slack - 1) - rare ** (usual + slack), hits / count
-            ahead = hits * log(kept / chance) + (count - hits) * log((1 - kept + 1e-9) / (1 - chance))
-            if kept > max(chance, 0.5) and ahead > best:
-                best, found[row] = ahead, round(total / hits)
+        found[row] = _interval(rate[row], _LARGE * third) or _interval(rate[row], _LARGE_BEFORE * third)
     return found

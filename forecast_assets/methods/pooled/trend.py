@@ -1,7 +1,8 @@
 """Growth or decline at a steady rate, of the panel and of each series, as a factor that is 1 at the origin.
 
-A trend counts if it explains the logarithms of demand clearly better than a wandering level or one step does. The
-longer it has lasted, the more slowly it fades. Growth goes on in a line and decline at a rate, so neither runs away.
+A trend counts if it explains the logarithms of demand clearly better than a wandering level, one step or a ramp
+that is over. The longer it has lasted, the more slowly it fades. Growth goes on in a line and decline at a rate, so
+neither runs away.
 """
 
 from math import ceil, log
@@ -10,7 +11,7 @@ import numpy as np
 
 from forecast_assets.core.compiled import ROW, TABLE, compiled
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.methods.pooled.loops import breaks
+from forecast_assets.methods.pooled.loops import breaks, running_medians
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import TINY, share
 
@@ -30,6 +31,10 @@ _SPANS, _BENDS, _PRIORS = np.array(
     ]
 ).T
 _STEP = 0.5  # its prior. Priors are relative to that of a level that only wanders.
+_RAMPS, _RAMP = np.array([0.75, 0.5]), 0.04  # the shares of the life after which one is over, and the prior of each
+_APART = 0.1  # the prior of a series that has no part in the panel's trend
+_FEWEST_CHANGES = 3
+_STRAY = 6.0  # usual changes between blocks, from the median of those around
 _USUAL_CHANGE = 1.0  # over a trend or a step, in logarithms
 _TEMPER = 0.8
 _CLEAR = 0.7  # a probability
@@ -53,6 +58,9 @@ def trend(demand: Array, exposure: Array, dense: Mask, horizon: int, pool: Pool,
         return _path((demand.sum(axis=0) * enough)[None], (due * enough)[None], horizon, priors)
 
     common = pool.learnt("panel", of_the_panel)
+    if common.any():
+        apart = _steadiness(demand, exposure) - _steadiness(demand, exposure * np.exp(common[:, :periods]))
+        common = common * (_TEMPER * apart < -log(_APART))[:, None]
     path = common + _path(demand, exposure * np.exp(common[:, :periods]), horizon, priors)
     ahead = path[:, periods:]
     path[:, periods:] = np.where(ahead > 0, np.log1p(np.abs(ahead)), ahead)
@@ -60,22 +68,30 @@ def trend(demand: Array, exposure: Array, dense: Mask, horizon: int, pool: Pool,
     return factor
 
 
+def _steadiness(demand: Array, exposure: Array) -> Array:
+    """The log likelihood of a level without a trend."""
+    logs, weights, _ = _blocks(demand, exposure)
+    return np.asarray(np.logaddexp.reduce(_fitted(logs, weights, np.zeros(logs.shape), _WANDER)[1], axis=1))
+
+
 def _path(demand: Array, exposure: Array, horizon: int, priors: Array) -> Array:
     """In logarithms."""
-    logs, weights, sizes = _in_blocks(np.ascontiguousarray(demand), np.ascontiguousarray(exposure))
+    logs, weights, sizes = _blocks(demand, exposure)
     count, back = _BLOCKS - (weights > 0).argmax(axis=1), np.arange(1.0 - _BLOCKS, 1)
     spans = np.maximum(count[:, None] * _SPANS, _FEWEST_BLOCKS)
-    shapes = np.zeros((len(logs), 2 + len(priors), _BLOCKS))
+    others = [1, _STEP, *(_RAMP for _ in _RAMPS)]
+    shapes, first = np.zeros((len(logs), len(others) + len(priors), _BLOCKS)), len(others)
     shapes[:, 1] = np.arange(_BLOCKS) >= breaks(logs, weights, 1)[:, None]
-    shapes[:, 2:] = _shape(back / spans[:, :, None], _BENDS[:, None])
-    found = [_fitted(logs, weights, np.ascontiguousarray(shapes[:, each]), _WANDER) for each in range(2 + len(priors))]
+    shapes[:, 2:first] = _shape(np.minimum((1 + back / count[:, None, None]) / _RAMPS[:, None] - 1, 0), _BENDS[1])
+    shapes[:, first:] = _shape(back / spans[:, :, None], _BENDS[:, None])
+    found = [_fitted(logs, weights, np.ascontiguousarray(shape), _WANDER) for shape in shapes.swapaxes(0, 1)]
     change, evidence = np.stack(found, axis=2)
     likelihood = np.exp(_TEMPER * (evidence - evidence.max(axis=(1, 2), keepdims=True)))
-    belief = np.array([1, _STEP, *priors])[:, None] * likelihood
-    trending = belief[:, 2:].sum(axis=(1, 2))
+    belief = np.array([*others, *priors])[:, None] * likelihood
+    trending = belief[:, first:].sum(axis=(1, 2))
     # All or nothing: the rest of a trend that was half taken out would pass for noise.
-    clear = trending > _CLEAR * belief.sum(axis=(1, 2))
-    changes = (belief * change)[clear, 2:].sum(axis=2) / trending[clear, None]
+    clear = (trending > _CLEAR * belief.sum(axis=(1, 2))) & ((weights > 0).sum(axis=1) >= _FEWEST_BLOCKS)
+    changes = (belief * change)[clear, first:].sum(axis=2) / trending[clear, None]
     past, steps = np.arange(1.0 - demand.shape[1], 1), np.arange(1, horizon + 1)
     path = np.zeros((len(logs), len(past) + horizon))
     for each in np.flatnonzero(priors):
@@ -84,6 +100,16 @@ def _path(demand: Array, exposure: Array, horizon: int, priors: Array) -> Array:
         ahead = fading / span * np.expm1(-steps / fading) * bend / np.log1p(-bend)
         path[clear] += changes[:, each, None] * np.hstack([_shape(past / span, bend), ahead])
     return path
+
+
+def _blocks(demand: Array, exposure: Array) -> tuple[Array, Array, Array]:
+    """Without the stray ones: in logarithms, one period without a sale would hide any trend."""
+    logs, weights, sizes = _in_blocks(np.ascontiguousarray(demand), np.ascontiguousarray(exposure))
+    paired = weights[:, 1:] * weights[:, :-1] > 0
+    changes = np.sort(np.where(paired, np.abs(np.diff(logs)), np.inf), axis=1)
+    usual = np.take_along_axis(changes, paired.sum(axis=1, keepdims=True) // 2, axis=1)
+    far = np.maximum(_STRAY * usual, _USUAL_CHANGE)
+    return logs, weights * (np.abs(logs - running_medians(logs, weights)) <= far), sizes
 
 
 def _shape(passed: Array, bend: Array) -> Array:
@@ -134,7 +160,7 @@ def _fitted(values: Array, weights: Array, shape: Array, wander: Array) -> Array
                         information, spread = information + term * term / variance, spread * variance * weight
                         gain = doubt / variance
                     level, beside, doubt = level + gain * error, beside + gain * term, gain / weight
-            if count + 1 >= _FEWEST_BLOCKS:
+            if count >= _FEWEST_CHANGES:
                 left = max(squares - score * score / (information + TINY), 1e-8)
                 ridge = left / count / _USUAL_CHANGE**2
                 found[0, row, each] = score / (information + ridge)

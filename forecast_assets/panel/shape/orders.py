@@ -1,6 +1,7 @@
 """One-off orders: a sale far above those around it, of a size that the series has not made a habit of.
 
-A second high period in a row is a step until sales fall back, and spikes that recur are demand.
+A second high period in a row is a step until sales fall back, and spikes that recur are demand. A rare return
+in a steady seller is a one-off too, since it often takes back such an order.
 """
 
 from math import exp, log, sqrt
@@ -20,8 +21,10 @@ _SPREADS = 3.5  # of the logarithms of the series' other sales; more when they a
 _COUNT_SPREADS = 8.0
 _STEADY = 0.2  # a spread
 _KEPT_SPREADS = 3.0  # beyond that one: the more erratic a series, the more of a large order is its nature
+_TRENDING = 2.0  # mean changes from one sale to the next
 _SOLD_OUT = 1.25  # times the largest of the sales before it
 _LONG = 48  # periods, in which two orders are not yet a habit
+_MOST_RETURNS, _SALES_A_RETURN = 2, 12
 _CALM = 20  # periods, and at least a year, after which two orders close together are no season
 
 
@@ -99,6 +102,27 @@ def _spread_if_alone(series: Array, columns: Counts, rises: Array, sale: int, tw
     return (sqrt(risen / above) + sqrt(changed / changes)) / 2 if rivals <= may_have_one else np.inf
 
 
+@compiled()
+def _steady_level(near: Array) -> float:
+    """The median of these periods, if none but a return is under half of it. Else 0."""
+    sales = np.sort(near[near >= 0])
+    return (
+        float(sales[len(sales) // 2]) if len(sales) >= _FEWEST_SALES and 2 * sales[0] > sales[len(sales) // 2] else 0.0
+    )
+
+
+@compiled()
+def _reached(sales: Array, sale: int, twin: int) -> float:
+    """The sale before this one, if a trend has taken it far from the mean of those before. Else 0."""
+    stop = min(sale, twin) if abs(sale - twin) == 1 else sale
+    logs = np.log(sales[max(stop - _NEAR, 0) : stop])
+    if len(logs) < _NEAR:
+        return 0.0
+    changes = np.abs(logs[1:] - logs[:-1])
+    is_trend = abs(logs[-1] - logs.mean()) > max(_TRENDING * changes.mean(), changes.max())
+    return float(sales[stop - 1]) if is_trend else 0.0
+
+
 @compiled(TABLE, INTEGER)
 def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
     """What counts of each one-off order and 0 elsewhere, and how many series were raised in each period."""
@@ -107,15 +131,19 @@ def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
     columns, twins = np.empty(width, np.int64), np.empty(width, np.int64)
     sales, sums, rises = np.empty(width), np.zeros(width + 1), np.empty(width)
     for row in range(len(values)):
-        count, is_whole, is_signed = 0, True, False
+        count, is_whole, returns = 0, True, 0
         for column in range(width):
             value = values[row, column]
-            is_signed |= value < 0
+            returns += value < 0
             if value > 0:
                 columns[count], sales[count], sums[count + 1] = column, value, sums[count] + value
                 count, is_whole = count + 1, is_whole and value == np.floor(value)
-        if count < _FEWEST_SALES or is_signed:
+        if count < _FEWEST_SALES or returns > min(_MOST_RETURNS, count // _SALES_A_RETURN):
             continue
+        for column in range(width if returns else 0):
+            if values[row, column] < 0:
+                level = _steady_level(values[row, max(column - _NEAR, 0) : column + 1 + _NEAR])
+                usual[row, column] = np.rint(level) if is_whole else level
         for sale in range(count):
             twins[sale] = _twin(sales[:count], sums, sale)
             rises[sale] = _rise(sales[:count], sums, sale, twins[sale])
@@ -129,5 +157,6 @@ def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
                 spread = _spread_if_alone(values[row], columns[:count], rises, sale, twins[sale], year)
                 if log(rises[sale]) > (_SPREADS + 12 / count) * spread:
                     level *= exp(_KEPT_SPREADS * max(spread - _STEADY, 0))
+                    level = _reached(sales, sale, twins[sale]) or level
                     usual[row, columns[sale]] = np.rint(level) if is_whole else level
     return usual, raised

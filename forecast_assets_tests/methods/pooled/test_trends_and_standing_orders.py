@@ -1,5 +1,7 @@
 """On seeded simulations of each shape and of its opposite."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,50 @@ def test_an_order_that_comes_a_day_early_or_late_keeps_its_total(random):
 def test_sales_at_random_times_are_no_standing_order(random, chance):
     values = random.poisson(20, (3000, 120)) * (random.random((3000, 120)) < chance)
     assert np.mean(standing._intervals(1.0 * values) > 1) < 0.01
+
+
+@pytest.mark.parametrize("beside", [0, 20])
+@pytest.mark.parametrize(
+    ("size", "place", "new_size"),
+    [(100, 0, 100), (100, 2, 300), (100, 2, 30), (0, 2, 100)],
+    ids=["moved", "grown", "shrunk", "begun"],
+)
+def test_a_standing_order_that_has_changed_goes_on_as_it_is_now(random, size, place, new_size, beside):
+    times = np.arange(90)
+    mean = beside + np.where(times < 60, size * (times % 5 == 2), new_size * (times % 5 == place))
+    point = forecast(mean[:85] * random.normal(1, 0.08, 85), 5, **WEEKLY)[0]
+    assert point == pytest.approx(mean[85:], rel=0.15, abs=4)
+
+
+def test_a_standing_order_comes_on_a_date_that_has_had_none(random):
+    mean, days = 100.0 * (np.arange(328) % 14 == 11), np.datetime64("2018-01-01", "us") + np.arange(328).astype("m8[D]")
+    history = replace(history_of(mean[:300] * random.normal(1, 0.1, 300), **DAILY), times=days)
+    assert GlobalSmoothing().forecast(history, 28).point[0] == pytest.approx(mean[300:], rel=0.15, abs=2)
+
+
+@pytest.mark.parametrize(("age", "rate"), [(6, 0.88), (20, 1.06)])
+def test_a_flat_item_has_no_part_in_the_trend_of_the_others(random, age, rate):
+    values = 500 * rate ** np.arange(20) * random.normal(1, 0.1, (30, 20))
+    values[0] = np.where(np.arange(20) < 20 - age, np.nan, random.normal(100, 3, 20))
+    assert forecast(values, 12)[0] == pytest.approx(100, rel=0.07)
+
+
+def test_a_ramp_that_has_levelled_off_is_seldom_a_trend(random):
+    rows = random.normal(1, 0.1, (50, 40)) / (1 + np.exp((15 - np.arange(40)) / 4))
+    found = [trend.trend(row[None], np.ones((1, 40)), np.ones(1, bool), 3, Pool())[0, -1] != 1 for row in rows]
+    assert np.mean(found) < 0.2
+
+
+def test_one_period_without_a_sale_does_not_hide_a_trend(random):
+    mean = 100 + 20.0 * np.arange(26)
+    values = mean[:20] * random.normal(1, 0.04, 20) * (np.arange(20) != 15)
+    assert trend.trend(values[None], np.ones((1, 20)), np.ones(1, bool), 6, Pool())[0, -1] > 1.12
+
+
+@pytest.mark.parametrize("follows", [False, True])
+def test_a_standing_order_follows_the_season_only_if_it_did_before(random, follows):
+    times = np.arange(156)
+    season = 1 + 4 * (times % 52 >= 44)
+    mean = 50 * season + 600 * (times % 6 == 2) * season**follows
+    point = forecast(random.poisson(mean[:148]), 8, **WEEKLY)[0]
+    assert point[4] == pytest.approx(mean[152], rel=0.3)
