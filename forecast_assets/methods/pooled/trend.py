@@ -98,6 +98,10 @@ def _path(demand: Array, exposure: Array, horizon: int, priors: Array) -> Array:
         span, bend = (spans[clear, each] * sizes[clear])[:, None], _BENDS[each]
         fading = np.maximum(_FADING * span, _SHORTEST_FADING)
         ahead = fading / span * np.expm1(-steps / fading) * bend / np.log1p(-bend)
+        if bend < 0:  # a straight decline goes on straight, until it has halved
+            left = 1 + np.log1p(-bend) * -ahead
+            straight = -(np.log(np.maximum(left, 0.5)) + np.minimum(2 * left - 1, 0)) / np.log1p(-bend)
+            ahead = np.where(changes[:, each, None] < 0, straight, ahead)
         path[clear] += changes[:, each, None] * np.hstack([_shape(past / span, bend), ahead])
     return path
 

@@ -120,9 +120,10 @@ def _found(
     yield listed(unsold, "launch", "first_known", pl.lit("It has not sold yet."))
 
     ordered = pl.format(
-        "The {} of {} looks like a one-off order, and counts as {}.",
+        "The {} of {} looks like a one-off {}, and counts as {}.",
         _number("recorded"),
         when("first"),
+        either(pl.col("recorded") < 0, pl.lit("return"), pl.lit("order")),
         _number("counted"),
     )
     is_recent = pl.col("first") >= now - 2 * (now - a_year_ago)

@@ -130,3 +130,10 @@ def test_a_standing_order_follows_the_season_only_if_it_did_before(random, follo
     mean = 50 * season + 600 * (times % 6 == 2) * season**follows
     point = forecast(random.poisson(mean[:148]), 8, **WEEKLY)[0]
     assert point[4] == pytest.approx(mean[152], rel=0.3)
+
+
+def test_a_straight_decline_goes_on_straight_at_first(random):
+    line = 500 - 22.0 * np.arange(21)
+    point = np.mean([forecast(line[:18] * random.normal(1, 0.03, 18), 6)[0] for _ in range(8)], axis=0)
+    assert point[:3] == pytest.approx(line[18:], rel=0.2)
+    assert 0 < point[-1] < 40
