@@ -11,17 +11,17 @@ from forecast_assets.methods.base import Array, Forecast, History, Mask
 from forecast_assets.methods.demand.baseline import uplifts
 from forecast_assets.methods.demand.profile import is_dense
 from forecast_assets.methods.demand.rows import Counts, lengths
-from forecast_assets.methods.pooled.cycles import cycle, phases
-from forecast_assets.methods.pooled.drift import drift
-from forecast_assets.methods.pooled.drivers import Drivers
-from forecast_assets.methods.pooled.launches import launch_factors, launch_orders
+from forecast_assets.methods.pooled.factors.cycles import cycle, phases
+from forecast_assets.methods.pooled.factors.drift import drift
+from forecast_assets.methods.pooled.factors.drivers import Drivers
+from forecast_assets.methods.pooled.factors.launches import launch_factors, launch_orders
+from forecast_assets.methods.pooled.factors.rhythm import rhythm
+from forecast_assets.methods.pooled.factors.standing import on_top, standing_orders
+from forecast_assets.methods.pooled.factors.trend import trend
+from forecast_assets.methods.pooled.factors.yearly import year_of, yearly
 from forecast_assets.methods.pooled.loops import local_means
 from forecast_assets.methods.pooled.pool import Pool
-from forecast_assets.methods.pooled.rhythm import rhythm
 from forecast_assets.methods.pooled.shrinkage import share
-from forecast_assets.methods.pooled.standing import on_top, standing_orders
-from forecast_assets.methods.pooled.trend import trend
-from forecast_assets.methods.pooled.yearly import year_of, yearly
 
 _SAMPLE_CELLS = 400_000
 _BLOCK_CELLS = 60_000  # so that the tables of a block stay in the processor's cache

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from forecast_assets.methods.base import Array
 from forecast_assets.methods.demand.rows import Counts
 from forecast_assets.methods.learners.network import Floats
-from forecast_assets.methods.pooled.cycles import phases
 from forecast_assets.methods.pooled.decomposition import Decomposition
+from forecast_assets.methods.pooled.factors.cycles import phases
 from forecast_assets.methods.pooled.loops import recent_sums
 from forecast_assets.methods.pooled.shrinkage import share
 

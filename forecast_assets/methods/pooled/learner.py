@@ -16,9 +16,9 @@ from forecast_assets.methods.learners.network import Floats, Networks
 from forecast_assets.methods.learners.trees import Trees
 from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
 from forecast_assets.methods.pooled.examples import Examples
+from forecast_assets.methods.pooled.factors.yearly import year_of
 from forecast_assets.methods.pooled.shrinkage import share
 from forecast_assets.methods.pooled.smoothing import smoothed_levels
-from forecast_assets.methods.pooled.yearly import year_of
 
 Predictor = Callable[[Floats], Array]
 _FEWEST_CELLS = 1000  # of known demand

@@ -10,7 +10,7 @@ import numpy as np
 
 from forecast_assets.methods.base import Array, Forecast, History
 from forecast_assets.methods.demand.rows import Counts
-from forecast_assets.methods.pooled.drivers import usual_value
+from forecast_assets.methods.pooled.factors.drivers import usual_value
 from forecast_assets.methods.pooled.shrinkage import share
 
 _MOST_DAYS, _FEWEST_DAYS = 1092, 28

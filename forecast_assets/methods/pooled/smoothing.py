@@ -11,10 +11,10 @@ import numpy as np
 
 from forecast_assets.methods.base import Array, Forecast, History
 from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
-from forecast_assets.methods.pooled.launches import level_of_likes
+from forecast_assets.methods.pooled.factors.launches import level_of_likes
+from forecast_assets.methods.pooled.factors.yearly import year_of
 from forecast_assets.methods.pooled.loops import breaks, filtered, running_medians
 from forecast_assets.methods.pooled.shrinkage import share
-from forecast_assets.methods.pooled.yearly import year_of
 
 # Those of `filtered`, how far each series' likelihood is trusted, and what it adds to each filter's log prior.
 States = tuple[Array, Array, Array, Array, Array]

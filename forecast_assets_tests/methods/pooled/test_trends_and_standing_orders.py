@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from forecast_assets.methods.pooled import standing, trend
+from forecast_assets.methods.pooled.factors import standing, trend
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.smoothing import GlobalSmoothing
 from forecast_assets_tests.demand_backtests import history_of

@@ -7,7 +7,7 @@ import numpy as np
 from forecast_assets.core.compiled import INTEGER, TABLE, compiled
 from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.methods.demand.rows import Counts
-from forecast_assets.methods.pooled.cycles import own_cycle
+from forecast_assets.methods.pooled.factors.cycles import own_cycle
 from forecast_assets.methods.pooled.shrinkage import TINY, share
 
 _LATEST, _VERY_LATEST, _FEWEST = 12, 4, 3  # intervals

@@ -10,8 +10,8 @@ import numpy as np
 
 from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.methods.demand.rows import counted
+from forecast_assets.methods.pooled.factors.other_years import WEEKS, other_years, realigned
 from forecast_assets.methods.pooled.loops import local_means, yearly_trend
-from forecast_assets.methods.pooled.other_years import WEEKS, other_years, realigned
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import TINY, NormalEquations, share
 

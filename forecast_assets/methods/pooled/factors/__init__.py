@@ -1,0 +1,1 @@
+"""What multiplies a series' level, one kind to a file. `decomposition` applies them in turn."""
