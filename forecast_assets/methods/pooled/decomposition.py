@@ -168,7 +168,8 @@ def _decomposition(
         season = yearly(demand, exposed(cycles, driven, rough), history, horizon, pool.part("year"))
         if drivers.candidates:
             driven = drivers.fit(demand, exposed(cycles, season), places, last=True)
-    cycles = cycles * on_top(demand, exposed(cycles, season, driven), orders, share(cycles * season, orders, 1.0))
+    if (orders != 1).any():
+        cycles = cycles * on_top(demand, exposed(cycles, season, driven), orders, share(cycles * season, orders, 1.0))
     exposure = exposed(cycles, season, driven)
     cycles = cycles * trend(demand, exposure, dense, horizon, pool.part("trend"), lifelong=periods <= year)
     cycles *= drift(demand, exposure, ~dense, year, horizon, pool.part("drift"))

@@ -11,6 +11,7 @@ import numpy as np
 
 from forecast_assets.core.compiled import ROW, TABLE, compiled
 from forecast_assets.methods.base import Array, Mask
+from forecast_assets.methods.demand.rows import Counts
 from forecast_assets.methods.pooled.loops import breaks, running_medians
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import TINY, share
@@ -96,14 +97,20 @@ def _path(demand: Array, exposure: Array, horizon: int, priors: Array) -> Array:
     path = np.zeros((len(logs), len(past) + horizon))
     for each in np.flatnonzero(priors):
         span, bend = (spans[clear, each] * sizes[clear])[:, None], _BENDS[each]
-        fading = np.maximum(_FADING * span, _SHORTEST_FADING)
-        ahead = fading / span * np.expm1(-steps / fading) * bend / np.log1p(-bend)
-        if bend < 0:  # a straight decline goes on straight, until it has halved
-            left = 1 + np.log1p(-bend) * -ahead
-            straight = -(np.log(np.maximum(left, 0.5)) + np.minimum(2 * left - 1, 0)) / np.log1p(-bend)
-            ahead = np.where(changes[:, each, None] < 0, straight, ahead)
-        path[clear] += changes[:, each, None] * np.hstack([_shape(past / span, bend), ahead])
+        change = changes[:, each, None]
+        path[clear] += change * np.hstack([_shape(past / span, bend), _ahead(steps, span, bend, falls=change < 0)])
     return path
+
+
+def _ahead(steps: Counts, span: Array, bend: float, *, falls: Mask) -> Array:
+    """How `_shape` goes on, fading. A straight decline goes on straight, until it has halved."""
+    fading = np.maximum(_FADING * span, _SHORTEST_FADING)
+    ahead: Array = fading / span * np.expm1(-steps / fading) * bend / np.log1p(-bend)
+    if bend > 0:
+        return ahead
+    left = 1 - np.log1p(-bend) * ahead
+    straight = -(np.log(np.maximum(left, 0.5)) + np.minimum(2 * left - 1, 0)) / np.log1p(-bend)
+    return np.where(falls, straight, ahead)
 
 
 def _blocks(demand: Array, exposure: Array) -> tuple[Array, Array, Array]:
