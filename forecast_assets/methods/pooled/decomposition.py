@@ -120,62 +120,116 @@ def _latest(history: History, periods: int, horizon: int) -> History:
     )
 
 
+class _Block:
+    """Some series' demand in their own units, while one factor after another is measured beside those found so far."""
+
+    def __init__(self, history: History, horizon: int, pool: Pool) -> None:
+        values = np.ascontiguousarray(history.values, dtype=np.float64)
+        self.history, self.horizon, self.pool, self.periods = history, horizon, pool, values.shape[1]
+        self.present = ~np.isnan(values)
+        values = np.where(self.present, values, 0.0)
+        signed = -np.minimum(values, 0).sum(axis=1) > _SIGNED * np.abs(values).sum(axis=1)
+        self.floor = np.where(signed, 2 * values.min(axis=1), 0.0)[:, None]
+        values = np.maximum(values - self.floor, 0) * self.present
+        self.unit = (values.sum(axis=1) / np.maximum(self.present.sum(axis=1), 1))[:, None]
+        self.demand = values / np.where(self.unit > 0, self.unit, 1.0)
+        self.year, self.places, self.dense = year_of(history), phases(history, horizon), is_dense(history)
+        self.has_other_years = 0 < self.year < self.periods
+        self.span = _span_of_a_level(history, bool(self.places))
+
+    def ones(self) -> Array:
+        return np.ones((len(self.demand), self.periods + self.horizon))
+
+    def exposed(self, *factors: Array) -> Array:
+        return reduce(np.multiply, (each[:, : self.periods] for each in factors)) * self.present
+
+    def cycles_beside(self, others: Array, part: str, due: Mask) -> Array:
+        cycles, pool = self.ones(), self.pool.part(part)
+        for name, phase in self.places.items():
+            exposure = np.where(due, self.exposed(cycles, others), 0.0)
+            expected = local_means(share(self.demand, exposure), exposure, self.span) * exposure
+            cycles = cycles * cycle(np.where(due, self.demand, 0.0), expected, phase, pool.part(name))
+        return cycles
+
+    def trend_beside(self, exposure: Array, part: str, *, lifelong: bool) -> Array:
+        return trend(self.demand, exposure, self.dense, self.horizon, self.pool.part(part), lifelong=lifelong)
+
+    def leave_out(self, cells: Mask) -> None:
+        self.present &= ~cells
+        self.demand[cells] = 0
+
+
+def _span_of_a_level(history: History, has_cycles: bool) -> int:
+    year = year_of(history)
+    if not has_cycles:
+        return max(year // 2, 12)
+    return 4 * history.seasons[0] if year else history.seasons[-1]
+
+
 def _decomposition(
     rows: Counts, history: History, age: Counts, launched: Mask, horizon: int, pool: Pool
 ) -> Decomposition:
-    values, periods = np.ascontiguousarray(history.values, dtype=np.float64), history.values.shape[1]
-    present = ~np.isnan(values)
-    values = np.where(present, values, 0.0)
-    signed = -np.minimum(values, 0).sum(axis=1) > _SIGNED * np.abs(values).sum(axis=1)
-    floor = np.where(signed, 2 * values.min(axis=1), 0.0)[:, None]
-    values = np.maximum(values - floor, 0) * present
-    unit = (values.sum(axis=1) / np.maximum(present.sum(axis=1), 1))[:, None]
-    demand = values / np.where(unit > 0, unit, 1.0)
-    unit[age == 0] = 1
-
-    year, places = year_of(history), phases(history, horizon)
-    span = max(year // 2, 12) if not places else history.seasons[-1] if not year else 4 * history.seasons[0]
-    drivers = Drivers(history, horizon, span, pool.part("drivers"))
-
-    def exposed(*factors: Array) -> Array:
-        return reduce(np.multiply, (each[:, :periods] for each in factors)) * present
-
-    def cycles_beside(others: Array, pool: Pool, due: Mask) -> Array:
-        cycles = np.ones(others.shape)
-        for name, phase in places.items():
-            exposure = np.where(due, exposed(cycles, others), 0.0)
-            expected = local_means(share(demand, exposure), exposure, span) * exposure
-            cycles = cycles * cycle(np.where(due, demand, 0.0), expected, phase, pool.part(name))
-        return cycles
-
+    block = _Block(history, horizon, pool)
+    drivers = Drivers(history, horizon, block.span, pool.part("drivers"))
     # Covariates go with the calendar, as a promotion does with weekdays, so each is measured beside the other.
-    driven = np.ones((len(demand), periods + horizon))
+    driven, alone = block.ones(), None
     if drivers.candidates:
-        alone = cycles_beside(driven, pool.part("alone"), present)
-        driven = drivers.fit(demand, exposed(alone), places, last=not 0 < year < periods)
-    orders, outdated = standing_orders(demand, exposed(driven), history, horizon)
-    present &= ~outdated
-    demand[outdated] = 0
-    due = orders[:, :periods] > _BETWEEN_ORDERS  # a weekday or date on which no order fell is not a weak one
-    cycles = orders * cycles_beside(driven * orders, pool.part("driven"), due)
-    if history.frequency == "day":
-        weeks = rhythm(demand, exposed(cycles, driven), horizon, pool.part("rhythm"))
-        if weeks is not None:
-            cycles = orders * weeks * cycles_beside(driven * orders * weeks, pool.part("in rhythm"), due)
-    dense, season = is_dense(history), np.ones(driven.shape)
-    if 0 < year < periods:
-        rough = trend(demand, exposed(cycles, driven), dense, horizon, pool.part("rough"), lifelong=True)
-        season = yearly(demand, exposed(cycles, driven, rough), history, horizon, pool.part("year"))
-        if drivers.candidates:
-            driven = drivers.fit(demand, exposed(cycles, season), places, last=True)
-    if (orders != 1).any():
-        cycles = cycles * on_top(demand, exposed(cycles, season, driven), orders, share(cycles * season, orders, 1.0))
-    exposure = exposed(cycles, season, driven)
-    cycles = cycles * trend(demand, exposure, dense, horizon, pool.part("trend"), lifelong=periods <= year)
-    cycles *= drift(demand, exposure, ~dense, year, horizon, pool.part("drift"))
-
-    rate = np.where(present, share(demand, exposed(cycles, season, driven)), np.nan)
-    launch = launch_factors(rate, np.where(launched, periods - age, -1), horizon, pool.part("launch"))
-    present &= ~launch_orders(rate / launch[:, :periods], periods - age)
+        alone = block.cycles_beside(driven, "alone", block.present)
+        driven = drivers.fit(block.demand, block.exposed(alone), block.places, last=not block.has_other_years)
+    orders, cycles = _orders_and_cycles(block, driven, None if drivers.factors else alone)
+    season = _season(block, cycles, driven)
+    if drivers.candidates and block.has_other_years:
+        driven = drivers.fit(block.demand, block.exposed(cycles, season), block.places, last=True)
+    cycles = _with_trend(block, orders, cycles, season, driven)
+    launch = _launch(block, block.exposed(cycles, season, driven), age, launched)
+    unit = np.where(age[:, None] == 0, 1.0, block.unit)
     factors = cycles, launch, season, drivers.factors, drivers.values
-    return Decomposition(rows, history, demand * present, present, unit, floor, age, launched, *factors)
+    return Decomposition(rows, history, block.demand, block.present, unit, block.floor, age, launched, *factors)
+
+
+def _orders_and_cycles(block: _Block, driven: Array, alone: Array | None) -> tuple[Array, Array]:
+    """The standing orders, and the cycles with those and the rhythm of the weeks in them.
+
+    `alone` are the cycles as fitted beside nothing, if no covariate counts. With no standing order either, they stand.
+    """
+    orders, outdated = standing_orders(block.demand, block.exposed(driven), block.history, block.horizon)
+    block.leave_out(outdated)
+    due = orders[:, : block.periods] > _BETWEEN_ORDERS  # a weekday or date on which no order fell is not a weak one
+    is_plain = alone is not None and (orders == 1).all() and not outdated.any()
+    part = block.pool.learnt("cycles", lambda: "alone" if is_plain else "driven")
+    if alone is not None and is_plain and part == "alone":
+        cycles = alone
+    else:
+        cycles = orders * block.cycles_beside(driven * orders, part, due)
+    if block.history.frequency == "day":
+        weeks = rhythm(block.demand, block.exposed(cycles, driven), block.horizon, block.pool.part("rhythm"))
+        if weeks is not None:
+            cycles = orders * weeks * block.cycles_beside(driven * orders * weeks, "in rhythm", due)
+    return orders, cycles
+
+
+def _season(block: _Block, cycles: Array, driven: Array) -> Array:
+    if not block.has_other_years:
+        return block.ones()
+    rough = block.trend_beside(block.exposed(cycles, driven), "rough", lifelong=True)
+    exposure = block.exposed(cycles, driven, rough)
+    return yearly(block.demand, exposure, block.history, block.horizon, block.pool.part("year"))
+
+
+def _with_trend(block: _Block, orders: Array, cycles: Array, season: Array, driven: Array) -> Array:
+    """The cycles with what comes on top of standing orders, the trend, and the drift of the sparse series."""
+    if (orders != 1).any():
+        usual = share(cycles * season, orders, 1.0)
+        cycles = cycles * on_top(block.demand, block.exposed(cycles, season, driven), orders, usual)
+    exposure = block.exposed(cycles, season, driven)
+    cycles = cycles * block.trend_beside(exposure, "trend", lifelong=block.periods <= block.year)
+    cycles *= drift(block.demand, exposure, ~block.dense, block.year, block.horizon, block.pool.part("drift"))
+    return cycles
+
+
+def _launch(block: _Block, exposure: Array, age: Counts, launched: Mask) -> Array:
+    """The factors of a new series' first periods. The order that fills the shelves is left out of its demand."""
+    rate, starts = np.where(block.present, share(block.demand, exposure), np.nan), block.periods - age
+    launch = launch_factors(rate, np.where(launched, starts, -1), block.horizon, block.pool.part("launch"))
+    block.leave_out(launch_orders(rate / launch[:, : block.periods], starts))
+    return launch

@@ -7,6 +7,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from forecast_assets.methods.adapters import as_method
+from forecast_assets.methods.pooled import decomposition
 from forecast_assets.methods.pooled.learner import GlobalLearner
 from forecast_assets.methods.pooled.regression import Regression
 from forecast_assets.methods.pooled.smoothing import GlobalSmoothing
@@ -52,6 +53,17 @@ def test_noise_changes_no_forecast(random, model):
     own = {f"own {each}": random.normal(size=(30, 108)).cumsum(axis=1) for each in range(5)}
     noisy = replace(history, known=history.known | shared | own, past={"visits": random.normal(size=(30, 100))})
     np.testing.assert_array_equal(model.forecast(noisy, 8).point, model.forecast(history, 8).point)
+
+
+def test_the_cycles_are_fitted_once_where_no_covariate_counts(random, monkeypatch):
+    fits, cycle = [], decomposition.cycle
+    monkeypatch.setattr(decomposition, "cycle", lambda *given: fits.append(1) or cycle(*given))
+    history = history_of(
+        random.poisson(20 + 9 * (np.arange(140) % 7 < 2), (30, 140)), seasons=(7, 364), frequency="day"
+    )
+    noisy = SMOOTHING.forecast(replace(history, known={"noise": random.normal(size=(30, 147))}), 7).point
+    assert len(fits) == 1
+    np.testing.assert_array_equal(noisy, SMOOTHING.forecast(history, 7).point)
 
 
 def test_each_label_has_its_own_effect_and_a_weak_series_takes_the_panels(random):
