@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.designs.base import Design, Fitter
+from forecast_assets.backtest.designs.base import Design, Fitter, Teaching
 from forecast_assets.backtest.fitting import bounded
 from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.records import Fold, FoldForecasts, Part, ScoredFold
@@ -41,10 +41,17 @@ class Backtest:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets the folds that are stored, and keeps in memory those that it adds."""
-        held = Folds(None)
+        held, teacher = Folds(None), self.design.teacher(self.plan)
         for fold in filter(self.stored.has, self.plan):
-            held.put(self.forecasts(fold))
+            held.put(replace(self.forecasts(fold), lessons=self.stored.lessons(fold) if fold == teacher else None))
         return Backtest, (self.design.lightened(), self.methods, self.cutoff, self.plan, held, self.part.shard)
+
+    def missing(self) -> list[Fold]:
+        """The folds to be forecast: those that are not stored, and a teacher whose lessons are needed and are lost."""
+        missing, teacher = {fold for fold in self.plan if not self.stored.has(fold)}, self.design.teacher(self.plan)
+        if teacher and self.plan[-1] in missing and self.stored.lessons(teacher) is None:
+            missing.add(teacher)
+        return [fold for fold in self.plan if fold in missing]
 
     @cached_property
     def folds(self) -> list[ScoredFold]:
@@ -119,9 +126,9 @@ def forecast_folds(backtest: Backtest, fitter: Fitter) -> None:
             return [backtest.as_known(each, fold.origin) for each in _pooled_sample(earlier, most)]
         return [backtest.as_known(backtest.forecasts(each), fold.origin) for each in backtest.earlier(fold)]
 
-    default = backtest.config.default_method
-    missing = [fold for fold in backtest.plan if not backtest.stored.has(fold)]
-    for forecasts in backtest.design.forecast(missing, fitter, before):
+    default, teacher = backtest.config.default_method, backtest.design.teacher(backtest.plan)
+    teaching = Teaching(teacher, backtest.plan[-1], partial(backtest.stored.lessons, teacher)) if teacher else None
+    for forecasts in backtest.design.forecast(backtest.missing(), fitter, before, teaching):
         if forecasts.fold.issued and default in forecasts.points and backtest.panel.loss != "brier":
             forecasts = replace(forecasts, bands={default: backtest.quantiles(forecasts, default)})
         backtest.stored.put(forecasts)

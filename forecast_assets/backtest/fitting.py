@@ -36,7 +36,7 @@ def _checked(forecast: Forecast, shape: tuple[int, ...], levels: int, bounds: Bo
     effects = {name: np.broadcast_to(each, shape) for name, each in getattr(forecast, "effects", {}).items()}
     effects = {name: np.where(np.isfinite(each + point), each, 0.0) for name, each in effects.items()}
     if forecast.quantiles is None:
-        return Forecast(point, effects=effects)
+        return Forecast(point, effects=effects, lessons=getattr(forecast, "lessons", {}))
     quantiles = np.asarray(forecast.quantiles, dtype=np.float64).reshape(*shape, levels)
     usable = np.isfinite(quantiles).all(axis=-1) & ~np.isnan(point)
     return Forecast(point, np.where(usable[..., None], bounded(np.sort(quantiles), bounds), np.nan), effects)
@@ -92,7 +92,8 @@ def run_models(jobs: Sequence[tuple[Method, History, NDArray[np.int64]]], bounds
         is_flat = (each.point == each.point[:, :1]).all()
         point = each.point.take(steps[:1] if is_flat else steps, 1)
         effects = {name: values[:, steps] for name, values in each.effects.items()}
-        done.append(Forecast(point, None if each.quantiles is None else each.quantiles[:, steps], effects))
+        quantiles = None if each.quantiles is None else each.quantiles[:, steps]
+        done.append(Forecast(point, quantiles, effects, lessons=each.lessons))
     return done
 
 

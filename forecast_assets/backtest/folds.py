@@ -1,11 +1,12 @@
 """Stored folds: every method's forecasts of a fold's cases, named by all that they depend on.
 
 A fold is one table with a row per case. A demand fold has a second with a row per series, which holds its profile.
-If it is issued, a third has its shapes.
+If it is issued, a third has its shapes. If it teaches a later fold, a fourth has its lessons.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from io import BytesIO
 from itertools import groupby
 from operator import attrgetter
 
@@ -16,14 +17,24 @@ import polars.selectors as cs
 from forecast_assets.backtest.records import Fold, FoldForecasts
 from forecast_assets.core.errors import MissingStepError, StoreError
 from forecast_assets.core.tables import CASE, LEAD
+from forecast_assets.methods.base import Lessons
 from forecast_assets.panel.crossed import Crossed
 from forecast_assets.store.store import Store
 
 _PARTS = ("points", "quantiles", "bands", "weights", "effects")  # a column is named `part:method`
 
 
-def keys_of(name: str) -> tuple[str, str, str]:
-    return f"folds/{name}.parquet", f"folds/{name}-series.parquet", f"folds/{name}-shapes.parquet"
+def keys_of(name: str) -> list[str]:
+    return [f"folds/{name}{table}.parquet" for table in ("", "-series", "-shapes", "-lessons")]
+
+
+def _lessons_table(lessons: Lessons) -> pl.DataFrame:
+    """A row for each array, in NumPy's file format."""
+    files = {name: BytesIO() for name in lessons}
+    for name, file in files.items():
+        np.save(file, lessons[name], allow_pickle=False)
+    columns = {"name": list(files), "array": [file.getvalue() for file in files.values()]}
+    return pl.DataFrame(columns, {"name": pl.String, "array": pl.Binary})
 
 
 @dataclass
@@ -48,7 +59,9 @@ class Folds:
         if self.store is None or self.scratch:
             self._held[forecasts.fold] = forecasts
             return
-        key, series_key, shapes_key = keys_of(forecasts.fold.forecasts)
+        key, series_key, shapes_key, lessons_key = keys_of(forecasts.fold.forecasts)
+        if forecasts.lessons is not None:
+            self.store.put(lessons_key, _lessons_table(forecasts.lessons))
         if forecasts.shapes is not None:
             self.store.put(shapes_key, forecasts.shapes)
         if isinstance(forecasts.layout, Crossed):
@@ -65,12 +78,22 @@ class Folds:
             return self.get(fold).shapes
         return self.store.read(keys_of(fold.forecasts)[2]) if fold.horizon and fold.issued else None
 
+    def lessons(self, fold: Fold) -> Lessons | None:
+        """None if they are lost or damaged. The fold is then made again, and learns the same."""
+        if fold in self._held or self.store is None:
+            return self._held[fold].lessons if fold in self._held else None
+        try:
+            table = self.store.read(keys_of(fold.forecasts)[3])
+            return {name: np.load(BytesIO(array), allow_pickle=False) for name, array in table.iter_rows()}
+        except (StoreError, ValueError):
+            return None
+
     def get(self, fold: Fold) -> FoldForecasts:
         if fold in self._held:
             return self._held[fold]
         if self.store is None or not self.has(fold):
             raise MissingStepError("forecasts")
-        key, series_key, _ = keys_of(fold.forecasts)
+        key, series_key, *_ = keys_of(fold.forecasts)
         layout: pl.DataFrame | Crossed
         if fold.horizon:
             steps = self.store.scan(key).select("valid_time", *LEAD).head(fold.horizon).collect()

@@ -60,6 +60,7 @@ class Origin:
     shape: Shape | None
     lengths: Array | None  # of the periods ahead against the usual one, where they differ in their weeks
     plans: Mapping[str, Filled]  # the known covariates, with what is assumed of them
+    teacher: str = ""  # the name of the fold whose lessons its history has
 
     @classmethod
     def at(cls, panel: VariablePanel, time: datetime, window: Window, *, reads_shapes: bool) -> "Origin":

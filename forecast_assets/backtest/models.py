@@ -61,7 +61,7 @@ class _Results:
         effects = {name: np.zeros(shape) for name in forecast.effects if name not in held.effects} | dict(held.effects)
         for name, effect in forecast.effects.items():
             effects[name][rows] = effect
-        self.forecasts[method] = replace(held, effects=dict(sorted(effects.items())))
+        self.forecasts[method] = replace(held, effects=dict(sorted(effects.items())), lessons=forecast.lessons)
 
     def flat(self) -> dict[str, Forecast]:
         return {
@@ -69,6 +69,7 @@ class _Results:
                 each.point.reshape(-1),
                 None if each.quantiles is None else each.quantiles.reshape(each.point.size, -1),
                 {name: effect.reshape(-1) for name, effect in each.effects.items()},
+                lessons=each.lessons,
             )
             for method, each in self.forecasts.items()
         }
@@ -118,7 +119,8 @@ def _file_name(origin: Origin, bounds: Bounds) -> str:
     history = origin.history
     settings = (history.end, origin.steps.tolist(), history.served, history.frequency, history.levels, bounds)
     start = origin.truth.calendar.start_at(origin.window.end)
-    return fit_name(start, fingerprint(*settings, history.panel_length))
+    teacher = [origin.teacher] if origin.teacher else []
+    return fit_name(start, fingerprint(*settings, history.panel_length, *teacher))
 
 
 def _reuse(results: _Results, models: Sequence[Method], cache: ForecastCache) -> Iterator[_Job]:
@@ -137,7 +139,8 @@ def _reuse(results: _Results, models: Sequence[Method], cache: ForecastCache) ->
         wanted = masks[id(method.applies)]
         if not wanted.any():
             continue
-        if (old := stored.get(method.name)) and (method.scope == "series" or np.array_equal(before, origin.seen)):
+        old = None if method.shares and origin.history.teaches else stored.get(method.name)  # a fit keeps no lessons
+        if old and (method.scope == "series" or np.array_equal(before, origin.seen)):
             rows = np.flatnonzero(wanted & same)
             source = match[rows] if method.scope == "series" else rows
             quantiles = None if old.quantiles is None else old.quantiles.reshape(len(before), horizon, -1)[source]

@@ -11,7 +11,7 @@ import polars as pl
 import polars.selectors as cs
 
 from forecast_assets.core.shards import WHOLE, Shard
-from forecast_assets.methods.base import Array, Forecast, Mask
+from forecast_assets.methods.base import Array, Forecast, Lessons, Mask
 from forecast_assets.panel.crossed import Crossed
 
 
@@ -77,6 +77,7 @@ class FoldForecasts:
     weights: Mapping[str, Array] = field(default_factory=dict)  # each member's part in the default method's forecast
     effects: Mapping[str, Array] = field(default_factory=dict)  # as `effects_in` names them
     shapes: pl.DataFrame | None = field(default=None, kw_only=True)  # if it is issued; `Folds.shapes` reads them back
+    lessons: Lessons | None = field(default=None, kw_only=True)  # if it teaches; `Folds.lessons` reads them back
 
     @property
     def cases(self) -> pl.DataFrame:

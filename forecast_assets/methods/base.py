@@ -18,6 +18,7 @@ from forecast_assets.core.errors import LeakageError
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Lessons = Mapping[str, NDArray[Any]]  # what was learnt at an origin: numbers and texts, and no objects
 
 CASE_FEATURES = frozenset(
     {"series", "variable", "issue_time", "valid_time", "lead", "lead_bucket"}
@@ -51,6 +52,8 @@ class History:
     static: Mapping[str, Array] = field(default_factory=dict)  # (series,)
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a text covariate's labels, by number
     drivers: Mapping[str, Array] = field(default_factory=dict)  # like `known`: pooled factors, for `Method.adjusted`
+    teaches: bool = False  # whether a later origin takes up the lessons of this one
+    lessons: Lessons = field(default_factory=dict)  # of an earlier origin, which a pooled model need not learn again
     derived: dict[Any, Any] = field(
         default_factory=dict, init=False, repr=False
     )  # for `Method.shares`; a copy has none
@@ -79,6 +82,7 @@ class Forecast:
     quantiles: Array | None = None
     effects: Mapping[str, Array] = field(default_factory=dict)  # what each known covariate adds; the rest is baseline
     weights: Mapping[str, Array] = field(default_factory=dict)  # each member's part in a blend
+    lessons: Lessons = field(default_factory=dict)  # of a model that `Method.shares`, from a history that `teaches`
 
 
 class Model(Protocol):
@@ -136,7 +140,7 @@ class Combiner(Protocol):
 
 @dataclass(frozen=True)
 class Method:
-    """A named factory. Each fold calls it again, so nothing can be carried from one fold to another.
+    """A named factory. Each fold calls it again, so no instance can carry anything from one fold to another.
 
     Scopes: a `series` model looks at each row alone, so rows are split over workers and reused one by one; a `panel`
     model sees all rows together; a `combiner` is fitted per variable; a `source` is taken as issued, with no factory.

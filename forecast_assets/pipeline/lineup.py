@@ -10,6 +10,7 @@ from forecast_assets.backtest.backtest import Backtest, forecast_folds
 from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.designs import DESIGNS
 from forecast_assets.backtest.designs.base import Design, Fitter, Outcome
+from forecast_assets.backtest.designs.windows import on_the_grid
 from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.pinned import with_pinned_model
 from forecast_assets.backtest.records import Fold, Part
@@ -69,14 +70,19 @@ class Lineup:
         self._methods = {name: product_methods(product, each.panel) for name, each in self.designs.items()}
         self._identities = {name: identities(methods) for name, methods in self._methods.items()}
 
-    def _made(self, panel: Panel) -> dict[str, Design]:
-        design = DESIGNS[self.config.kind]
-        return {name: design(each, self._until, self.policy.recipe) for name, each in panel.variables.items()}
+    def _keeps_to_the_grid(self, shard: Shard) -> bool:
+        """Scoring every recent decision again each night is too much for a large panel, unless evidence needs it."""
+        return shard != WHOLE and not self.policy.follows_evidence
+
+    def _made(self, panel: Panel, shard: Shard) -> dict[str, Design]:
+        design, recipe = DESIGNS[self.config.kind], self.policy.recipe
+        recipe = replace(recipe, keeps_lessons=self._keeps_to_the_grid(shard) and recipe.windows is on_the_grid)
+        return {name: design(each, self._until, recipe) for name, each in panel.variables.items()}
 
     def _designs(self, shard: Shard) -> dict[str, Design]:
         if shard not in self._open:
             self._open.clear()
-            self._open[shard] = self._made(self.panels.of(shard))
+            self._open[shard] = self._made(self.panels.of(shard), shard)
         return self._open[shard]
 
     def design(self, part: Part) -> Design:
@@ -153,8 +159,7 @@ class Lineup:
         settings = _VERSION, fitting_fingerprint(self.config), self.config.policy
         self._digest(part, cutoff, design)
         named: list[Fold] = []
-        # Scoring every recent decision again each night is too much work for a large panel, unless evidence needs it.
-        folds = design.plan(cutoff, served if part.shard == WHOLE or self.policy.follows_evidence else ())
+        folds = design.plan(cutoff, () if self._keeps_to_the_grid(part.shard) else served)
         if now and folds:
             folds[-1] = design.with_sources_until(folds[-1], now)
         for fold in folds:

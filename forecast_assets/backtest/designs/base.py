@@ -14,7 +14,7 @@ from forecast_assets.backtest.designs.windows import on_the_grid
 from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, Window
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.methods.base import Array, Method
+from forecast_assets.methods.base import Array, Lessons, Method
 from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panel import VariablePanel
 from forecast_assets.panel.truth import Truth
@@ -37,6 +37,16 @@ class Recipe:
     windows: Callable[[ProductConfig, int, int, Collection[int]], list[Window]] = on_the_grid
     bands: Callable[[Sequence[ScoredFold], FoldForecasts, str, Sequence[float]], Array] = calibrated
     reads_shapes: bool = True  # or else models get the sales as recorded
+    keeps_lessons: bool = False  # whether the served fold takes up what the fold before it learnt
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """One fold hands its lessons to a later one, and is forecast before it."""
+
+    teacher: Fold
+    pupil: Fold
+    lessons: Callable[[], Lessons | None]  # the teacher's, once it is stored
 
 
 @dataclass
@@ -96,6 +106,10 @@ class Design(ABC):
     def plan(self, cutoff: datetime, served: Sequence[datetime]) -> list[Fold]:
         """Oldest first. `served` holds the cutoffs of the partitions committed before this one."""
 
+    def teacher(self, plan: Sequence[Fold]) -> Fold | None:
+        """The fold whose lessons the plan's last takes up, if it does not learn everything itself."""
+        return None
+
     def deadline(self, origin: datetime) -> datetime:
         """The last issue time at which a source's forecast counts for an origin."""
         return origin
@@ -121,7 +135,9 @@ class Design(ABC):
         """The frame that combiners are given for the fold."""
 
     @abstractmethod
-    def forecast(self, folds: Sequence[Fold], fitter: Fitter, before: Before) -> Iterator[FoldForecasts]:
+    def forecast(
+        self, folds: Sequence[Fold], fitter: Fitter, before: Before, teaching: Teaching | None = None
+    ) -> Iterator[FoldForecasts]:
         """Every method's forecasts, fold after fold. `before` is asked only for folds that were yielded or stored."""
 
     def forecast_now(self, fold: Fold, fitter: Fitter) -> FoldForecasts | None:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.bands.demand import around
-from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Sample
+from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Sample, Teaching
 from forecast_assets.backtest.designs.cases import source_forecasts, source_issue_times
 from forecast_assets.backtest.fitting import bounded, run_combiners
 from forecast_assets.backtest.history import Origin
@@ -29,6 +29,16 @@ _AUDITED_FOLDS = 2  # where a combiner learns from earlier ones
 _CALIBRATING_FOLDS = 24
 _LATEST_PLAN = timedelta(days=7)  # into its period, and no more than a quarter of it
 _HISTORY_CELLS = 32_000_000  # of the origins that are fitted together
+_OLDEST_LESSONS, _HISTORY_PER_AGE = timedelta(weeks=3), 10  # lessons miss at most a tenth of the history
+
+
+def _in_its_role(origin: Origin, fold: Fold, teaching: Teaching | None) -> Origin:
+    if teaching and fold == teaching.teacher:
+        return replace(origin, history=replace(origin.history, teaches=True))
+    if teaching and fold == teaching.pupil:
+        history = replace(origin.history, lessons=teaching.lessons() or {})
+        return replace(origin, history=history, teacher=teaching.teacher.forecasts)
+    return origin
 
 
 def _scaled(forecasts: dict[str, Forecast], factor: Array) -> dict[str, Forecast]:
@@ -67,6 +77,13 @@ class DemandDesign(Design):
                 folds.append(self.with_sources_until(fold, self.deadline(origin)))
         return folds
 
+    def teacher(self, plan: Sequence[Fold]) -> Fold | None:
+        if not self.recipe.keeps_lessons or len(plan) < 2 or (span := self.truth.span(plan[-1].origin)) is None:
+            return None
+        age, (first, end) = plan[-1].end - plan[-2].end, span
+        is_recent = age * self.config.calendar.length <= _OLDEST_LESSONS and age * _HISTORY_PER_AGE <= end - first
+        return plan[-2] if is_recent and plan[-1].served else None
+
     def _end_of_first_days(self, origin: datetime) -> datetime:
         calendar = self.config.calendar
         start = calendar.start_at(calendar.index_at(origin))
@@ -93,7 +110,8 @@ class DemandDesign(Design):
 
     def forecast_inputs(self, fold: Fold, earlier: Sequence[Fold]) -> object:
         before = [each.forecasts for each in earlier if each.origin < fold.origin]
-        return self.panel.digest(fold.origin, fold.until), before
+        taught = ["taught"] if self.teacher([*earlier, fold]) else []
+        return self.panel.digest(fold.origin, fold.until), before, *taught
 
     def score_inputs(self, fold: Fold, cutoff: datetime) -> object:
         end, stock = fold.end + fold.horizon, self.panel.covariates.of_role("in_stock")
@@ -117,14 +135,17 @@ class DemandDesign(Design):
     def cases(self, fold: Fold) -> pl.DataFrame:
         return self._origin_to_audit(fold).cases().frame()
 
-    def forecast(self, folds: Sequence[Fold], fitter: Fitter, before: Before) -> Iterator[FoldForecasts]:
+    def forecast(
+        self, folds: Sequence[Fold], fitter: Fitter, before: Before, teaching: Teaching | None = None
+    ) -> Iterator[FoldForecasts]:
         """To keep all workers busy, models are fitted at as many origins together as fit in memory."""
         first, end = self.truth.span(self.until) or (0, 1)
         cells = len(self.truth.series) * (end - first) * (1 + len(self.config.covariates.roles))
         together = max(1, _HISTORY_CELLS // cells) if fitter.workers.count > 1 else 1
-        for start in range(0, len(folds), together):
-            group = folds[start : start + together]
-            origins = in_threads(self._origin, group)
+        waiting = [fold for fold in folds if teaching and fold == teaching.pupil]
+        ready = [fold for fold in folds if fold not in waiting]
+        for group in filter(None, [*(ready[at : at + together] for at in range(0, len(ready), together)), waiting]):
+            origins = in_threads(lambda fold: _in_its_role(self._origin(fold), fold, teaching), group)
             models = fitter.of_scope("series", "panel")
             fitted, fits = fit_models(
                 [each.with_drivers(models) for each in origins], models, self.bounds, fitter.cache, fitter.workers
@@ -133,6 +154,7 @@ class DemandDesign(Design):
             layouts = in_threads(Origin.cases, origins)
             for fold, origin, layout, forecasts in zip(group, origins, layouts, fitted, strict=True):
                 cases = layout.frame()
+                lessons = {name: array for each in forecasts.values() for name, array in each.lessons.items()}
                 forecasts = _scaled(forecasts, origin.factor)
                 forecasts |= self._from_sources(fold, cases, fitter.methods)
                 for pools in (True, False):
@@ -144,7 +166,8 @@ class DemandDesign(Design):
                 default = forecasts.get(self.config.default_method)
                 weights = default.weights if default else {}
                 made = FoldForecasts(fold, layout, *split(in_order), weights=weights, effects=effects_in(in_order))
-                yield replace(made, shapes=origin.shapes()) if fold.issued else made
+                shapes = origin.shapes() if fold.issued else None
+                yield replace(made, shapes=shapes, lessons=lessons if origin.history.teaches else None)
 
     def _from_sources(self, fold: Fold, cases: pl.DataFrame, methods: Mapping[str, Method]) -> dict[str, Forecast]:
         if self.panel.sources.is_empty():

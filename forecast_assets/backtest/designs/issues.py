@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.bands.errors import error_quantiles
-from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Recipe, Sample
+from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Recipe, Sample, Teaching
 from forecast_assets.backtest.designs.cases import Issued, nowcast_cases, source_cases
 from forecast_assets.backtest.fitting import bounded, run_combiners
 from forecast_assets.backtest.invariants import early_truth, unknown_values
@@ -152,7 +152,9 @@ class SourcesDesign(Design):
     def _issued(self, fold: Fold) -> Issued:
         return self._timeline.issued.rows(self._timeline.rows(fold))
 
-    def forecast(self, folds: Sequence[Fold], fitter: Fitter, before: Before) -> Iterator[FoldForecasts]:
+    def forecast(
+        self, folds: Sequence[Fold], fitter: Fitter, before: Before, teaching: Teaching | None = None
+    ) -> Iterator[FoldForecasts]:
         fits, wholes = fitter.cache, [self._whole[fold.origin] for fold in folds]
         unfitted = [each for each in wholes if self._due(each, fitter, fits.holds(*self._fit_key(each)))]
         tasks = (self._task(each, fitter, self._issued(each), fits.load(*self._fit_key(each))[1]) for each in unfitted)

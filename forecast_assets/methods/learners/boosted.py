@@ -59,12 +59,16 @@ class Boosted:
         return Forecast(point)
 
     def _networks_and_trees(self, features: Floats, target: Array) -> Predictor:
-        networks = Networks(features, target, min(self.networks, 2 + len(target) // _ROWS_A_NETWORK))
-        trees = Trees(features, networks.tempered(features, target), min(self.trees, 30 + len(target) // _ROWS_A_TREE))
+        networks = Networks.fitted(features, target, min(self.networks, 2 + len(target) // _ROWS_A_NETWORK))
+        trees = Trees.fitted(
+            features, networks.tempered(features, target), min(self.trees, 30 + len(target) // _ROWS_A_TREE)
+        )
         return lambda cases: _TREES_WEIGHT * trees.predict(cases) + (1 - _TREES_WEIGHT) * networks.predict(cases)
 
     def _fewer_networks(self, features: Floats, target: Array) -> Predictor:
-        return Networks(features, target, 1 + min(self.networks - 1, len(target) // _ROWS_A_NETWORK) // 2).predict
+        return Networks.fitted(
+            features, target, 1 + min(self.networks - 1, len(target) // _ROWS_A_NETWORK) // 2
+        ).predict
 
 
 def _learnt(

@@ -4,8 +4,10 @@ It is the global model's main learner. It is smooth where trees are stepped, so 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,31 +30,46 @@ _SCALED_ROWS = 10_000
 _FARTHEST = 6.0  # standard deviations: beyond them an input is clipped, so that nothing is extrapolated far
 
 
+@dataclass(frozen=True)
 class Networks:
-    """The mean of `count` networks that differ in their seeds. With an `exposure`, the target is a Poisson rate."""
+    """The mean of some networks that differ in their seeds."""
 
-    def __init__(self, features: Floats, target: Array, count: int, exposure: Array | None = None) -> None:
+    centre: Floats
+    spread: Floats
+    weights: Floats  # a row per network, with its layers one after the other
+    is_rate: bool
+
+    @classmethod
+    def fitted(cls, features: Floats, target: Array, count: int, exposure: Array | None = None) -> Self:
+        """With an `exposure`, the target is a Poisson rate."""
         squashed = _squashed(features[:: 1 + len(features) // _SCALED_ROWS])
-        self._centre, self._spread = squashed.mean(axis=0), squashed.std(axis=0) + np.float32(1e-3)
-        inputs = np.ascontiguousarray(self._inputs(features))
-        self._is_rate = exposure is not None
+        centre, spread = squashed.mean(axis=0), squashed.std(axis=0) + np.float32(1e-3)
+        inputs, is_rate = np.ascontiguousarray(_inputs(features, centre, spread)), exposure is not None
         slope = partial(_huber, target.astype(np.float32))
         if exposure is not None:
             slope = partial(_poisson, target.astype(np.float32), exposure.astype(np.float32))
-        self._members = [_trained(inputs, slope, seed, 0.0 if self._is_rate else 1.0) for seed in range(count)]
+        members = (_trained(inputs, slope, seed, 0.0 if is_rate else 1.0) for seed in range(count))
+        return cls(centre, spread, np.array([np.concatenate(layers, axis=None) for layers in members]), is_rate)
 
     def predict(self, features: Floats) -> Array:
-        inputs = self._inputs(features)
-        outputs = [_activations(layers, inputs)[-1][:, 0] for layers in self._members]
-        return np.mean([_rate(each) for each in outputs] if self._is_rate else outputs, axis=0, dtype=np.float64)
+        inputs = _inputs(features, self.centre, self.spread)
+        outputs = [_activations(_layers(each, len(self.centre)), inputs)[-1][:, 0] for each in self.weights]
+        return np.mean([_rate(each) for each in outputs] if self.is_rate else outputs, axis=0, dtype=np.float64)
 
     def tempered(self, features: Floats, target: Array) -> Array:
         """The target after one Newton step of the Huber loss from this fit, so that least squares resists outliers."""
         fitted = self.predict(features)
         return fitted + (target - fitted).clip(-_HUBER_DELTA, _HUBER_DELTA) / _SHARE_WITHIN_DELTA
 
-    def _inputs(self, features: Floats) -> Floats:
-        return np.asarray(((_squashed(features) - self._centre) / self._spread).clip(-_FARTHEST, _FARTHEST))
+
+def _inputs(features: Floats, centre: Floats, spread: Floats) -> Floats:
+    return np.asarray(((_squashed(features) - centre) / spread).clip(-_FARTHEST, _FARTHEST))
+
+
+def _layers(weights: Floats, features: int) -> list[Floats]:
+    shapes = [(size + 1, following) for size, following in pairwise((features, *_HIDDEN, 1))]
+    parts = np.split(weights, np.prod(shapes, axis=1).cumsum()[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def _huber(target: Floats, rows: Rows, output: Floats) -> Floats:

@@ -4,6 +4,9 @@ A backtest fits dozens of small models, and at that size a library's time goes t
 tree is grown a whole level at a time, on a part of the rows and of the features, and is stored as a heap.
 """
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,11 +25,19 @@ _TOTAL_RATE, _LARGEST_RATE = 8.0, 0.2
 _CASES_AT_A_TIME = 2048
 
 
+@dataclass(frozen=True)
 class Trees:
-    """With an `exposure`, whose mean is 1, the target is a Poisson rate. A feature that is NaN counts as very large."""
+    """Each array has a row per tree and a column per node. A feature that is NaN counts as very large."""
 
-    def __init__(self, features: Floats, target: Array, count: int, exposure: Array | None = None) -> None:
-        random, self._is_rate = np.random.default_rng(0), exposure is not None
+    feature: Counts
+    threshold: Floats
+    leaves: Array
+    is_rate: bool
+
+    @classmethod
+    def fitted(cls, features: Floats, target: Array, count: int, exposure: Array | None = None) -> Self:
+        """With an `exposure`, whose mean is 1, the target is a Poisson rate."""
+        random, is_rate = np.random.default_rng(0), exposure is not None
         order, columns, width = random.permutation(len(target)), _columns(features), features.shape[1]
         edges = np.sort(columns.take(order[:_BINNED_ROWS], axis=1))
         edges = edges.take(np.arange(1, _BINS) * edges.shape[1] // _BINS, axis=1)
@@ -35,12 +46,12 @@ class Trees:
         tried = random.random((count * depth, width)).argsort()[:, : int(np.ceil(_FEATURES_A_LEVEL * width))]
         rows = np.array([target, np.ones(len(target)) if exposure is None else exposure]).take(order, 1)
         rate = min(_LARGEST_RATE, _TOTAL_RATE / count)
-        self._feature, cut, self._leaves = _grown(bins, rows, tried.ravel(), count, depth, rate, self._is_rate)
-        self._threshold = np.pad(edges, ((0, 0), (0, 1)), constant_values=np.inf)[self._feature, cut]
+        feature, cut, leaves = _grown(bins, rows, tried.ravel(), count, depth, rate, is_rate)
+        return cls(feature, np.pad(edges, ((0, 0), (0, 1)), constant_values=np.inf)[feature, cut], leaves, is_rate)
 
     def predict(self, features: Floats) -> Array:
-        total = _summed(_columns(features), self._feature.ravel(), self._threshold, self._leaves)
-        return np.exp(total) if self._is_rate else total
+        total = _summed(_columns(features), self.feature.ravel(), self.threshold, self.leaves)
+        return np.exp(total) if self.is_rate else total
 
 
 def _columns(features: Floats) -> Floats:

@@ -1,24 +1,25 @@
 """Demand as a level times the factors that repeat or are planned: short cycles, the year, covariates and a launch."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
 
-from forecast_assets.methods.base import Array, Forecast, History, Mask
+from forecast_assets.methods.base import Array, Forecast, History, Lessons, Mask
 from forecast_assets.methods.demand.baseline import uplifts
 from forecast_assets.methods.demand.profile import is_dense
 from forecast_assets.methods.demand.rows import Counts, lengths
 from forecast_assets.methods.pooled.factors.cycles import cycle, phases
 from forecast_assets.methods.pooled.factors.drift import drift
-from forecast_assets.methods.pooled.factors.drivers import Drivers
+from forecast_assets.methods.pooled.factors.drivers import Drivers, Slopes, Term
 from forecast_assets.methods.pooled.factors.launches import launch_factors, launch_orders
 from forecast_assets.methods.pooled.factors.rhythm import rhythm
 from forecast_assets.methods.pooled.factors.standing import on_top, standing_orders
 from forecast_assets.methods.pooled.factors.trend import trend
 from forecast_assets.methods.pooled.factors.yearly import year_of, yearly
+from forecast_assets.methods.pooled.lessons import recalled, taught
 from forecast_assets.methods.pooled.loops import local_means
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import share
@@ -48,6 +49,8 @@ class Decomposition:
     year: Array
     drivers: Mapping[str, Array]  # the factor of each covariate that matters: 1 at its usual value
     covariates: Mapping[str, Array]  # how far each of those lies from that value
+    terms: Sequence[Term]  # of the regression behind `drivers`
+    slopes: Array  # (series, terms)
 
     @cached_property
     def factor(self) -> Array:
@@ -96,7 +99,20 @@ def _blocks(history: History, horizon: int) -> list[Decomposition]:
     shuffled, size = np.random.default_rng(0).permutation(series), max(1, _BLOCK_CELLS // (read + horizon))
     sample, rest = (np.sort(each) for each in np.split(shuffled, [max(1, _SAMPLE_CELLS // read)]))
     blocks = [sample, *(rest[start : start + size] for start in range(0, len(rest), size))]
-    return [_decomposition(rows, latest.rows(rows), age[rows], launched[rows], horizon, pool) for rows in blocks]
+    slopes = Slopes.recalled(lessons, history) if (lessons := recalled(history, "slopes")) else None
+    return [
+        _decomposition(rows, _Block(latest.rows(rows), horizon, pool), age[rows], launched[rows], slopes)
+        for rows in blocks
+    ]
+
+
+def lessons_of(history: History, horizon: int, **more: Lessons) -> Lessons:
+    """What the covariates do to each series, and some `more` parts."""
+    parts = decomposed(history, horizon)
+    ids = np.concatenate([np.asarray(part.history.ids, np.str_) for part in parts])
+    order = np.argsort(ids)
+    slopes = Slopes(parts[0].terms, ids[order], np.vstack([part.slopes for part in parts])[order])
+    return taught(history, {"slopes": slopes.lessons(history), **more})
 
 
 def driver_factors(history: History, horizon: int) -> dict[str, Array]:
@@ -166,25 +182,24 @@ def _span_of_a_level(history: History, has_cycles: bool) -> int:
     return 4 * history.seasons[0] if year else history.seasons[-1]
 
 
-def _decomposition(
-    rows: Counts, history: History, age: Counts, launched: Mask, horizon: int, pool: Pool
-) -> Decomposition:
-    block = _Block(history, horizon, pool)
-    drivers = Drivers(history, horizon, block.span, pool.part("drivers"))
+def _decomposition(rows: Counts, block: _Block, age: Counts, launched: Mask, slopes: Slopes | None) -> Decomposition:
+    """With the `slopes` of an earlier origin, the covariates are not fitted."""
+    drivers = Drivers(block.history, block.horizon, block.span, block.pool.part("drivers"))
+    fits_drivers = slopes is None and bool(drivers.candidates)
     # Covariates go with the calendar, as a promotion does with weekdays, so each is measured beside the other.
-    driven, alone = block.ones(), None
-    if drivers.candidates:
+    driven, alone = block.ones() if slopes is None else drivers.take(slopes), None
+    if fits_drivers:
         alone = block.cycles_beside(driven, "alone", block.present)
         driven = drivers.fit(block.demand, block.exposed(alone), block.places, last=not block.has_other_years)
     orders, cycles = _orders_and_cycles(block, driven, None if drivers.factors else alone)
     season = _season(block, cycles, driven)
-    if drivers.candidates and block.has_other_years:
+    if fits_drivers and block.has_other_years:
         driven = drivers.fit(block.demand, block.exposed(cycles, season), block.places, last=True)
     cycles = _with_trend(block, orders, cycles, season, driven)
     launch = _launch(block, block.exposed(cycles, season, driven), age, launched)
     unit = np.where(age[:, None] == 0, 1.0, block.unit)
-    factors = cycles, launch, season, drivers.factors, drivers.values
-    return Decomposition(rows, history, block.demand, block.present, unit, block.floor, age, launched, *factors)
+    factors = cycles, launch, season, drivers.factors, drivers.values, drivers.terms, drivers.slopes
+    return Decomposition(rows, block.history, block.demand, block.present, unit, block.floor, age, launched, *factors)
 
 
 def _orders_and_cycles(block: _Block, driven: Array, alone: Array | None) -> tuple[Array, Array]:

@@ -41,9 +41,13 @@ class Batch:
 
 
 class Examples:
-    def __init__(self, part: Decomposition) -> None:
+    def __init__(self, part: Decomposition, since: int = 0) -> None:
+        """For a learner that was trained `since` periods before the part's origin, and counts cycles from there."""
         self._part, self._periods = part, part.demand.shape[1]
         self._phases = phases(part.history, part.factor.shape[1] - self._periods)
+        for season in part.history.seasons:
+            if (name := f"of {season}") in self._phases:
+                self._phases[name] = (self._phases[name] + since) % season
         self._cycle = cycle = part.history.seasons[0] if self._phases else 1
         memories = [1, 3, *(cycle * np.array([1, 2, 4, 12, 52]))] if self._phases else [1, 2, 4, 8, 16, 48, 1000]
         self._memories = np.array(memories, dtype=np.float64)

@@ -64,7 +64,7 @@ def _audit(each: Planned, evaluations: Evaluations) -> None:
 
 def _forecast_apart(backtest: Backtest) -> tuple[list[FoldForecasts], int]:
     """A worker's task: the folds that a shard lacks, and the fits that they took."""
-    missing = [fold for fold in backtest.plan if not backtest.stored.has(fold)]
+    missing = backtest.missing()
     forecast_folds(backtest, fitter := Fitter(backtest.methods, ForecastCache(), Workers()))
     return [backtest.stored.get(fold) for fold in missing], fitter.fits
 

@@ -48,7 +48,7 @@ def test_trees_learn_an_interaction_and_a_missing_value_as_well_as_scikit_learns
     mean = np.exp(0.5 * np.tanh(features[:, 0]) * np.sign(features[:, 1]) + 0.4 * np.isnan(features[:, 2]))
     exposure = random.uniform(0.2, 1.8, len(mean)) if is_rate else np.ones(len(mean))
     target = random.poisson(mean * exposure) / exposure
-    ours = Trees(features, target, 100, exposure if is_rate else None).predict(features)
+    ours = Trees.fitted(features, target, 100, exposure if is_rate else None).predict(features)
     theirs = HistGradientBoostingRegressor(loss="poisson" if is_rate else "squared_error", max_iter=40, random_state=0)
     theirs = theirs.fit(features, target, exposure).predict(features)
     assert np.abs(ours - mean).mean() < 1.2 * np.abs(theirs - mean).mean() < 0.4 * np.abs(mean - mean.mean()).mean()

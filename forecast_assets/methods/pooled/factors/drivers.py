@@ -4,13 +4,16 @@ A covariate is used only if it explains more than chance would, so a useless one
 series is drawn toward its effect on the panel.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from forecast_assets.methods.base import Array, History
+from forecast_assets.methods.base import Array, History, Lessons
 from forecast_assets.methods.demand.rows import Counts, zero_filled
 from forecast_assets.methods.pooled.loops import centred, local_means
 from forecast_assets.methods.pooled.pool import Pool
@@ -30,7 +33,7 @@ class Term:
     """One column of the regression: a function of a covariate that is 0 at its usual value."""
 
     covariate: str
-    shape: Callable[[Array, int], Array]  # of the covariate's values and the number of periods in the history
+    shape: "_Label | _Reach | _Distance"  # is called with the covariate's values and the periods in the history
     lag: int = 0
     main: bool = True
 
@@ -60,16 +63,26 @@ def _values(history: History, name: str, horizon: int) -> Array:
     return np.pad(np.asarray(history.past[name], dtype=np.float64), ((0, 0), (0, horizon)), constant_values=np.nan)
 
 
-def _is(label: float, values: Array, periods: int) -> Array:
-    return (values == label).astype(np.float64)
+@dataclass(frozen=True)
+class _Label:
+    """1 at one of a text's labels, or at all the others."""
+
+    number: float
+    others: bool = False
+
+    def __call__(self, values: Array, periods: int) -> Array:
+        found = (values != self.number) & ~np.isnan(values) if self.others else values == self.number
+        return np.asarray(found, np.float64)
 
 
-def _is_not(label: float, values: Array, periods: int) -> Array:
-    return ((values != label) & ~np.isnan(values)).astype(np.float64)
+@dataclass(frozen=True)
+class _Reach:
+    """1 from the smallest size that a number has had."""
 
+    smallest: float
 
-def _reaches(smallest: float, values: Array, periods: int) -> Array:
-    return np.minimum(np.abs(values) / smallest, 1)
+    def __call__(self, values: Array, periods: int) -> Array:
+        return np.minimum(np.abs(values) / self.smallest, 1)
 
 
 @dataclass(frozen=True)
@@ -85,10 +98,13 @@ class _Distance:
     scale: float = 1.0
     low: float = -np.inf
     high: float = np.inf
+    squared: bool = False
 
     def __call__(self, values: Array, periods: int) -> Array:
         distance = self.unbounded(values, periods)
         near = distance.clip(self.low, self.high)
+        if self.squared:
+            return np.minimum(near**2, 4)
         goes_on = values > 0 if self.logged else self.usual == 0
         if (far := (np.abs(distance) > np.abs(near)) & goes_on).any():
             near[far] *= np.minimum(1 + np.log(distance[far] / near[far]), _FARTHEST)
@@ -108,10 +124,6 @@ def _median(values: Array) -> Array:
     return np.take_along_axis(np.sort(values, axis=1), middle, axis=1)
 
 
-def _squared(shape: _Distance, values: Array, periods: int) -> Array:
-    return np.minimum(shape.unbounded(values, periods).clip(shape.low, shape.high) ** 2, 4)
-
-
 def _terms(history: History, name: str, horizon: int, span: int) -> Iterator[Term]:
     periods, values = history.values.shape[1], _values(history, name, horizon)
     seen = values[:, :periods][~np.isnan(values[:, :periods] + history.values)]
@@ -120,9 +132,9 @@ def _terms(history: History, name: str, horizon: int, span: int) -> Iterator[Ter
         return
     common, lags = labels[np.argsort(-counts, kind="stable")], (0, 1, -1) if name in history.known else (0,)
     if name in history.categories:
-        yield from (Term(name, partial(_is_not, common[0]), lag, not lag) for lag in lags)
+        yield from (Term(name, _Label(common[0], others=True), lag, not lag) for lag in lags)
         if len(labels) > 2:
-            yield from (Term(name, partial(_is, label)) for label in common[1:_MOST_LABELS])
+            yield from (Term(name, _Label(label)) for label in common[1:_MOST_LABELS])
         return
     logged, mostly_none = bool(labels[0] > 0), usual_value(seen) == 0
     if len(labels) == 2:  # a plan may name a third number
@@ -137,35 +149,96 @@ def _terms(history: History, name: str, horizon: int, span: int) -> Iterator[Ter
         shape = _Distance(raw.logged, raw.usual, raw.span, scale, min(low, -high / 2), max(high, -low / 2))
         yield from (Term(name, shape, lag, not lag) for lag in lags)
         smallest = np.abs(labels[labels != 0]).min()
-        yield Term(name, partial(_reaches, smallest) if mostly_none else partial(_squared, shape))
+        yield Term(name, _Reach(smallest) if mostly_none else replace(shape, squared=True))
+
+
+_SHAPES = {kind.__name__: kind for kind in (_Label, _Reach, _Distance)}
+
+
+def _described(term: Term, history: History) -> dict[str, Any]:
+    """A label goes by its text, since its number changes with how common it is."""
+    described: dict[str, Any] = asdict(term) | {"kind": type(term.shape).__name__}
+    if isinstance(term.shape, _Label):
+        described["shape"]["number"] = history.categories[term.covariate][int(term.shape.number)]
+    return described
+
+
+def _term(history: History, covariate: str, kind: str, shape: dict[str, Any], **rest: Any) -> Term:
+    if _SHAPES[kind] is _Label:
+        labels = history.categories[covariate]
+        shape["number"] = labels.index(shape["number"]) if shape["number"] in labels else -1
+    return Term(covariate, _SHAPES[kind](**shape), **rest)
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """The terms that count, and their effects on some series."""
+
+    terms: Sequence[Term]
+    ids: NDArray[np.str_]  # sorted
+    values: Array  # (series, terms)
+
+    @classmethod
+    def recalled(cls, lessons: Lessons, history: History) -> Self:
+        terms = [_term(history, **each) for each in json.loads(str(lessons["terms"]))]
+        return cls(terms, lessons["ids"], lessons["values"])
+
+    def lessons(self, history: History) -> Lessons:
+        terms = json.dumps([_described(term, history) for term in self.terms])
+        return {"terms": np.array(terms), "ids": self.ids, "values": self.values}
+
+    def of(self, history: History) -> Array:
+        """A series that has come since takes the mean of the others."""
+        ids = np.asarray(history.ids, np.str_)
+        places = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        return np.where((self.ids[places] == ids)[:, None], self.values[places], self.values.mean(axis=0))
 
 
 class Drivers:
-    """The covariates of a block of series."""
+    """The covariates of a block of series. Until they are fitted, or given their slopes, none counts."""
 
     def __init__(self, history: History, horizon: int, span: int, pool: Pool) -> None:
         self._history, self._horizon, self._span, self._pool = history, horizon, span, pool
-        names = [*history.known, *history.past]
-        self.candidates = pool.learnt("terms", lambda: [t for n in names for t in _terms(history, n, horizon, span)])
+        self._column = cache(lambda term: term.of(history, horizon))
+        self.terms: Sequence[Term] = ()
+        self.slopes = np.empty((len(history.values), 0))
         self.factors: dict[str, Array] = {}
         self.values: dict[str, Array] = {}
-        self._column = cache(lambda term: term.of(history, horizon))
+
+    @property
+    def candidates(self) -> list[Term]:
+        history, names = self._history, [*self._history.known, *self._history.past]
+        return self._pool.learnt(
+            "terms", lambda: [term for name in names for term in _terms(history, name, self._horizon, self._span)]
+        )
 
     def fit(self, demand: Array, exposure: Array, places: Mapping[str, Counts], *, last: bool) -> Array:
-        """Sets `factors` and `values`, and returns the product of the factors. Only the last fit needs to be exact."""
+        """Returns the product of the factors. Only the last fit needs to be exact."""
         pool, fit = self._pool.part("last" if last else "rough"), _Fit(demand, exposure, places, self._span)
-        terms = pool.learnt("terms", lambda: self._screened(fit))
-        self.factors, self.values = {}, {}
-        product = np.ones((len(demand), demand.shape[1] + self._horizon))
-        if terms:
-            columns = np.stack([self._column(term) for term in terms], axis=1)
-            slopes = fit.coefficients(columns, pool, _STEPS if last else _ROUGH_STEPS)
-            for name in dict.fromkeys(term.covariate for term in terms):
-                own = [place for place, term in enumerate(terms) if term.covariate == name]
-                effect = (slopes[:, None, own[0] : own[-1] + 1] @ columns[:, own[0] : own[-1] + 1])[:, 0]
-                self.factors[name] = _factor(effect)
-                self.values[name] = columns[:, own[0]]
-                product *= self.factors[name]
+        columns = self._columns(terms := pool.learnt("terms", lambda: self._screened(fit)))
+        slopes = fit.coefficients(columns, pool, _STEPS if last else _ROUGH_STEPS) if terms else columns[:, :, 0]
+        return self._apply(terms, slopes, columns)
+
+    def take(self, slopes: Slopes) -> Array:
+        """As `fit`, with what an earlier origin found."""
+        return self._apply(slopes.terms, slopes.of(self._history), self._columns(slopes.terms))
+
+    def _columns(self, terms: Sequence[Term]) -> Array:
+        """(series, terms, periods through the horizon)."""
+        series, periods = self._history.values.shape
+        if not terms:
+            return np.empty((series, 0, periods + self._horizon))
+        return np.stack([self._column(term) for term in terms], axis=1)
+
+    def _apply(self, terms: Sequence[Term], slopes: Array, columns: Array) -> Array:
+        self.terms, self.slopes, self.factors, self.values = terms, slopes, {}, {}
+        product = np.ones((len(columns), columns.shape[2]))
+        for name in dict.fromkeys(term.covariate for term in terms):
+            own = [place for place, term in enumerate(terms) if term.covariate == name]
+            effect = (slopes[:, None, own[0] : own[-1] + 1] @ columns[:, own[0] : own[-1] + 1])[:, 0]
+            self.factors[name] = _factor(effect)
+            self.values[name] = columns[:, own[0]]
+            product *= self.factors[name]
         return product
 
     def _screened(self, fit: "_Fit") -> list[Term]:
