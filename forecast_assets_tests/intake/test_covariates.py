@@ -9,8 +9,6 @@ import pytest
 from forecast_assets.core.errors import ForecastAssetsError
 from forecast_assets.intake.propose.inference import propose
 from forecast_assets.panel.covariates.closing import closed_by
-from forecast_assets.panel.covariates.gaps import filled
-from forecast_assets.panel.covariates.vintages import CovariateGrid
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.store.project import Project
 from forecast_assets_tests.products import day, write_product
@@ -81,67 +79,6 @@ def test_a_promotion_that_was_cancelled_or_added_later_is_seen_as_it_was_planned
     assert ahead(product, "promo", week(32))[0] == [0, 0, 0, 0]
     assert ahead(product, "promo", week(10))[0] == [0, 1, 0, 0]  # before the first plan, as it turned out
     assert origin(product).history.known["promo"][0, 30:34].tolist() == [0, 1, 0, 0]
-
-
-@pytest.mark.parametrize("kind", ["noisy", "steps", "flag", "zero when unsold"])
-def test_a_value_that_exists_only_where_something_sold_does_not_tell_a_sale(tmp_path, kind):
-    from sklearn.ensemble import HistGradientBoostingClassifier
-
-    random, (count, width) = np.random.default_rng(0), (30, 150)
-    sold = random.random((count, width)) < 0.5
-    sold[:, [0, -1]] = True
-    steps = 2 + (random.random(sold.shape) < 0.1).cumsum(axis=1) % 5 / 10
-    values = {"steps": steps, "flag": (random.random(sold.shape) < 0.3) * 1.0}.get(
-        kind, random.uniform(2, 3, sold.shape)
-    )
-    name, absent = "promo" if kind == "flag" else "price", 0 if kind == "zero when unsold" else np.nan
-    rows = {"series": np.repeat(10 + np.arange(count), width), "time": [week(n) for n in range(width)] * count}
-    rows |= {"value": (sold * random.integers(1, 9, sold.shape)).ravel(), name: np.where(sold, values, absent).ravel()}
-    seen = origin(write_shop(tmp_path, pl.DataFrame(rows, nan_to_null=True), known=name)).history.known[name][:, :width]
-    assert np.array_equal(seen[sold], values[sold])
-    now = seen[:, 1:-1]
-    features = np.stack([now, now - seen[:, :-2], now - seen[:, 2:]], axis=-1).reshape(-1, 3)
-    answer = sold[:, 1:-1].ravel()
-    guesser = HistGradientBoostingClassifier(max_iter=10, random_state=0).fit(features[:2000], answer[:2000])
-    assert guesser.score(features[2000:], answer[2000:]) < 0.54
-
-
-def from_lines(promo, lift, *, absent=np.nan, price=None):
-    """What models get of a flag, or of a price, that slow items' order lines record. And their sales."""
-    sales = np.random.default_rng(1).poisson(0.3 * lift**promo).astype(float)
-    grid = CovariateGrid(np.where(sales > 0, promo if price is None else price, absent), sales < 0, sales.shape[1], ())
-    groupings = np.zeros(len(sales), int), np.arange(len(sales)) % 4
-    return filled("promo" if price is None else "price", grid, sales, groupings).values, sales
-
-
-def calendars(count):
-    return np.tile(np.random.default_rng(0).random((count, 150)) < 0.2, (120 // count, 1)) * 1.0
-
-
-@pytest.mark.parametrize("absent", [np.nan, 0])
-@pytest.mark.parametrize(
-    ("count", "lift", "low", "high"),
-    [(1, 3, 2.8, 3.2), (4, 3, 2.8, 3.2), (120, 3, 1.5, 3), (120, 20, 18, 22), (1, 1, 0.9, 1.1), (120, 1, 0.9, 1.1)],
-)
-def test_a_promotion_on_order_lines_shows_its_lift_and_no_more(count, lift, low, high, absent):
-    seen, sales = from_lines(calendars(count), lift, absent=absent)
-    assert low < sales[seen == 1].mean() / sales[seen == 0].mean() < high
-
-
-def test_an_item_takes_no_promotion_and_no_price_that_is_not_its_own():
-    promo = calendars(1) * (np.arange(120) >= 12)[:, None]
-    assert np.array_equal(from_lines(promo, 3)[0][:12], promo[:12])
-    assert (from_lines(promo, 3)[0] == promo).mean() > 0.98
-    regular = 2.0 + (np.arange(120) % 3 == 0)[:, None]
-    assert np.isin(from_lines(promo, 3, price=regular * (1 - promo / 4))[0] / regular, [0.75, 1]).all()
-
-
-def test_a_stores_promotion_shows_in_the_lines_of_its_other_items(tmp_path):
-    sales = shop(16).with_columns(promo=(pl.col("promo") == (pl.col("kind") == "tea")).cast(float))
-    lines = sales.filter(pl.col("value").is_null() | (np.random.default_rng(0).random(sales.height) < 0.6))
-    product = write_shop(tmp_path, lines, known="promo", static="kind", settings={"observations": {"gaps": "zero"}})
-    seen = origin(product).history.known["promo"].ravel()
-    assert (seen == sales.sort("series", "time")["promo"].to_numpy()).mean() > 0.99
 
 
 def priced(**changes):

@@ -25,3 +25,7 @@ RARE = 0.1  # the most of a history that can be slips
 def is_price(name: str) -> bool:
     """Whether it is one that an item always has, as a promo price or a price cut is not."""
     return noun_of(name) in _PRICE_NOUNS and not words_of(name) & (OFFERS - {"sale"})
+
+
+def is_discount(name: str) -> bool:
+    return bool(words_of(name) & {"discount", "rebate", "rabatt"}) and not words_of(name) & PRICES

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.holidays import region_fault
-from forecast_assets.intake.covariates.meanings import is_price
+from forecast_assets.intake.covariates.meanings import is_discount, is_price
 from forecast_assets.intake.covariates.rows import COVARIATES
 from forecast_assets.intake.layouts.names import words_of
 from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.panel.covariates.closing import closed_by
-from forecast_assets.panel.covariates.gaps import Filled, after_offers, filled
+from forecast_assets.panel.covariates.gaps import Filled, filled, filled_as_set
 from forecast_assets.panel.covariates.holidays import NAME, holiday_covariates
 from forecast_assets.panel.covariates.vintages import CovariateGrid, Vintages
 from forecast_assets.panel.crossed import Crossed
@@ -106,9 +106,16 @@ class PanelCovariates:
                 columns.append(Vintages(self.config, name, own, (self.dated or {}).get(name)))
         return columns
 
+    @cached_property
+    def _planned(self) -> dict[str, Vintages]:
+        """Of each known price and discount, the rows that are from a plan."""
+        names = [name for name in self.config.covariates.known if is_price(name) or is_discount(name)]
+        rows = self.read().rows.filter("planned", role="known") if names else COVARIATES.empty()
+        return {name: Vintages(self.config, name, Packed(rows.filter(name=name))) for name in names}
+
     def __getstate__(self) -> dict[str, object]:
         """A worker gets the columns, since it may not reach the store."""
-        return {"config": self.config, "columns": self.columns}
+        return {"config": self.config, "columns": self.columns, "_planned": self._planned}
 
     def of_role(self, role: str) -> list[Vintages]:
         is_named = role in self.config.covariates.roles.values()
@@ -158,7 +165,7 @@ class PanelCovariates:
             frame.new["first"] - frame.first
         ]
         codes = [name for name in self.config.covariates.holidays if name not in {each.name for each in self.columns}]
-        regions, prices = [tuple(codes)] * count, dict[str, CovariateGrid]()
+        regions, amounts = [tuple(codes)] * count, dict[str, CovariateGrid]()
         for column in self.columns:
             name, is_timed = column.name, column.role not in ("static", "holidays")
             periods = (len(frame.columns) if column.role == "known" else frame.end - frame.first) if is_timed else 1
@@ -173,15 +180,18 @@ class PanelCovariates:
                 given.out_of_stock = (values == 0) | (False if given.out_of_stock is None else given.out_of_stock)
             elif column.role == "static":
                 given.static[name] = values[:, 0]
+            elif name in self._planned and not labels:
+                given.known[name], amounts[name] = values, grid
             else:
                 whole = filled(name, grid, frame.sales, self._groupings(frame))
                 getattr(given, column.role)[name], labels = np.broadcast_to(whole.values, values.shape), whole.labels
                 given.plans |= {name: whole} if column.role == "known" else {}
-                prices |= {name: grid} if column.role == "known" and is_price(name) else {}
             given.categories |= {name: labels} if labels else {}
-        for name, grid in prices.items():
-            given.plans[name] = after_offers(given.plans[name], grid, given.plans)
-            given.known[name] = np.broadcast_to(given.plans[name].values, given.known[name].shape)
+        for name in sorted(amounts, key=is_price):  # after the promotions and discounts that explain them
+            planned = self._planned[name].grid(frame.as_of, frame.series, frame.first, frame.end, frame.columns).values
+            whole = filled_as_set(name, amounts[name], planned, given.plans, frame.sales, self._groupings(frame))
+            given.plans[name], given.known[name] = whole, np.broadcast_to(whole.values, given.known[name].shape)
+        given.plans = {name: given.plans[name] for name in given.known}
         if self.config.covariates.holidays and count:
             days, given.categories[NAME] = holiday_covariates(regions, frame.edges)
             given.known |= {name: np.broadcast_to(each, (count, each.shape[1])) for name, each in days.items()}
