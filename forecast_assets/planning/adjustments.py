@@ -121,30 +121,31 @@ def members_of(ledger: Ledger, rules: pl.DataFrame, levels: Levels, issued: date
     return MEMBERS.concat(found).unique().sort(pl.all())
 
 
-def _reach(rules: pl.DataFrame, members: pl.DataFrame, merges: Merges, parts: pl.DataFrame) -> pl.DataFrame:
-    """Each `rule` with each `series` that it moves and, if it is from before that was merged, with the `only` part."""
-    own, then, held = rules.with_row_index("rule"), [MEMBERS.empty()], [MEMBERS.empty()]
-    for (time, serving), some in parts.drop_nulls("since").group_by("issue_time", "since"):
-        if (stored := kept(merges.store, time, members_name(serving))) is not None:
-            held.append(stored)
-            then.append(stored.join(some, left_on="series", right_on="part", how="semi"))
+def _reach(rules: pl.DataFrame, members: pl.DataFrame, merges: Merges, apart: pl.DataFrame) -> pl.DataFrame:
+    """Each `rule` with each `series` that it moves and, if that was `apart` at the time, with its `only` parts."""
+    own, pair = rules.with_row_index("rule"), ["rule", "series"]
 
     def named(series: pl.DataFrame) -> pl.DataFrame:
         rows = pl.concat([own.drop_nulls("series"), own.drop("series").join(series, on=_TOTAL)], how="diagonal")
-        return rows.with_columns(pl.col("series").replace(merges.renamed), only="series")
+        return rows.with_columns(pl.col("series").replace(merges.renamed), part="series")
 
-    known = pl.concat([own.drop_nulls("series"), own.join(pl.concat(held), on=_TOTAL, how="semi")])
-    early, pair = known.drop("series").join(merges.made_apart(rules), on="adjustment"), ["rule", "series"]
-    whole = named(members).drop("only").join(early, on=pair, how="anti").unique(pair)
-    return pl.concat([whole, named(pl.concat(then)).join(early, on=pair, how="semi")], how="diagonal")
+    whole, parts = named(members).drop("part").unique(pair), []
+    for (time, serving), stage in apart.group_by("issue_time", "since"):
+        stored = kept(merges.store, time, members_name(serving))
+        held = MEMBERS.empty() if stored is None else stored
+        known = pl.concat([own.drop_nulls("series"), own.join(held, on=_TOTAL, how="semi")])
+        whole = whole.join(known.drop("series").join(stage, on="adjustment"), on=pair, how="anti")
+        smallest = stage.select("adjustment", "series", "part", "only")
+        parts.append(named(held).join(smallest, on=["adjustment", "series", "part"]).drop("part"))
+    return pl.concat([whole.with_columns(only=pl.lit(None, pl.String)), *parts], how="diagonal")
 
 
 def moves(rows: pl.DataFrame, rules: pl.DataFrame, members: pl.DataFrame, merges: Merges) -> pl.DataFrame:
     """Each `rule`'s effect on each `row` of one issue, by their places: the forecast `before` and `after`, in order."""
-    merges = merges.seen_from(rows)
-    parts = merges.split(rows.select(*CELL, "forecast"), merges.made_apart(rules)["series"])
+    apart = (merges := merges.seen_from(rows)).made_apart(rules)
+    parts = merges.split(rows.select(*CELL, "forecast"), apart["series"])
     volumes = parts.select(*CELL, "part", volume=pl.col("forecast").abs().sum().over("part", "variable"))
-    cells = _reach(rules, members, merges, parts).join(volumes.with_row_index("row"), on=CELL)
+    cells = _reach(rules, members, merges, apart).join(volumes.with_row_index("row"), on=CELL)
     cells = cells.filter(pl.coalesce("only", "part") == pl.col("part"))
     return rejoined(_applied(cells, parts["forecast"], merges.config), parts)
 

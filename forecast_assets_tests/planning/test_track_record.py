@@ -138,6 +138,24 @@ def test_an_adjustment_from_before_a_merge_changes_only_its_own_part_of_the_merg
     assert merged(product, "track_record") == pytest.approx([40 + new[0], 40 + 2 * new[1], 5])
 
 
+@pytest.mark.parametrize("successor", [NEW, "south | f"], ids=["a chain", "each to the newest id"])
+def test_an_adjustment_between_two_merges_is_for_all_that_its_series_held_by_then(october, successor):
+    def ahead(product, series, column="statistical"):
+        return table(product, "forecasts").filter(series=series).sort("valid_time")[column]
+
+    last, first = "south | f", ahead(october, OLD)[2] / (ahead(october, OLD)[2] + ahead(october, NEW)[2])
+    adjust(october, series=OLD, period="2023-12", to=40)
+    run(product := shop(october.root, date(2023, 11, 1), {OLD: NEW}))
+    adjust(product, series=NEW, period="2023-12", by="100%")
+    adjust(product, total=["item=e"], period="2024-01", to=7)
+    share = (ahead(product, NEW) / (ahead(product, NEW) + ahead(product, last)))[1:]
+    run(product := shop(october.root, date(2023, 12, 1), {OLD: successor, NEW: last}))
+    now = ahead(product, last)[:2]
+    own, rest = now * share, now * (1 - share)
+    expected = [2 * (40 + own[0] * (1 - first)) + rest[0], 7 + rest[1]]
+    assert ahead(product, last, "forecast")[:2].to_list() == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("name", ["moves", "members_1"])
 def test_what_shaped_a_published_forecast_is_never_dropped_as_if_a_run_could_make_it_again(october, name):
     adjust(october, to=90, total=["region=north"], period="2023-10")
