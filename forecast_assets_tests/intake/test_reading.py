@@ -70,7 +70,12 @@ def test_a_series_that_is_called_total_is_data(read):
 
 def test_a_declared_encoding_is_used_and_a_guessed_one_is_noted(read):
     assert read("a,b\nМосква,1\n".encode("cp1251"), encoding="windows-1251").frame["a"][0] == "Москва"
-    assert "--encoding" in read("a,b\nCafé,1\n".encode("cp1252")).notes[0]
+    assert "'Café'. If that looks wrong, use --encoding" in read("a,b\nCafé,1\n".encode("cp1252")).notes[0]
+
+
+def test_turkish_towns_are_not_read_as_western(read):
+    with pytest.raises(InputError, match=r"reads 'İstanbul' in .*1254"):
+        read("town,sold\nİstanbul,1\nEskişehir,2\nMuğla,3\n".encode("cp1254"))
 
 
 @pytest.mark.parametrize(("name", "page"), [("Москва", 1251), ("Łódź", 1250), ("Αθήνα", 1253), ("りんご", 932)])

@@ -17,7 +17,7 @@ from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats import limits
 from forecast_assets.intake.formats.formulas import unguarded
 from forecast_assets.intake.formats.grid import table_from_grid
-from forecast_assets.intake.formats.raw import NUMBER_CELL, RawTable, damaged, setting
+from forecast_assets.intake.formats.raw import NUMBER_CELL, RawTable, damaged, listed, setting
 from forecast_assets.intake.formats.workbooks import read_workbook
 
 Format = Callable[[Path, Location], RawTable]
@@ -39,11 +39,11 @@ def register_format(*suffixes: str) -> Callable[[Format], Format]:
 
 
 def _as_western(data: bytes, path: Path) -> str:
-    """The note that a file is read as Windows-1252. It is refused if another code page is twice as likely."""
+    """The note that a file is read as Windows-1252. It is refused if another code page is a third likelier."""
     words = b" ".join(dict.fromkeys(word[0] for word in islice(_ACCENTED_WORD.finditer(data), 100_000)))
     guesses = chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES)
     western = next((each["confidence"] for each in guesses if each["encoding"] == "Windows-1252"), 0)
-    if guesses[0]["confidence"] > 2 * western and (other := guesses[0]["encoding"]):
+    if guesses[0]["confidence"] > 4 / 3 * western and (other := guesses[0]["encoding"]):
         for word in words.split():
             if (here := word.decode("cp1252")) != (there := word.decode(other, "replace")):
                 raise InputError(
@@ -51,7 +51,8 @@ def _as_western(data: bytes, path: Path) -> str:
                     f"{other}, and '{here}' in Windows-1252. Save it as CSV in UTF-8, or name its encoding, as in "
                     f"{setting('encoding', other.lower())}."
                 )
-    return f"{path.name} is read as Windows-1252. If names look wrong, use {setting('encoding')}."
+    shown = listed(words.decode("cp1252").split(" ")[:3])
+    return f"{path.name} is read as Windows-1252, and so has {shown}. If that looks wrong, use {setting('encoding')}."
 
 
 def _text(path: Path, location: Location) -> tuple[str, tuple[str, ...]]:
