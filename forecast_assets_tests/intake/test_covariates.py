@@ -278,6 +278,28 @@ def test_a_campaign_counts_for_its_days_of_a_period_and_once_where_it_overlaps(t
     assert ahead(product, name)[0] == pytest.approx(expected)
 
 
+def offer(start, days, price=1.5, **key):
+    first = week(40) + timedelta(start)
+    return {**key, "start": first, "end": days and first + timedelta(days - 1), "price": price}
+
+
+@pytest.mark.parametrize(
+    ("offers", "expected"),
+    [
+        ([offer(10, 6, series="item0")], [2.2, 1.8, 2.0, 2.2]),
+        ([offer(7, 7)], [2.2, 1.5, 2.2, 2.2]),
+        ([offer(-4, 6)], [2.0, 2.2, 2.2, 2.2]),
+        ([offer(10, None), offer(-30, 2)], [2.2, 1.8, 1.5, 1.5]),
+        ([offer(-200, 210, 2.9), offer(10, 4)], [2.9, 2.1, 2.9, 2.9]),
+        ([offer(-110, 60, 2.9), offer(-50, 60)], [1.5] * 4),
+    ],
+    ids=["in part", "a whole week of all", "under way", "no end", "after a list price", "a price list"],
+)
+def test_a_dated_price_holds_on_its_days_and_the_regular_one_around_them(tmp_path, offers, expected):
+    product = write_shop(tmp_path, SOLD, pl.DataFrame(offers), known="price")
+    assert ahead(product, "price")[0] == pytest.approx(expected)
+
+
 def test_a_short_campaign_is_a_whole_flag_if_the_sales_flag_it_so(tmp_path):
     plan = pl.DataFrame({"start": [week(41) + timedelta(3)], "end": [week(41) + timedelta(5)], "promo": 1})
     assert ahead(write_shop(tmp_path, SOLD, plan, known="promo"), "promo")[0] == [0, 1, 0, 0]

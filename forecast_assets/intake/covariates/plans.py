@@ -14,6 +14,7 @@ from forecast_assets.core.calendar import INSTANT, TICK, Calendar
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.inputs import Location
 from forecast_assets.core.errors import InputError
+from forecast_assets.intake.covariates.meanings import is_price
 from forecast_assets.intake.covariates.spans import cuts_periods
 from forecast_assets.intake.formats import limits
 from forecast_assets.intake.formats.raw import AmbiguousError, folded
@@ -43,6 +44,11 @@ class PlanTable:
     @property
     def timed(self) -> bool:
         return "time" in self.keys.columns
+
+    @property
+    def has_dated_prices(self) -> bool:
+        """Whether it gives a price from one day to another."""
+        return "is_endless" in self.keys.columns and any(map(is_price, self.columns))
 
     @property
     def file(self) -> str:
@@ -126,7 +132,8 @@ def _between(frame: pl.DataFrame, first: str, last: str, calendar: Calendar) -> 
     for row in frame.filter(end < pl.col(first)).head(1).iter_rows(named=True):
         raise InputError(f"{row['file']}, column '{last}', row {row['row']}: it ends before it starts.")
     is_day = _are_days(pl.concat([frame[first], frame[last].alias(first)]), calendar)
-    return frame.select(time=first, until=Calendar("day", calendar.timezone).end(end) - TICK if is_day else end)
+    until = Calendar("day", calendar.timezone).end(end) - TICK if is_day else end
+    return frame.select(time=first, until=until, is_endless=pl.col(last).is_null())
 
 
 def _covered(times: pl.Series, calendar: Calendar, file: str, notes: list[str]) -> pl.DataFrame:

@@ -14,7 +14,9 @@ from forecast_assets.core.config.covariates import Role
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.holidays import region_fault
 from forecast_assets.core.shards import Shard
+from forecast_assets.intake.covariates.dated_prices import are_offers, with_regular
 from forecast_assets.intake.covariates.groups import Groups, grouped
+from forecast_assets.intake.covariates.meanings import is_price
 from forecast_assets.intake.covariates.plans import PlanTable, by_period, by_series, read_plan
 from forecast_assets.intake.covariates.rows import (
     CELL,
@@ -147,8 +149,13 @@ def placed(context: Context, plan: PlanTable, series: pl.Series) -> pl.DataFrame
     return by_series(plan.keys.with_row_index(), plan.ids, series, context.id_columns).with_columns(planned=True)
 
 
-def plan_rows(context: Context, plan: PlanTable, keys: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """Of its `placed` keys. With no time, a known covariate's value is planned for every period ahead."""
+def plan_rows(
+    context: Context, plan: PlanTable, keys: pl.DataFrame, beside: pl.DataFrame | None = None
+) -> Iterator[pl.DataFrame]:
+    """Of its `placed` keys. With no time, a known covariate's value is planned for every period ahead.
+
+    The COVARIATES `beside` it give the regular price around a dated one.
+    """
     config, calendar = context.config, context.config.calendar
     last = calendar.index_at(context.through) + config.horizon - 1
     ahead = keys if plan.timed else keys.with_columns(time=context.through, until=calendar.start_at(last))
@@ -156,12 +163,18 @@ def plan_rows(context: Context, plan: PlanTable, keys: pl.DataFrame) -> Iterator
         role = config.covariates.roles[name]
         if not plan.timed and role in ("past", "in_stock"):
             raise InputError(f"{plan.file}, column '{name}': needs a column of dates beside it.")
-        own = keys if role in UNTIMED else by_period(ahead, calendar, last)
+        is_dated_price = plan.has_dated_prices and role == "known" and is_price(name) and column.dtype.is_numeric()
+        own = ahead.filter(column.gather(ahead["index"]).is_not_null()) if is_dated_price else ahead
+        own = own.with_columns(are_offers(own)) if is_dated_price else own
+        own = keys if role in UNTIMED else by_period(own, calendar, last)
         rows = context.rows(own, name, role, cells := as_cells(column, role))
         refuse_two_values(rows.filter(_SERIES.ne_missing("")), calendar)
         # A flag in the sales is 1 however few days it had, and the plan has to mean the same.
         is_cut = plan.cuts_periods and role == "known" and name not in context.recorded
-        if is_cut and (rest := elsewhere(name, cells["value"])) is not None:
+        if is_dated_price:
+            others, spans = COVARIATES.empty() if beside is None else beside, rows.hstack(own["until", "is_offer"])
+            rows = with_regular(spans, others, calendar, last, cuts_periods=plan.cuts_periods).select(rows.columns)
+        elif is_cut and (rest := elsewhere(name, cells["value"])) is not None:
             rows = by_days(rows.with_columns(own["until"]), calendar, rest).select(rows.columns)
         yield per_period(rows, calendar, role)
 
@@ -183,24 +196,31 @@ def from_launch(rows: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
 def with_plans(
     context: Context, sales: list[pl.DataFrame], plans: Sequence[tuple[PlanTable, pl.DataFrame]], groups: Groups
 ) -> list[pl.DataFrame]:
-    """The rows from the sales and then from each plan. Those that name their series in full are read first."""
+    """The rows from the sales and then from each plan.
 
-    def rows_of(plan: PlanTable, keys: pl.DataFrame) -> list[pl.DataFrame]:
-        return list(plan_rows(context, plan, keys)) if keys.height else []
+    Those that name their series in full are read first, and those with dated prices once more when all are read.
+    """
+
+    def rows_of(place: int, beside: pl.DataFrame | None = None) -> list[pl.DataFrame]:
+        return list(plan_rows(context, plans[place][0], keys[place], beside)) if keys[place].height else []
 
     def so_far(*which: pl.Expr) -> pl.DataFrame:
         return COVARIATES.concat(rows.filter(*which) for each in parts for rows in each)
 
+    keys = [own for _, own in plans]
     broad = [place for place, (plan, _) in enumerate(plans) if len(plan.ids) < len(context.id_columns)]
-    parts = [*([] if place in broad else rows_of(*each) for place, each in enumerate(plans)), sales]
+    parts = [sales, *([] if place in broad else rows_of(place) for place in range(len(plans)))]
     new = launches(so_far(context.through <= _TIME), context)
     for place in sorted(broad, key=lambda place: bool(plans[place][0].groups)):
-        plan, keys = plans[place]
-        if plan.groups:
-            is_sold = _SERIES.is_in(pl.concat([context.series, new["series"]]).implode())
-            keys = groups.members(plan, keys, so_far(pl.col("role") == "static")).filter(is_sold.fill_null(True))
-        parts[place] = [from_launch(rows, new) for rows in rows_of(plan, keys)]
-    return [rows for each in (sales, *parts[:-1]) for rows in each]
+        if (plan := plans[place][0]).groups:
+            is_sold = _SERIES.is_in(pl.concat([context.series, new["series"]]).implode()).fill_null(True)
+            keys[place] = groups.members(plan, keys[place], so_far(pl.col("role") == "static")).filter(is_sold)
+        parts[1 + place] = [from_launch(rows, new) for rows in rows_of(place)]
+    for place in (place for place, (plan, _) in enumerate(plans) if plan.has_dated_prices):
+        parts[1 + place] = []
+        again = rows_of(place, so_far(pl.col("role") == "known"))
+        parts[1 + place] = [from_launch(rows, new) if place in broad else rows for rows in again]
+    return [rows for each in parts for rows in each]
 
 
 def read_plans(context: Context, named_in_sales: pl.Series) -> list[tuple[PlanTable, pl.DataFrame]]:
