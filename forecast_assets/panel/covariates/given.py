@@ -26,6 +26,8 @@ from forecast_assets.panel.shape.engine import Shape
 from forecast_assets.panel.shape.states import PeriodState, Stated
 from forecast_assets.panel.truth import Cells, Truth
 
+_FILLING = 2  # the version of what models get in gaps and for paid prices: folds of another are forecast anew
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -124,7 +126,8 @@ class PanelCovariates:
     def digest(self, as_of: datetime, end: int) -> list[object]:
         """Identifies all that an origin sees whose history stops before period `end`."""
         calendar = [version("holidays")] if self.config.covariates.holidays else []
-        return [*(column.digest(as_of, end) for column in self.columns), *calendar]
+        filling = [_FILLING] if self.of_role("known") or self.of_role("past") else []
+        return [*(column.digest(as_of, end) for column in self.columns), *calendar, *filling]
 
     @cached_property
     def _stock(self) -> list[Truth]:
