@@ -58,7 +58,7 @@ MODELS: dict[str, Method] = {
             cost=25,
             shares=True,
         ),
-        Method("Regression", "series", Regression, version="3", family="linear", cost=26),
+        Method("Regression", "series", Regression, version="4", family="linear", cost=26),
         Method("AutoETS", "series", auto_ets, cost=30),
         Method("AutoARIMA", "series", auto_arima, cost=40),
         Method(

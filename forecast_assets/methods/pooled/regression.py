@@ -5,6 +5,7 @@ enters only if it explains clearly more than chance would. A forecast depends on
 """
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _MOST_DAYS, _FEWEST_DAYS = 1092, 28
 _MEMORIES = (120, 1000)  # days: forecasts from a short and a long one err differently
 _RIDGE = 3.0  # in examples
 _LEAST_GAIN = 14  # of a covariate, in examples' worth of squared error; chance gives about one for each of its columns
-_ROUNDS = 3
+_ROUNDS, _UNREST_DAYS = 3, 3
 _MOST_LABELS = 8
 _CELLS = 40_000  # examples that are held at a time
 
@@ -83,14 +84,25 @@ class _Series:
         lags = [y[np.where(each < self._first, same[3], each)] for each in same]
         return [*lags, *(each[:, None] for each in levels), *(1.0 * (weekday == each) for each in range(7))]
 
-    def _given(self, name: str, steps: Counts) -> list[Array]:
-        """The first of a known covariate's columns are those of the period that is forecast."""
-        ends, columns = self._ends, self._covariates[name]
-        if name in self._history.known:
-            places = [ends + steps, _same(ends, steps, self._day), _same(ends, steps, self._week), ends - 1]
-        else:
-            places = [ends - 1, _same(ends, steps, self._day), ends - 1 - self._day // 2]
-        return [column[place] for place in places[: 4 if len(columns) == 1 else 2] for column in columns]
+    def _given(self, name: str, steps: Counts) -> tuple[list[Array], list[Array]]:
+        """The columns that the plan for the days ahead sets, and those that the past does.
+
+        A known number also enters by its day's mean, and by how unsettled the series has been: the same change of load
+        moves a price further in a tight market.
+        """
+        ends, day, columns = self._ends, self._day, self._covariates[name]
+        ahead, before = ends + steps, _same(ends, steps, day)
+        if name not in self._history.known:
+            places = [ends - 1, before, ends - 1 - day // 2][: 3 if len(columns) == 1 else 2]
+            return [], [column[place] for place in places for column in columns]
+        if len(columns) > 1:
+            return [column[ahead] for column in columns], [column[before] for column in columns]
+        column, unrest = columns[0], self._filled[ends + np.arange(-_UNREST_DAYS * day, 0)].std(axis=1, keepdims=True)
+        sums, starts = np.pad(column.cumsum(), (1, 0)), steps // day * day
+        stops = np.minimum(starts + day, self._horizon)
+        planned = [column[ahead], unrest * column[ahead], (sums[ends + stops] - sums[ends + starts]) / (stops - starts)]
+        past = [column[before], unrest * column[before], (sums[ends] - sums[ends - day]) / day]
+        return planned, [*past, column[_same(ends, steps, self._week)], column[ends - 1]]
 
     def _fit(
         self, columns: list[Array], steps: Counts, memory: float, rounds: int
@@ -122,17 +134,18 @@ class _Series:
         columns, kept = self._own(steps), list[str]()
         before, _ = loss(columns)
         for name in (name for name, each in self._covariates.items() if each):
-            given = self._given(name, steps)
+            given = [*chain(*self._given(name, steps))]
             after, spare = loss(columns + given)
             if spare * (before - after) > (_LEAST_GAIN + len(given)) * after:
                 columns, before, kept = columns + given, after, [*kept, name]
         return kept
 
     def _steps(self, steps: Counts, kept: list[str]) -> tuple[Array, dict[str, Array]]:
-        columns, starts = self._own(steps), {}
+        columns, places = self._own(steps), {}
         for name in kept:
-            starts[name] = 1 + len(columns)
-            columns += self._given(name, steps)
+            planned, past = self._given(name, steps)
+            places[name] = slice(1 + len(columns), 1 + len(columns) + len(planned))
+            columns += planned + past
         point, effects = np.zeros(len(steps)), {name: np.zeros(len(steps)) for name in kept}
         for memory in _MEMORIES:
             centre, parts, errors, weight = self._fit(columns, steps, memory, _ROUNDS)
@@ -142,8 +155,8 @@ class _Series:
             )
             mean = np.sinh(centre) * even + np.cosh(centre) * odd
             point += np.where((weight > 0).sum(axis=1) >= _FEWEST_DAYS / 2, mean, np.nan)
-            for name, start in starts.items():
-                without = centre - parts[:, start : start + len(self._covariates[name])].sum(axis=1)
+            for name, place in places.items():
+                without = centre - parts[:, place].sum(axis=1)
                 effects[name] += mean - np.sinh(without) * even - np.cosh(without) * odd
         unit = self._scale / len(_MEMORIES)
         point = self._centre + unit * point

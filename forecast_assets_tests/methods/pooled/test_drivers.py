@@ -129,6 +129,16 @@ def test_the_regression_learns_each_hours_effect_and_passes_over_noise(random):
     np.testing.assert_array_equal(noisy.point, forecast.point)
 
 
+def test_the_regression_gives_a_covariate_more_effect_while_the_series_is_unsettled(random):
+    hours = np.arange(24 * 215)
+    load, slope = random.normal(size=len(hours)), np.where(hours // (24 * 20) % 2, 1.0, 4.0)
+    values = 100 + slope * load + random.normal(0, 0.3, len(hours))
+    for end, wanted in ((24 * 194, 1), (24 * 214, 4)):
+        history = history_of(values[:end], known={"load": load[None, : end + 24]}, **HOURLY)
+        effect = Regression().forecast(history, 24).effects["load"][0]
+        assert np.polyfit(load[end : end + 24], effect, 1)[0] == pytest.approx(wanted, abs=0.6)
+
+
 def test_a_scikit_learn_regressor_gets_the_covariates(random):
     history, mean, _ = promoted(random, 3)
     model = as_method(Ridge, name="ridge").create()
