@@ -75,6 +75,16 @@ def test_a_pretrained_model_has_a_head_start_that_its_errors_then_move(error, lo
     assert low <= weight(last).mean() <= high
 
 
+@pytest.mark.parametrize(("error", "low", "high"), [(12, 0.6, 0.8), (200, 0, 0.1)])
+def test_a_few_days_of_hours_take_a_head_start_away_only_from_a_model_that_is_far_worse(error, low, high):
+    config, pretrained = (
+        config_for(frequency="hour", horizon=24, exclude=QUICK.exclude),
+        replace(PLANNER, family="pretrained"),
+    )
+    *_, last = backtest_of(POLICY, config, noise(1, 24 * 40), members=[(pretrained, off_by(error))]).folds
+    assert low <= weight(last).mean() <= high
+
+
 @pytest.mark.parametrize(("error", "days", "leads"), [(0.5, 4, True), (7, 4, False), (7, 16, True)])
 def test_a_few_days_of_hours_give_the_lead_only_to_a_forecast_that_is_far_better(error, days, leads):
     config = config_for(frequency="hour", horizon=24, exclude=QUICK.exclude, backtest={"windows": days})

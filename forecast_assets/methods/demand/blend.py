@@ -27,6 +27,7 @@ _RESERVE = 1e-9  # the weight of a member that counts only where all the others 
 # Series share their shocks and periods their level, so evidence grows slowly with either.
 _EVIDENCE, _PERIODS_POWER, _SERIES_POWER = 1.6, 0.3, 0.08
 _FEW_DAYS = 7  # the hours of a day share their luck, so this many days of them count half
+_PATIENCE = 4  # times as many against a head start, which rests on far more days than a backtest has
 _OWN_POWER, _SPREAD, _MANY_SERIES = 0.75, 0.7, 20
 _SIZE_POWER = 0.5
 _HEAVIEST_SERIES = 0.95  # a quantile
@@ -103,7 +104,7 @@ class Blend:
         for name, start in self.head_starts.items():
             if earlier is not None and name in given:
                 both = {_REST: earlier, name: errors.members[name]}
-                found = errors.weights({_REST: 1 - start, name: start}, both, ~np.isnan(both[name]))
+                found = errors.weights({_REST: 1 - start, name: start}, both, ~np.isnan(both[name]), _PATIENCE)
                 earlier, shares = mixed(found, both), {other: found[_REST] * each for other, each in shares.items()}
                 shares = _normalised(shares | {name: found[name] * given[name]})
         if not np.all(served := sum(shares.values(), np.zeros(1)) > 0):  # any forecast is better than none
@@ -169,7 +170,9 @@ class _Errors:
         own = np.minimum(start + np.nan_to_num(spread / (spread + doubt.clip(0))) * (best - start), weight)
         return np.asarray(own[series.replace_strict(ids, range(1, len(ids) + 1), default=0).to_numpy()])
 
-    def weights(self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True) -> Weights:
+    def weights(
+        self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True, patience: float = 1
+    ) -> Weights:
         """A member with no earlier forecast is taken to have erred as the others did together, so keeps its prior."""
         if not prior:
             return {}
@@ -181,7 +184,8 @@ class _Errors:
             errors, series = points[:, rows] - self._truth[rows], self._series[rows]
             weight = self._importance(series, self._scale[rows], (start @ errors) ** 2)
             periods, count = len(np.unique(self._period[rows])), np.count_nonzero(np.bincount(series))
-            evidence = _EVIDENCE * periods**_PERIODS_POWER * count**_SERIES_POWER * periods / (periods + self._few)
+            evidence = _EVIDENCE * periods**_PERIODS_POWER * count**_SERIES_POWER
+            evidence *= periods / (periods + patience * self._few)
             start = posterior((errors * weight) @ errors.T, start, evidence)
         return {
             name: float(each) if each >= _LEAST_WEIGHT else _RESERVE * prior[name]
