@@ -98,6 +98,13 @@ def test_a_standing_order_that_has_changed_goes_on_as_it_is_now(random, size, pl
     assert point == pytest.approx(mean[85:], rel=0.15, abs=4)
 
 
+@pytest.mark.parametrize(("missed", "low", "high"), [([-1], 90, 110), ([-2], 90, 110), ([-2, -1], 0, 60)])
+def test_one_missed_standing_order_is_passed_over_and_two_in_a_row_are_not(random, missed, low, high):
+    values = random.normal(100, 8, 80) * (np.arange(80) % 4 == 2)
+    values[np.flatnonzero(values)[missed]] = 0
+    assert low <= forecast(values, 4, **WEEKLY)[0, 2] <= high
+
+
 def test_a_standing_order_comes_on_a_date_that_has_had_none(random):
     mean, days = 100.0 * (np.arange(328) % 14 == 11), np.datetime64("2018-01-01", "us") + np.arange(328).astype("m8[D]")
     history = replace(history_of(mean[:300] * random.normal(1, 0.1, 300), **DAILY), times=days)

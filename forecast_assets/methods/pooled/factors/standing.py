@@ -15,13 +15,15 @@ _LARGE, _LARGE_BEFORE = 0.5, 0.2  # of the third largest sale; the second finds 
 _CLEAR = 7.0  # the log likelihood by which regular intervals must be ahead of chance
 _SLACK = 7  # an order may be off by one period in so many
 _CHANGED, _CHANGED_IF_FEW = 2.0, 10.0  # how many times a change must cut the squared error, and more over few orders
+_MISSED, _ORDERS_A_MISS = 0.35, 8  # of the usual order; and the fewest orders for each miss that is rare
 _MONTH = (30, 31)  # days
 
 
 def standing_orders(demand: Array, exposure: Array, history: History, horizon: int) -> tuple[Array, Mask]:
-    """A factor per series and period, and the periods from before an order last changed, which no longer tell.
+    """A factor per series and period, and the periods that do not tell what the next orders will be.
 
-    The calendar's intervals are left to its own factors.
+    Those lie before an order last changed, or are a rare one that was missed. The calendar's intervals are left to its
+    own factors.
     """
     times, rate = np.arange(demand.shape[1] + horizon), share(demand, exposure)
     intervals, factor, outdated = _intervals(rate), np.ones((len(demand), len(times))), np.zeros(demand.shape, bool)
@@ -29,6 +31,7 @@ def standing_orders(demand: Array, exposure: Array, history: History, horizon: i
     for interval in np.setdiff1d(intervals, calendar):
         rows = intervals == interval
         outdated[rows] = _outdated(rate[rows], exposure[rows], int(interval))
+        outdated[rows] |= _missed(rate[rows], exposure[rows] * ~outdated[rows], int(interval))
         sold, due = (each[rows] * ~outdated[rows] for each in (demand, exposure))
         factor[rows] = own_cycle(sold, share(sold.sum(axis=1), due.sum(axis=1))[:, None] * due, times % interval)
     return factor, outdated
@@ -78,6 +81,22 @@ def _outdated(rate: Array, weight: Array, interval: int) -> Mask:
             if before[period] + after[periods - period] <= least:
                 least, start = before[period] + after[periods - period], period
         found[row, :start] = True
+    return found
+
+
+@compiled(TABLE, TABLE, INTEGER)
+def _missed(rate: Array, weight: Array, interval: int) -> Mask:
+    """The periods in which an order was due and none came, if that is rare. Two in a row may be its end."""
+    found, slack = np.zeros(rate.shape, np.bool_), interval // _SLACK
+    for row in range(len(rate)):
+        sold = np.bincount(np.arange(rate.shape[1]) % interval, rate[row] * (weight[row] > 0))
+        due = np.arange(sold.argmax(), rate.shape[1], interval)
+        due = due[weight[row][due] > 0]
+        sizes = np.array([rate[row, max(period - slack, 0) : period + slack + 1].max() for period in due])
+        missed = due[sizes < _MISSED * np.median(sizes)] if len(due) else due
+        if len(missed) <= len(due) // _ORDERS_A_MISS and (missed[1:] - missed[:-1] > interval).all():
+            for period in missed:
+                found[row, max(period - slack, 0) : period + slack + 1] = True
     return found
 
 
