@@ -131,6 +131,13 @@ def test_a_mean_over_lumpy_orders_tells_nothing():
     assert in_backtest(np.exp(0.03 * random.normal(size=SHAPE) - 0.02 * size), 100 * np.exp(size)).std(1).mean() < 1e-9
 
 
+def test_a_slow_items_wholesale_price_tells_nothing():
+    random = np.random.default_rng(0)
+    size = np.where(random.random(SHAPE) < 0.5, random.normal(size=SHAPE), np.nan)
+    prices = np.where(size + random.normal(size=SHAPE) > 1.5, 0.6, 1) + 0 * size
+    assert (in_backtest(prices, np.nan_to_num(50 * np.exp(size))) == 1).mean() > 0.99
+
+
 def with_cuts(rate):
     prices = LISTED * np.where(np.random.default_rng(0).random(SHAPE) < 0.2, 0.7, 1)
     return prices, 1.0 * np.random.default_rng(1).poisson(rate * (prices / 10) ** -3)
@@ -138,6 +145,7 @@ def with_cuts(rate):
 
 def test_a_slow_items_price_is_learnt_from_but_is_no_plan():
     prices, sales = with_cuts(0.3)
+    sales[0, :PAST] = np.arange(PAST) == PAST - 1  # it is new
     seen, sold = in_backtest(np.where(sales > 0, prices, np.nan), sales), (sales > 0) & (np.arange(SHAPE[1]) < PAST)
     assert np.array_equal(seen[sold], prices[sold])
     other = np.where(np.arange(SHAPE[1]) < PAST, np.where(sales > 0, prices, np.nan), 5)

@@ -3,16 +3,9 @@
 from forecast_assets.intake.layouts.names import noun_of, words_of
 
 _PRICE_NOUNS = {
-    "price",
-    "prices",
-    "unitprice",
-    "preis",
-    "verkaufspreis",
-    "einzelpreis",
-    "prix",
-    "precio",
-    "msrp",
-    "rrp",
+    *("price", "prices", "unitprice", "msrp", "rrp", "asp", "aur"),
+    *("preis", "verkaufspreis", "einzelpreis", "stückpreis", "nettopreis"),
+    *("prix", "precio", "prezzo", "preço", "prijs", "pris", "cena", "fiyat"),
 }
 PRICES = _PRICE_NOUNS | {"cost"}
 LEVELS = PRICES | {"temp", "temperature", "rate", "index", "cpi"}

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.ndimage import grey_closing, grey_opening, median_filter
 
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.panel.covariates.neighbours import carried, packed, row_medians, spanned
+from forecast_assets.panel.covariates.neighbours import carried, packed, row_medians
 from forecast_assets.panel.covariates.unsold import follows_sales
 
 _LASTING, _LONGEST = 7, 25  # sales in a row at a price, from which it is the list price
@@ -57,8 +57,10 @@ def _slow(sales: Array) -> Mask:
     """The series that often sell nothing, apart from the weekdays or hours at which none of them sells."""
     is_idle = ~(sales > 0).any(axis=0)
     is_closed = is_idle & np.any([np.roll(is_idle, lag) & np.roll(is_idle, -lag) for lag in (7, 24)], axis=0)
-    could = spanned(sales > 0) & ~is_closed
-    return np.asarray((could & (sales == 0)).sum(axis=1) > _SLOW * could.sum(axis=1))
+    could = np.logical_or.accumulate(sales > 0, axis=1) & ~is_closed
+    periods, unsold = could.sum(axis=1), (could & (sales == 0)).sum(axis=1)
+    expected = _FEWEST * unsold.sum() / max(periods.sum(), 1)  # a young series is taken to be like the others
+    return np.asarray(unsold + expected > _SLOW * (periods + _FEWEST))
 
 
 def _spares_small_orders(logs: Array, sales: Array) -> bool:
@@ -77,13 +79,14 @@ def _follows_size(logs: Array, sales: Array, slow: Mask) -> bool:
     if np.count_nonzero(price) < _FEWEST or not size.any():
         return False
     slope, correlation = price @ size / (price @ price), price @ size / np.sqrt((price @ price) * (size @ size))
+    are_slow = slow.mean() > 0.5
     # No demand doubles for a few percent, unless a display goes with them. Then the cut is nearly always the same.
     kinds = 1 + (np.diff(np.sort(logs, axis=1)) > 1e-9).sum(axis=1)
-    is_steep = slope < -(_STEEP if slow.mean() > 0.5 or np.median(kinds) > 4 else _STEEPER)
-    # A price that hardly ever repeats is a mean over orders. Where a few of those make a period, it tells of them.
+    is_steep = slope < -(_STEEP if are_slow or np.median(kinds) > 4 else _STEEPER)
+    # Where a few orders make a period, a price tells of their size if it is one order's, or a mean that never repeats.
     is_mean = (np.abs(np.diff(packed(logs, given))) < 1e-9).sum() < 0.35 * given.sum()
     is_lumpy = np.mean((size - slope * price) ** 2) - np.mean(1 / sales[given].clip(min=1)) > _LUMPY
-    is_telling = (is_steep and correlation < -0.3) or (is_mean and is_lumpy and correlation < -0.1)
+    is_telling = (is_steep and correlation < -0.3) or ((are_slow or is_mean) and is_lumpy and correlation < -0.1)
     return bool(is_telling) or _spares_small_orders(logs[slow], sales[slow])
 
 
