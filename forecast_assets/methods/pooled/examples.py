@@ -32,12 +32,15 @@ class Batch:
     doubt: Array  # (origins,): the relative variance of the series, which is large for a young one
     places: dict[str, int]  # where each covariate's features start: its value then, before and after, and its effect
 
-    def muted(self, name: str) -> Floats:
-        """The features of a forecast from the last period, had this covariate its usual value in the horizon."""
-        features, first, horizon = self.features.copy(order="K"), self.places[name], self.base.shape[1]
-        features[:, first : first + 4] = 0
-        features[::horizon, first + 1] = self.features[::horizon, first + 1]
-        return features
+    def muted(self, name: str) -> tuple[Counts, Floats]:
+        """The cases that would differ had this covariate its usual value in the horizon, and their features then."""
+        own, horizon = slice(first := self.places[name], first + 4), self.base.shape[1]
+        usual = np.zeros_like(self.features[:, own])
+        usual[::horizon, 1] = self.features[::horizon, first + 1]
+        (cases,) = np.nonzero((usual != self.features[:, own]).any(axis=1))
+        features = self.features.T.take(cases, axis=1).T
+        features[:, own] = usual[cases]
+        return cases, features
 
 
 class Examples:

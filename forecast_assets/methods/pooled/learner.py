@@ -131,9 +131,11 @@ def _forecast(part: Decomposition, learnt: _Learnt, smoothed: Array) -> Forecast
         shift = share(smoothed[rows, 0] - batch.level, _CLEAR_SHIFT * noise[rows])
         trust = (np.minimum(batch.doubt / learnt.steady, 1) / (1 + shift**4))[:, None]
         rest = (1 - trust) * share(smoothed[rows], batch.level[:, None], 1.0)
-        correction = trust * learnt.predict(batch.features).reshape(-1, horizon) + rest
+        predicted = learnt.predict(batch.features).reshape(-1, horizon)
+        correction = trust * predicted + rest
         point[rows] = batch.base * correction
         for name in effects if part.history.served else ():
-            without = trust * learnt.predict(batch.muted(name)).reshape(-1, horizon) + rest
-            effects[name][rows] += np.log(share(correction, without, 1.0).clip(1e-6))
+            (cases, features), muted = batch.muted(name), predicted.copy()
+            muted.flat[cases] = learnt.predict(features)
+            effects[name][rows] += np.log(share(correction, trust * muted + rest, 1.0).clip(1e-6))
     return part.forecast(np.where(part.present.any(axis=1, keepdims=True), point, np.nan), effects)
