@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from forecast_assets.backtest.designs.base import Design, Fitter, Teaching
+from forecast_assets.backtest.designs.base import Design, Fitter
 from forecast_assets.backtest.fitting import bounded
 from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.records import Fold, FoldForecasts, Part, ScoredFold
+from forecast_assets.backtest.teaching import Teaching
 from forecast_assets.core.identity import hash_order
 from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.methods.base import Array, Mask, Method

@@ -21,6 +21,11 @@ def _among(series: pl.Series, history: History) -> Mask:
     return pl.Series(history.ids, dtype=pl.String).is_in(series.implode()).to_numpy()
 
 
+def _lacking(forecasts: FoldForecasts, method: str) -> pl.Series:
+    series, points = forecasts.series["series"], forecasts.points.get(method)
+    return series if points is None else series.filter(np.isnan(points[:: forecasts.fold.horizon]))
+
+
 def _filled(held: FoldForecasts, made: FoldForecasts, method: str) -> FoldForecasts:
     points, quantiles, effects = dict(held.points), dict(held.quantiles), dict(held.effects)
     if method in made.points:
@@ -36,20 +41,20 @@ def with_pinned_model(
     backtest: Backtest, model: Method, series: pl.Series, cache: Callable[[str], ForecastCache]
 ) -> Backtest:
     """A copy in which the model has also forecast these series, or all if one is null. Its bands need every fold."""
-    last = backtest.forecasts(backtest.plan[-1])
-    lacking = last.series["series"]
-    if model.name in last.points:
-        lacking = lacking.filter(np.isnan(last.points[model.name][:: last.fold.horizon]))
+    lacking = _lacking(backtest.forecasts(backtest.plan[-1]), model.name)
     if not series.has_nulls():
         lacking = lacking.filter(lacking.is_in(series.implode()))
     # One that was run on every series has abstained.
     if lacking.is_empty() or (model.applies is None and model.name in backtest.methods):
         return backtest
     run = replace(model, applies=partial(_among, lacking) if model.scope == "series" else None)
-    folds = Folds(None)
+    folds, wanted = Folds(None), []
+    for held in map(backtest.forecasts, backtest.plan):
+        folds.put(held)
+        wanted += [held.fold] * _lacking(held, model.name).is_in(lacking.implode()).any()
     with Workers(backtest.config.compute) as workers:
         fitter = Fitter({model.name: run}, cache(fingerprint(lacking.to_list())), workers)
-        for made in backtest.design.forecast(backtest.plan, fitter, lambda *_: []):
+        for made in backtest.design.forecast(wanted, fitter, lambda *_: []):
             folds.put(_filled(backtest.forecasts(made.fold), made, model.name))
     methods = {**backtest.methods, model.name: model}
     return Backtest(backtest.design, methods, backtest.cutoff, backtest.plan, folds, backtest.part.shard)

@@ -161,6 +161,7 @@ class Method:
     audit_params: Mapping[str, Any] = field(default_factory=dict)  # smaller sizes, for the sentinel's three fits
     adjusted: bool = False  # a model that reads `History.drivers`, which are worked out only for such a one
     shares: bool = False  # a panel model that only reads its history, and keeps work in `History.derived` for its likes
+    minor: bool = False  # a model that rests at an origin whose teacher gave it little weight
     pools: bool = False  # a demand combiner that learns from a sample of the series' cases, and reads no `observed`
     rolling: bool = False  # a combiner trained on the rolling window only
     # The parameters and the version that a user gave. With none, only an upgrade can change the method.

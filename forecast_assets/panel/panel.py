@@ -5,9 +5,9 @@ So one panel serves every cutoff. The poisoning sentinel checks this by preparin
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -40,12 +40,21 @@ class Stored:
 class VariablePanel:
     config: ProductConfig
     name: str
-    packed: Packed  # its vintages
+    read_packed: Callable[[], Packed]  # its vintages
     sources: pl.DataFrame  # in order of issue time
     zeros_until: datetime | None
     covariates: PanelCovariates
     targets: Truth | None = None  # in place of the vintages, for the sentinel
     opened: pl.DataFrame | None = None  # of a shard: when each period's first value became known, in any shard
+    recent: Packed | None = None  # the vintages of its latest periods, where the others are read on first use
+
+    @cached_property
+    def packed(self) -> Packed:
+        return self.read_packed()
+
+    @cached_property
+    def _recent_truth(self) -> Truth | None:
+        return self.recent and Truth(self.config, self.name, self.recent, self.zeros_until, self.opened)
 
     @cached_property
     def truth(self) -> Truth:
@@ -57,7 +66,8 @@ class VariablePanel:
 
     def outcomes(self, cases: pl.DataFrame | Crossed, as_of: datetime) -> Array:
         """What the cases are scored on; NaN where that is not known."""
-        return self.covariates.scored(cases, self.truth.at(self.truth.locate(cases), as_of), as_of)
+        truth = recent if (recent := self._recent_truth) and recent.covers(cases, as_of) else self.truth
+        return self.covariates.scored(cases, truth.at(truth.locate(cases), as_of), as_of)
 
     @cached_property
     def gives_quantiles(self) -> bool:
@@ -102,7 +112,9 @@ class Panel:
     """Of one shard's series. It has all the sources, so every shard has the same methods."""
 
     read_stored: Callable[[], Stored]
-    packed: Packed  # the truth at the product's periods and under its variable names, as `sources` is
+    read_packed: Callable[
+        [], Packed
+    ]  # the truth at the product's periods and under its variable names, as `sources` is
     sources: pl.DataFrame
     variables: dict[str, VariablePanel]  # those that have truth
     flags: pl.DataFrame  # what quality control nulled
@@ -110,6 +122,10 @@ class Panel:
     @property
     def stored(self) -> Stored:
         return self.read_stored()
+
+    @property
+    def packed(self) -> Packed:
+        return self.read_packed()
 
     @property
     def truth(self) -> pl.DataFrame:
@@ -138,5 +154,20 @@ class Panel:
         for name in sorted({*distinct(truth.rows, "variable"), *distinct(truth.runs, "name")}):
             own, issued = truth.named("variable", name), sources.filter(variable=name).rechunk()
             until = zeros_until if config.semantics(name) == "sum" else None
-            variables[name] = VariablePanel(config, name, own, issued, until, covariates)
-        return cls(read_stored, truth, sources, variables, flags)
+            variables[name] = VariablePanel(
+                config, name, partial(Packed, own.rows, own.runs), issued, until, covariates
+            )
+        return cls(read_stored, lambda: truth, sources, variables, flags)
+
+    def end_of(self, read_whole: Callable[[], Packed]) -> "Panel":
+        """This panel as the latest periods of a longer truth. Scoring and serving seldom need the rest of that."""
+        whole = cache(read_whole)
+
+        def named(name: str) -> Packed:
+            return whole().named("variable", name)
+
+        variables = {
+            name: replace(each, read_packed=partial(named, name), recent=each.packed)
+            for name, each in self.variables.items()
+        }
+        return replace(self, read_packed=whole, variables=variables)

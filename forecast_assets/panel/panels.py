@@ -32,6 +32,11 @@ class Survey:
         return rows.agg(first=pl.min("time"), known=pl.min("known_at")).collect(engine="streaming")
 
     @cached_property
+    def variables(self) -> list[str]:
+        present = self.census["variable"].unique().to_list()
+        return sorted(name for name, feed in feeds_of(self.config, present).items() if feed in present)
+
+    @cached_property
     def opened(self) -> dict[str, pl.DataFrame]:
         """Of each variable that is a sum: each `time` with a value, and when the first was `known_at`."""
         config, known = self.config, pl.col("known_at")
@@ -136,7 +141,6 @@ class Panels:
         """For what needs all series at once, and so has to fit in memory."""
         return self.of(WHOLE)
 
-    @cached_property
+    @property
     def variables(self) -> list[str]:
-        present = self.census["variable"].unique().to_list()
-        return sorted(name for name, feed in feeds_of(self.config, present).items() if feed in present)
+        return self.survey.variables

@@ -3,10 +3,9 @@
 What is made from an archive has tables of its own, and stays as long as that archive does.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
-from itertools import product
 
 import polars as pl
 
@@ -22,7 +21,7 @@ from forecast_assets.panel.inputs import Inputs, Manifest
 from forecast_assets.panel.packed import RUNS, Packed
 from forecast_assets.panel.panel import Panel, Stored
 from forecast_assets.panel.truth import pack_truth
-from forecast_assets.store.sharded import Spool, read_shard, stored_starts
+from forecast_assets.store.sharded import Spool, parts_of, read_shard, stored_starts
 from forecast_assets.store.store import Store
 
 Prepare = Callable[[Stored, Shard], Panel]
@@ -55,8 +54,9 @@ def _put_packed(store: Store, source: str, name: str, pack: Pack, label: str, co
         spools, shards = {end: Spool() for end in keys}, WHOLE.parts(len(stored_starts(store, source)) - 1)
         packed = streamed(lambda each: pack(read_shard(store, source, each), each), in_turn(shards, "Making the panel"))
         for shard, tables in zip(shards, packed, strict=True):
-            for part, (end, rows) in product(shard.parts(count), tables.items()):
-                spools[end].add(part, rows if part == shard else part.of(rows))
+            for end, rows in tables.items():
+                for part, own in zip(shard.parts(count), parts_of(rows, shard, count), strict=True):
+                    spools[end].add(part, own)
         for end, spool in spools.items():
             spool.put(store, keys[end], {_MADE_FROM: label})
     return ((key, label) for key in keys.values())
@@ -90,22 +90,35 @@ def store_panel(inputs: Inputs, manifest: Manifest, prepare: Prepare, label: str
     store.put(_INDEX, sources, {_MADE_FROM: label, _TABLES: " ".join(map("=".join, tables.items()))})
 
 
-def read_panel(inputs: Inputs, manifest: Manifest, shard: Shard) -> Panel:
+def read_panel(inputs: Inputs, manifest: Manifest, variables: Collection[str], shard: Shard) -> Panel:
+    """A shard's archived truth is read on first use, if its later periods show that it has all the `variables`."""
     store, listed = inputs.store, _listed(inputs.store)
 
-    def read(name: str, *otherwise: pl.DataFrame) -> pl.DataFrame:
-        keys = (key for key in listed if key.endswith((f"/{name}.parquet", f"/archived_{name}.parquet")))
+    def read(name: str, *otherwise: pl.DataFrame, prefixes: tuple[str, ...] = ("", "archived_")) -> pl.DataFrame:
+        keys = (key for key in listed if key in {f"panel/{prefix}{name}.parquet" for prefix in prefixes})
         return inputs.unchanged(
             manifest, shard, pl.concat([read_shard(store, key, shard) for key in keys] or otherwise)
         )
 
     stored: Callable[[], Stored] = partial(inputs.stored, manifest, shard)
 
+    @cache
     def covariates() -> Packed:
         return Packed(read("covariates", COVARIATES.empty()), read("covariates_runs", RUNS.empty()))
 
     if shard == WHOLE:  # it is read at once, so that a later ingestion does not disturb the run
-        stored, covariates = cache(stored), cache(covariates)
+        stored = cache(stored)
         stored(), covariates()
-    truth, config = Packed(read("truth"), read("truth_runs")), inputs.product.config
-    return Panel.of(config, stored, manifest.zeros_until, truth, store.read(_INDEX), read("truth_flags"), covariates)
+    config, sources, flags = inputs.product.config, store.read(_INDEX), read("truth_flags")
+
+    def panel_of(truth: Packed) -> Panel:
+        return Panel.of(config, stored, manifest.zeros_until, truth, sources, flags, covariates)
+
+    def whole() -> Packed:
+        return Packed(read("truth"), read("truth_runs"))
+
+    if shard != WHOLE and "panel/archived_truth.parquet" in listed:
+        recent = panel_of(Packed(read("truth", prefixes=("",)), read("truth_runs", prefixes=("",))))
+        if recent.variables.keys() >= set(variables):
+            return recent.end_of(whole)
+    return panel_of(whole())

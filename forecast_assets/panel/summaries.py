@@ -1,4 +1,4 @@
-"""What a pass over all the stored truth finds. An archive never changes, so its part is found once and kept."""
+"""What a pass over a whole stored table finds. An archive never changes, so its part is found once and kept."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +25,11 @@ def by_period(rows: pl.LazyFrame) -> pl.LazyFrame:
     return rows.group_by("variable", "time", has_value=pl.col("value").is_not_null()).agg(FIRST_KNOWN, pl.len())
 
 
+def by_arrival(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """The `len` of each covariate's rows with one `known_at`."""
+    return rows.group_by("name", "known_at").len()
+
+
 def _key(summary: Summary) -> str:
     return f"panel/archived_{summary.__name__}.parquet"
 
@@ -35,15 +40,18 @@ def _is_kept(store: Store, summary: Summary, source: str) -> bool:
     return False
 
 
-def keep_summaries(truth: Archived) -> None:
-    store = truth.store
-    for summary in (by_series, by_period):
-        if (archive := truth.archive) and not _is_kept(store, summary, archive.key):
+def keep_summaries(table: Archived, *summaries: Summary) -> None:
+    store = table.store
+    for summary in summaries:
+        if (archive := table.archive) and not _is_kept(store, summary, archive.key):
             store.put(_key(summary), summary(store.scan(archive.key)), {_LABEL: archive.key})
 
 
-def summarised(truth: Archived, summary: Summary) -> pl.LazyFrame:
+def of_archive(store: Store, key: str, summary: Summary) -> pl.LazyFrame:
+    return store.scan(_key(summary)) if _is_kept(store, summary, key) else summary(store.scan(key))
+
+
+def summarised(table: Archived, summary: Summary) -> pl.LazyFrame:
     """Of each of its files."""
-    store, (*archives, recent) = truth.store, truth.keys
-    old = (store.scan(_key(summary)) if _is_kept(store, summary, key) else summary(store.scan(key)) for key in archives)
-    return pl.concat([*old, summary(store.scan(recent))])
+    store, (*archives, recent) = table.store, table.keys
+    return pl.concat([*(of_archive(store, key, summary) for key in archives), summary(store.scan(recent))])

@@ -151,6 +151,14 @@ class Truth:
         first = self._opened_anywhere[max(period - self._first, 0) :].min(initial=_NEVER)
         return None if first == _NEVER else instant_of(first)
 
+    def covers(self, cases: pl.DataFrame | Crossed, as_of: datetime) -> bool:
+        """Whether earlier periods would change nothing of these cases. They can show that a series exists, and is 0."""
+        series, times = (cases.series, cases.steps) if isinstance(cases, Crossed) else (cases, cases)
+        span, first = self.span(as_of), times.select(pl.min("valid_time")).item()
+        if span is None or first is None or self.calendar.index_at(first) < span[0]:
+            return False
+        return self._zeros_end is None or bool((places_in(self.series, series["series"]) >= 0).all())
+
     def locate(self, cases: pl.DataFrame | Crossed) -> Cells:
         """Each case's cell, or −1 where it can have no truth."""
         if isinstance(cases, Crossed):

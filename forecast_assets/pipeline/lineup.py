@@ -6,6 +6,8 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+import polars as pl
+
 from forecast_assets.backtest.backtest import Backtest, forecast_folds
 from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.designs import DESIGNS
@@ -42,7 +44,7 @@ def _applicable(designs: Mapping[str, Design], cutoff: datetime) -> list[str]:
 
 
 def _outline(design: Design) -> Design:
-    """A copy that can be kept beside other shards, since it will not hold the covariates that the original reads."""
+    """A copy that can be kept beside other shards, since it will not hold the original's grids of covariates."""
     light = design.lightened()
     return type(light)(replace(light.panel, covariates=replace(light.panel.covariates)), light.until, light.recipe)
 
@@ -181,9 +183,15 @@ class Lineup:
         return Fitter(backtest.methods, self._new_cache(self._identities[variable], prefix), workers)
 
     def as_served(self, backtest: Backtest, release: InForce) -> Backtest:
-        """With each model also run wherever a person has chosen it. The policy never sees those forecasts."""
-        variable = backtest.panel.name
-        for (name,), rows in release.by_hand(variable).group_by("method", maintain_order=True):
+        """With each model also run where a person has chosen it, or where it is selected although it rests.
+
+        The policy never sees those forecasts.
+        """
+        variable, chosen = backtest.panel.name, release.by_hand(backtest.panel.name)
+        if backtest.design.recipe.keeps_lessons:
+            is_minor = pl.col("method").is_in([name for name, each in backtest.methods.items() if each.minor])
+            chosen = pl.concat([chosen, release.selections.filter(is_minor, variable=variable).select(chosen.columns)])
+        for (name,), rows in chosen.group_by("method", maintain_order=True):
             method = backtest.methods.get(name) or self.on_request(variable).get(name)
             if method and method.scope in ("series", "panel") and backtest.plan:
                 backtest = with_pinned_model(backtest, method, rows["series"], partial(self._cache, variable, method))

@@ -7,7 +7,7 @@ import json
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard
+from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard, shard_numbers
 from forecast_assets.store.store import ROW_GROUP, Store
 
 _LABEL = "shards"
@@ -62,6 +62,14 @@ def read_shard(store: Store, key: str, shard: Shard, *where: pl.Expr) -> pl.Data
     if shard == WHOLE:
         return store.read(key).filter(True, *where)
     return Piece(store.scan(key), stored_starts(store, key)).of(shard, *where)
+
+
+def parts_of(rows: pl.DataFrame, shard: Shard, count: int) -> Iterator[pl.DataFrame]:
+    """A shard's rows, for each of its parts in a cut of at least `count`. Those that name no series are in all."""
+    if len(parts := shard.parts(count)) == 1:
+        return iter([rows])
+    numbers, is_shared = pl.Series(shard_numbers(rows["series"], count)), rows["series"].is_null()
+    return (rows.filter((numbers == part.number) | is_shared) for part in parts)
 
 
 def scan_last_shard(store: Store, key: str) -> pl.LazyFrame:

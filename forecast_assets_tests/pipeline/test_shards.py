@@ -23,6 +23,7 @@ from forecast_assets.pipeline.commands.adjusting import Signature, Target, adjus
 from forecast_assets.pipeline.commands.prediction import predict, what_if
 from forecast_assets.pipeline.ingestion.ingest import ingest
 from forecast_assets.pipeline.ingestion.rulings import accept
+from forecast_assets.pipeline.steps.covariates import read_covariates
 from forecast_assets.pipeline.tables.published import Published
 from forecast_assets.pipeline.tables.stored_backtest import backtest_parts
 from forecast_assets.planning import track_record
@@ -282,8 +283,9 @@ def test_covariates_are_stored_and_seen_alike_when_the_plan_changes(tmp_path):
             write_shop(tmp_path / name, rows, plan, settings=QUICK | more, **roles)
             for name, more in (("cut", CUT), ("whole", {}))
         ]
-        assert [shards_of(run(each)) for each in products] == [4, 1]
+        assert list(map(shards_of, runs := [run(each) for each in products])) == [4, 1]
     assert_alike(products, "covariates")
+    assert list(read_covariates(runs[0].run)) == list(read_covariates(runs[1].run))
     assert (
         Published(products[0]).manifest.observations["repeated"] and len(Inputs(products[0]).covariates_table.keys) == 2
     )

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import ClassVar, Literal, Self
 
 import polars as pl
@@ -12,9 +13,10 @@ from forecast_assets.backtest.bands.demand import calibrated
 from forecast_assets.backtest.cache import ForecastCache
 from forecast_assets.backtest.designs.windows import on_the_grid
 from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, Window
+from forecast_assets.backtest.teaching import Teaching
 from forecast_assets.backtest.workers import Workers
 from forecast_assets.core.config import ProductConfig
-from forecast_assets.methods.base import Array, Lessons, Method
+from forecast_assets.methods.base import Array, Method
 from forecast_assets.panel.packed import Packed
 from forecast_assets.panel.panel import VariablePanel
 from forecast_assets.panel.truth import Truth
@@ -38,15 +40,6 @@ class Recipe:
     bands: Callable[[Sequence[ScoredFold], FoldForecasts, str, Sequence[float]], Array] = calibrated
     reads_shapes: bool = True  # or else models get the sales as recorded
     keeps_lessons: bool = False  # whether the served fold takes up what the fold before it learnt
-
-
-@dataclass(frozen=True)
-class Teaching:
-    """One fold hands its lessons to a later one, and is forecast before it."""
-
-    teacher: Fold
-    pupil: Fold
-    lessons: Callable[[], Lessons | None]  # the teacher's, once it is stored
 
 
 @dataclass
@@ -95,7 +88,8 @@ class Design(ABC):
 
     def lightened(self) -> Self:
         """With the truth as arrays alone. Only the audit reads its rows, which take twice the memory."""
-        panel = replace(self.panel, packed=Packed(self.panel.packed.rows.clear()), targets=self.truth)
+        no_rows = partial(Packed, self.panel.packed.rows.clear())
+        panel = replace(self.panel, read_packed=no_rows, recent=None, targets=self.truth)
         return type(self)(panel, self.until, self.recipe)
 
     @abstractmethod

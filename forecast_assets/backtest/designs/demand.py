@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.bands.demand import around
-from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Sample, Teaching
+from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Sample
 from forecast_assets.backtest.designs.cases import source_forecasts, source_issue_times
 from forecast_assets.backtest.fitting import bounded, run_combiners
 from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.invariants import early_truth, informed_sources, unknown_values
 from forecast_assets.backtest.models import fit_models
 from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, effects_in, split
+from forecast_assets.backtest.teaching import Teaching, awake, lessons_in
 from forecast_assets.core.calendar import TICK
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import hash_order
@@ -30,15 +31,6 @@ _CALIBRATING_FOLDS = 24
 _LATEST_PLAN = timedelta(days=7)  # into its period, and no more than a quarter of it
 _HISTORY_CELLS = 32_000_000  # of the origins that are fitted together
 _OLDEST_LESSONS, _HISTORY_PER_AGE = timedelta(weeks=3), 10  # lessons miss at most a tenth of the history
-
-
-def _in_its_role(origin: Origin, fold: Fold, teaching: Teaching | None) -> Origin:
-    if teaching and fold == teaching.teacher:
-        return replace(origin, history=replace(origin.history, teaches=True))
-    if teaching and fold == teaching.pupil:
-        history = replace(origin.history, lessons=teaching.lessons() or {})
-        return replace(origin, history=history, teacher=teaching.teacher.forecasts)
-    return origin
 
 
 def _scaled(forecasts: dict[str, Forecast], factor: Array) -> dict[str, Forecast]:
@@ -145,17 +137,17 @@ class DemandDesign(Design):
         waiting = [fold for fold in folds if teaching and fold == teaching.pupil]
         ready = [fold for fold in folds if fold not in waiting]
         for group in filter(None, [*(ready[at : at + together] for at in range(0, len(ready), together)), waiting]):
-            origins = in_threads(lambda fold: _in_its_role(self._origin(fold), fold, teaching), group)
-            models = fitter.of_scope("series", "panel")
+            origins = in_threads(self._origin, group)
+            origins = list(map(teaching.in_its_role, origins, group)) if teaching else origins
+            models = awake(fitter.of_scope("series", "panel"), origins[0])
             fitted, fits = fit_models(
                 [each.with_drivers(models) for each in origins], models, self.bounds, fitter.cache, fitter.workers
             )
             fitter.fits += fits
             layouts = in_threads(Origin.cases, origins)
-            for fold, origin, layout, forecasts in zip(group, origins, layouts, fitted, strict=True):
+            for fold, origin, layout, of_models in zip(group, origins, layouts, fitted, strict=True):
                 cases = layout.frame()
-                lessons = {name: array for each in forecasts.values() for name, array in each.lessons.items()}
-                forecasts = _scaled(forecasts, origin.factor)
+                forecasts = _scaled(of_models, origin.factor)
                 forecasts |= self._from_sources(fold, cases, fitter.methods)
                 for pools in (True, False):
                     combiners = [each for each in fitter.of_scope("combiner") if each.pools == pools]
@@ -167,7 +159,8 @@ class DemandDesign(Design):
                 weights = default.weights if default else {}
                 made = FoldForecasts(fold, layout, *split(in_order), weights=weights, effects=effects_in(in_order))
                 shapes = origin.shapes() if fold.issued else None
-                yield replace(made, shapes=shapes, lessons=lessons if origin.history.teaches else None)
+                lessons = lessons_in(of_models, models, weights) if origin.history.teaches else None
+                yield replace(made, shapes=shapes, lessons=lessons)
 
     def _from_sources(self, fold: Fold, cases: pl.DataFrame, methods: Mapping[str, Method]) -> dict[str, Forecast]:
         if self.panel.sources.is_empty():

@@ -14,11 +14,12 @@ import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.bands.errors import error_quantiles
-from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Recipe, Sample, Teaching
+from forecast_assets.backtest.designs.base import Before, Design, Fitter, Outcome, Recipe, Sample
 from forecast_assets.backtest.designs.cases import Issued, nowcast_cases, source_cases
 from forecast_assets.backtest.fitting import bounded, run_combiners
 from forecast_assets.backtest.invariants import early_truth, unknown_values
 from forecast_assets.backtest.records import Fold, FoldForecasts, ScoredFold, split
+from forecast_assets.backtest.teaching import Teaching
 from forecast_assets.backtest.workers import in_order
 from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig

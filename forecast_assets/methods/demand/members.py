@@ -41,10 +41,11 @@ class _Member:
     priors: tuple[float, float, float]
     applies: Callable[[History], Mask] | None = None  # default: the model's own rule
     params: Mapping[str, Any] = field(default_factory=dict)
+    minor: bool = False
 
     def method(self) -> Method:
         model = MODELS[self.name]
-        model = replace(model, applies=self.applies or model.applies, params=self.params)
+        model = replace(model, applies=self.applies or model.applies, params=self.params, minor=self.minor)
         if self.name in (GLOBAL, STRUCTURAL, *STATISTICAL) and model.factory:
             return replace(model, factory=partial(on_baseline, model.factory), version="4", adjusted=True)
         return model
@@ -72,8 +73,8 @@ def _among_hundreds(history: History) -> Mask:
 _REFERENCES = ("SeasonalNaive", "Naive", "HistoricAverage")  # they have only the weight that they earn
 _SIMPLE = (
     *(_Member(name, (0, 0, 0)) for name in _REFERENCES),
-    *(_Member(name, (0, 0, 0.02), is_sparse) for name in ("TSB", "ADIDA", "IMAPA")),
-    *(_Member(name, (0, 0, 0.005), is_sparse) for name in ("CrostonClassic", "CrostonSBA")),
+    *(_Member(name, (0, 0, 0.02), is_sparse, minor=True) for name in ("TSB", "ADIDA", "IMAPA")),
+    *(_Member(name, (0, 0, 0.005), is_sparse, minor=True) for name in ("CrostonClassic", "CrostonSBA")),
 )
 
 

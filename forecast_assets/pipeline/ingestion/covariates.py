@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from forecast_assets.backtest.history import Origin
 from forecast_assets.backtest.records import Window
 from forecast_assets.core.shards import MOST_SHARDS, WHOLE, Shard, in_turn, shard_numbers
 from forecast_assets.core.tables import distinct
+from forecast_assets.core.threads import streamed
 from forecast_assets.intake.covariates.checks import SEEN, Checks
 from forecast_assets.intake.covariates.groups import Groups
 from forecast_assets.intake.covariates.meanings import is_price
@@ -29,7 +31,7 @@ from forecast_assets.pipeline.partitions import Partition, last_complete
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.store.archives import Archive, Draft, is_before
 from forecast_assets.store.project import Product
-from forecast_assets.store.sharded import Piece, Spool, read_shard
+from forecast_assets.store.sharded import Piece, Spool, parts_of, read_shard
 
 _SEEN = "seen"  # a label of the covariates
 _SERIES = pl.col("series")
@@ -40,6 +42,13 @@ class Admitted:
     covariates: Draft
     warnings: list[str]
     labels: dict[str, str]
+
+
+class _Checked(NamedTuple):
+    shard: Shard
+    old: pl.DataFrame  # what the store holds
+    new: pl.DataFrame  # what the files say
+    names: tuple[set[str], set[str]]  # the covariates of each, in any shard
 
 
 def _cut(keys: pl.DataFrame, context: Context) -> Piece:
@@ -58,8 +67,9 @@ def given_covariates(
             named = [export.series] if export and read != WHOLE else [part["series"].unique() for part in sales]
             plans = read_plans(context, pl.concat([context.series.clear(), *named]))
             pieces = [_cut(keys, context) for _, keys in plans] if len(shards) > 1 else []
+        cuts = [parts_of(part, read, len(shards)) for part in sales]
         for shard in in_turn(read.parts(len(shards)), "Checking the covariates"):
-            parts = [part if shard == read else shard.of(part) for part in sales]
+            parts = list(map(next, cuts))
             own = [(plan, pieces[place].of(shard) if pieces else keys) for place, (plan, keys) in enumerate(plans)]
             yield shard, by_name(context, with_plans(context, parts, own, groups))
     for plan, _ in plans or ():
@@ -103,20 +113,34 @@ def _admitted(product: Product, admission: Admission, shards: list[Shard], archi
     if stored and _reaches_into(archive, stored.moved):
         return None
     stored_names = cache(partial(_stored_names, product))
-    for shard, given in given_covariates(context, admission.export, shards):
-        old = stored.of(shard) if stored else COVARIATES.empty()
-        new = checks.passed(given, (admission.truth.rows if archive else admission.truth).of(shard), old)
-        if _reaches_into(archive, new):
-            return None
-        new = in_time_for(new, cutoff, Partition.at(config, cutoff).cutoff)
-        is_own = _SERIES.is_not_null() | (shard.number == 0)
-        later += new.select((pl.col("planned") & (pl.col("known_at") > cutoff) & is_own).sum()).item()
-        names = set(distinct(old, "name"))
-        if stored and shard != WHOLE and names < config.covariates.roles.keys():
-            names = stored_names()
-        kept.add(
-            shard, merge_covariates(old, new, (names, context.found), head, cutoff, extent.through) if names else new
-        )
+
+    def checked() -> Iterator[_Checked]:
+        """It stops at the first shard that reaches into the archive."""
+        for shard, given in given_covariates(context, admission.export, shards):
+            old = stored.of(shard) if stored else COVARIATES.empty()
+            new = checks.passed(given, (admission.truth.rows if archive else admission.truth).of(shard), old)
+            if _reaches_into(archive, new):
+                return
+            names = set(distinct(old, "name"))
+            if stored and shard != WHOLE and names < config.covariates.roles.keys():
+                names = stored_names()
+            yield _Checked(shard, old, new, (names, set(context.found)))
+
+    def merged(each: _Checked) -> tuple[Shard, pl.DataFrame, int]:
+        """With the number of planned values that came after the cutoff."""
+        new = in_time_for(each.new, cutoff, Partition.at(config, cutoff).cutoff)
+        is_own = _SERIES.is_not_null() | (each.shard.number == 0)
+        late = new.select((pl.col("planned") & (pl.col("known_at") > cutoff) & is_own).sum()).item()
+        rows = merge_covariates(each.old, new, each.names, head, cutoff, extent.through) if each.names[0] else new
+        return each.shard, rows, late
+
+    waiting = set(shards)
+    for shard, rows, late in streamed(merged, checked()):
+        kept.add(shard, rows)
+        waiting.discard(shard)
+        later += late
+    if waiting:
+        return None
     warnings = checks.conclude()
     if later:
         warnings.append(

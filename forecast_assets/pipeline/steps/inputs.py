@@ -13,7 +13,7 @@ from forecast_assets.panel.holds import hold_of
 from forecast_assets.panel.inputs import Inputs, Manifest
 from forecast_assets.panel.panels import Panels, Survey
 from forecast_assets.panel.stored_panel import panel_label, read_panel, store_panel
-from forecast_assets.panel.summaries import by_period, keep_summaries, summarised
+from forecast_assets.panel.summaries import by_period, by_series, keep_summaries, summarised
 from forecast_assets.pipeline.ingestion.ingest import ingest, prepare, stored_inputs, survey_of
 from forecast_assets.pipeline.methods import reserved_names
 from forecast_assets.pipeline.partitions import Partition
@@ -30,7 +30,7 @@ _opened: WeakKeyDictionary[Store, tuple[str, Panels]] = WeakKeyDictionary()
 def read_truth(run: Run) -> Figures:
     if not run.ingested:
         ingest(run.product)
-    keep_summaries(truth := Inputs(run.product).truth_table)
+    keep_summaries(truth := Inputs(run.product).truth_table, by_series, by_period)
     counts = summarised(truth, by_period).collect(engine="streaming")
     for each in run.partitions:
         rows = counts.filter(pl.col("time") < each.cutoff)
@@ -95,8 +95,9 @@ def stored_panels(product: Product) -> Panels:
     if (label := panel_label(store)) is None:
         raise MissingStepError("panel")
     if _opened.get(store, (None,))[0] != label:
-        read = partial(read_panel, Inputs(product), manifest := manifest_of(product))
-        _opened[store] = label, Panels(product.config, read, _survey(product, manifest))
+        survey = _survey(product, manifest := manifest_of(product))
+        read = partial(read_panel, Inputs(product), manifest, survey.variables)
+        _opened[store] = label, Panels(product.config, read, survey)
     return _opened[store][1]
 
 
