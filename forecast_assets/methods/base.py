@@ -24,7 +24,7 @@ CASE_FEATURES = frozenset(
     {"series", "variable", "issue_time", "valid_time", "lead", "lead_bucket"}
     | {"latest_time", "latest_value"}  # sources and nowcasts: the newest clean observation at the issue time
     | {"demand_class", "length", "scale", "squared_scale"}  # demand: from the history at the origin
-    | {"noise", "level", "dispersion", "count_unit"}  # demand: what shapes the bands
+    | {"noise", "level", "dispersion", "count_unit", "settled"}  # demand: what shapes the bands
 )
 
 

@@ -26,8 +26,8 @@ _CLEAR_MISS = 3.0  # standard errors of the coverage
 
 def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, levels: Sequence[float]) -> Array:
     """A method's quantiles, (cases, levels). They are NaN where it abstains."""
-    series, grid, horizon = fold.series[_SHAPING], np.asarray(levels), fold.fold.horizon
-    point, errors = fold.points[method].reshape(-1, horizon), _earlier_errors(earlier, method, series, horizon)
+    series, grid = fold.series[_SHAPING], np.asarray(levels)
+    point, errors = fold.points[method].reshape(-1, fold.fold.horizon), _earlier_errors(earlier, method, fold)
     quantiles = np.full((*point.shape, len(grid)), np.nan)
     for band, counted in ((pooled, False), (counts, True)):
         if (rows := (_is_counted(series) == counted) & (known(point) > 0)).any():
@@ -59,8 +59,9 @@ def _is_shut(fold: FoldForecasts, method: str) -> Mask:
     return np.asarray((fold.points[method] == 0) & (fold.points.get(BLEND, np.nan) == 0))
 
 
-def _earlier_errors(earlier: Sequence[ScoredFold], method: str, like: pl.DataFrame, horizon: int) -> Errors:
-    """Not those from a far shorter history, which had yet to show its season."""
+def _earlier_errors(earlier: Sequence[ScoredFold], method: str, now: FoldForecasts) -> Errors:
+    """Not those from a far shorter history, which had yet to show its season, nor those near a shift."""
+    like, horizon = now.series[_SHAPING], now.fold.horizon
     folds = [fold for fold in earlier if method in fold.points]
     lengths = [fold.series["length"].to_numpy().max(initial=0) for fold in folds]
     folds = [fold for fold, length in zip(folds, lengths, strict=True) if length >= _LIKE_HISTORY * max(lengths)]
@@ -68,12 +69,20 @@ def _earlier_errors(earlier: Sequence[ScoredFold], method: str, like: pl.DataFra
     series, points, truths = [like.clear()], [np.empty((0, len(steps)))], [np.empty((0, len(steps)))]
     for fold in folds:
         reached, truth = steps[steps < fold.fold.horizon], np.where(_is_shut(fold, method), np.nan, fold.truth)
+        truth[np.repeat(_near_a_shift(fold, now), fold.fold.horizon)] = np.nan
         series.append(fold.series[_SHAPING])
         for found, values in ((points, fold.points[method]), (truths, truth)):
             values = values.reshape(-1, fold.fold.horizon)[:, reached]
             found.append(np.pad(values, ((0, 0), (0, len(steps) - len(reached))), constant_values=np.nan))
     errors = Errors(pl.concat(series), np.vstack(points), np.vstack(truths), steps)
     return errors.rows(known(errors.point - errors.truth) > 0)
+
+
+def _near_a_shift(fold: FoldForecasts, now: FoldForecasts) -> Mask:
+    """The series that were forecast before a shift in their level had shown, or soon after one."""
+    later = now.series.filter(pl.col("settled") < now.fold.end - fold.fold.end)["series"]
+    is_near = pl.col("series").is_in(later.implode()) | (pl.col("settled") < fold.fold.horizon)
+    return fold.series.select(is_near).to_series().to_numpy()
 
 
 def _stretched(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, levels: Array) -> Array:

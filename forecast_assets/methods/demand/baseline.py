@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import exprel
 
 from forecast_assets.methods.base import Array, Forecast, History, Model
+from forecast_assets.methods.pooled.factors.shifts import shifts
 
 
 def uplifts(point: Array, log_effects: Mapping[str, Array]) -> dict[str, Array]:
@@ -19,16 +20,19 @@ def uplifts(point: Array, log_effects: Mapping[str, Array]) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class OnBaseline:
-    """A model that cannot read covariates, on a history with their factors divided out."""
+    """A model that cannot read covariates, on a history with their factors and its clear shifts divided out."""
 
     model: Model
 
     def forecast(self, history: History, horizon: int) -> Forecast:
-        if not history.drivers:
-            return self.model.forecast(history, horizon)
-        periods, factor = history.values.shape[1], reduce(np.multiply, history.drivers.values())
-        ahead = slice(periods, periods + horizon)
-        baseline = self.model.forecast(replace(history, values=history.values / factor[:, :periods]), horizon)
+        periods = history.values.shape[1]
+        factor = reduce(np.multiply, history.drivers.values(), np.ones((1, periods + horizon)))
+        values = history.values / factor[:, :periods]
+        values /= shifts(values, history)
+        baseline, ahead = (
+            self.model.forecast(replace(history, values=values), horizon),
+            slice(periods, periods + horizon),
+        )
         point = baseline.point * factor[:, ahead]
         logs = {name: np.log(each[:, ahead]) for name, each in history.drivers.items() if name in history.known}
         return Forecast(point, effects=uplifts(point, logs))

@@ -6,12 +6,14 @@ import polars as pl
 from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.methods.demand.moments import mean_changes, sizes
 from forecast_assets.methods.demand.rows import by_period, counted, known, lengths, ratio
+from forecast_assets.methods.pooled.factors.shifts import settled, shifts
 
 ADI_LIMIT = 1.32
 CV2_LIMIT = 0.49
 CLASSES = ("smooth", "erratic", "intermittent", "lumpy")
 SPARSE_CLASSES = CLASSES[2:]
 _STEEP, _STEEP_PERIODS, _CLEARLY = 1.6, 6, 3.5
+_OF_THE_LEVEL = ("noise", "level", "dispersion")
 _RECENT = 24  # periods, or two seasons where that is more
 
 
@@ -51,11 +53,19 @@ def profile(history: History) -> pl.DataFrame:
 
     `scale` and `squared_scale` divide MASE and RMSSE. The rest shapes bands: `noise` is the recent error of the better
     naive forecast, `level` the recent mean of a series that is seldom negative, `dispersion` the variance over the
-    mean, and `count_unit` the size of one count.
+    mean, and `count_unit` the size of one count. The first three are of the history without a clear shift in its level,
+    and `settled` counts the periods since forecasts could know of that shift.
     """
     season = history.seasons[0]
     lag = season if (history.panel_length or history.values.shape[1]) >= 2 * season else 1
-    return pl.concat(_profile(block, lag) for block in by_period(history.values))
+    found = pl.concat(_profile(block, lag) for block in by_period(history.values))
+    dense, since = np.flatnonzero(~found["demand_class"].is_in(SPARSE_CLASSES)), np.full(found.height, np.nan)
+    factor = shifts(history.values[dense], history)
+    since[dense] = settled(factor, history)
+    if (shifted := ~np.isnan(since)).any():
+        even = _profile(np.asfortranarray(history.values[shifted] / factor[shifted[dense]]), lag)
+        found = found.with_columns(found[name].scatter(np.flatnonzero(shifted), even[name]) for name in _OF_THE_LEVEL)
+    return found.with_columns(settled=since)
 
 
 def _profile(values: Array, lag: int) -> pl.DataFrame:

@@ -16,6 +16,7 @@ from forecast_assets.methods.pooled.factors.drift import drift
 from forecast_assets.methods.pooled.factors.drivers import Drivers, Slopes, Term
 from forecast_assets.methods.pooled.factors.launches import launch_factors, launch_orders
 from forecast_assets.methods.pooled.factors.rhythm import rhythm
+from forecast_assets.methods.pooled.factors.shifts import shifts
 from forecast_assets.methods.pooled.factors.standing import on_top, standing_orders
 from forecast_assets.methods.pooled.factors.trend import trend
 from forecast_assets.methods.pooled.factors.yearly import year_of, yearly
@@ -170,6 +171,15 @@ class _Block:
     def trend_beside(self, exposure: Array, part: str, *, lifelong: bool) -> Array:
         return trend(self.demand, exposure, self.dense, self.horizon, self.pool.part(part), lifelong=lifelong)
 
+    def restate(self, exposure: Array) -> None:
+        """Brings the demand from before a clear shift to the level after it."""
+        factor = shifts(share(self.demand[self.dense], exposure[self.dense], np.nan), self.history)
+        shifted = (factor != 1).any(axis=1)
+        rows = np.flatnonzero(self.dense)[shifted]
+        even = self.demand[rows] / factor[shifted]
+        mean = even.sum(axis=1, keepdims=True) / self.present[rows].sum(axis=1, keepdims=True)
+        self.demand[rows], self.unit[rows] = even / mean, self.unit[rows] * mean
+
     def leave_out(self, cells: Mask) -> None:
         self.present &= ~cells
         self.demand[cells] = 0
@@ -192,6 +202,7 @@ def _decomposition(rows: Counts, block: _Block, age: Counts, launched: Mask, slo
         alone = block.cycles_beside(driven, "alone", block.present)
         driven = drivers.fit(block.demand, block.exposed(alone), block.places, last=not block.has_other_years)
     orders, cycles = _orders_and_cycles(block, driven, None if drivers.factors else alone)
+    block.restate(block.exposed(cycles, driven))
     season = _season(block, cycles, driven)
     if fits_drivers and block.has_other_years:
         driven = drivers.fit(block.demand, block.exposed(cycles, season), block.places, last=True)
