@@ -1,5 +1,7 @@
 """Covariates through a whole run: plans that are kept, leaks that are caught, and fits that are not reused."""
 
+from datetime import timedelta
+
 import numpy as np
 import polars as pl
 import pytest
@@ -105,6 +107,13 @@ def test_a_what_if_for_a_category_moves_only_its_items_that_are_on_sale(tmp_path
     plan.write_text(f"series,time,price\nitem0,{week(40)},0\n")
     with pytest.raises(InputError, match="column 'price', row 2: 0 is like nothing"):
         with_plan(product, ingested, plan, ingested.manifest.through)
+
+
+def test_a_what_if_counts_a_dated_price_for_its_days(tmp_path):
+    ingested, plan = ingest(product := write_shop(tmp_path, shop(ahead=0), known="price")), tmp_path / "idea.csv"
+    plan.write_text(f"series,start,end,price\nitem0,{week(41) + timedelta(3)},{week(41) + timedelta(6)},1.5\n")
+    rows = with_plan(product, ingested, plan, ingested.manifest.through)[0].whole.stored.covariates
+    assert rows.drop_nulls("known_at").sort("time")["value"].to_list() == pytest.approx([1.8, 2.2])
 
 
 def test_a_forecast_is_its_baseline_and_its_uplifts_and_noise_is_worth_nothing(tmp_path):

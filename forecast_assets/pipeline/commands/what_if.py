@@ -48,6 +48,7 @@ def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime
     plan = _read(product, file, manifest.id_columns)
     context = Context(config, product.root, manifest.id_columns, panels.census["series"], manifest.through)
     named, seen, prices, attributes, unsold = [context.series], [], [], [], []
+    beside = [COVARIATES.empty()]  # they give the regular price around a dated one
     for stored in (panel.stored.covariates for panel in panels.each(cutoff, "Reading the covariates")):
         named.append(stored["series"].unique().drop_nulls())
         past = stored.filter(GIVEN, pl.col("time") < manifest.through)
@@ -55,13 +56,16 @@ def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime
         attributes.append(stored.filter(role="static").sort("known_at"))
         unsold.append(launches(stored, context))
         prices.append(usual_prices(past))
+        if plan.has_dated_prices:
+            standing = stored.filter((pl.col("known_at") <= cutoff).fill_null(True), role="known")
+            beside.append(standing.sort("known_at").unique(CELL, keep="last", maintain_order=True))
     series = pl.concat(named).unique().sort()
     context.recorded.update(pl.concat(seen).filter(planned=False)["name"])
     keys = (groups := Groups()).members(plan, placed(context, plan, series), pl.concat(attributes))
     groups.refuse_unknown(plan)
     end = calendar.start_at(calendar.index_at(manifest.through) + config.horizon)
     parts = []
-    for rows in plan_rows(context, plan, keys):
+    for rows in plan_rows(context, plan, keys, COVARIATES.concat(beside)):
         ahead = rows.filter(GIVEN, pl.col("time").is_between(manifest.through, end, "left"))
         refuse_unknown(unknown_series(ahead, series), series)
         history = pl.concat(seen).filter(pl.col("name").is_in(ahead["name"].unique().implode()))
