@@ -9,7 +9,8 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 from forecast_assets import forecast
-from forecast_assets.methods.base import Method
+from forecast_assets.methods.base import Cases, Method, Training
+from forecast_assets.methods.demand.blend import GROUPS, Blend
 from forecast_assets.methods.demand.weights import posterior
 from forecast_assets.policies.blend import BlendPolicy
 from forecast_assets.scoring.demand_scores import accuracy
@@ -90,6 +91,19 @@ def test_a_few_days_of_hours_give_the_lead_only_to_a_forecast_that_is_far_better
     config = config_for(frequency="hour", horizon=24, exclude=QUICK.exclude, backtest={"windows": days})
     *_, last = backtest_of(POLICY, config, noise(1, 24 * 40), members=[(PLANNER, off_by(error))]).folds
     assert (weight(last).mean() > 0.5) == leads
+
+
+@pytest.mark.parametrize(("repeated", "low", "high"), [(103, 0.2, 0.6), (200, 0, 0.02)])
+def test_a_reference_loses_its_weight_where_it_strays_further_than_it_ever_did(repeated, low, high):
+    errors = np.random.default_rng(0).normal(0, 5, (2, 40))
+    frame = pl.DataFrame({"valid_time": np.arange(40)}).with_columns(
+        series=pl.lit("a"), length=60, demand_class=pl.lit("smooth"), squared_scale=25.0
+    )
+    earlier = Cases(frame, members={"rest": 100 + errors[0], "last year": 100 + errors[1] / 2})
+    blend = Blend(dict.fromkeys(GROUPS, {"rest": 1.0}), ("last year",))
+    blend.fit(Training(None, earlier, np.full(40, 100.0), pl.DataFrame(), QUICK.calendar, (), "squared"))
+    now = Cases(frame.head(1), members={"rest": np.array([100.0]), "last year": np.array([1.0 * repeated])})
+    assert low <= (blend.predict(now).point[0] - 100) / (repeated - 100) <= high
 
 
 def test_a_folds_weights_owe_nothing_to_its_own_truth_or_a_later_one():

@@ -22,6 +22,7 @@ Weights = dict[str, float]
 _REST = ""  # the blend so far, beside its rivals
 _PRIOR_OF_RIVALS = 0.1  # for them all together
 _REFERENCE_ERROR = 1.3  # a reference that errs more could only make up for a bias, which does not last
+_USUAL_GAPS = 3.0  # times a reference's usual gap to the rest, at which its odds are halved
 _LEAST_WEIGHT = 0.005
 _RESERVE = 1e-9  # the weight of a member that counts only where all the others abstain
 # Series share their shocks and periods their level, so evidence grows slowly with either.
@@ -96,7 +97,8 @@ class Blend:
                 earned = errors.earned(earlier, tested)
                 own: dict[str, Array | float] = {name: earned[name] for name in tested}
                 if rivals is self.references:
-                    own = {name: errors.by_series(name, earlier, earned[name], series) for name in tested}
+                    gaps = {name: members[name] - mixed(shares, members) for name in tested}
+                    own = {name: errors.by_series(name, earlier, earned[name], series, gaps[name]) for name in tested}
                 earlier = mixed(earned, {**errors.members, _REST: earlier})
                 rest = earned[_REST] + sum(earned[name] - own[name] for name in tested)
                 shares = {name: np.maximum(rest, _RESERVE) * each for name, each in shares.items()}
@@ -149,10 +151,12 @@ class _Errors:
         beyond = {name: found[name] - start[name] * found[_REST] / start[_REST] for name in rivals}
         return {_REST: found[_REST]} | {name: each * (each >= _LEAST_WEIGHT) for name, each in beyond.items()}
 
-    def by_series(self, name: str, rest: Array, weight: float, series: pl.Series) -> Array:
+    def by_series(self, name: str, rest: Array, weight: float, series: pl.Series, gap: Array) -> Array:
         """A reference's weight in each case. A series loses it as far as its own errors speak against it.
 
-        One item that is ordered every fourth week says little of the few beside it, so those start from less.
+        One item that is ordered every fourth week says little of the few beside it, so those start from less. The
+        weight also fades where the reference's `gap` to the rest is far beyond the series' earlier ones, as when it
+        repeats a promotion that is not planned again.
         """
         apart, error = self.members[name] - rest, self._truth - rest
         if not 0 < weight < 1 or not (rows := ~np.isnan(apart)).any():
@@ -168,7 +172,9 @@ class _Errors:
         ids = self._ids.unique().sort()
         start = weight * max(1 / len(ids), len(ids) / (len(ids) + _MANY_SERIES))
         own = np.minimum(start + np.nan_to_num(spread / (spread + doubt.clip(0))) * (best - start), weight)
-        return np.asarray(own[series.replace_strict(ids, range(1, len(ids) + 1), default=0).to_numpy()])
+        codes = series.replace_strict(ids, range(1, len(ids) + 1), default=0).to_numpy()
+        far = np.nan_to_num(ratio(gap**2, _USUAL_GAPS**2 * ratio(distance, count)[codes])) ** 2
+        return np.asarray(own[codes] / (1 + (1 - own[codes]) * far))
 
     def weights(
         self, prior: Weights, members: Mapping[str, Array], where: Mask | bool = True, patience: float = 1

@@ -47,7 +47,7 @@ class _Member:
         model = MODELS[self.name]
         model = replace(model, applies=self.applies or model.applies, params=self.params, minor=self.minor)
         if self.name in (GLOBAL, STRUCTURAL, *STATISTICAL) and model.factory:
-            return replace(model, factory=partial(on_baseline, model.factory), version="4", adjusted=True)
+            return replace(model, factory=partial(on_baseline, model.factory), version="5", adjusted=True)
         return model
 
 
@@ -118,7 +118,7 @@ def blend_and_members(config: ProductConfig) -> list[Method]:
             "combiner",
             Blend,
             {"priors": priors, "references": _REFERENCES},
-            "4",
+            "5",
             needs,
             family="ensemble",
             cost=0,

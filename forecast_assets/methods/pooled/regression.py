@@ -5,7 +5,6 @@ enters only if it explains clearly more than chance would. A forecast depends on
 """
 
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 
@@ -16,9 +15,11 @@ from forecast_assets.methods.pooled.shrinkage import share
 
 _MOST_DAYS, _FEWEST_DAYS = 1092, 28
 _MEMORIES = (120, 1000)  # days: forecasts from a short and a long one err differently
-_RIDGE = 3.0  # in examples
+_FEW_DAYS = 200  # the ridge is worth one example, and twice that with so many
 _LEAST_GAIN = 14  # of a covariate, in examples' worth of squared error; chance gives about one for each of its columns
-_ROUNDS, _UNREST_DAYS = 3, 3
+_CLEAR = 2.5  # standard errors
+_ROUNDS = 3
+_UNREST_DAYS = (1, 3)
 _MOST_LABELS = 8
 _CELLS = 40_000  # examples that are held at a time
 
@@ -97,12 +98,14 @@ class _Series:
             return [], [column[place] for place in places for column in columns]
         if len(columns) > 1:
             return [column[ahead] for column in columns], [column[before] for column in columns]
-        column, unrest = columns[0], self._filled[ends + np.arange(-_UNREST_DAYS * day, 0)].std(axis=1, keepdims=True)
+        unrest = (self._filled[ends + np.arange(-days * day, 0)].std(axis=1, keepdims=True) for days in _UNREST_DAYS)
+        column, scales = columns[0], [1.0, *unrest]
         sums, starts = np.pad(column.cumsum(), (1, 0)), steps // day * day
         stops = np.minimum(starts + day, self._horizon)
-        planned = [column[ahead], unrest * column[ahead], (sums[ends + stops] - sums[ends + starts]) / (stops - starts)]
-        past = [column[before], unrest * column[before], (sums[ends] - sums[ends - day]) / day]
-        return planned, [*past, column[_same(ends, steps, self._week)], column[ends - 1]]
+        planned, past = ([scale * column[place] for scale in scales] for place in (ahead, before))
+        planned.append((sums[ends + stops] - sums[ends + starts]) / (stops - starts))
+        past += [(sums[ends] - sums[ends - day]) / day, column[_same(ends, steps, self._week)], column[ends - 1]]
+        return planned, past
 
     def _fit(
         self, columns: list[Array], steps: Counts, memory: float, rounds: int
@@ -116,7 +119,7 @@ class _Series:
         weight = calm = (~np.isnan(target) * np.exp(-np.arange(len(places)) / memory)[:, None]).T
         features = np.stack(np.broadcast_arrays(places * 0 + 10.0, *columns), axis=-1).transpose(1, 0, 2)
         target = np.nan_to_num(target - level).T[:, :, None]
-        ridge = _RIDGE * np.eye(features.shape[2]) * max(np.mean(target**2), 1e-4)
+        ridge = (1 + _FEW_DAYS / len(places)) * np.eye(features.shape[2]) * max(np.mean(target**2), 1e-4)
         for _ in range(rounds):
             weighted = (features * calm[:, :, None]).transpose(0, 2, 1)
             slopes = np.linalg.solve(weighted @ features + ridge, weighted @ target)
@@ -127,17 +130,17 @@ class _Series:
         return parts.sum(axis=1) + level[0, 0], parts, errors, weight
 
     def _screened(self, steps: Counts) -> list[str]:
-        def loss(columns: list[Array]) -> tuple[float, float]:
-            _, _, errors, weight = self._fit(columns, steps, np.inf, 1)
-            return float((weight * errors**2).sum()), float(weight.sum(axis=1).max()) - len(columns)
-
+        """A short history cannot prove a covariate hour by hour, but can show that it acts alike in all of them."""
         columns, kept = self._own(steps), list[str]()
-        before, _ = loss(columns)
+        _, _, errors, weight = self._fit(columns, steps, np.inf, 1)
         for name in (name for name, each in self._covariates.items() if each):
-            given = [*chain(*self._given(name, steps))]
-            after, spare = loss(columns + given)
-            if spare * (before - after) > (_LEAST_GAIN + len(given)) * after:
-                columns, before, kept = columns + given, after, [*kept, name]
+            planned, past = self._given(name, steps)
+            _, _, left, _ = self._fit(wider := columns + planned + past, steps, np.inf, 1)
+            before, after = ((weight * each**2).sum() for each in (errors, left))
+            spare = weight.sum(axis=1).max() - len(wider)
+            explains = spare > 0 and spare * (before - after) > (_LEAST_GAIN + len(wider) - len(columns)) * after
+            if explains or (planned and _go_together(weight * errors, (planned[0] - past[0]).T)):
+                columns, errors, kept = wider, left, [*kept, name]
         return kept
 
     def _steps(self, steps: Counts, kept: list[str]) -> tuple[Array, dict[str, Array]]:
@@ -163,6 +166,14 @@ class _Series:
         if self._history.open is not None:  # an hour that is closed has no examples, and is set to 0 later
             point = np.where(self._history.open[0, len(self._target) + steps], point, self._centre)
         return point, {name: unit * np.nan_to_num(each) for name, each in effects.items()}
+
+
+def _go_together(errors: Array, changes: Array) -> bool:
+    """Both are (steps, days). The steps of one day count as one piece of evidence."""
+    usual = np.column_stack([changes[:, weekday::7].mean(axis=1) for weekday in range(7)])
+    scores = (errors * (changes - usual[:, np.arange(changes.shape[1]) % 7])).sum(axis=0)
+    scores = np.sign(scores) * np.sqrt(np.abs(scores))  # so that a few wild days cannot hide the others
+    return bool(abs(scores.sum()) > _CLEAR * np.sqrt((scores**2).sum()))
 
 
 def _same(ends: Counts, steps: Counts, cycle: int) -> Counts:

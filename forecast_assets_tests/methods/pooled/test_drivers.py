@@ -139,6 +139,12 @@ def test_the_regression_gives_a_covariate_more_effect_while_the_series_is_unsett
         assert np.polyfit(load[end : end + 24], effect, 1)[0] == pytest.approx(wanted, abs=0.6)
 
 
+def test_six_weeks_are_enough_for_the_regression_to_see_a_covariate(random):
+    load = random.normal(size=24 * 43)
+    history = history_of((40 + 2 * load + random.normal(0, 2, len(load)))[:-24], known={"load": load[None]}, **HOURLY)
+    assert np.polyfit(load[-24:], Regression().forecast(history, 24).point[0], 1)[0] == pytest.approx(2, abs=0.7)
+
+
 def test_a_scikit_learn_regressor_gets_the_covariates(random):
     history, mean, _ = promoted(random, 3)
     model = as_method(Ridge, name="ridge").create()
