@@ -5,11 +5,14 @@ import pytest
 from scipy import stats
 
 from forecast_assets.backtest.records import Fold
+from forecast_assets.core.calendar import Calendar
 from forecast_assets.planning.orders.replay import replay
 from forecast_assets.planning.orders.rule import Terms, advise
 from forecast_assets.planning.orders.spread import Noise, Spread, spread_at
 from forecast_assets.planning.trials import Trial
 from forecast_assets_tests.products import utc
+
+MONTHS = Calendar("month")
 
 
 def terms(count=1, **given):
@@ -95,7 +98,7 @@ def test_the_service_level_holds_where_errors_go_together():
         point = np.repeat(sales[:, end - 3 : end].mean(axis=1, keepdims=True), 4, axis=1)
         fold = Fold(utc(2024, 1, 1), utc(2024, 1, 1), 4, end=end)
         trials.append(Trial(fold, sales[:, :end], point, sales[:, end : end + 4]))
-    own, noises = terms(count, lead_time=3), [Noise.of(each.history, 12) for each in trials]
+    own, noises = terms(count, lead_time=3), [Noise.of(each.history, MONTHS) for each in trials]
 
     def met(known):
         spread = spread_at(trials[-known:], noises[-known:], own.periods, own.chance)
@@ -108,10 +111,23 @@ def test_the_service_level_holds_where_errors_go_together():
 def test_an_item_that_has_not_sold_yet_is_covered_for_an_error_in_its_level():
     history, point, own = np.array([[np.nan] * 30, [50.0] * 30]), np.full((2, 3), 50.0), terms(2)
     trial = Trial(Fold(utc(2024, 1, 1), utc(2024, 1, 1), 3, end=30), history, point, point * np.nan)
-    spread = spread_at([trial], [Noise.of(history, 12)], own.periods, own.chance)
+    spread = spread_at([trial], [Noise.of(history, MONTHS)], own.periods, own.chance)
     new, steady = advise(point, spread, own, np.zeros((2, 3)), 4000, backorders=True).order
     assert new == pytest.approx(stats.gamma(1 / 0.6**2, scale=150 * 0.6**2).ppf(0.95), rel=0.05)
     assert steady < 155
+
+
+def test_a_clear_step_in_the_level_needs_no_safety_stock():
+    sales, own, trials = (
+        np.random.default_rng(0).poisson(np.where(np.arange(52) < 39, 30, 100))[None] * 1.0,
+        terms(),
+        [],
+    )
+    for end in (33, 36, 39, 42, 45, 48):
+        fold, point = Fold(utc(2024, 1, 1), utc(2024, 1, 1), 3, end=end), np.full((1, 3), 30.0 if end < 42 else 100.0)
+        trials.append(Trial(fold, sales[:, :end], point, sales[:, end : end + 3]))
+    spread = spread_at(trials, [Noise.of(each.history, MONTHS) for each in trials], own.periods, own.chance)
+    assert 320 <= advise(point, spread, own, np.zeros((1, 3)), 4000, backorders=True).order[0] < 375
 
 
 def test_promotions_that_the_forecasts_foresaw_need_no_safety_stock():
@@ -121,6 +137,6 @@ def test_promotions_that_the_forecasts_foresaw_need_no_safety_stock():
     for end in (24, 36, 48, 60):
         fold = Fold(utc(2024, 1, 1), utc(2024, 1, 1), 12, end=end)
         trials.append(Trial(fold, sales[:, :end], means[:, end : end + 12], sales[:, end : end + 12]))
-    spread = spread_at(trials, [Noise.of(each.history, 52) for each in trials], own.periods, own.chance)
+    spread = spread_at(trials, [Noise.of(each.history, Calendar("week")) for each in trials], own.periods, own.chance)
     orders = advise(trials[-1].point, spread, own, np.zeros((8, 3)), 4000, backorders=True).order
     assert stats.poisson(300).ppf(0.95) <= orders.mean() < 380  # their swings alone would call for 550

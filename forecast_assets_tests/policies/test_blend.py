@@ -100,7 +100,7 @@ def test_a_reference_loses_its_weight_where_it_strays_further_than_it_ever_did(r
         series=pl.lit("a"), length=60, demand_class=pl.lit("smooth"), squared_scale=25.0
     )
     earlier = Cases(frame, members={"rest": 100 + errors[0], "last year": 100 + errors[1] / 2})
-    blend = Blend(dict.fromkeys(GROUPS, {"rest": 1.0}), ("last year",))
+    blend = Blend({group: {"rest": 1.0} for group in GROUPS}, ("last year",))
     blend.fit(Training(None, earlier, np.full(40, 100.0), pl.DataFrame(), QUICK.calendar, (), "squared"))
     now = Cases(frame.head(1), members={"rest": np.array([100.0]), "last year": np.array([1.0 * repeated])})
     assert low <= (blend.predict(now).point[0] - 100) / (repeated - 100) <= high

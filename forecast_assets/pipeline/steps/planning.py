@@ -98,11 +98,11 @@ def make_orders(run: Run) -> Figures:
         variable, terms = forecasts["variable"][0], terms_of(config.orders, stock, series)
         panel, folds = published.panels.whole.variables[variable], _folds(published, partition, variable)
         tried = trials(panel, folds, forecasts, series, partition.cutoff)
-        season, backorders = config.calendar.seasons[0], config.orders.backorders
+        calendar, backorders = config.calendar, config.orders.backorders
         tables = {
             STOCK.name: stock,
-            BASIS: with_spread(terms, tried, season),
-            ORDER_REPLAY.name: replay_table(terms, tried, season, backorders=backorders),
+            BASIS: with_spread(terms, tried, calendar),
+            ORDER_REPLAY.name: replay_table(terms, tried, calendar, backorders=backorders),
         }
         keep(store, partition.cutoff, tables)
         order = current_orders(store, config, forecasts, save=True)["order"]

@@ -12,9 +12,11 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaincinv
 
+from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.profile import ADI_LIMIT, CV2_LIMIT
 from forecast_assets.methods.demand.rows import Counts, ratio
+from forecast_assets.methods.pooled.factors.shifts import settled, shifts
 from forecast_assets.planning.trials import Trial
 from forecast_assets.stats.counts import negative_binomial_quantiles
 
@@ -39,11 +41,13 @@ class Noise:
     kind: Counts  # 0 if it sells in most periods; else 1, or 2 if its amounts vary much
     doubt: Array  # the error of a young series' level, as a share of it
     change: Array  # the mean square of the change from one period to the next
+    settled: Array  # the periods since a clear shift in its level had shown, or NaN
 
     @classmethod
-    def of(cls, history: Array, season: int) -> Self:
+    def of(cls, history: Array, calendar: Calendar) -> Self:
+        season, shift = calendar.seasons[0], shifts(history, calendar)
         half_life = max(_HALF_LIFE, season / 2)
-        values = np.maximum(history[:, -int(_MEMORY * half_life) :], 0)
+        values = np.maximum((history / shift)[:, -int(_MEMORY * half_life) :], 0)
         values = np.where(np.logical_or.accumulate(values > 0, axis=1), values, np.nan)
 
         def mean(values: Array) -> Array:
@@ -61,7 +65,7 @@ class Noise:
         is_lumpy = mean(sold**2) >= (1 + CV2_LIMIT) * mean(sold) ** 2
         dispersion = np.where(is_sparse, np.maximum(dispersion, 1), dispersion)
         doubt = _UNSEEN_LEVEL * youth / np.sqrt(1 + known)
-        return cls(level, dispersion, is_sparse * (1 + is_lumpy), doubt, 2 * short)
+        return cls(level, dispersion, is_sparse * (1 + is_lumpy), doubt, 2 * short, settled(shift, calendar))
 
     def less_foreseen(self, unforeseen: Array) -> Self:
         """A promotion or a season that the forecasts follow is no noise. Only regular series show enough of that."""
@@ -127,6 +131,11 @@ def _fitted(spread: Spread, point: Array, truth: Array, chance: Array) -> tuple[
     return best
 
 
+def _if_aware(trial: Trial, shown: Array) -> Trial:
+    """Without the truth of the series whose level had a shift that showed only after this origin."""
+    return replace(trial, truth=np.where((trial.fold.end < shown)[:, None], np.nan, trial.truth))
+
+
 def _unforeseen(trials: Sequence[Trial], change: Array) -> Array:
     """The share of each series' squared changes that the earlier trials' forecasts missed, as known at the last."""
     missed = happened = _UNFORESEEN * change
@@ -139,6 +148,7 @@ def _unforeseen(trials: Sequence[Trial], change: Array) -> Array:
 
 def spread_at(trials: Sequence[Trial], noises: Sequence[Noise], periods: Counts, chance: Array) -> Spread:
     """At the last trial's origin, from the sums over `periods` that were known by then. `chance` is the aim."""
+    trials = [_if_aware(each, trials[-1].fold.end - noises[-1].settled) for each in trials]
     unforeseen = _unforeseen(trials, noises[-1].change)
     noises = [each.less_foreseen(unforeseen) for each in noises]
     now, end, cases = noises[-1], trials[-1].fold.end, []

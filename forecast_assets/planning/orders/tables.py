@@ -74,9 +74,9 @@ def _some(trial: Trial, rows: Counts) -> Trial:
     return replace(trial, history=trial.history[rows], point=trial.point[rows], truth=trial.truth[rows])
 
 
-def with_spread(rows: pl.DataFrame, trials: Sequence[Trial], season: int) -> pl.DataFrame:
+def with_spread(rows: pl.DataFrame, trials: Sequence[Trial], calendar: Calendar) -> pl.DataFrame:
     """Each series' terms, and beside them the spread of its demand."""
-    terms, noises = _terms(rows), [Noise.of(each.history, season) for each in trials]
+    terms, noises = _terms(rows), [Noise.of(each.history, calendar) for each in trials]
     return rows.with_columns(**asdict(spread_at(trials, noises, terms.periods, terms.chance)))
 
 
@@ -137,7 +137,7 @@ def current_orders(store: Store, config: ProductConfig, forecasts: pl.DataFrame,
     return orders
 
 
-def replay_table(rows: pl.DataFrame, trials: Sequence[Trial], season: int, *, backorders: bool) -> pl.DataFrame:
+def replay_table(rows: pl.DataFrame, trials: Sequence[Trial], calendar: Calendar, *, backorders: bool) -> pl.DataFrame:
     """Each origin's spread comes from the errors known then. Both rules learn of demand only at the origins."""
     length = trials[-1].fold.end - trials[0].fold.end
     usable = ((rows["lead_time"] + rows["review"]) <= length).to_numpy() & (np.nansum(trials[-1].history, axis=1) > 0)
@@ -147,7 +147,7 @@ def replay_table(rows: pl.DataFrame, trials: Sequence[Trial], season: int, *, ba
     some = np.sort(order[usable[order]][: max(_REPLAYED_ORDERS // length, 20)])
     terms, demand = _terms(rows[some]), trials[-1].history[some, -length:]
     trials = [_some(each, some) for each in trials[:-1]]
-    noises = [Noise.of(each.history, season) for each in trials]
+    noises = [Noise.of(each.history, calendar) for each in trials]
     spreads = [spread_at(trials[:n], noises[:n], terms.periods, terms.chance) for n in range(1, len(trials) + 1)]
     opening = np.ceil(recent_average(trials[0].history) * terms.periods)
 

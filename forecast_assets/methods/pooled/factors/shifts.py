@@ -8,6 +8,7 @@ from math import log
 
 import numpy as np
 
+from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.compiled import INTEGER, TABLE, compiled
 from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.methods.demand.rows import known, ratio, zero_filled
@@ -22,9 +23,9 @@ _BESIDE_A_LINE = 10.0  # twice the log likelihood by which it must be ahead of s
 _MOST_ZEROS = 0.1  # a share
 
 
-def shifts(values: Array, history: History) -> Array:
-    """A factor for each of these values, on the `history`'s calendar. It is 1 at the origin."""
-    size, year = _week_and_year(history)
+def shifts(values: Array, calendar: Calendar | History) -> Array:
+    """A factor for each of these values. It is 1 at the origin."""
+    size, year = _week_and_year(calendar)
     count = min(values.shape[1] // size, max(_YEARS * year, _LEAST_READ))
     factor = np.ones(values.shape)
     if count >= _FEWEST:
@@ -35,19 +36,19 @@ def shifts(values: Array, history: History) -> Array:
     return factor
 
 
-def settled(factor: Array, history: History) -> Array:
+def settled(factor: Array, calendar: Calendar | History) -> Array:
     """The periods since each series' shift could first be seen for what it is. NaN where it has none."""
     shifted = factor[:, ::-1] != 1
-    return np.where(shifted.any(axis=1), shifted.argmax(axis=1) - _SHORTEST * _week_and_year(history)[0], np.nan)
+    return np.where(shifted.any(axis=1), shifted.argmax(axis=1) - _SHORTEST * _week_and_year(calendar)[0], np.nan)
 
 
-def _week_and_year(history: History) -> tuple[int, int]:
+def _week_and_year(calendar: Calendar | History) -> tuple[int, int]:
     """How many periods are taken together, and how many of those make a year, if that is a cycle."""
-    if history.frequency == "day":
-        return history.seasons[0], history.seasons[-1] // history.seasons[0]
-    if len(history.seasons) > 1:
-        return history.seasons[-1], 0
-    return 1, history.seasons[0] * (history.seasons[0] > 1)
+    if calendar.frequency == "day":
+        return calendar.seasons[0], calendar.seasons[-1] // calendar.seasons[0]
+    if len(calendar.seasons) > 1:
+        return calendar.seasons[-1], 0
+    return 1, calendar.seasons[0] * (calendar.seasons[0] > 1)
 
 
 @compiled()
@@ -100,7 +101,7 @@ def _best(logs: Array, jumps: Array, lag: int) -> tuple[int, int, float]:
     squares = (observed**2).sum()
     most = max(_EXPLAINED * squares, squares - np.exp(-_BESIDE_A_LINE / count) * _off_a_line(observed, present)) + 1e-9
     clear = _CLEAR + _CLEAR_IF_FEW / count
-    for start in np.flatnonzero(jumps):
+    for start in map(int, np.flatnonzero(jumps)):
         for stop in range(start + _SHORTEST, periods + 1):
             if stop == periods or (lag and jumps[start] < 0 < jumps[stop]):
                 size, explained = _fitted(sums, start, stop, lag)
