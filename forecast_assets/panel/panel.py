@@ -54,7 +54,7 @@ class VariablePanel:
 
     @cached_property
     def _recent_truth(self) -> Truth | None:
-        return self.recent and Truth(self.config, self.name, self.recent, self.zeros_until, self.opened)
+        return Truth(self.config, self.name, self.recent, self.zeros_until, self.opened) if self.recent else None
 
     @cached_property
     def truth(self) -> Truth:
@@ -112,9 +112,7 @@ class Panel:
     """Of one shard's series. It has all the sources, so every shard has the same methods."""
 
     read_stored: Callable[[], Stored]
-    read_packed: Callable[
-        [], Packed
-    ]  # the truth at the product's periods and under its variable names, as `sources` is
+    read_packed: Callable[[], Packed]  # the truth at the product's periods and variable names, as `sources` is
     sources: pl.DataFrame
     variables: dict[str, VariablePanel]  # those that have truth
     flags: pl.DataFrame  # what quality control nulled
