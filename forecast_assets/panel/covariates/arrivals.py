@@ -26,17 +26,21 @@ def in_time_for(rows: pl.DataFrame, cutoff: datetime, following: datetime) -> pl
     return rows.with_columns(known_at=pl.when(is_late).then(pl.lit(cutoff, INSTANT)).otherwise(_KNOWN_AT))
 
 
-def _unrepeated(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
-    """The rows of each whose cell is not simply history that the files repeat. Nearly all of a long history is."""
+def _unrepeated(old: pl.DataFrame, new: pl.DataFrame, head: datetime) -> tuple[pl.Series, pl.Series]:
+    """The rows of each whose cell is not simply repeated by the files, as nearly all of a history and a plan is."""
     cells = [rows.select(pl.struct(CELL).hash()).to_series() for rows in (old, new)]
     ours, theirs = (
         cell ^ rows.select(pl.struct("value", "label").hash(1)).to_series()
         for cell, rows in zip(cells, (old, new), strict=True)
     )
-    is_open = pl.col("planned") | _KNOWN_AT.is_not_null() | pl.col("stated_at").is_not_null()
+    is_stated = pl.col("stated_at").is_not_null()
+    open_ones = (
+        old.select(is_stated | (head < _KNOWN_AT).fill_null(False)),
+        new.select(is_stated | _KNOWN_AT.is_not_null()),
+    )
     differing = pl.concat(
-        cell.filter(rows.select(is_open).to_series() | ~own.is_in(others.implode()))
-        for cell, rows, own, others in zip(cells, (old, new), (ours, theirs), (theirs, ours), strict=True)
+        cell.filter(is_open.to_series() | ~own.is_in(others.implode()))
+        for cell, is_open, own, others in zip(cells, open_ones, (ours, theirs), (theirs, ours), strict=True)
     ).implode()
     return cells[0].is_in(differing), cells[1].is_in(differing)
 
@@ -59,7 +63,7 @@ def merge_covariates(
     stored, is_read = (pl.col("name").is_in(list(each)) for each in names)
     is_earlier = (min(through, new.select(_TIME.min()).item() or through) > _TIME).fill_null(False)
     earlier, old = old.filter(is_earlier), old.filter(~is_earlier)
-    in_old, in_new = _unrepeated(old, new)
+    in_old, in_new = _unrepeated(old, new, head)
     repeated, old, new = old.filter(~in_old), old.filter(in_old), new.filter(in_new)
     cutoff = max(cutoff, head)
     unseen = new.filter(~stored | (head < _KNOWN_AT))
