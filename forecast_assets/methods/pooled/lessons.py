@@ -1,4 +1,7 @@
-"""What the pooled models learn at one origin and use again a few days later, as named arrays."""
+"""What the pooled models learn at one origin and use again a few days later, as named arrays.
+
+They are stored under a name that includes each method's version. Raise `GlobalLearner`'s when its features change.
+"""
 
 import json
 from collections.abc import Mapping
