@@ -13,7 +13,8 @@ import forecast_assets
 
 TASKS = ("rossmann", "walmart", "walmart_christmas", "orange_juice", "m5_monthly")
 BY_DAY, BY_WEEK, STOCK_OUTS = "online-retail-daily", "online-retail-weekly", "vn2-after-stock-outs"
-FROM_FILES, SIMULATED = (*TASKS, BY_WEEK, BY_DAY, STOCK_OUTS), ("simulated-poisson", "simulated-lognormal")
+BY_REVENUE = "online-retail-weekly-by-revenue"
+FROM_FILES, SIMULATED = (*TASKS, BY_WEEK, BY_REVENUE, BY_DAY, STOCK_OUTS), ("simulated-poisson", "simulated-lognormal")
 HEADER = ("Data set", "Series", "Forecast", "WAPE", "Bias", "80% band covers", "Interval score")
 _KEY = ["series", "time"]
 _BEST_SELLERS, _WEEKS = 200, 8
@@ -31,8 +32,9 @@ def read(name: str, folder: Path | None) -> Sales:
         return _simulated(name)
     if folder is None:
         raise SystemExit(f"{name} needs --data")
-    if name in (BY_DAY, BY_WEEK):
-        return _orders(folder / "orders_online_retail" / "order_lines.parquet", "1d" if name == BY_DAY else "1w")
+    if name in (BY_DAY, BY_WEEK, BY_REVENUE):
+        period, measure = "1d" if name == BY_DAY else "1w", "revenue" if name == BY_REVENUE else "value"
+        return _orders(folder / "orders_online_retail" / "order_lines.parquet", period, measure)
     if name == STOCK_OUTS:
         return _after_stock_outs(folder / "retail_vn2" / "sales.parquet")
     return Sales(*(pl.read_parquet(folder / "tasks" / name / f"{part}.parquet") for part in ("history", "future")))
@@ -51,17 +53,20 @@ def _simulated(name: str) -> Sales:
     return _split(cases.with_columns(value=values.ravel().astype(float)), 12)
 
 
-def _orders(path: Path, period: str) -> Sales:
-    """Net units in whole weeks, of the items that sold most before the weeks that are held out."""
+def _orders(path: Path, period: str, measure: str) -> Sales:
+    """Net units in whole weeks, of the items that sold most by that measure before the weeks that are held out."""
     week = pl.col("time").dt.truncate("1w")
-    lines = pl.read_parquet(path).select(series="sku", time=pl.col("time").dt.date(), value="quantity")
+    columns = {"time": pl.col("time").dt.date(), "revenue": pl.col("quantity") * pl.col("unit_price")}
+    lines = pl.read_parquet(path).select(series="sku", value="quantity", **columns)
     lines = lines.filter(week.is_between(week.min(), week.max(), closed="none"))
-    sums = lines.group_by("series", pl.col("time").dt.truncate(period)).agg(pl.sum("value").clip(0).cast(pl.Float64))
+    sums = lines.group_by("series", pl.col("time").dt.truncate(period))
+    sums = sums.agg(pl.sum("value", "revenue").clip(0).cast(pl.Float64))
     times = pl.date_range(sums["time"].min(), sums["time"].max(), period, eager=True).to_frame("time")
     held_out = _WEEKS * (7 if period == "1d" else 1)
-    totals = sums.filter(pl.col("time") < times["time"][-held_out]).group_by("series").agg(pl.sum("value"))
-    best = totals.sort("value", "series", descending=True).head(_BEST_SELLERS).select("series")
-    return _split(best.join(times, how="cross").join(sums, on=_KEY, how="left").fill_null(0).sort(_KEY), held_out)
+    totals = sums.filter(pl.col("time") < times["time"][-held_out]).group_by("series").agg(pl.sum(measure))
+    best = totals.sort(measure, "series", descending=True).head(_BEST_SELLERS).select("series")
+    rows = best.join(times, how="cross").join(sums.drop("revenue"), on=_KEY, how="left")
+    return _split(rows.fill_null(0).sort(_KEY), held_out)
 
 
 def _after_stock_outs(path: Path) -> Sales:
@@ -120,6 +125,6 @@ def measure(name: str, folder: Path | None, columns: list[str]) -> Iterator[list
                 saturdays = forecasts.filter(pl.col("time").dt.weekday() == 6)["forecast"].sum()
                 label = f", {saturdays / forecasts['forecast'].sum():.1%} of it on Saturdays"
             yield [*labels, column + label, *_scores(data, forecasts)]
-    if name == BY_WEEK:
+    if name in (BY_WEEK, BY_REVENUE):
         means = data.train.sort("time").group_by("series").agg(forecast=pl.col("value").tail(_WEEKS).mean())
         yield [*labels, f"mean of {_WEEKS} weeks", *_scores(data, data.test.select(_KEY).join(means, on="series"))]
