@@ -13,6 +13,13 @@ def local_means(values: Array, weights: Array, width: int) -> Array:
     return _local_means(np.ascontiguousarray(values), np.ascontiguousarray(weights), width)
 
 
+def usual_change(values: Array, weights: Array) -> Array:
+    """(series, 1): the median size of the change between two known periods in a row. Infinite where there is none."""
+    paired = np.pad(weights[:, 1:] * weights[:, :-1] > 0, ((0, 0), (1, 0)))
+    changes = np.sort(np.where(paired, np.abs(np.diff(values, prepend=0)), np.inf), axis=1)
+    return np.take_along_axis(changes, paired.sum(axis=1, keepdims=True) // 2, axis=1)
+
+
 @compiled()
 def _local_row(values: Array, weights: Array, width: int, means: Array) -> None:
     tops, bottoms = np.empty(len(values) + 1), np.empty(len(values) + 1)

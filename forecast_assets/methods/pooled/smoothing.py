@@ -13,7 +13,7 @@ from forecast_assets.methods.base import Array, Forecast, History
 from forecast_assets.methods.pooled.decomposition import Decomposition, decomposed, stacked
 from forecast_assets.methods.pooled.factors.launches import level_of_likes
 from forecast_assets.methods.pooled.factors.yearly import year_of
-from forecast_assets.methods.pooled.loops import breaks, filtered, running_medians
+from forecast_assets.methods.pooled.loops import breaks, filtered, running_medians, usual_change
 from forecast_assets.methods.pooled.shrinkage import share
 
 # Those of `filtered`, how far each series' likelihood is trusted, and what it adds to each filter's log prior.
@@ -106,9 +106,7 @@ def _calmed(rate: Array, weight: Array) -> Array:
         np.take_along_axis(ordered, at.astype(np.int64), axis=1) for at in (np.ceil(_SPIKES * (known - 1)), high)
     )
     changes, paired = np.diff(rate, prepend=0), weight * np.pad(weight[:, :-1], ((0, 0), (1, 0)))
-    middle = (paired > 0).sum(axis=1, keepdims=True) // 2
-    usual = np.take_along_axis(np.sort(np.where(paired > 0, np.abs(changes), np.inf), axis=1), middle, axis=1)
-    reach = _FAR * np.maximum(usual, np.abs(running_medians(changes, paired)) * (paired > 0))
+    reach = _FAR * np.maximum(usual_change(rate, weight), np.abs(running_medians(changes, paired)) * (paired > 0))
     reach[np.abs(rate - medians) > 2 * reach] = 0  # so far off that it says nothing of the level
     calm = np.clip(rate, np.minimum(low, medians - reach), np.maximum(high, medians + reach))
     # Evenly, but for the periods in which the series was low, so that a decline gets no floor.

@@ -12,7 +12,7 @@ import numpy as np
 from forecast_assets.core.compiled import ROW, TABLE, compiled
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts
-from forecast_assets.methods.pooled.loops import breaks, running_medians
+from forecast_assets.methods.pooled.loops import breaks, running_medians, usual_change
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import TINY, share
 
@@ -116,10 +116,7 @@ def _ahead(steps: Counts, span: Array, bend: float, *, falls: Mask) -> Array:
 def _blocks(demand: Array, exposure: Array) -> tuple[Array, Array, Array]:
     """Without the stray ones: in logarithms, one period without a sale would hide any trend."""
     logs, weights, sizes = _in_blocks(np.ascontiguousarray(demand), np.ascontiguousarray(exposure))
-    paired = weights[:, 1:] * weights[:, :-1] > 0
-    changes = np.sort(np.where(paired, np.abs(np.diff(logs)), np.inf), axis=1)
-    usual = np.take_along_axis(changes, paired.sum(axis=1, keepdims=True) // 2, axis=1)
-    far = np.maximum(_STRAY * usual, _USUAL_CHANGE)
+    far = np.maximum(_STRAY * usual_change(logs, weights), _USUAL_CHANGE)
     return logs, weights * (np.abs(logs - running_medians(logs, weights)) <= far), sizes
 
 
