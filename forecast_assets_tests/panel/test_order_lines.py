@@ -138,6 +138,25 @@ def test_a_slow_items_wholesale_price_tells_nothing():
     assert (in_backtest(prices, np.nan_to_num(50 * np.exp(size))) == 1).mean() > 0.99
 
 
+def test_a_discount_for_large_customers_tells_nothing():
+    random = np.random.default_rng(0)
+    is_large, sold = random.random(SHAPE) < 0.25, random.random(SHAPE) < 0.5
+    sales = sold * np.ceil(6 * 4**is_large * random.lognormal(0, 1.1, SHAPE))
+    assert (in_backtest(np.where(sold, 1 - 0.2 * is_large, np.nan), sales) == 1).mean() > 0.95
+
+
+@pytest.mark.parametrize(("rate", "scatter"), [(3, 0), (50, 0.01)])
+@pytest.mark.parametrize("elasticity", [1.5, 3.5])
+def test_real_cuts_of_lumpy_items_are_learnt_from(rate, scatter, elasticity):
+    random = np.random.default_rng(0)
+    prices = np.where(random.random(SHAPE) < 0.2, random.choice([7, 8, 9], SHAPE), 10) * random.normal(
+        1, scatter, SHAPE
+    )
+    sales = 1.0 * random.poisson(rate * (prices / 10) ** -elasticity * random.lognormal(0, 1, SHAPE))
+    seen, sold = in_backtest(np.where(sales > 0, prices, np.nan), sales), (sales > 0) & (np.arange(SHAPE[1]) < PAST)
+    assert np.array_equal(seen[sold], prices[sold])
+
+
 def with_cuts(rate):
     prices = LISTED * np.where(np.random.default_rng(0).random(SHAPE) < 0.2, 0.7, 1)
     return prices, 1.0 * np.random.default_rng(1).poisson(rate * (prices / 10) ** -3)

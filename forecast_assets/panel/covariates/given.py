@@ -26,7 +26,7 @@ from forecast_assets.panel.shape.engine import Shape
 from forecast_assets.panel.shape.states import PeriodState, Stated
 from forecast_assets.panel.truth import Cells, Truth
 
-_FILLING = 2  # the version of what models get in gaps and for paid prices: folds of another are forecast anew
+_FILLING = 3  # the version of what models get in gaps and for paid prices: folds of another are forecast anew
 
 
 @dataclass(frozen=True)

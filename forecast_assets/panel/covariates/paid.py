@@ -12,7 +12,7 @@ from scipy.ndimage import grey_closing, grey_opening, median_filter
 
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.panel.covariates.neighbours import carried, packed, row_medians
-from forecast_assets.panel.covariates.unsold import follows_sales
+from forecast_assets.panel.covariates.unsold import follows_sales, smallest
 
 _LASTING, _LONGEST = 7, 25  # sales in a row at a price, from which it is the list price
 _SLOW = 0.1  # the share of periods with no sale, from which it is chance whether a series has a price
@@ -20,7 +20,9 @@ _SAMPLE = 1000  # series
 _FEWEST = 12
 _LEAST_CHANGE = 0.08  # of a list price, that shows among volume discounts
 _STEEP, _STEEPER = 6.0, 15.0  # elasticities, at which 11% off and 5% off double the sales
+_ORDINARY = 4.5  # the largest elasticity that is believed of lumpy sales
 _LUMPY = 0.25  # the variance of logged sales that neither the price nor counting explains
+_MARKED = 0.05  # a departure from the regular price that is not its scatter, in logarithms
 
 
 def _along_sales(values: Array, smooth: Callable[[Array], Array]) -> Array:
@@ -38,8 +40,8 @@ def list_prices(prices: Array, lasting: int = _LASTING) -> Array:
     return _along_sales(prices, lambda rows: grey_opening(grey_closing(rows, (1, lasting)), (1, lasting)))
 
 
-def _departures(values: Array) -> Array:
-    return values - _along_sales(values, lambda rows: median_filter(rows, (1, _LASTING)))
+def _departures(values: Array, span: int = _LASTING) -> Array:
+    return values - _along_sales(values, lambda rows: median_filter(rows, (1, span)))
 
 
 def _steady(prices: Array) -> Array:
@@ -71,6 +73,18 @@ def _spares_small_orders(logs: Array, sales: Array) -> bool:
     return bool(is_dip.sum() >= _FEWEST and is_larger[is_dip].mean() > 0.97)
 
 
+def _are_offers(logs: Array, sales: Array) -> bool:
+    """Whether the price leaves a regular one only for cuts, which have an ordinary effect and find small sales too."""
+    given = ~np.isnan(logs)
+    sold = np.where(given, sales, np.nan)
+    price, size = (_departures(each, _LONGEST)[given] for each in (logs, np.log(sold)))
+    is_cut = price < -_MARKED
+    if is_cut.sum() < _FEWEST or (price > _MARKED).sum() > 0.25 * is_cut.sum():
+        return False
+    elasticity = (size[~is_cut].mean() - size[is_cut].mean()) / price[is_cut].mean()
+    return bool(elasticity < _ORDINARY and is_cut[smallest(sold)[given]].mean() > 0.15 * is_cut.mean())
+
+
 def _follows_size(logs: Array, sales: Array, slow: Mask) -> bool:
     """Whether the logged prices fall because the sales are large, and not the other way round."""
     sample = slice(None, None, -(-len(sales) // _SAMPLE))
@@ -86,7 +100,8 @@ def _follows_size(logs: Array, sales: Array, slow: Mask) -> bool:
     # Where a few orders make a period, a price tells of their size if it is one order's, or a mean that never repeats.
     is_mean = (np.abs(np.diff(packed(logs, given))) < 1e-9).sum() < 0.35 * given.sum()
     is_lumpy = np.mean((size - slope * price) ** 2) - np.mean(1 / sales[given].clip(min=1)) > _LUMPY
-    is_telling = (is_steep and correlation < -0.3) or ((are_slow or is_mean) and is_lumpy and correlation < -0.1)
+    is_of_orders = (are_slow or is_mean) and is_lumpy and not _are_offers(logs, sales)
+    is_telling = (is_steep and correlation < -0.3) or (is_of_orders and correlation < -0.1)
     return bool(is_telling) or _spares_small_orders(logs[slow], sales[slow])
 
 
