@@ -171,6 +171,19 @@ def test_a_slow_items_price_is_learnt_from_but_is_no_plan():
     assert np.array_equal(seen, in_backtest(other, sales))
 
 
+@pytest.mark.parametrize("idle", [np.s_[:3, 70:], np.s_[:, 20:40]], ids=["some ended", "out of season"])
+def test_real_cuts_of_steady_sellers_with_gaps_are_learnt_from(idle):
+    prices, sales = with_cuts(100)
+    sales[idle] = 0
+    seen, sold = in_backtest(np.where(sales > 0, prices, np.nan), sales), (sales > 0) & (np.arange(SHAPE[1]) < PAST)
+    assert np.array_equal(seen[sold], prices[sold])
+
+
+def test_a_deep_discount_on_three_units_tells_nothing():
+    sales = np.random.default_rng(0).choice([0.0, 1, 3], SHAPE, p=[0.5, 0.4, 0.1])
+    assert (in_backtest(np.select([sales == 1, sales == 3], [1, 0.7], np.nan), sales) == 1).mean() > 0.99
+
+
 def test_a_price_that_was_set_stands_in_for_its_plan():
     prices, sales = with_cuts(0.3)
     assert np.array_equal(in_backtest(prices, sales), prices)

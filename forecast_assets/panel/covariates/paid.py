@@ -20,7 +20,8 @@ _SAMPLE = 1000  # series
 _FEWEST = 12
 _LEAST_CHANGE = 0.08  # of a list price, that shows among volume discounts
 _STEEP, _STEEPER = 6.0, 15.0  # elasticities, at which 11% off and 5% off double the sales
-_ORDINARY = 4.5  # the largest elasticity that is believed of lumpy sales
+_ORDINARY = 4.5  # the largest elasticity that is believed where a volume discount would look the same
+_FEW_UNITS = 3
 _LUMPY = 0.25  # the variance of logged sales that neither the price nor counting explains
 _MARKED = 0.05  # a departure from the regular price that is not its scatter, in logarithms
 
@@ -69,8 +70,13 @@ def _spares_small_orders(logs: Array, sales: Array) -> bool:
     """Whether each short cut came with a larger sale than those around it. A real one finds small orders too."""
     price, size = (packed(each, ~np.isnan(logs)) for each in (logs, sales))
     is_dip = (price[:, :-2] == price[:, 2:]) & (price[:, 1:-1] < price[:, 2:])
-    is_larger = size[:, 1:-1] > np.maximum(size[:, :-2], size[:, 2:])
-    return bool(is_dip.sum() >= _FEWEST and is_larger[is_dip].mean() > 0.97)
+    if is_dip.sum() < _FEWEST:
+        return False
+    own, around = size[:, 1:-1][is_dip], np.maximum(size[:, :-2], size[:, 2:])[is_dip]
+    # A steady seller with gaps, as out of season, has no small orders for a cut to find.
+    elasticity = np.log(own / around).sum() / (price[:, 2:] - price[:, 1:-1])[is_dip].sum()
+    is_steady = np.median(around) > _FEW_UNITS and elasticity < _ORDINARY
+    return bool((own > around).mean() > 0.97 and not is_steady)
 
 
 def _are_offers(logs: Array, sales: Array) -> bool:
