@@ -90,6 +90,13 @@ def test_larger_orders_in_a_promotion_are_not_taken_for_more_of_them():
     assert 1.7 < sales[seen == 1].mean() / sales[seen == 0].mean() < 2.3
 
 
+def test_a_steady_sellers_gaps_do_not_swell_the_lift():
+    promo, random = calendars(120), np.random.default_rng(1)
+    sales = 1.0 * random.poisson(100 * (1 + promo)) * (random.random(promo.shape) > 0.15)
+    seen = filled("promo", CovariateGrid(np.where(sales > 0, promo, np.nan), sales < 0, 150, ()), sales, ()).values
+    assert 1.9 < sales[seen == 1].mean() / sales[seen == 0].mean() < 2.1
+
+
 def in_backtest(values, sales, name="price", planned=np.nan, plans=None):
     """What models get at an origin that has realised periods ahead of it."""
     grid = CovariateGrid(values, np.zeros(SHAPE, bool), SHAPE[1], ())

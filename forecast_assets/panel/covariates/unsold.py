@@ -16,6 +16,7 @@ _DONORS = 7
 _SAMPLE = 1000  # series
 _BAR = 2.5  # standard deviations of chance
 _LARGEST_LIFT = 50.0
+_STEADY = 0.25  # a share of the variance that orders by chance would have
 _SLOW = 0.7  # the share of periods with a sale
 
 
@@ -78,6 +79,13 @@ class _Sales:
             low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)
         return np.asarray(rates)
 
+    def are_steady(self, counts: Array) -> bool:
+        """Whether the sales outside promotions vary far less than orders that leave so many gaps would."""
+        rate, own = self.rates(counts, 1)[0], self.cells[0] * self.sizes
+        orders, mean = rate / -np.expm1(-rate), (own.sum(axis=1) / counts[0].clip(min=1)).clip(min=1e-300)
+        scatter = (self.cells[0] * (own / mean[:, None] - 1) ** 2).sum()
+        return bool(scatter < _STEADY * (counts[0] - 1).clip(min=0) @ ((1 + rate - orders) / orders))
+
     def lift(self) -> float | None:
         """How many times as many orders a promotion brings. None if the sales do not show it."""
         counts, sums = 1.0 * self.cells.sum(axis=2), (self.cells * self.sizes).sum(axis=2)
@@ -93,7 +101,11 @@ class _Sales:
 
         sold, count = self.cells.any(axis=0), counts.sum(axis=0).clip(min=2)
         chance = np.sqrt((counts.prod(axis=0) / count * (sold * (self.sizes - 1) ** 2).sum(axis=1) / (count - 1)).sum())
-        if unexplained(1) <= _BAR * chance + 1e-6 or unexplained(_LARGEST_LIFT) >= 0:
+        if unexplained(1) <= _BAR * chance + 1e-6:
+            return None
+        if self.are_steady(counts):  # the gaps have another cause, which strikes promotions as often
+            return 1.0
+        if unexplained(_LARGEST_LIFT) >= 0:
             return None
         rates = self.rates(counts, lift := float(brentq(unexplained, 1, _LARGEST_LIFT, xtol=0.01)))
         # If it makes each order larger instead, it has too few of the smallest sales, which are single orders.
