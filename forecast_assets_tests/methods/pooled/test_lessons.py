@@ -8,6 +8,7 @@ import pytest
 from forecast_assets.methods.pooled.decomposition import decomposed
 from forecast_assets.methods.pooled.examples import Examples
 from forecast_assets.methods.pooled.learner import GlobalLearner
+from forecast_assets.methods.pooled.lessons import recalled
 from forecast_assets.methods.pooled.smoothing import GlobalSmoothing
 from forecast_assets_tests.demand_backtests import history_of
 
@@ -61,3 +62,27 @@ def test_a_day_has_the_place_in_the_week_that_it_had_for_the_teacher():
 def test_with_other_covariates_everything_is_learnt_anew(lessons):
     fewer = at(150, served=True, known={"price": PRICE[:, :157]}, categories={})
     np.testing.assert_array_equal(*(LEARNER.forecast(replace(fewer, lessons=each), 7).point for each in (lessons, {})))
+
+
+def with_price(history, price):
+    return replace(history, known=history.known | {"price": price})
+
+
+@pytest.mark.parametrize(
+    ("change", "holds"),
+    [
+        (lambda history: with_price(history, 100 * history.known["price"]), False),
+        (lambda history: replace(history, categories={"event": ("none", "Fair", "strike")}), False),
+        (lambda history: replace(history, values=np.roll(history.values, 1, axis=1)), False),
+        (lambda history: replace(history, ids=np.char.upper(history.ids)), False),
+        (lambda history: with_price(history, history.known["price"] + 9 * np.eye(SERIES, 157)), True),
+        (lambda history: with_price(history, history.known["price"] * np.where(np.arange(157) < 140, 1, 3)), True),
+        (
+            lambda history: replace(history, values=history.values * np.where(np.arange(SERIES) < 3, 9, 1)[:, None]),
+            True,
+        ),
+    ],
+    ids=["units", "labels", "dates", "ids", "a day's price", "later prices", "a few series"],
+)
+def test_lessons_do_not_hold_for_a_past_that_is_restated(lessons, change, holds):
+    assert bool(recalled(change(at(150, lessons=lessons)), "slopes")) == holds
