@@ -17,6 +17,7 @@ from forecast_assets.backtest.folds import Folds
 from forecast_assets.backtest.pinned import with_pinned_model
 from forecast_assets.backtest.records import Fold, Part
 from forecast_assets.backtest.workers import Workers
+from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.fingerprints import config_fingerprint, fitting_fingerprint
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.shards import WHOLE, Shard, in_turn
@@ -49,6 +50,13 @@ def _outline(design: Design) -> Design:
     return type(light)(replace(light.panel, covariates=replace(light.panel.covariates)), light.until, light.recipe)
 
 
+def _wake_references(config: ProductConfig, variable: str, methods: dict[str, Method]) -> list[str]:
+    """The live gate judges a reference by its served folds, so none may rest. Returns those that otherwise could."""
+    names = [name for name, each in methods.items() if each.minor and name in config.references_for(variable)]
+    methods.update({name: replace(methods[name], minor=False) for name in names})
+    return names
+
+
 def _of_all_shards(digests: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
     """The truth's digests are sums over its rows, so they add up to what the whole panel would have."""
     (_, end), sources, *_ = digests[0]
@@ -70,6 +78,7 @@ class Lineup:
                 break
         check_exclusions(self.config, {name for each in self.designs.values() for name in each.panel.first_issues})
         self._methods = {name: product_methods(product, each.panel) for name, each in self.designs.items()}
+        self._wakeful = {name: _wake_references(self.config, name, each) for name, each in self._methods.items()}
         self._identities = {name: identities(methods) for name, methods in self._methods.items()}
 
     def _keeps_to_the_grid(self, shard: Shard) -> bool:
@@ -158,7 +167,8 @@ class Lineup:
 
         With `now`, the last takes its sources' newest forecasts, which no backtest may be scored on.
         """
-        settings = _VERSION, fitting_fingerprint(self.config), self.config.policy
+        wakeful = self._wakeful[part.variable] if design.recipe.keeps_lessons else []
+        settings = _VERSION, fitting_fingerprint(self.config), self.config.policy, *wakeful
         self._digest(part, cutoff, design)
         named: list[Fold] = []
         folds = design.plan(cutoff, () if self._keeps_to_the_grid(part.shard) else served)

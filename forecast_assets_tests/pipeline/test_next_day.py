@@ -76,6 +76,12 @@ def test_the_next_day_trains_nothing_and_equals_a_first_run_whatever_is_lost_or_
         stored(nightly.store, f"folds/{backtest.plan[-2].forecasts}-lessons.parquet").write_text("damaged")
 
 
+def test_a_model_stops_resting_once_it_is_named_as_a_reference(tmp_path):
+    for references in (["blend"], ["blend", "TSB"]):
+        backtest = first_shard(run(shop(tmp_path, 71, references=references), until="forecasts"))
+        assert ("TSB" in backtest.forecasts(backtest.plan[-1]).points) == ("TSB" in references)
+
+
 @pytest.mark.parametrize(("weight", "resting"), [(0.04, ["a", "b"]), (0.06, [])])
 def test_minor_models_rest_only_if_together_they_weigh_little_in_every_forecast(weight, resting):
     models = [Method(name, "series", minor=name != "c") for name in "abc"]
