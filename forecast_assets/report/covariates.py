@@ -6,12 +6,14 @@ from functools import partial
 import polars as pl
 
 from forecast_assets.core.tables import KEY
+from forecast_assets.intake.covariates.meanings import is_price
 from forecast_assets.intake.formats.raw import listed
 from forecast_assets.intake.periods.vintages import per_distinct
 from forecast_assets.pipeline.tables.published import Published, once
 from forecast_assets.report.planner import in_series_order, local_time, with_ids
 
 _NEGLIGIBLE = 0.005
+_PAID = " A price from the sales can be taken for a volume discount. If yours is not, give its history as a plan."
 _USES = {
     "past": "Models may read its history. It has no uplift to measure.",
     "static": "Models may learn from series that are alike in it. It has no uplift to measure.",
@@ -19,10 +21,10 @@ _USES = {
 }
 
 
-def _verdict(role: str, saved: float | None, *, closes: bool) -> str:
+def _verdict(name: str, role: str, saved: float | None, *, closes: bool) -> str:
     closing = "It marks closed periods, which are forecast as 0." if closes else ""
     if saved is None:
-        return _USES.get(role) or closing or "The backtest has no forecast that it moved."
+        return _USES.get(role) or closing or "The backtest has no forecast that it moved." + _PAID * is_price(name)
     if abs(saved) < _NEGLIGIBLE:
         return closing or "It made no difference in the backtest."
     return f"It {'saved' if saved > 0 else 'added'} {abs(saved):.1%} of the backtest's error. {closing}".strip()
@@ -34,7 +36,7 @@ def worth(published: Published) -> pl.DataFrame:
     rows = published.table("covariate_worth").with_columns(
         saved=(1 - pl.col("wape") / pl.col("wape_without")).fill_nan(0)
     )
-    verdicts = [_verdict(role, saved, closes=closes) for role, saved, closes in rows["role", "saved", "closes"].rows()]
+    verdicts = [_verdict(*row, closes=closes) for *row, closes in rows["covariate", "role", "saved", "closes"].rows()]
     rows = rows.with_columns(verdict=pl.Series(verdicts, dtype=pl.String))
     return rows.sort("variable", -pl.col("saved"), nulls_last=True, maintain_order=True)
 

@@ -42,8 +42,9 @@ def test_a_shapes_size_and_likelihood_are_those_of_generalised_least_squares(ran
 )
 def test_young_noisy_items_follow_the_trend_that_they_share(random, periods, horizon, slope, calendar):
     mean = 100 * (1 + slope * np.arange(periods + horizon))
-    point = forecast(random.gamma(10, mean[:periods] / 10, (60, periods)), horizon, **calendar)
-    assert point.mean() == pytest.approx(mean[periods:].mean(), rel=0.07)
+    for _ in range(6):
+        point = forecast(random.gamma(10, mean[:periods] / 10, (60, periods)), horizon, **calendar)
+        assert point.mean() == pytest.approx(mean[periods:].mean(), rel=0.1)
 
 
 @pytest.mark.parametrize(("periods", "start"), [(18, 0), (36, 24)])

@@ -38,7 +38,7 @@ _FEWEST_CHANGES = 3
 _STRAY = 6.0  # usual changes between blocks, from the median of those around
 _USUAL_CHANGE = 1.0  # over a trend or a step, in logarithms
 _TEMPER = 0.8
-_CLEAR = 0.7  # a probability
+_CLEAR, _CLEAR_IN_A_PANEL = 0.7, 0.35  # probabilities. A panel's sum seldom wanders as one series does.
 _FADING, _SHORTEST_FADING = 0.5, 8  # of its span, and in periods
 _FEWEST_SERIES = 8
 _FARTHEST = 7.0  # in logarithms
@@ -56,13 +56,13 @@ def trend(demand: Array, exposure: Array, dense: Mask, horizon: int, pool: Pool,
     def of_the_panel() -> Array:
         due = share(demand.sum(axis=1), exposure.sum(axis=1)) @ exposure
         enough = (exposure > 0).sum(axis=0) >= _FEWEST_SERIES
-        return _path((demand.sum(axis=0) * enough)[None], (due * enough)[None], horizon, priors)
+        return _path((demand.sum(axis=0) * enough)[None], (due * enough)[None], horizon, priors, _CLEAR_IN_A_PANEL)
 
     common = pool.learnt("panel", of_the_panel)
     if common.any():
         apart = _steadiness(demand, exposure) - _steadiness(demand, exposure * np.exp(common[:, :periods]))
         common = common * (_TEMPER * apart < -log(_APART))[:, None]
-    path = common + _path(demand, exposure * np.exp(common[:, :periods]), horizon, priors)
+    path = common + _path(demand, exposure * np.exp(common[:, :periods]), horizon, priors, _CLEAR)
     ahead = path[:, periods:]
     path[:, periods:] = np.where(ahead > 0, np.log1p(np.abs(ahead)), ahead)
     factor[dense] = np.exp(path.clip(-_FARTHEST, _FARTHEST))
@@ -75,8 +75,8 @@ def _steadiness(demand: Array, exposure: Array) -> Array:
     return np.asarray(np.logaddexp.reduce(_fitted(logs, weights, np.zeros(logs.shape), _WANDER)[1], axis=1))
 
 
-def _path(demand: Array, exposure: Array, horizon: int, priors: Array) -> Array:
-    """In logarithms."""
+def _path(demand: Array, exposure: Array, horizon: int, priors: Array, least: float) -> Array:
+    """In logarithms, for the rows whose trend has more than the `least` probability."""
     logs, weights, sizes = _blocks(demand, exposure)
     count, back = _BLOCKS - (weights > 0).argmax(axis=1), np.arange(1.0 - _BLOCKS, 1)
     spans = np.maximum(count[:, None] * _SPANS, _FEWEST_BLOCKS)
@@ -91,7 +91,7 @@ def _path(demand: Array, exposure: Array, horizon: int, priors: Array) -> Array:
     belief = np.array([*others, *priors])[:, None] * likelihood
     trending = belief[:, first:].sum(axis=(1, 2))
     # All or nothing: the rest of a trend that was half taken out would pass for noise.
-    clear = (trending > _CLEAR * belief.sum(axis=(1, 2))) & ((weights > 0).sum(axis=1) >= _FEWEST_BLOCKS)
+    clear = (trending > least * belief.sum(axis=(1, 2))) & ((weights > 0).sum(axis=1) >= _FEWEST_BLOCKS)
     changes = (belief * change)[clear, first:].sum(axis=2) / trending[clear, None]
     past, steps = np.arange(1.0 - demand.shape[1], 1), np.arange(1, horizon + 1)
     path = np.zeros((len(logs), len(past) + horizon))
