@@ -29,11 +29,8 @@ class OnBaseline:
         factor = reduce(np.multiply, history.drivers.values(), np.ones((1, periods + horizon)))
         values = history.values / factor[:, :periods]
         values /= shifts(values, history)
-        baseline, ahead = (
-            self.model.forecast(replace(history, values=values), horizon),
-            slice(periods, periods + horizon),
-        )
-        point = baseline.point * factor[:, ahead]
+        ahead = slice(periods, periods + horizon)
+        point = self.model.forecast(replace(history, values=values), horizon).point * factor[:, ahead]
         logs = {name: np.log(each[:, ahead]) for name, each in history.drivers.items() if name in history.known}
         return Forecast(point, effects=uplifts(point, logs))
 
