@@ -60,6 +60,7 @@ class Origin:
     shape: Shape | None
     lengths: Array | None  # of the periods ahead against the usual one, where they differ in their weeks
     plans: Mapping[str, Filled]  # the known covariates, with what is assumed of them
+    reads_shapes: bool
     teacher: str = ""  # the name of the fold whose lessons its history has
 
     @classmethod
@@ -102,7 +103,7 @@ class Origin:
             values, series, shape = _rows(values, going), series.filter(going), shape.going_on()
             history = replace(history, values=shape.values, open=shape.open)
         lengths = None if lengths is None else lengths[end - first :]
-        return cls(truth, time, window, series, history, steps, values, shape, lengths, given.plans)
+        return cls(truth, time, window, series, history, steps, values, shape, lengths, given.plans, reads_shapes)
 
     def with_drivers(self, models: Sequence[Method]) -> "Origin":
         """With the covariates' pooled factors, if a model that needs them is run here."""
@@ -148,11 +149,12 @@ class Origin:
             lead=pl.int_range(1, horizon + 1, dtype=pl.Int32),
             lead_bucket=pl.Series([bucket_of(config, lead) for lead in range(1, horizon + 1)]),
         )
-        series = profile(self.history).with_columns(series=self.series).rechunk()
+        series = profile(self.history, as_recorded=not self.reads_shapes).with_columns(series=self.series).rechunk()
         changed = np.full(len(self.series), self.lengths is not None)
         if (changed := changed if self.shape is None else changed | (counted(self.shape.states > 0) > 0)).any():
             # Errors are scaled by the sales as recorded, so that scores compare with anyone else's.
-            scales = profile(replace(self.history, values=_rows(self.recorded, changed)))["scale", "squared_scale"]
+            recorded = replace(self.history, values=_rows(self.recorded, changed))
+            scales = profile(recorded, as_recorded=True)["scale", "squared_scale"]
             series = series.with_columns(series[each.name].scatter(np.flatnonzero(changed), each) for each in scales)
         labels = {"variable": pl.lit(self.truth.variable), "issue_time": pl.lit(self.time, INSTANT)}
         return Crossed(series.with_columns(**labels), steps)

@@ -48,17 +48,21 @@ def _is_sparse(values: Array) -> Mask:
     return present >= ADI_LIMIT * (present - counted(values == 0))
 
 
-def profile(history: History) -> pl.DataFrame:
+def profile(history: History, *, as_recorded: bool = False) -> pl.DataFrame:
     """A row per series. An undefined number is NaN.
 
     `scale` and `squared_scale` divide MASE and RMSSE. The rest shapes bands: `noise` is the recent error of the better
     naive forecast, `level` the recent mean of a series that is seldom negative, `dispersion` the variance over the
-    mean, and `count_unit` the size of one count. The first three are of the history without a clear shift in its level,
-    and `settled` counts the periods since forecasts could know of that shift.
+    mean, and `count_unit` the size of one count. Unless it is taken `as_recorded`, the first three are of the history
+    without a clear shift in its level, and `settled` counts the periods since forecasts could know of that shift.
     """
     season = history.seasons[0]
     lag = season if (history.panel_length or history.values.shape[1]) >= 2 * season else 1
     found = pl.concat(_profile(block, lag) for block in by_period(history.values))
+    return found.with_columns(settled=np.nan) if as_recorded else _without_shifts(found, history, lag)
+
+
+def _without_shifts(found: pl.DataFrame, history: History, lag: int) -> pl.DataFrame:
     dense, since = np.flatnonzero(~found["demand_class"].is_in(SPARSE_CLASSES)), np.full(found.height, np.nan)
     factor = shifts(history.values[dense], history)
     since[dense] = settled(factor, history)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from forecast_assets.methods.demand.profile import profile
 from forecast_assets.methods.pooled.factors import shifts
 from forecast_assets.methods.pooled.smoothing import GlobalSmoothing
 from forecast_assets.policies.blend import BlendPolicy
@@ -81,6 +82,12 @@ def test_noise_growth_and_a_random_walk_are_seldom_a_shift(random, kind, periods
         "walk": np.exp(noise.cumsum(axis=1)),
     }
     assert (found(values[kind], 12) != 1).any(axis=1).mean() < 0.05
+
+
+def test_a_step_counts_as_noise_only_in_the_history_as_recorded():
+    history = history_of([100, 102, 100, 102, 100, 300, 306, 300, 306, 300])
+    assert profile(history)["noise"][0] == pytest.approx(6 * 8 / 9, rel=0.02)
+    assert profile(history, as_recorded=True)["noise"][0] == pytest.approx((4 * 2 + 200 + 4 * 6) / 9)
 
 
 def test_the_blend_keeps_the_season_and_a_narrow_band_after_a_step(random):
