@@ -87,11 +87,15 @@ def options_of(column: str) -> dict[str, Any]:
     return named.get(column, {"preset": column})
 
 
-def _scores(data: Sales, forecasts: pl.DataFrame) -> list[str]:
-    """All over the total truth. A series with no forecast counts as one of 0."""
+def _cases(data: Sales, forecasts: pl.DataFrame) -> pl.DataFrame:
+    """A series with no forecast counts as one of 0."""
     forecasts = forecasts.with_columns(pl.col("time").cast(data.test["time"].dtype))
-    cases = data.test.join(forecasts, on=_KEY, how="left").fill_null(0)
-    value, low, high = pl.col("value"), pl.col("lo_80"), pl.col("hi_80")
+    return data.test.join(forecasts, on=_KEY, how="left").fill_null(0)
+
+
+def _scores(data: Sales, forecasts: pl.DataFrame) -> list[str]:
+    """All over the total truth."""
+    cases, value, low, high = _cases(data, forecasts), pl.col("value"), pl.col("lo_80"), pl.col("hi_80")
     error = pl.col("forecast") - value
     wape, bias = cases.select(error.abs().sum() / value.sum(), bias=error.sum() / value.sum()).row(0)
     if "lo_80" not in cases.columns:
@@ -124,6 +128,9 @@ def measure(name: str, folder: Path | None, columns: list[str]) -> Iterator[list
             if name == BY_DAY:  # the shop has never sold on one
                 saturdays = forecasts.filter(pl.col("time").dt.weekday() == 6)["forecast"].sum()
                 label = f", {saturdays / forecasts['forecast'].sum():.1%} of it on Saturdays"
+            if name == STOCK_OUTS:  # WAPE favours a low forecast of such small counts
+                squares = _cases(data, forecasts).select((pl.col("forecast") - pl.col("value")) ** 2).to_series()
+                label += f", RMSE {np.sqrt(squares.to_numpy().mean()):.2f}"
             yield [*labels, column + label, *_scores(data, forecasts)]
     if name in (BY_WEEK, BY_REVENUE):
         means = data.train.sort("time").group_by("series").agg(forecast=pl.col("value").tail(_WEEKS).mean())
