@@ -26,7 +26,7 @@ _LEAST_COUNTED, _LARGEST_COUNT = 1.02, 200  # a dispersion and a mean
 _UNSEEN_LEVEL = 0.6  # the error of the level of an item that has not sold yet, as a share of it
 _UNFORESEEN = 2  # changes of the usual size that are imagined beside the backtest's
 _NOTHING, _LARGEST_DRAW = 1e-9, 1e15
-_FITTED_CASES = 3000
+_FITTED_CASES, _FEW_SERIES = 3000, 20
 _PRIOR = 0.5  # the loss that it takes to move a setting by one step of its size
 _FACTORS = tuple(1.25 ** np.arange(-12, 12))
 _SHARED = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6)
@@ -45,7 +45,9 @@ class Noise:
 
     @classmethod
     def of(cls, history: Array, calendar: Calendar) -> Self:
-        season, shift = calendar.seasons[0], shifts(history, calendar)
+        # Many series show how often a level shifts, which is a risk to cover. A few would make one shift their habit.
+        shift = shifts(history, calendar) if len(history) < _FEW_SERIES else np.ones((len(history), 1))
+        season = calendar.seasons[0]
         half_life = max(_HALF_LIFE, season / 2)
         values = np.maximum((history / shift)[:, -int(_MEMORY * half_life) :], 0)
         values = np.where(np.logical_or.accumulate(values > 0, axis=1), values, np.nan)
