@@ -52,11 +52,10 @@ class _Learnt:
         return parts | {"learner": {"steady": np.array(self.steady)}}
 
     def predict(self, features: Floats) -> Array:
+        by_trees = self.trees.predict(features)
         if self.networks is None:
-            return self.trees.predict(features)
-        return (1 - _NETWORKS_WEIGHT) * self.trees.predict(features) + _NETWORKS_WEIGHT * self.networks.predict(
-            features
-        )
+            return by_trees
+        return (1 - _NETWORKS_WEIGHT) * by_trees + _NETWORKS_WEIGHT * self.networks.predict(features)
 
 
 @dataclass(frozen=True)

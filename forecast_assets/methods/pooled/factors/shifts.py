@@ -12,6 +12,7 @@ from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.compiled import INTEGER, TABLE, compiled
 from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.methods.demand.rows import known, ratio, zero_filled
+from forecast_assets.methods.pooled.factors.yearly import year_of
 
 # Lengths are in periods, or in weeks where a period is a day or less.
 _SHORTEST, _LASTING, _FEWEST, _LEAST_READ = 3, 6, 8, 48
@@ -44,11 +45,9 @@ def settled(factor: Array, calendar: Calendar | History) -> Array:
 
 def _week_and_year(calendar: Calendar | History) -> tuple[int, int]:
     """How many periods are taken together, and how many of those make a year, if that is a cycle."""
-    if calendar.frequency == "day":
-        return calendar.seasons[0], calendar.seasons[-1] // calendar.seasons[0]
-    if len(calendar.seasons) > 1:
-        return calendar.seasons[-1], 0
-    return 1, calendar.seasons[0] * (calendar.seasons[0] > 1)
+    seasons = calendar.seasons
+    week = 1 if len(seasons) == 1 else seasons[0] if calendar.frequency == "day" else seasons[-1]
+    return week, year_of(calendar) // week
 
 
 @compiled()

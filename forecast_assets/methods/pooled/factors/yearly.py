@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array, History, Mask
 from forecast_assets.methods.demand.rows import counted
 from forecast_assets.methods.pooled.factors.other_years import WEEKS, other_years, realigned
@@ -30,11 +31,11 @@ class _Reading(NamedTuple):
     corrects: int | None = None  # another reading, of which it can take away no more than that one has put in
 
 
-def year_of(history: History) -> int:
+def year_of(calendar: Calendar | History) -> int:
     """The periods in a year, or 0 where a year is no cycle of this frequency."""
-    if history.frequency == "day":
-        return history.seasons[-1]
-    return history.seasons[0] if len(history.seasons) == 1 and history.seasons[0] > 1 else 0
+    if calendar.frequency == "day":
+        return calendar.seasons[-1]
+    return calendar.seasons[0] if len(calendar.seasons) == 1 and calendar.seasons[0] > 1 else 0
 
 
 def yearly(demand: Array, exposure: Array, history: History, horizon: int, pool: Pool) -> Array:
