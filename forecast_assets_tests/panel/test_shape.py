@@ -211,6 +211,33 @@ def test_a_short_silence_of_a_steady_seller_is_a_stock_out(random):
     assert shape.ended.tolist() == [False, False, False, True]
 
 
+def with_silences(random, weeks, length):
+    """Steady sellers, each silent once for a length that is drawn from a law. Those that outlast the data go on."""
+    values = steady(random, weeks, 600)
+    first = random.integers(30, weeks - 4, (len(values), 1))
+    silent = (np.arange(weeks) >= first) & (np.arange(weeks) < first + length(len(values))[:, None])
+    return np.where(silent, 0, values)
+
+
+@pytest.mark.parametrize("rate", [0.5, 1, 2])
+def test_a_silent_item_is_expected_back_as_soon_as_the_panels_others_came_back(random, rate):
+    values = with_silences(random, 150, lambda count: np.floor(2 * random.random(count) ** (-1 / rate)))
+    values[0] = np.where(np.arange(150) < 147, 100, 0)
+    back = 1 - (3 / (3 + np.arange(1, 7))) ** rate
+    assert shape_of(values, "week", 6).factor[0] == pytest.approx(back, abs=0.07)
+
+
+@pytest.mark.parametrize(("others", "state"), [(13, "STOCK_OUT"), (4, "DEAD"), (150, "DEAD")])
+def test_a_long_silence_is_death_unless_the_panels_long_silences_end(random, others, state):
+    values = with_silences(random, 150, lambda count: np.full(count, others))
+    values[:2] = np.where(np.arange(150) < [[138], [90]], 100, 0)
+    shape = shape_of(values, "week", 8)
+    assert (shape.states[0, 138:150] == PeriodState[state]).all()
+    assert shape.factor[0, -1] > 0.7 if state == "STOCK_OUT" else not shape.factor[0].any()
+    assert shape.states[1, -1] == PeriodState.DEAD
+    assert not shape.factor[1].any()
+
+
 def test_a_stated_stock_out_is_learnt_from_only_if_it_sold_more_than_usual(random):
     values, stated = random.poisson(100, (4, 60)) * 1.0, Stated.nothing(4, 64)
     values[:, -3:] = [[250, 260, 240], [40, 20, 0], [105, 100, 95], [1500, 0, 0]]

@@ -14,9 +14,10 @@ from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts, blocks, counted, known
 from forecast_assets.panel.shape.opening import Opening
 from forecast_assets.panel.shape.orders import one_offs, sell_outs, shared
+from forecast_assets.panel.shape.returns import Returns
 from forecast_assets.panel.shape.seasonal import mark_seasons
 from forecast_assets.panel.shape.seasons import Year
-from forecast_assets.panel.shape.silences import mark_silences
+from forecast_assets.panel.shape.silences import Silences, mark_silences
 from forecast_assets.panel.shape.states import PeriodState, Stated, States
 
 _PRIOR_ZEROS = (0.02, 0.5)
@@ -59,7 +60,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         np.ones((count, len(times) - width)),
         np.zeros(count, bool),
     )
-    raised, orders = np.zeros(width, np.int64), []
+    raised, orders, silences = np.zeros(width, np.int64), [], []
     for rows in blocks(count, width):
         recorded = np.ascontiguousarray(values[rows])
         states, factor, detect = shape.states[rows], shape.factor[rows], stated.detect[rows].copy()
@@ -84,10 +85,9 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         prior = np.maximum(zero_share, 1 / (1 + mean)).clip(*_PRIOR_ZEROS)
         dead_after = np.full(len(live), long)
         dead_after[seasons.rows] = seasons.lengths
-        waited = mark_silences(live, states, detect, prior, dead_after)
+        silences.append(mark_silences(live, states, detect, prior, dead_after, rows.start))
         if (was_out := (past[seasons.rows] == PeriodState.STOCK_OUT) & (seasons.sales == 0)).any():
             live[seasons.rows], factor[seasons.rows] = seasons.levelled(without=was_out)
-        factor *= _return(waited)[:, None]
         is_shut = states[:, width:] >= PeriodState.CLOSED
         factor[is_shut & (states[:, width:] != PeriodState.OUT_OF_SEASON)] = 0
         past[_rushes(recorded, past, stated.states[rows, :width])] = PeriodState.IGNORED
@@ -103,6 +103,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         live[is_blank] = recorded[is_blank]
         shape.values[rows] = live
         past[sold_out] = PeriodState.STOCK_OUT
+    _settle(shape, Silences.of(silences))
     row, column, usual = map(np.concatenate, zip(*orders, strict=True))
     # A peak that many series share may be yearly. That matters only once its date comes round again.
     alone = ~shared(raised, sellers)[column] | (column + year.length > len(times) + year.length // 40)
@@ -110,9 +111,13 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
     return shape
 
 
-def _return(waited: Array) -> Array:
-    """The share of its level that is expected of a series that is out of stock. It fades as the silence goes on."""
-    return 1 - 0.9 * waited
+def _settle(shape: Shape, silences: Silences) -> None:
+    """Lower the forecast of each series that is still silent, and take it for dead if it is unlikely to return."""
+    returns, going = Returns.of(silences), silences.going_on()
+    shape.factor[going.row] *= returns.shares(going, shape.factor.shape[1])
+    is_final = returns.are_final(going)
+    for row, first in zip(going.row[is_final], going.first[is_final], strict=True):
+        shape.states[row, first:], shape.factor[row] = PeriodState.DEAD, 0
 
 
 def _rushes(recorded: Array, states: States, stated: States) -> Mask:
