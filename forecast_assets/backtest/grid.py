@@ -39,6 +39,9 @@ class Grid:
     def point(self, method: str) -> Array:
         return self._steps(self.fold.points.get(method))
 
+    def comeback(self) -> Array:
+        return np.nan_to_num(self._align(self.fold.comeback()), nan=1.0)
+
     @cached_property
     def weights(self) -> dict[str, Array]:
         """Each member's mean part in each series' blend."""

@@ -149,7 +149,9 @@ class Origin:
             lead=pl.int_range(1, horizon + 1, dtype=pl.Int32),
             lead_bucket=pl.Series([bucket_of(config, lead) for lead in range(1, horizon + 1)]),
         )
-        series = profile(self.history, as_recorded=not self.reads_shapes).with_columns(series=self.series).rechunk()
+        series = profile(self.history, as_recorded=not self.reads_shapes).with_columns(series=self.series)
+        comeback = np.full((len(self.series), 2), np.nan) if self.shape is None else self.shape.comeback
+        series = series.with_columns(first_comeback=comeback[:, 0], last_comeback=comeback[:, 1]).rechunk()
         changed = np.full(len(self.series), self.lengths is not None)
         if (changed := changed if self.shape is None else changed | (counted(self.shape.states > 0) > 0)).any():
             # Errors are scaled by the sales as recorded, so that scores compare with anyone else's.

@@ -14,6 +14,8 @@ from forecast_assets.core.shards import WHOLE, Shard
 from forecast_assets.methods.base import Array, Forecast, Lessons, Mask
 from forecast_assets.panel.crossed import Crossed
 
+COMEBACK = ("first_comeback", "last_comeback")
+
 
 class Part(NamedTuple):
     """What has a backtest of its own."""
@@ -97,6 +99,12 @@ class FoldForecasts:
     def series(self) -> pl.DataFrame:
         """Demand: a row per series, with its profile."""
         return self.layout.series if isinstance(self.layout, Crossed) else self.layout.gather_every(self.fold.horizon)
+
+    def comeback(self) -> Array:
+        """Demand, (series, steps): the chance that a series sells at all, which is below 1 only while it is silent."""
+        first, last = (self.series[name].fill_nan(1).to_numpy()[:, None] for name in COMEBACK)
+        along = np.log1p(np.arange(self.fold.horizon)) / np.log(max(self.fold.horizon, 2))
+        return np.asarray(first + (last - first) * along)
 
     def effects_of(self, method: str) -> dict[str, Array]:
         """What each known covariate adds to a method's points."""

@@ -25,6 +25,7 @@ CASE_FEATURES = frozenset(
     | {"latest_time", "latest_value"}  # sources and nowcasts: the newest clean observation at the issue time
     | {"demand_class", "length", "scale", "squared_scale"}  # demand: from the history at the origin
     | {"noise", "level", "dispersion", "count_unit", "settled"}  # demand: what shapes the bands
+    | {"first_comeback", "last_comeback"}  # demand: the chance that a silent series sells at the horizon's ends
 )
 
 

@@ -22,6 +22,7 @@ class Trial:
     history: Array  # up to the origin, as known then
     point: Array  # NaN for a series that was not forecast
     truth: Array  # as known at the cutoff
+    if_back: Array  # of a series that has fallen silent, its demand in a period if it sells again; else 0
 
 
 def demand(panel: VariablePanel, series: pl.Series, first: int, end: int, as_of: datetime) -> Array:
@@ -58,5 +59,7 @@ def trials(
         truth = np.full(point.shape, np.nan)
         known = latest[:, fold.end - first : end - first][:, : point.shape[1]]
         truth[:, : known.shape[1]] = known
-        found.append(Trial(fold, history, point, truth))
+        chance, steps = grid.comeback(), grid.point(panel.config.default_method)
+        if_back = np.where(chance[:, 0] < 1, np.nan_to_num(steps / chance).mean(axis=1), 0)
+        found.append(Trial(fold, history, point, truth, if_back))
     return found

@@ -65,6 +65,12 @@ def test_each_shape_gets_the_forecast_that_a_planner_would_make(shop):
     assert found["slow"].sum() > 0.2 and "gone" not in found
 
 
+def test_the_band_of_a_silent_item_holds_both_no_sales_and_its_usual_ones(shop):
+    band = table(shop, "forecasts").filter(series="out")
+    assert (band["q0.1"] == 0).all()
+    assert band["q0.9"].is_between(52, 70).all()
+
+
 def test_the_decisions_are_stored_and_the_exceptions_ranked_by_volume(shop):
     shapes = table(shop, "shapes").filter(pl.col("shape") != "out_of_season")
     assert shapes.select("series", "shape", pl.col("first").dt.date(), "periods").rows() == [

@@ -21,10 +21,16 @@ def terms(count=1, **given):
     return Terms(**{name: np.full(count, value) for name, value in values.items()}, seed=np.arange(count))
 
 
-def advice(point, receipts, dispersion=0.0, backorders=False, **given):
+def trial_of(fold, history, point, truth):
+    return Trial(fold, history, point, truth, np.zeros(len(point)))
+
+
+def advice(point, receipts, dispersion=0.0, backorders=False, if_back=0.0, **given):
     own = terms(**given)
     independent = own.periods**-0.4
-    spread = Spread(np.array([max(point)]), np.array([dispersion]), independent, np.zeros(1))
+    spread = Spread(
+        np.array([max(*point, if_back)]), np.array([dispersion]), independent, np.zeros(1), np.array([if_back])
+    )
     arrays = (np.array([each], float) for each in (point, receipts))
     return advise(next(arrays), spread, own, next(arrays), 40_000, backorders=backorders)
 
@@ -97,7 +103,7 @@ def test_the_service_level_holds_where_errors_go_together():
     for end in (32, 36, 40, 44, 48):
         point = np.repeat(sales[:, end - 3 : end].mean(axis=1, keepdims=True), 4, axis=1)
         fold = Fold(utc(2024, 1, 1), utc(2024, 1, 1), 4, end=end)
-        trials.append(Trial(fold, sales[:, :end], point, sales[:, end : end + 4]))
+        trials.append(trial_of(fold, sales[:, :end], point, sales[:, end : end + 4]))
     own, noises = terms(count, lead_time=3), [Noise.of(each.history, MONTHS) for each in trials]
 
     def met(known):
@@ -110,11 +116,17 @@ def test_the_service_level_holds_where_errors_go_together():
 
 def test_an_item_that_has_not_sold_yet_is_covered_for_an_error_in_its_level():
     history, point, own = np.array([[np.nan] * 30, [50.0] * 30]), np.full((2, 3), 50.0), terms(2)
-    trial = Trial(Fold(utc(2024, 1, 1), utc(2024, 1, 1), 3, end=30), history, point, point * np.nan)
+    trial = trial_of(Fold(utc(2024, 1, 1), utc(2024, 1, 1), 3, end=30), history, point, point * np.nan)
     spread = spread_at([trial], [Noise.of(history, MONTHS)], own.periods, own.chance)
     new, steady = advise(point, spread, own, np.zeros((2, 3)), 4000, backorders=True).order
     assert new == pytest.approx(stats.gamma(1 / 0.6**2, scale=150 * 0.6**2).ppf(0.95), rel=0.05)
     assert steady < 155
+
+
+@pytest.mark.parametrize(("forecast", "chance"), [(4, 0), (40, 0.875), (100, 0.95)])
+def test_a_silent_item_is_stocked_for_its_return_if_that_is_likely_enough(forecast, chance):
+    order = advice([forecast] * 3, [0] * 3, dispersion=1.0, backorders=True, if_back=100.0).order[0]
+    assert order == pytest.approx(stats.poisson(300).ppf(chance) if chance else 0, abs=2)
 
 
 def test_a_clear_step_in_the_level_needs_no_safety_stock():
@@ -125,7 +137,7 @@ def test_a_clear_step_in_the_level_needs_no_safety_stock():
     )
     for end in (33, 36, 39, 42, 45, 48):
         fold, point = Fold(utc(2024, 1, 1), utc(2024, 1, 1), 3, end=end), np.full((1, 3), 30.0 if end < 42 else 100.0)
-        trials.append(Trial(fold, sales[:, :end], point, sales[:, end : end + 3]))
+        trials.append(trial_of(fold, sales[:, :end], point, sales[:, end : end + 3]))
     spread = spread_at(trials, [Noise.of(each.history, MONTHS) for each in trials], own.periods, own.chance)
     assert 320 <= advise(point, spread, own, np.zeros((1, 3)), 4000, backorders=True).order[0] < 375
 
@@ -136,7 +148,7 @@ def test_promotions_that_the_forecasts_foresaw_need_no_safety_stock():
     sales = random.poisson(means).astype(float)
     for end in (24, 36, 48, 60):
         fold = Fold(utc(2024, 1, 1), utc(2024, 1, 1), 12, end=end)
-        trials.append(Trial(fold, sales[:, :end], means[:, end : end + 12], sales[:, end : end + 12]))
+        trials.append(trial_of(fold, sales[:, :end], means[:, end : end + 12], sales[:, end : end + 12]))
     spread = spread_at(trials, [Noise.of(each.history, Calendar("week")) for each in trials], own.periods, own.chance)
     orders = advise(trials[-1].point, spread, own, np.zeros((8, 3)), 4000, backorders=True).order
     assert stats.poisson(300).ppf(0.95) <= orders.mean() < 380  # their swings alone would call for 550

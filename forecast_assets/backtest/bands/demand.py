@@ -1,7 +1,8 @@
 """Quantiles of demand, from the errors that were known at a fold's origin and from nothing later.
 
 A method's own quantiles are kept, and stretched if they have clearly covered too little or too much. They enter a
-blend's band by the method's weight. A closed period has no band, and its errors count for nothing.
+blend's band by the method's weight. A closed period has no band, and its errors count for nothing. Nor do those of a
+series that has fallen silent, which sells either nothing or about as much as before.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from forecast_assets.backtest.grid import is_sparse_class
 from forecast_assets.backtest.records import FoldForecasts, ScoredFold
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.catalog import BLEND
-from forecast_assets.methods.demand.rows import known
+from forecast_assets.methods.demand.rows import known, ratio
 
 _SHAPING = ["series", "demand_class", "length", "noise", "level", "dispersion", "count_unit"]
 _FEWEST_FOR_COUNTS = 4  # periods: a shorter history says nothing of its dispersion
@@ -27,7 +28,8 @@ _CLEAR_MISS = 3.0  # standard errors of the coverage
 def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, levels: Sequence[float]) -> Array:
     """A method's quantiles, (cases, levels). They are NaN where it abstains."""
     series, grid = fold.series[_SHAPING], np.asarray(levels)
-    point, errors = fold.points[method].reshape(-1, fold.fold.horizon), _earlier_errors(earlier, method, fold)
+    chance, errors = _chance_of_sales(fold, method), _earlier_errors(earlier, method, fold)
+    point = (fold.points[method] / chance).reshape(-1, fold.fold.horizon)
     quantiles = np.full((*point.shape, len(grid)), np.nan)
     for band, counted in ((pooled, False), (counts, True)):
         if (rows := (_is_counted(series) == counted) & (known(point) > 0)).any():
@@ -37,8 +39,9 @@ def calibrated(earlier: Sequence[ScoredFold], fold: FoldForecasts, method: str, 
     offsets = found - point.reshape(-1, 1)
     for name, weight in (fold.weights if method == BLEND else {method: np.ones(point.size)}).items():
         if name in fold.quantiles:
-            own = _stretched(earlier, fold, name, grid) - fold.points[name][:, None]
+            own = (_stretched(earlier, fold, name, grid) - fold.points[name][:, None]) / chance[:, None]
             found = found + np.nan_to_num(weight[:, None] * (own - offsets))
+    found[chance < 1] = _or_nothing(found[chance < 1], chance[chance < 1, None], grid)
     found[_is_shut(fold, method)] = 0
     return found
 
@@ -48,6 +51,20 @@ def around(quantiles: Array, point: Array, levels: Array) -> Array:
     quantiles[:, levels <= 0.1] = np.minimum(quantiles[:, levels <= 0.1], point[:, None])
     quantiles[:, levels >= 0.9] = np.maximum(quantiles[:, levels >= 0.9], point[:, None])
     return quantiles
+
+
+def _chance_of_sales(fold: FoldForecasts, method: str) -> Array:
+    """By case. A method that expects more of a silent series than the blend does, such as a planner, is surer of it."""
+    point = fold.points[method]
+    surer = np.fmax(ratio(point, fold.points.get(BLEND, point)), 1)
+    return np.asarray(np.minimum(fold.comeback().ravel() * surer, 1))
+
+
+def _or_nothing(quantiles: Array, chance: Array, levels: Array) -> Array:
+    """Of an amount that has these quantiles with this chance, and is otherwise 0."""
+    within = 1 - (1 - levels) / chance
+    nearest = np.interp(within, levels, np.arange(len(levels))).round().astype(int)
+    return np.where(within > 0, np.maximum(np.take_along_axis(quantiles, nearest, axis=1), 0), 0)
 
 
 def _is_counted(series: pl.DataFrame) -> Mask:
@@ -69,7 +86,8 @@ def _earlier_errors(earlier: Sequence[ScoredFold], method: str, now: FoldForecas
     series, points, truths = [like.clear()], [np.empty((0, len(steps)))], [np.empty((0, len(steps)))]
     for fold in folds:
         reached, truth = steps[steps < fold.fold.horizon], np.where(_is_shut(fold, method), np.nan, fold.truth)
-        truth[np.repeat(_near_a_shift(fold, now), fold.fold.horizon)] = np.nan
+        is_silent = fold.series["first_comeback"].is_not_nan().to_numpy()
+        truth[np.repeat(is_silent | _near_a_shift(fold, now), fold.fold.horizon)] = np.nan
         series.append(fold.series[_SHAPING])
         for found, values in ((points, fold.points[method]), (truths, truth)):
             values = values.reshape(-1, fold.fold.horizon)[:, reached]

@@ -31,6 +31,7 @@ class Shape:
     stated: States  # those of them that were stated
     values: Array  # (series, periods): what models learn from
     factor: Array  # (series, horizon): what their forecasts are multiplied by
+    comeback: Array  # (series, 2): the chance that a silent series sells in the first and the last period ahead, or NaN
     ended: Mask  # the series whose data stopped too long ago for a forecast
 
     @property
@@ -41,7 +42,7 @@ class Shape:
         """Without the series that have ended."""
         if not self.ended.any():
             return self
-        parts = (self.states, self.stated, self.values, self.factor, self.ended)
+        parts = (self.states, self.stated, self.values, self.factor, self.comeback, self.ended)
         return Shape(self.times, *(part[~self.ended] for part in parts))  # type: ignore[arg-type]
 
 
@@ -58,6 +59,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         stated.states,
         np.empty_like(values),
         np.ones((count, len(times) - width)),
+        np.full((count, 2), np.nan),
         np.zeros(count, bool),
     )
     raised, orders, silences = np.zeros(width, np.int64), [], []
@@ -114,8 +116,9 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
 def _settle(shape: Shape, silences: Silences) -> None:
     """Lower the forecast of each series that is still silent, and take it for dead if it is unlikely to return."""
     returns, going = Returns.of(silences), silences.going_on()
-    shape.factor[going.row] *= returns.shares(going, shape.factor.shape[1])
-    is_final = returns.are_final(going)
+    shares, is_final = returns.shares(going, shape.factor.shape[1]), returns.are_final(going)
+    shape.factor[going.row] *= shares
+    shape.comeback[going.row[~is_final]] = shares[~is_final][:, [0, -1]]
     for row, first in zip(going.row[is_final], going.first[is_final], strict=True):
         shape.states[row, first:], shape.factor[row] = PeriodState.DEAD, 0
 

@@ -71,12 +71,14 @@ def _least_cost(worst: Array, holding: float, shortage: float) -> float:
 def advise(point: Array, spread: Spread, terms: Terms, receipts: Array, paths: int, *, backorders: bool) -> Advice:
     """`receipts` (series, periods) reach the shelf at a period's start. The first holds what is there already."""
     point = through(point, terms.periods)
-    (alone, whole), found = spread.variances(point), np.empty((len(point), 4))
+    chance, found = spread.chance_of_sales(point), np.empty((len(point), 4))
+    alone, whole = spread.variances(point / chance[:, None])
     # Where sales are lost, a surplus outlasts its cycle: the next orders are placed before anyone knows of it.
     holding = terms.holding_cost * (1 + (not backorders) * terms.lead_time / terms.periods)
     for row, periods in enumerate(terms.periods):
         mean, level = point[row, :periods], terms.service_level[row]
-        demand = sample_paths(mean, alone[row], whole[row], paths, terms.seed[row])
+        demand = sample_paths(mean / chance[row], alone[row], whole[row], paths, terms.seed[row])
+        demand[:, round(chance[row] * paths) :] = 0
         missing = _missing(demand, receipts[row, :periods], terms.lead_time[row], backorders=backorders)
         worst = np.maximum.accumulate(missing)
         if np.isnan(level):

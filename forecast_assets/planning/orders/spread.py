@@ -83,9 +83,15 @@ class Spread:
     dispersion: Array
     factor: Array  # of the variance that the history suggests
     shared: Array  # the error of the level, as a share of it
+    if_back: Array  # as in `Trial`
 
     def rows(self, which: Mask | Counts) -> Self:
         return type(self)(*(getattr(self, each.name)[which] for each in fields(self)))
+
+    def chance_of_sales(self, point: Array) -> Array:
+        """A silent series sells as before or not at all, so a forecast below that level says how likely it is to."""
+        expected, possible = np.nansum(point, axis=1), self.if_back * (~np.isnan(point)).sum(axis=1)
+        return np.where((expected > 0) & (expected < possible), ratio(expected, possible), 1)
 
     def variances(self, point: Array) -> tuple[Array, Array]:
         """Of forecasts that are NaN past each series' cycle: the variance of independent periods, and of their sum."""
@@ -114,12 +120,14 @@ def through(point: Array, periods: Counts) -> Array:
 
 def _fitted(spread: Spread, point: Array, truth: Array, chance: Array) -> tuple[float, float]:
     """The factor and the shared error that give the wanted quantile of the sums its least pinball loss."""
+    sells = spread.chance_of_sales(point)
+    point, if_sold = point / sells[:, None], np.maximum(1 - (1 - chance) / sells, _NOTHING)
     total, weight = np.nansum(point, axis=1), (spread.variances(point)[1] + 1) ** -0.5
 
     @cache
     def loss(factor: float, shared: float) -> float:
-        tried = Spread(spread.level, spread.dispersion, spread.factor * factor, np.hypot(spread.shared, shared))
-        miss = truth - _quantiles(chance, total, tried.variances(point)[1])
+        tried = replace(spread, factor=spread.factor * factor, shared=np.hypot(spread.shared, shared))
+        miss = truth - _quantiles(if_sold, total, tried.variances(point)[1])
         pinball = np.minimum(weight * np.maximum(chance * miss, (chance - 1) * miss), 1e6).sum()
         return float(pinball + _PRIOR * (np.log(factor) ** 2 + (shared / 0.2) ** 2))
 
@@ -160,15 +168,15 @@ def spread_at(trials: Sequence[Trial], noises: Sequence[Noise], periods: Counts,
         truth = np.where(np.isnan(point), 0, np.maximum(trial.truth[:, : point.shape[1]], 0)).sum(axis=1)
         point = np.pad(point, ((0, 0), (0, periods.max() - point.shape[1])), constant_values=np.nan)
         usable = (trial.fold.end + reach <= end) & ~np.isnan(truth) & (np.nansum(point, axis=1) > _NOTHING)
-        columns = [noise.kind, noise.level, noise.dispersion, noise.doubt, chance, truth, point]
+        columns = [noise.kind, noise.level, noise.dispersion, noise.doubt, trial.if_back, chance, truth, point]
         cases.append(np.column_stack(columns)[usable])
     factor, shared = np.ones(len(periods)), np.zeros(len(periods))
-    table = np.vstack([np.empty((0, 6 + periods.max())), *cases])
+    table = np.vstack([np.empty((0, 7 + periods.max())), *cases])
     for kind in np.unique(table[:, 0]):
         own = np.random.default_rng(0).permutation(table[table[:, 0] == kind])[:_FITTED_CASES]
-        plain = Spread(own[:, 1], own[:, 2], np.ones(len(own)), own[:, 3])
-        factor[now.kind == kind], shared[now.kind == kind] = _fitted(plain, own[:, 6:], own[:, 5], own[:, 4])
-    return Spread(now.level, now.dispersion, factor, np.hypot(now.doubt, shared))
+        plain = Spread(own[:, 1], own[:, 2], np.ones(len(own)), own[:, 3], own[:, 4])
+        factor[now.kind == kind], shared[now.kind == kind] = _fitted(plain, own[:, 7:], own[:, 6], own[:, 5])
+    return Spread(now.level, now.dispersion, factor, np.hypot(now.doubt, shared), trials[-1].if_back)
 
 
 def sample_paths(point: Array, alone: float, whole: float, count: int, seed: int) -> Array:

@@ -1,7 +1,7 @@
 """The tables of orders: what they are made from, the orders themselves, and the replay that judges the rule."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,7 @@ def _terms(rows: pl.DataFrame) -> Terms:
 
 
 def _some(trial: Trial, rows: Counts) -> Trial:
-    return replace(trial, history=trial.history[rows], point=trial.point[rows], truth=trial.truth[rows])
+    return Trial(trial.fold, trial.history[rows], trial.point[rows], trial.truth[rows], trial.if_back[rows])
 
 
 def with_spread(rows: pl.DataFrame, trials: Sequence[Trial], calendar: Calendar) -> pl.DataFrame:
