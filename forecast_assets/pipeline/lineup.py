@@ -50,11 +50,13 @@ def _outline(design: Design) -> Design:
     return type(light)(replace(light.panel, covariates=replace(light.panel.covariates)), light.until, light.recipe)
 
 
-def _wake_references(config: ProductConfig, variable: str, methods: dict[str, Method]) -> list[str]:
-    """The live gate judges a reference by its served folds, so none may rest. Returns those that otherwise could."""
-    names = [name for name, each in methods.items() if each.minor and name in config.references_for(variable)]
-    methods.update({name: replace(methods[name], minor=False) for name in names})
-    return names
+def _minor_references(config: ProductConfig, variable: str, methods: Mapping[str, Method]) -> list[str]:
+    return [name for name, each in methods.items() if each.minor and name in config.references_for(variable)]
+
+
+def _awake(methods: dict[str, Method], references: Sequence[str]) -> dict[str, Method]:
+    """The live gate judges a reference by its served folds, so none may rest."""
+    return methods | {name: replace(methods[name], minor=False) for name in references}
 
 
 def _of_all_shards(digests: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -77,8 +79,9 @@ class Lineup:
             if self.designs.keys() >= set(panels.variables):
                 break
         check_exclusions(self.config, {name for each in self.designs.values() for name in each.panel.first_issues})
-        self._methods = {name: product_methods(product, each.panel) for name, each in self.designs.items()}
-        self._wakeful = {name: _wake_references(self.config, name, each) for name, each in self._methods.items()}
+        listed = {name: product_methods(product, each.panel) for name, each in self.designs.items()}
+        self._wakeful = {name: _minor_references(self.config, name, each) for name, each in listed.items()}
+        self._methods = {name: _awake(each, self._wakeful[name]) for name, each in listed.items()}
         self._identities = {name: identities(methods) for name, methods in self._methods.items()}
 
     def _keeps_to_the_grid(self, shard: Shard) -> bool:
