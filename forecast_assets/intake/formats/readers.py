@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import string
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -24,9 +25,10 @@ Format = Callable[[Path, Location], RawTable]
 FORMATS: dict[str, Format] = {}
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier one, because commas also occur in numbers and names
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_CODE_PAGES = [*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5hkscs"]
-_ACCENTED_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*[\x80-\xff][A-Za-z\x80-\xff]*")
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5hkscs"]
+_ENCODINGS += [f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)]
+_FROM_ACCENT = re.compile(rb"[\x80-\xff][A-Za-z\x80-\xff]*")
+_LETTERS, _LONGEST_WORD = string.ascii_letters.encode(), 40
 _BATCH_ROWS = 600  # few enough not to wake Python's garbage collector, which would double the time
 
 
@@ -38,37 +40,47 @@ def register_format(*suffixes: str) -> Callable[[Format], Format]:
     return register
 
 
-def _as_western(data: bytes, path: Path) -> str:
-    """The note that a file is read as Windows-1252. It is refused if another code page is a third likelier."""
-    words = b" ".join(dict.fromkeys(word[0] for word in islice(_ACCENTED_WORD.finditer(data), 100_000)))
-    guesses = chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES)
+def _accented_words(data: bytes) -> Iterator[bytes]:
+    """Each is found by its first accent, which is many times faster than by its first letter."""
+    for found in islice(_FROM_ACCENT.finditer(data), 100_000):
+        before = data[max(found.start() - _LONGEST_WORD, 0) : found.start()]
+        yield before[len(before.rstrip(_LETTERS)) :] + found[0]
+
+
+def _encoding(data: bytes, path: Path) -> tuple[str, tuple[str, ...]]:
+    """Unicode's, or Windows-1252 with a note. That is refused if another code page is a third likelier.
+
+    Only the accented words are judged, since a table's digits and codes would drown them. UTF-16 has no such words.
+    """
+    words = data if b"\0" in data else b" ".join(dict.fromkeys(_accented_words(data)))
+    guesses = chardet.detect_all(words, ignore_threshold=True, max_bytes=len(words) + 1, include_encodings=_ENCODINGS)
+    if (best := guesses[0]["encoding"]) is None or best.lower().startswith("utf"):
+        return str(best), ()
     western = next((each["confidence"] for each in guesses if each["encoding"] == "Windows-1252"), 0)
-    if guesses[0]["confidence"] > 4 / 3 * western and (other := guesses[0]["encoding"]):
-        for word in words.split():
-            if (here := word.decode("cp1252")) != (there := word.decode(other, "replace")):
-                raise InputError(
-                    f"{path}: the file is not in UTF-8, and its encoding is unclear. A word in it reads '{there}' in "
-                    f"{other}, and '{here}' in Windows-1252. Save it as CSV in UTF-8, or name its encoding, as in "
-                    f"{setting('encoding', other.lower())}."
-                )
-    shown = listed(words.decode("cp1252").split(" ")[:3])
-    return f"{path.name} is read as Windows-1252, and so has {shown}. If that looks wrong, use {setting('encoding')}."
+    for word in words.split() if guesses[0]["confidence"] > 4 / 3 * western else ():
+        if (here := word.decode("cp1252", "replace")) != (there := word.decode(best, "replace")):
+            raise InputError(
+                f"{path}: the file is not in UTF-8, and its encoding is unclear. A word in it reads '{there}' in "
+                f"{best}, and '{here}' in Windows-1252. Save it as CSV in UTF-8, or name its encoding, as in "
+                f"{setting('encoding', best.lower())}."
+            )
+    shown = listed(words.decode("cp1252", "replace").split(" ")[:3])
+    note = f"{path.name} is read as Windows-1252, and so has {shown}. If that looks wrong, use {setting('encoding')}."
+    return "cp1252", () if data.isascii() else (note,)
 
 
 def _text(path: Path, location: Location) -> tuple[str, tuple[str, ...]]:
     """A file's text, and a note if its encoding is a guess."""
     limits.TEXT_BYTES.check(path.stat().st_size, str(path))
     data = path.read_bytes()
-    encoding = location.encoding or chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+    encoding, notes = (location.encoding, ()) if location.encoding else _encoding(data, path)
     try:
-        text = data.decode(str(encoding))
+        return data.decode(encoding).lstrip("\ufeff"), notes
     except (UnicodeError, LookupError):
         raise InputError(
             f"{path}: cannot be read as {location.encoding or 'a'} text file. "
             f"Save it as CSV in UTF-8, or name its encoding with {setting('encoding')}."
         ) from None
-    is_guess = encoding == "Windows-1252" and not data.isascii()
-    return text.lstrip("\ufeff"), (_as_western(data, path),) if is_guess else ()
 
 
 def _records(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
