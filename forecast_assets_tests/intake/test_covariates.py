@@ -205,7 +205,7 @@ AHEAD = {"series": ["item0"], "time": [week(WEEKS)]}
             {"known": "price"},
             "plan.csv, column 'price', row 2: 219 is like nothing that was seen",
         ),
-        (AHEAD | {"price": ["cheap"]}, {"known": "price"}, "plan.csv, column 'price', row 2: 'cheap' is text"),
+        (AHEAD | {"price": ["cheap"]}, {"known": "price"}, "plan.csv, column 'price', row 2: 'cheap' is not a number"),
         (AHEAD | {"cost": [1]}, {"known": "price"}, "plan.csv: has none of the covariates"),
         (None, {"holidays": "XX"}, "'XX' is not a country"),
         (None, {"holidays": "DE-XX"}, "not a region of DE. Its regions are .*BY"),
@@ -227,6 +227,30 @@ def test_bad_covariates_get_one_message(tmp_path, plan, covariates, message):
     with pytest.raises(ForecastAssetsError, match=message):
         ingest(write_shop(tmp_path, sales, plan and pl.DataFrame(plan), **covariates))
     assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize("place", ["sales", "plan", "plan with history", "past of a plan"])
+@pytest.mark.parametrize("usual", [2, 2.5])
+def test_a_word_for_a_price_that_never_changed_is_not_a_number(tmp_path, place, usual):
+    is_open = week(3 if place == "past of a plan" else WEEKS) == TIME
+    rows = shop(series=1).with_columns(price=pl.when(is_open).then(pl.lit("tbd")).otherwise(pl.lit(str(usual))))
+    sold, plan = rows.drop_nulls("value"), rows["series", "time", "price"]
+    tables = {"sales": (rows, None), "plan with history": (sold.drop("price"), plan)}
+    tables = tables.get(place, (sold.with_columns(price=usual), plan.filter(is_open)))
+    with pytest.raises(ForecastAssetsError, match=r"column 'price', row \d+: 'tbd' is not a number"):
+        ingest(write_shop(tmp_path, *tables, known="price"))
+
+
+def test_an_offer_in_one_plan_is_not_the_regular_price_in_another(tmp_path):
+    def offer(number, price):
+        return pl.DataFrame({"start": [week(number)], "end": [week(number) + timedelta(6)], "price": [price]})
+
+    offer(WEEKS + 2, 1.5).write_csv(tmp_path / "first.csv")
+    offer(WEEKS, 1.8).write_csv(tmp_path / "second.csv")
+    covariates = {"known": "price", "plan": ["first.csv", "second.csv"]}
+    sold = SOLD.filter(series="item0")
+    product = write_product(tmp_path, "shop", sold, frequency="week", horizon=4, covariates=covariates)
+    assert ahead(product, "price") == [[1.8, 2.2, 1.5, 2.2]]
 
 
 def test_a_peak_in_a_promotion_is_learned_from_and_a_bulk_order_is_not(tmp_path):

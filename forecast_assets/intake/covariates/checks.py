@@ -13,7 +13,7 @@ from forecast_assets.core.tables import distinct
 from forecast_assets.intake.covariates.meanings import FAR, LEVELS
 from forecast_assets.intake.covariates.prices import refuse_odd_prices, usual_prices
 from forecast_assets.intake.covariates.reading import Context, refuse_absent
-from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN, as_text, shown, where
+from forecast_assets.intake.covariates.rows import COVARIATES, GIVEN, as_text, holds_words, shown, where
 from forecast_assets.intake.covariates.spans import elsewhere
 from forecast_assets.intake.formats.raw import listed, setting
 from forecast_assets.intake.layouts.names import QUANTITY, RIVALS, is_level, words_of
@@ -64,7 +64,12 @@ def _refuse_truth(name: str, rows: pl.DataFrame, truth: pl.DataFrame) -> None:
 
 def refuse_unseen(ahead: pl.DataFrame, history: pl.DataFrame) -> None:
     """Of one known covariate: what the history has nothing like is most likely a slip, and its effect is unknown."""
-    if labels := history["label"].drop_nulls().unique().sort().to_list():
+    labels = history["label"].drop_nulls().unique().sort().to_list()
+    if history.height and not holds_words(labels):
+        words = [each for each in ahead["label"].drop_nulls().unique() if holds_words([each])]
+        for row in ahead.filter(pl.col("label").is_in(words)).head(1).iter_rows(named=True):
+            raise InputError(f"{where(row)}: {shown(row)} is not a number, and the history has only numbers there.")
+    if labels:
         for row in ahead.filter(~pl.col("label").is_in(labels)).head(1).iter_rows(named=True):
             close = get_close_matches(row["label"].casefold(), [each.casefold() for each in labels], n=1)
             hint = "".join(f" Did you mean '{each}'?" for each in labels if [each.casefold()] == close)

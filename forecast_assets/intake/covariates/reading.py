@@ -34,6 +34,7 @@ from forecast_assets.intake.covariates.rows import (
 from forecast_assets.intake.covariates.spans import by_days, elsewhere
 from forecast_assets.intake.formats.files import relative_name
 from forecast_assets.intake.formats.raw import RawTable, listed, setting
+from forecast_assets.intake.layouts.names import is_level
 from forecast_assets.intake.layouts.parsed import Reading
 from forecast_assets.intake.layouts.rows import read_rows
 from forecast_assets.intake.layouts.shapes import shape_of
@@ -149,15 +150,16 @@ def placed(context: Context, plan: PlanTable, series: pl.Series) -> pl.DataFrame
     return by_series(plan.keys.with_row_index(), plan.ids, series, context.id_columns).with_columns(planned=True)
 
 
-def plan_rows(
-    context: Context, plan: PlanTable, keys: pl.DataFrame, beside: pl.DataFrame | None = None
-) -> Iterator[pl.DataFrame]:
+def _last_period(context: Context) -> int:
+    return context.config.calendar.index_at(context.through) + context.config.horizon - 1
+
+
+def plan_rows(context: Context, plan: PlanTable, keys: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Of its `placed` keys. With no time, a known covariate's value is planned for every period ahead.
 
-    The COVARIATES `beside` it give the regular price around a dated one.
+    Dated prices keep `until` and `is_offer`, since other tables give the regular price around them.
     """
-    config, calendar = context.config, context.config.calendar
-    last = calendar.index_at(context.through) + config.horizon - 1
+    config, calendar, last = context.config, context.config.calendar, _last_period(context)
     ahead = keys if plan.timed else keys.with_columns(time=context.through, until=calendar.start_at(last))
     for name, column in plan.columns.items():
         role = config.covariates.roles[name]
@@ -171,12 +173,20 @@ def plan_rows(
         refuse_two_values(rows.filter(_SERIES.ne_missing("")), calendar)
         # A flag in the sales is 1 however few days it had, and the plan has to mean the same.
         is_cut = plan.cuts_periods and role == "known" and name not in context.recorded
-        if is_dated_price:
-            others, spans = COVARIATES.empty() if beside is None else beside, rows.hstack(own["until", "is_offer"])
-            rows = with_regular(spans, others, calendar, last, cuts_periods=plan.cuts_periods).select(rows.columns)
-        elif is_cut and (rest := elsewhere(name, cells["value"])) is not None:
+        if is_cut and not is_dated_price and (rest := elsewhere(name, cells["value"])) is not None:
             rows = by_days(rows.with_columns(own["until"]), calendar, rest).select(rows.columns)
-        yield per_period(rows, calendar, role)
+        yield rows.hstack(own["until", "is_offer"]) if is_dated_price else per_period(rows, calendar, role)
+
+
+def is_dated(rows: pl.DataFrame) -> bool:
+    return "is_offer" in rows.columns
+
+
+def priced(context: Context, plan: PlanTable, dated: pl.DataFrame, beside: pl.DataFrame) -> pl.DataFrame:
+    """A price for each period, from dated ones and the COVARIATES `beside` them."""
+    calendar = context.config.calendar
+    rows = with_regular(dated, beside, calendar, _last_period(context), cuts_periods=plan.cuts_periods)
+    return per_period(rows.select("file", "row", *COVARIATES.columns), calendar, "known")
 
 
 def launches(rows: pl.DataFrame, context: Context) -> pl.DataFrame:
@@ -198,29 +208,37 @@ def with_plans(
 ) -> list[pl.DataFrame]:
     """The rows from the sales and then from each plan.
 
-    Those that name their series in full are read first, and those with dated prices once more when all are read.
+    Those that name their series in full are read first. Dated prices are completed when all are read.
     """
 
-    def rows_of(place: int, beside: pl.DataFrame | None = None) -> list[pl.DataFrame]:
-        return list(plan_rows(context, plans[place][0], keys[place], beside)) if keys[place].height else []
+    def rows_of(plan: PlanTable, keys: pl.DataFrame) -> list[pl.DataFrame]:
+        return list(plan_rows(context, plan, keys)) if keys.height else []
 
-    def so_far(*which: pl.Expr) -> pl.DataFrame:
-        return COVARIATES.concat(rows.filter(*which) for each in parts for rows in each)
+    def so_far(which: pl.Expr) -> pl.DataFrame:
+        return COVARIATES.concat(rows.filter(which) for each in (sales, *parts) for rows in each)
 
-    keys = [own for _, own in plans]
+    def launched(place: int, rows: pl.DataFrame) -> pl.DataFrame:
+        return from_launch(rows, new) if place in broad else rows
+
+    def beside(place: int) -> pl.DataFrame:
+        """Until an offer has the regular price after it, it would pass for the regular price itself."""
+        others = (launched(other, rows) for other, each in enumerate(parts) if other != place for rows in each)
+        usual = (rows.filter(~pl.col("is_offer")) if is_dated(rows) else rows for rows in others)
+        return COVARIATES.concat(rows.filter(role="known") for rows in (*sales, *usual))
+
     broad = [place for place, (plan, _) in enumerate(plans) if len(plan.ids) < len(context.id_columns)]
-    parts = [sales, *([] if place in broad else rows_of(place) for place in range(len(plans)))]
+    parts = [[] if place in broad else rows_of(*each) for place, each in enumerate(plans)]
     new = launches(so_far(context.through <= _TIME), context)
     for place in sorted(broad, key=lambda place: bool(plans[place][0].groups)):
-        if (plan := plans[place][0]).groups:
+        plan, keys = plans[place]
+        if plan.groups:
             is_sold = _SERIES.is_in(pl.concat([context.series, new["series"]]).implode()).fill_null(True)
-            keys[place] = groups.members(plan, keys[place], so_far(pl.col("role") == "static")).filter(is_sold)
-        parts[1 + place] = [from_launch(rows, new) for rows in rows_of(place)]
-    for place in (place for place, (plan, _) in enumerate(plans) if plan.has_dated_prices):
-        parts[1 + place] = []
-        again = rows_of(place, so_far(pl.col("role") == "known"))
-        parts[1 + place] = [from_launch(rows, new) if place in broad else rows for rows in again]
-    return [rows for each in parts for rows in each]
+            keys = groups.members(plan, keys, so_far(pl.col("role") == "static")).filter(is_sold)
+        parts[place] = rows_of(plan, keys)
+    for place, (plan, _) in enumerate(plans):
+        own = (priced(context, plan, rows, beside(place)) if is_dated(rows) else rows for rows in parts[place])
+        parts[place] = [launched(place, rows) for rows in own]
+    return [rows for each in (sales, *parts) for rows in each]
 
 
 def read_plans(context: Context, named_in_sales: pl.Series) -> list[tuple[PlanTable, pl.DataFrame]]:
@@ -251,10 +269,13 @@ def read_plans(context: Context, named_in_sales: pl.Series) -> list[tuple[PlanTa
 def merged(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """One covariate's rows from several tables, of which the later stands."""
     rows = pl.concat(parts)
-    if parts[0]["value"].n_unique() > 2:  # fewer numbers can be labels, as 0 is beside a and b
+    numbers = parts[0]["value"]  # few of them can be labels, as 0 is beside a and b
+    if numbers.n_unique() > 2 or (is_level(rows["name"][0]) and (numbers != 0).any()):
         words = rows.drop_nulls("label").filter(pl.col("label").cast(pl.Float64, strict=False).is_null())
         for row in words.head(1).iter_rows(named=True):
-            raise InputError(f"{where(row)}: {shown(row)} is text, but {parts[0]['file'][0]} has numbers there.")
+            raise InputError(
+                f"{where(row)}: {shown(row)} is not a number, and {parts[0]['file'][0]} has numbers there."
+            )
     rows = as_text(rows)
     if len(parts) == 1:
         return rows

@@ -17,7 +17,7 @@ from forecast_assets.intake.formats.raw import AmbiguousError, RawTable, listed
 from forecast_assets.intake.formats.reading import read_tables
 from forecast_assets.intake.layouts.columns import date_columns, time_columns
 from forecast_assets.intake.layouts.contents import holds_numbers
-from forecast_assets.intake.layouts.names import ITEM, noun_of
+from forecast_assets.intake.layouts.names import ITEM, is_level, noun_of
 from forecast_assets.intake.layouts.parsed import joined_time, known_at_of
 from forecast_assets.intake.layouts.shapes import period_columns
 from forecast_assets.intake.spelling.ids import parse_ids
@@ -99,6 +99,7 @@ def column_values(table: RawTable, column: str, kind: Kind, config: ProductConfi
         texts = parse_ids(table, column).unique()
         texts = texts.filter(~texts.str.contains(NULL_TOKENS))
         is_mistyped = (len(texts) > _FEW_LABELS or texts.str.contains(r"\d[.,]\d").any()) and holds_numbers(cells)
+        is_mistyped |= is_level(column) and any(map(is_number, texts.filter(texts != "0")))
         kind = "number" if is_mistyped or all(map(is_number, texts)) else "text"
     if kind == "text":
         return parse_ids(table, column).replace("", None), None

@@ -13,7 +13,15 @@ from forecast_assets.intake.covariates.checks import refuse_unknown, refuse_unse
 from forecast_assets.intake.covariates.groups import Groups, grouped
 from forecast_assets.intake.covariates.plans import PlanTable, read_plan
 from forecast_assets.intake.covariates.prices import refuse_odd_prices, usual_prices
-from forecast_assets.intake.covariates.reading import Context, from_launch, launches, placed, plan_rows
+from forecast_assets.intake.covariates.reading import (
+    Context,
+    from_launch,
+    is_dated,
+    launches,
+    placed,
+    plan_rows,
+    priced,
+)
 from forecast_assets.intake.covariates.rows import CELL, COVARIATES, GIVEN, as_text
 from forecast_assets.intake.formats.raw import listed, setting
 from forecast_assets.panel.panel import Panel
@@ -65,7 +73,8 @@ def with_plan(product: Product, ingested: Ingested, file: Path, cutoff: datetime
     groups.refuse_unknown(plan)
     end = calendar.start_at(calendar.index_at(manifest.through) + config.horizon)
     parts = []
-    for rows in plan_rows(context, plan, keys, COVARIATES.concat(beside)):
+    for read in plan_rows(context, plan, keys):
+        rows = priced(context, plan, read, COVARIATES.concat(beside)) if is_dated(read) else read
         ahead = rows.filter(GIVEN, pl.col("time").is_between(manifest.through, end, "left"))
         refuse_unknown(unknown_series(ahead, series), series)
         history = pl.concat(seen).filter(pl.col("name").is_in(ahead["name"].unique().implode()))
