@@ -9,8 +9,8 @@ import pytest
 from forecast_assets.core.config import load_config
 from forecast_assets.core.errors import ConfigError
 from forecast_assets.intake.periods.semantics import truth_periods
-from forecast_assets_tests.intake.test_observations import HEADER, daily, reasons, utc, values
-from forecast_assets_tests.intake.test_semantics import HOUR, START, feed, latest, product
+from forecast_assets_tests.intake.observations.test_observations import HEADER, daily, reasons, utc, values
+from forecast_assets_tests.intake.observations.test_semantics import HOUR, START, feed, latest, product
 
 STRAY = "the date is far from all others"
 
