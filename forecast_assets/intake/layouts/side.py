@@ -1,6 +1,6 @@
 """A small table beside the observations, such as a plan or the stock, read with the same spellings and checks."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +26,7 @@ from forecast_assets.intake.spelling.times import Dating, parse_times
 
 # In `known`, a bare date means the end of that day. `any` is numbers if all values are, and otherwise text.
 Kind = Literal["number", "text", "time", "known", "any"]
+Respelling = Callable[[RawTable, Sequence[str]], RawTable]  # of a table, given its id columns
 _FEW_LABELS = 6  # 0, a and b are labels, but a word among many prices is a mistake
 
 
@@ -47,6 +48,7 @@ class _Request:
     others: Kind | None
     stamps: bool
     across: Collection[str]
+    respelled: Respelling | None
 
 
 def _ids(table: RawTable, request: _Request) -> dict[str, str]:
@@ -110,6 +112,7 @@ def column_values(table: RawTable, column: str, kind: Kind, config: ProductConfi
 def _parse(table: RawTable, request: _Request, file: str) -> SideTable:
     table, config = _unpivoted(table, request), request.config
     ids = _ids(table, request)
+    table = request.respelled(table, list(ids.values())) if request.respelled else table
     found = {name: table.column(name) if name in request.required else table.find(name) for name in request.columns}
     roles = {name: (column, request.columns[name]) for name, column in found.items() if column}
     taken = [*ids.values(), *(column for column, _ in roles.values())]
@@ -163,13 +166,14 @@ def read_side_table(
     others: Kind | None = None,
     stamps: bool = False,
     across: Collection[str] = (),
+    respelled: Respelling | None = None,
 ) -> SideTable:
     """`source` is a `Location`, a `RawTable`, or a Polars or pandas frame. Columns get the names that are asked for.
 
     With `timed`, the table's time, if it has one, is given as the start of the product's period, or with
     `stamps` as it is written.
     With `others`, the columns that were not asked for are read too, as that kind. `across` names the columns
-    that a table with periods across most likely holds.
+    that a table with periods across most likely holds. `respelled` gives columns the names that are asked for.
     """
     if isinstance(source, Location):
         tables = [table for table in read_tables(source, root) if table.frame.height]
@@ -177,7 +181,7 @@ def read_side_table(
         tables = [source]
     else:
         tables = [RawTable.of(frames.read_frame(source).table, frames.NAME)]
-    request = _Request(config, id_columns, columns, required, timed, others, stamps, across)
+    request = _Request(config, id_columns, columns, required, timed, others, stamps, across, respelled)
     names = [relative_name(table.path, root) if table.path else table.name for table in tables]
     sides = [_like_observations(table, request, name) for table, name in zip(tables, names, strict=True)]
     keys = [[*side.ids, *({"time"} & set(side.frame.columns))] for side in sides]

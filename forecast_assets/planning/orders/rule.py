@@ -86,7 +86,9 @@ def advise(point: Array, spread: Spread, terms: Terms, receipts: Array, paths: i
         else:
             need = np.sort(worst[-1])[math.ceil(level * worst.shape[1]) - 1]
         order = rounded(np.asarray(need), terms.pack[row], terms.minimum[row])
-        # The paths' own mean is off by chance, so the forecast's stands in for it.
-        left = order - (missing[-1].sum() - demand.sum()) / worst.shape[1] - mean.sum()
+        # The paths' own mean is off by chance, so only the share of the lead time's demand that is lost is theirs.
+        lost = (demand.sum(axis=0) - missing[-1]).mean() - receipts[row, :periods].sum()
+        drawn, expected = demand[: terms.lead_time[row]].sum(axis=0).mean(), mean[: terms.lead_time[row]].sum()
+        left = order + receipts[row, :periods].sum() + (lost * expected / drawn if drawn else 0) - mean.sum()
         found[row] = order, need, left, np.count_nonzero(worst[-1] > order + _NEGLIGIBLE) / worst.shape[1]
     return Advice(*found.T)

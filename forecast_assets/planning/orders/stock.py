@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from forecast_assets.core.calendar import INSTANT
+from forecast_assets.core.calendar import INSTANT, Calendar
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.planning import LONGEST_CYCLE, USUAL_SERVICE_LEVEL, Orders
 from forecast_assets.core.errors import InputError
@@ -16,6 +17,7 @@ from forecast_assets.intake.layouts.side import Kind, read_side_table
 from forecast_assets.intake.observations.identities import new_keys
 from forecast_assets.intake.observations.quality import counted
 from forecast_assets.intake.spelling.ids import series_key
+from forecast_assets.planning.orders.headers import as_stock
 
 _LARGEST = 1e15
 
@@ -41,6 +43,7 @@ STOCK = Table(
         "series": KEY["series"],
         "quantity": (pl.Float64, "The units."),
         "due": (INSTANT, "When they reach the shelf; null if they are there."),
+        "on_order": (pl.Float64, "Further units that are to come. Unless it is null, `due` is for these alone."),
         **dict.fromkeys(_TERMS, (pl.Float64, "The series' own value, if the row gives one.")),
     },
 )
@@ -70,6 +73,10 @@ def _check(rows: pl.DataFrame, orders: Orders, known: pl.Series) -> None:
     _refuse(rows, ~(pl.col("quantity").abs() < _LARGEST), "quantity", "{quantity:g} is not a number of units.")
     negative = "{quantity:g} is negative. Write 0, or set `backorders` if customers are waiting for it."
     _refuse(rows, (pl.col("quantity") < 0) & (not orders.backorders), "quantity", negative)
+    _refuse(rows, ~pl.col("on_order").is_between(0, _LARGEST), "on_order", "{on_order:g} is not a number of units.")
+    is_repeated = pl.col("due").ne_missing(pl.col("due").first().over("series", "quantity")) & (pl.col("quantity") > 0)
+    repeated = "'{series}' has the same {quantity:g} beside another delivery. Give what is on the shelf in one row."
+    _refuse(rows, is_repeated & pl.col("on_order").is_not_null(), "quantity", repeated)
     for name, (is_right, words) in _TERMS.items():
         _refuse(rows, ~is_right, name, f"{{{name}:g}} is not {words}.")
         differs = pl.col(name) != pl.col(name).drop_nulls().first().over("series")
@@ -97,12 +104,15 @@ def read_stock(
         return Stock(STOCK.empty())
     known = pl.concat(distinct(each, "series") for each in (truth, covariates)).drop_nulls()
     known = known.unique().sort()
-    columns: dict[str, Kind] = {"quantity": "number", "due": "time", **dict.fromkeys(_TERMS, "number")}
-    table = read_side_table(orders.stock, config, root, id_columns, columns, required=["quantity"])
+    columns: dict[str, Kind] = {"due": "time", **dict.fromkeys(("quantity", "on_order", *_TERMS), "number")}
+    respelled = partial(as_stock, calendar=config.calendar)
+    table = read_side_table(orders.stock, config, root, id_columns, columns, required=["quantity"], respelled=respelled)
     name = table.frame["file"][0]
     if missing := [each for each in id_columns if each not in table.ids]:
         raise InputError(f"{name}: has no column {listed(missing)}. Stock is by {listed(list(id_columns))}.")
     rows = STOCK.conform(table.frame.with_columns(series_key(id_columns)))
+    if "on_order" in table.frame.columns:
+        rows = rows.with_columns(pl.col("on_order").fill_null(0))
     rows = rows.with_columns(
         pl.col("series").replace(new_keys(config.observations, renamed, rows["series"], id_columns))
     )
@@ -110,9 +120,19 @@ def read_stock(
     notes = [*table.notes, *([f"{name}: not used: {listed(table.unused)}."] if table.unused else [])]
     if len(absent := known.filter(~known.is_in(rows["series"].implode()))):
         notes.append(f"{name} lacks {counted(len(absent), 'series')}, such as '{absent[0]}'. Their stock counts as 0.")
+    if rows.filter(pl.col("on_order") > 0)["due"].has_nulls():
+        notes.append(f"{name}: what is on order with no due date is taken to arrive in the first period.")
     if orders.lead_time is None and rows["lead_time"].count() == 0:
         notes.append("No lead time is given, so an order is taken to be on the shelf at once.")
     return Stock(rows, tuple(notes))
+
+
+def receipts_of(stock: pl.DataFrame, calendar: Calendar, first: int) -> pl.DataFrame:
+    """Each `series`, `quantity` and the `period` when it is due, from the `first`. On the shelf, that is below 0."""
+    stock, period = STOCK.conform(stock), calendar.index(pl.col("due")) - first
+    held = stock.select("series", "quantity", period=pl.when(pl.col("on_order").is_null()).then(period).fill_null(-1))
+    coming = stock.drop_nulls("on_order").select("series", quantity="on_order", period=period.fill_null(0).clip(0))
+    return pl.concat([held, coming])
 
 
 def terms_of(orders: Orders, stock: pl.DataFrame, series: pl.Series) -> pl.DataFrame:

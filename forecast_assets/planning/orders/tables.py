@@ -22,7 +22,7 @@ from forecast_assets.planning.orders.replay import (
 )
 from forecast_assets.planning.orders.rule import Terms, advise
 from forecast_assets.planning.orders.spread import Noise, Spread, spread_at, through
-from forecast_assets.planning.orders.stock import STOCK
+from forecast_assets.planning.orders.stock import STOCK, receipts_of
 from forecast_assets.planning.stored import keep, kept
 from forecast_assets.planning.trials import Trial, as_grid
 from forecast_assets.store.store import Store
@@ -89,9 +89,8 @@ def orders_table(
     receipts, shelf = np.zeros((basis.height, longest + 1)), np.zeros(basis.height)
     if stock is not None:
         first = calendar.index_at(forecasts.select(pl.min("valid_time")).item())
-        lines = stock.join(basis.select("series").with_row_index(), on="series")
-        due = lines.select((calendar.index(pl.col("due")) - first).fill_null(-1)).to_series().to_numpy()
-        row, quantity = lines["index"].to_numpy(), lines["quantity"].to_numpy()
+        lines = receipts_of(stock, calendar, first).join(basis.select("series").with_row_index(), on="series")
+        row, quantity, due = (lines[name].to_numpy() for name in ("index", "quantity", "period"))
         np.add.at(receipts, (row, due.clip(0, longest)), quantity)
         np.add.at(shelf, row[due < 0], quantity[due < 0])
     inside = np.arange(longest + 1) < terms.periods[:, None]
