@@ -14,7 +14,7 @@ _BOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _CHUNK = 1 << 22
 
 
-def _members(archive: ZipFile) -> Iterator[tuple[str, str]]:
+def sheet_members(archive: ZipFile) -> Iterator[tuple[str, str]]:
     """Each sheet's name, and the member that holds it."""
     files = {PurePosixPath(name).name: name for name in archive.namelist() if "/worksheets/" in name}
     links = {link.get("Id"): link.get("Target", "") for link in ElementTree.fromstring(archive.read(_LINKS))}
@@ -24,6 +24,10 @@ def _members(archive: ZipFile) -> Iterator[tuple[str, str]]:
             yield sheet.get("name", ""), member
 
 
+def column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
 def _check(archive: ZipFile, member: str, origin: str) -> None:
     filled, row, letters = 0, 0, b"A"
     with archive.open(member) as file:
@@ -31,13 +35,13 @@ def _check(archive: ZipFile, member: str, origin: str) -> None:
             if cells := _FILLED.findall(chunk):
                 filled, row = filled + len(cells), max(row, int(cells[-1][1]))
                 letters = max({letters, *(column for column, _ in cells)}, key=lambda each: (len(each), each))
-    span = row * sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+    span = row * column_number(letters)
     limits.EMPTY_CELLS.check_span(span, filled, origin, f" between A1 and {letters.decode()}{row}")
 
 
 def check_spans(archive: ZipFile, sheet: str | None) -> None:
     """Of an xlsx or xlsm file: the sheet that is named, or else all."""
     if {_BOOK, _LINKS} <= set(archive.namelist()):
-        for name, member in _members(archive):
+        for name, member in sheet_members(archive):
             if sheet is None or folded(sheet) == folded(name):
                 _check(archive, member, f"{archive.filename}, sheet '{name}'")

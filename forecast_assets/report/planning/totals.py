@@ -8,6 +8,7 @@ from forecast_assets.intake.observations.quality import counted
 from forecast_assets.pipeline.tables.published import Published, levels
 from forecast_assets.planning.totals.reconciliation import BOTTOM_UP
 from forecast_assets.report.planner import local_time, period_titles, variable_title
+from forecast_assets.report.planning.handed_back import TOTALS, hidden_copy
 from forecast_assets.report.sheet import Sheet
 
 _MOST_CELLS = 100_000
@@ -51,7 +52,8 @@ def sheets(published: Published) -> Iterator[Sheet]:
     more = f"These are the first {room:,} of {rows.height:,}. " if rows.height > room else ""
     names = [pl.col("level").alias("Level"), pl.col("total").alias("Total"), *variable_title(published)]
     note = f"{more}Every total is the sum of its series. All of them, with their bands, are in totals.csv."
-    yield Sheet("Totals", rows.head(room).select(*names, pl.exclude(keys)), len(names), note, on_page=False)
+    sheet = Sheet(TOTALS, rows.head(room).select(*names, pl.exclude(keys)), len(names), note, on_page=False)
+    yield from (sheet, hidden_copy(published, sheet, times))
 
     accuracy = published.table("totals_accuracy")
     plain = accuracy.filter(way=BOTTOM_UP.name).select("variable", "level", plain_rmsse="rmsse", plain_wape="wape")
