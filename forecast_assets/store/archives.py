@@ -17,7 +17,6 @@ from forecast_assets.store.sharded import Spool, read_shard
 from forecast_assets.store.store import Store
 
 _LABEL = "archive"
-_FORMAT = 2  # the first that has archives
 _IS_DATED = pl.col("series").is_not_null() & pl.col("time").is_not_null()
 
 
@@ -84,6 +83,4 @@ class Draft:
             name = f"{self.table.archive_prefix}{until:%Y%m%d}-{uuid.uuid4().hex[:8]}.parquet"
             archive, rows = Archive(key=name, until=until), rows.where(~is_before(until))
             old.put(store, archive.key, labels)
-        if archive:
-            store.require_format(_FORMAT)
         rows.put(store, self.table.key, {**labels, **({_LABEL: archive.model_dump_json()} if archive else {})})

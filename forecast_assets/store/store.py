@@ -23,7 +23,6 @@ from forecast_assets.store.s3 import at_once
 
 Record = TypeVar("Record", bound=BaseModel)
 FORMAT_VERSION, FORMAT = 2, "format.json"
-_FIRST_FORMAT = 1  # a store has it until it holds something that a reader of that format would miss
 _HALF_COPIED = 0  # the format of a store while it is being copied
 SET_ASIDE = "set_aside/"
 ROW_GROUP = 65_536
@@ -70,12 +69,13 @@ class Store:
     def prepare(self) -> None:
         """Mark the store with its format, and clear what killed writers left."""
         if not self.exists(FORMAT):
-            self.put_record(FORMAT, Format(version=_FIRST_FORMAT))
+            self.put_record(FORMAT, Format(version=FORMAT_VERSION))
         self._files.tidy()
 
-    def require_format(self, version: int) -> None:
-        if self.record(FORMAT, Format).version < version:
-            self.put_record(FORMAT, Format(version=version))
+    def upgrade(self) -> None:
+        """Before a whole store takes new inputs. An earlier format is a part of this one, so only the mark changes."""
+        if self.record(FORMAT, Format).version < FORMAT_VERSION:
+            self.put_record(FORMAT, Format(version=FORMAT_VERSION))
 
     def locked(self) -> AbstractContextManager[None]:
         """Hold the product's lock."""
@@ -247,7 +247,7 @@ class Store:
     def copy_to(self, address: Address) -> int:
         """Gives the number of keys. The copy cannot be opened until all of it is there and has been read back."""
         bucket, half = Bucket(address), Format(version=_HALF_COPIED)
-        own = self.record(FORMAT, Format) if self.exists(FORMAT) else Format(version=_FIRST_FORMAT)
+        own = self.record(FORMAT, Format) if self.exists(FORMAT) else Format(version=FORMAT_VERSION)
         with bucket.locked():
             held = bucket.keys("")
             is_resumed = FORMAT in held and bucket.read(FORMAT) == half.model_dump_json().encode()

@@ -33,7 +33,6 @@ from forecast_assets.report.outputs import write_outputs
 from forecast_assets.report.planner import series_served
 from forecast_assets.serving.evaluations import Evaluations
 from forecast_assets.serving.repairs import repair
-from forecast_assets.store.store import FORMAT, Format
 from forecast_assets_tests.exports import Shop
 from forecast_assets_tests.products import run, sparse_sales, write_product
 from forecast_assets_tests.promotions import WEEKS, origin, shop, week, write_shop
@@ -190,7 +189,6 @@ def test_an_old_row_is_passed_over_only_if_the_store_is_known_to_hold_it(decided
         assert_alike(products, "panel", "truth")
         archives += products[0].store.keys("inputs/truth-")
     assert [archives.index(each) for each in archives] == [0, 1, 1, 3] and "until-20220901" in archives[0]
-    assert [each.store.record(FORMAT, Format).version for each in products] == [2, 1]
     before = ingest(cut := products[0]).manifest
     ingest(decided(corrected(2))[0])
     cut.store.put_record(MANIFEST, before)  # as a kill between the two would leave it
@@ -223,7 +221,7 @@ def test_a_store_of_format_1_gets_an_archive_once_its_panel_is_cut(decided):
     cut, whole = decided(until(2))
     grown = write_product(whole.root, "parts", until(2), policy="champion", **CUT)
     assert [ingest(each).hold for each in (cut, grown)] == [None, None]
-    assert grown.store.record(FORMAT, Format).version == 2 and Inputs(grown).truth_table.archive
+    assert Inputs(grown).truth_table.archive
     assert_alike([cut, grown], "truth", "panel")
 
 

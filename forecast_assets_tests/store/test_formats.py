@@ -10,6 +10,7 @@ import pytest
 from forecast_assets.serving.ledger import Ledger
 from forecast_assets.serving.retention import prune
 from forecast_assets.store.project import Project
+from forecast_assets.store.store import FORMAT, FORMAT_VERSION, Format
 from forecast_assets_tests.products import day, run, table
 
 
@@ -25,3 +26,4 @@ def test_a_format_1_store_opens_whole_and_goes_on(name, following, tmp_path):
     before = Ledger(product.store).entries()
     assert len(run(product, following).committed) == 1
     assert Ledger(product.store).entries()[:-1] == before
+    assert product.store.record(FORMAT, Format).version == FORMAT_VERSION

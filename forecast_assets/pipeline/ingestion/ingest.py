@@ -206,6 +206,7 @@ def take_in(product: Product, admission: Admission, digests: dict[str, str], rul
     manifest = ingested.manifest.model_copy(update={"files": files, "deleted": deleted})
     store.prepare()
     with store.locked():
+        store.upgrade()
         _keep_rows("observations", admission.rows, product, doomed[0])
         if admission.removed is not None:
             store.put(REMOVED_KEY, admission.removed)
