@@ -13,7 +13,7 @@ from forecast_assets.backtest.records import Window
 from forecast_assets.core.calendar import INSTANT, TICK, Calendar
 from forecast_assets.core.identity import Hashes, fingerprint, mix
 from forecast_assets.core.leads import bucket_of
-from forecast_assets.methods.base import Array, History, Method
+from forecast_assets.methods.base import COMEBACK, Array, History, Method
 from forecast_assets.methods.demand.profile import profile
 from forecast_assets.methods.demand.rows import blocks, counted, known
 from forecast_assets.methods.pooled.decomposition import driver_factors
@@ -149,9 +149,9 @@ class Origin:
             lead=pl.int_range(1, horizon + 1, dtype=pl.Int32),
             lead_bucket=pl.Series([bucket_of(config, lead) for lead in range(1, horizon + 1)]),
         )
-        series = profile(self.history, as_recorded=not self.reads_shapes).with_columns(series=self.series)
-        comeback = np.full((len(self.series), 2), np.nan) if self.shape is None else self.shape.comeback
-        series = series.with_columns(first_comeback=comeback[:, 0], last_comeback=comeback[:, 1]).rechunk()
+        series = profile(self.history, as_recorded=not self.reads_shapes).with_columns(series=self.series).rechunk()
+        if self.shape is not None:
+            series = series.with_columns(map(pl.Series, COMEBACK, self.shape.comeback.T))
         changed = np.full(len(self.series), self.lengths is not None)
         if (changed := changed if self.shape is None else changed | (counted(self.shape.states > 0) > 0)).any():
             # Errors are scaled by the sales as recorded, so that scores compare with anyone else's.

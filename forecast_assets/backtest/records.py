@@ -11,10 +11,8 @@ import polars as pl
 import polars.selectors as cs
 
 from forecast_assets.core.shards import WHOLE, Shard
-from forecast_assets.methods.base import Array, Forecast, Lessons, Mask
+from forecast_assets.methods.base import COMEBACK, Array, Forecast, Lessons, Mask
 from forecast_assets.panel.crossed import Crossed
-
-COMEBACK = ("first_comeback", "last_comeback")
 
 
 class Part(NamedTuple):

@@ -20,12 +20,12 @@ Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Lessons = Mapping[str, NDArray[Any]]  # what was learnt at an origin: numbers and texts, and no objects
 
+COMEBACK = ("first_comeback", "last_comeback")  # the chance that a silent series sells at either end of the horizon
 CASE_FEATURES = frozenset(
     {"series", "variable", "issue_time", "valid_time", "lead", "lead_bucket"}
     | {"latest_time", "latest_value"}  # sources and nowcasts: the newest clean observation at the issue time
     | {"demand_class", "length", "scale", "squared_scale"}  # demand: from the history at the origin
-    | {"noise", "level", "dispersion", "count_unit", "settled"}  # demand: what shapes the bands
-    | {"first_comeback", "last_comeback"}  # demand: the chance that a silent series sells at the horizon's ends
+    | {"noise", "level", "dispersion", "count_unit", "settled", *COMEBACK}  # demand: what shapes the bands
 )
 
 

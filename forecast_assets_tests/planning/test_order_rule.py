@@ -29,7 +29,12 @@ def advice(point, receipts, dispersion=0.0, backorders=False, if_back=0.0, **giv
     own = terms(**given)
     independent = own.periods**-0.4
     spread = Spread(
-        np.array([max(*point, if_back)]), np.array([dispersion]), independent, np.zeros(1), np.array([if_back])
+        np.array([max(*point, if_back)]),
+        np.array([dispersion]),
+        independent,
+        np.zeros(1),
+        np.array([if_back]),
+        np.array([np.inf]),
     )
     arrays = (np.array([each], float) for each in (point, receipts))
     return advise(next(arrays), spread, own, next(arrays), 40_000, backorders=backorders)
@@ -127,6 +132,17 @@ def test_an_item_that_has_not_sold_yet_is_covered_for_an_error_in_its_level():
 def test_a_silent_item_is_stocked_for_its_return_if_that_is_likely_enough(forecast, chance):
     order = advice([forecast] * 3, [0] * 3, dispersion=1.0, backorders=True, if_back=100.0).order[0]
     assert order == pytest.approx(stats.poisson(300).ppf(chance) if chance else 0, abs=2)
+
+
+def test_a_large_order_that_a_planner_types_in_is_not_doubled_by_safety_stock():
+    history, point, own = np.random.default_rng(0).gamma(4, 250, (1, 40)), np.full((1, 3), 1000.0), terms()
+    trial = trial_of(Fold(utc(2024, 1, 1), utc(2024, 1, 1), 3, end=40), history, point, point * np.nan)
+    spread = spread_at([trial], [Noise.of(history, MONTHS)], own.periods, own.chance)
+    usual, typed = (
+        advise(each, spread, own, np.zeros((1, 3)), 4000, backorders=True).order[0] - each.sum()
+        for each in (point, point * [1, 1, 25])
+    )
+    assert typed == pytest.approx(usual * np.sqrt(27_000 / 3_000), rel=0.15)
 
 
 def test_a_clear_step_in_the_level_needs_no_safety_stock():

@@ -21,7 +21,9 @@ def ordered(root, text, dispersion=0.0):
     known = pl.DataFrame({"series": ["A"], "variable": "value"})
     stock = read_stock(config, root, ["item"], known, known, {}).rows
     basis = terms_of(config.orders, stock, known["series"])
-    basis = basis.with_columns(level=10.0, dispersion=dispersion, factor=1.0, shared=0.0, if_back=0.0)
+    basis = basis.with_columns(
+        level=10.0, dispersion=dispersion, factor=1.0, shared=0.0, if_back=0.0, most=float("inf")
+    )
     return orders_table(basis, stock, FORECASTS, config.calendar, backorders=False).row(0, named=True)
 
 

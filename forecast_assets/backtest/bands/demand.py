@@ -86,7 +86,7 @@ def _earlier_errors(earlier: Sequence[ScoredFold], method: str, now: FoldForecas
     series, points, truths = [like.clear()], [np.empty((0, len(steps)))], [np.empty((0, len(steps)))]
     for fold in folds:
         reached, truth = steps[steps < fold.fold.horizon], np.where(_is_shut(fold, method), np.nan, fold.truth)
-        is_silent = fold.series["first_comeback"].is_not_nan().to_numpy()
+        is_silent = fold.comeback()[:, 0] < 1
         truth[np.repeat(is_silent | _near_a_shift(fold, now), fold.fold.horizon)] = np.nan
         series.append(fold.series[_SHAPING])
         for found, values in ((points, fold.points[method]), (truths, truth)):

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from forecast_assets.methods.base import Array, History, Mask
+from forecast_assets.methods.base import COMEBACK, Array, History, Mask
 from forecast_assets.methods.demand.moments import mean_changes, sizes
 from forecast_assets.methods.demand.rows import by_period, counted, known, lengths, ratio
 from forecast_assets.methods.pooled.factors.shifts import settled, shifts
@@ -55,10 +55,12 @@ def profile(history: History, *, as_recorded: bool = False) -> pl.DataFrame:
     naive forecast, `level` the recent mean of a series that is seldom negative, `dispersion` the variance over the
     mean, and `count_unit` the size of one count. Unless it is taken `as_recorded`, the first three are of the history
     without a clear shift in its level, and `settled` counts the periods since forecasts could know of that shift.
+    The chances of a comeback are NaN, since only a shape tells of a silence.
     """
     season = history.seasons[0]
     lag = season if (history.panel_length or history.values.shape[1]) >= 2 * season else 1
     found = pl.concat(_profile(block, lag) for block in by_period(history.values))
+    found = found.with_columns(pl.lit(np.nan).alias(name) for name in COMEBACK)
     return found.with_columns(settled=np.nan) if as_recorded else _without_shifts(found, history, lag)
 
 

@@ -24,6 +24,7 @@ _GROWTH = 0.4  # of the variance with the number of periods, beyond that of inde
 _HALF_LIFE, _MEMORY = 18, 6  # periods, or a season where that is more; and how many half-lives are read
 _LEAST_COUNTED, _LARGEST_COUNT = 1.02, 200  # a dispersion and a mean
 _UNSEEN_LEVEL = 0.6  # the error of the level of an item that has not sold yet, as a share of it
+_FAR_ABOVE = 2  # times the highest forecast. Beyond that, the variance grows only as the mean does.
 _UNFORESEEN = 2  # changes of the usual size that are imagined beside the backtest's
 _NOTHING, _LARGEST_DRAW = 1e-9, 1e15
 _FITTED_CASES, _FEW_SERIES = 3000, 20
@@ -84,6 +85,7 @@ class Spread:
     factor: Array  # of the variance that the history suggests
     shared: Array  # the error of the level, as a share of it
     if_back: Array  # as in `Trial`
+    most: Array  # far above any forecast of the models: only a person who knows of an order expects more
 
     def rows(self, which: Mask | Counts) -> Self:
         return type(self)(*(getattr(self, each.name)[which] for each in fields(self)))
@@ -95,11 +97,13 @@ class Spread:
 
     def variances(self, point: Array) -> tuple[Array, Array]:
         """Of forecasts that are NaN past each series' cycle: the variance of independent periods, and of their sum."""
+        expected, point = np.nansum(point, axis=1), np.minimum(point, self.most[:, None])
         periods, total = np.maximum((~np.isnan(point)).sum(axis=1), 1), np.nansum(point, axis=1)
         height = np.nan_to_num(ratio(point, self.level[:, None]), nan=1.0).clip(1, 25)
         alone = self.dispersion * np.nansum(point * np.sqrt(height), axis=1)
         whole = self.factor * alone * periods**_GROWTH + (self.shared * total) ** 2
-        return np.minimum(alone, whole), whole
+        beyond = np.fmax(ratio(expected, total), 1)
+        return beyond * np.minimum(alone, whole), beyond * whole
 
 
 def _quantiles(chance: Array, mean: Array, variance: Array) -> Array:
@@ -174,9 +178,11 @@ def spread_at(trials: Sequence[Trial], noises: Sequence[Noise], periods: Counts,
     table = np.vstack([np.empty((0, 7 + periods.max())), *cases])
     for kind in np.unique(table[:, 0]):
         own = np.random.default_rng(0).permutation(table[table[:, 0] == kind])[:_FITTED_CASES]
-        plain = Spread(own[:, 1], own[:, 2], np.ones(len(own)), own[:, 3], own[:, 4])
+        plain = Spread(own[:, 1], own[:, 2], np.ones(len(own)), own[:, 3], own[:, 4], np.full(len(own), np.inf))
         factor[now.kind == kind], shared[now.kind == kind] = _fitted(plain, own[:, 7:], own[:, 6], own[:, 5])
-    return Spread(now.level, now.dispersion, factor, np.hypot(now.doubt, shared), trials[-1].if_back)
+    highest = np.column_stack([np.nan_to_num(trials[-1].point), now.level, trials[-1].if_back]).max(axis=1)
+    most = np.where(highest > 0, _FAR_ABOVE * highest, np.inf)
+    return Spread(now.level, now.dispersion, factor, np.hypot(now.doubt, shared), trials[-1].if_back, most)
 
 
 def sample_paths(point: Array, alone: float, whole: float, count: int, seed: int) -> Array:
