@@ -24,7 +24,7 @@ COMEBACK = ("first_comeback", "last_comeback")  # the chance that a silent serie
 CASE_FEATURES = frozenset(
     {"series", "variable", "issue_time", "valid_time", "lead", "lead_bucket"}
     | {"latest_time", "latest_value"}  # sources and nowcasts: the newest clean observation at the issue time
-    | {"demand_class", "length", "scale", "squared_scale"}  # demand: from the history at the origin
+    | {"demand_class", "length", "scale", "squared_scale", "has_standing_order"}  # demand: from the history
     | {"noise", "level", "dispersion", "count_unit", "settled", *COMEBACK}  # demand: what shapes the bands
 )
 

@@ -97,7 +97,7 @@ def test_a_few_days_of_hours_give_the_lead_only_to_a_forecast_that_is_far_better
 def test_a_reference_loses_its_weight_where_it_strays_further_than_it_ever_did(repeated, low, high):
     errors = np.random.default_rng(0).normal(0, 5, (2, 40))
     frame = pl.DataFrame({"valid_time": np.arange(40)}).with_columns(
-        series=pl.lit("a"), length=60, demand_class=pl.lit("smooth"), squared_scale=25.0
+        series=pl.lit("a"), length=60, demand_class=pl.lit("smooth"), squared_scale=25.0, has_standing_order=False
     )
     earlier = Cases(frame, members={"rest": 100 + errors[0], "last year": 100 + errors[1] / 2})
     blend = Blend({group: {"rest": 1.0} for group in GROUPS}, ("last year",))
@@ -211,6 +211,16 @@ def test_a_few_steep_items_in_a_flat_panel_are_forecast_at_their_rate(rate):
     backtest = backtest_of(POLICY, config, (mean * random.normal(1, 0.05, mean.shape))[:, :36])
     point, _ = served(POLICY, backtest, POLICY.choose(backtest))
     np.testing.assert_allclose(point.sum(axis=1), mean[:, 36:].sum(axis=1), rtol=0.15)
+
+
+@pytest.mark.parametrize(("every", "beside"), [(5, 100), (3, 100), (5, 0)])
+def test_one_missed_standing_order_does_not_spread_the_next_ones(every, beside):
+    means = beside + 900.0 * (np.arange(66) % every == 1)
+    sales = np.random.default_rng(0).poisson(means[:60]) * 1.0
+    sales[61 - 2 * every] = beside
+    months = pl.date_range(date(2019, 1, 1), date(2023, 12, 1), "1mo", eager=True)
+    found = forecast(pl.DataFrame({"item": "A", "month": months, "sales": sales}), horizon=6, preset="fast")
+    assert found["forecast"].to_numpy() == pytest.approx(means[60:], rel=0.1, abs=5)
 
 
 def test_a_standing_order_has_a_narrow_band_and_the_same_sales_at_random_a_wide_one():

@@ -58,9 +58,12 @@ class Blend:
         point = np.full(len(cases), np.nan)
         weights: dict[str, NDArray[Any]] = {name: np.zeros(len(cases), np.float32) for name in cases.members}
         groups, earlier = (self._groups(each.frame) for each in (cases, self._training.cases))
+        has_standing_order = cases.frame["has_standing_order"].to_numpy()
         for group in np.unique(groups):
             rows = groups == group
             members = {name: values[rows] for name, values in cases.members.items()}
+            for name in members.keys() & self.references:  # they would spread it over all periods
+                members[name][has_standing_order[rows]] = np.nan
             errors, season = _Errors(self._training, earlier == group), self._training.calendar.seasons[-1]
             if np.median(cases.frame["length"].to_numpy()[rows]) > season:
                 errors.forget(self.references, season)

@@ -20,6 +20,7 @@ from forecast_assets.methods.demand.catalog import (
 )
 from forecast_assets.methods.demand.profile import is_dense, is_sparse, is_steep, mature_length
 from forecast_assets.methods.demand.rows import lengths
+from forecast_assets.methods.pooled.factors.standing import has_standing_order
 
 _LONGEST_COARSE_YEAR = 13  # periods
 _FEW_SERIES, _FEW_COARSE_SERIES = 20, 100
@@ -47,13 +48,26 @@ class _Member:
         model = MODELS[self.name]
         model = replace(model, applies=self.applies or model.applies, params=self.params, minor=self.minor)
         if self.name in (GLOBAL, STRUCTURAL, *STATISTICAL) and model.factory:
-            return replace(model, factory=partial(on_baseline, model.factory), version="5", adjusted=True)
+            return replace(model, factory=partial(on_baseline, model.factory), version="6", adjusted=True)
         return model
 
 
-def _mature(history: History) -> Mask:
+def _untimed(history: History) -> Mask:
+    """Only the pooled models time a standing order. Any other would spread it over all periods."""
+    return ~has_standing_order(history)
+
+
+def _ordinary(history: History) -> Mask:
     """Models that add their trend and season are far off on a steep series, which is left to the pooled ones."""
-    return is_dense(history) & ~is_steep(history) & (lengths(history.values) >= mature_length(history.seasons[0]))
+    return is_dense(history) & ~is_steep(history) & _untimed(history)
+
+
+def _sporadic(history: History) -> Mask:
+    return is_sparse(history) & _untimed(history)
+
+
+def _mature(history: History) -> Mask:
+    return _ordinary(history) & (lengths(history.values) >= mature_length(history.seasons[0]))
 
 
 def _mature_among(most: int, history: History) -> Mask:
@@ -62,8 +76,7 @@ def _mature_among(most: int, history: History) -> Mask:
 
 def _dense_among_enough(history: History) -> Mask:
     """In a panel of sparse series, a sliver looks dense by chance."""
-    dense = is_dense(history)
-    return dense & ~is_steep(history) & (dense.mean() >= _SLIVER)
+    return _ordinary(history) & (is_dense(history).mean() >= _SLIVER)
 
 
 def _among_hundreds(history: History) -> Mask:
@@ -73,8 +86,8 @@ def _among_hundreds(history: History) -> Mask:
 _REFERENCES = ("SeasonalNaive", "Naive", "HistoricAverage")  # they have only the weight that they earn
 _SIMPLE = (
     *(_Member(name, (0, 0, 0)) for name in _REFERENCES),
-    *(_Member(name, (0, 0, 0.02), is_sparse, minor=True) for name in ("TSB", "ADIDA", "IMAPA")),
-    *(_Member(name, (0, 0, 0.005), is_sparse, minor=True) for name in ("CrostonClassic", "CrostonSBA")),
+    *(_Member(name, (0, 0, 0.02), _sporadic, minor=True) for name in ("TSB", "ADIDA", "IMAPA")),
+    *(_Member(name, (0, 0, 0.005), _sporadic, minor=True) for name in ("CrostonClassic", "CrostonSBA")),
 )
 
 

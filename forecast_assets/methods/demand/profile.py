@@ -7,6 +7,7 @@ from forecast_assets.methods.base import COMEBACK, Array, History, Mask
 from forecast_assets.methods.demand.moments import mean_changes, sizes
 from forecast_assets.methods.demand.rows import by_period, counted, known, lengths, ratio
 from forecast_assets.methods.pooled.factors.shifts import settled, shifts
+from forecast_assets.methods.pooled.factors.standing import has_standing_order
 
 ADI_LIMIT = 1.32
 CV2_LIMIT = 0.49
@@ -61,7 +62,9 @@ def profile(history: History, *, as_recorded: bool = False) -> pl.DataFrame:
     lag = season if (history.panel_length or history.values.shape[1]) >= 2 * season else 1
     found = pl.concat(_profile(block, lag) for block in by_period(history.values))
     found = found.with_columns(pl.lit(np.nan).alias(name) for name in COMEBACK)
-    return found.with_columns(settled=np.nan) if as_recorded else _without_shifts(found, history, lag)
+    if as_recorded:
+        return found.with_columns(settled=np.nan, has_standing_order=False)
+    return _without_shifts(found, history, lag).with_columns(has_standing_order=has_standing_order(history))
 
 
 def _without_shifts(found: pl.DataFrame, history: History, lag: int) -> pl.DataFrame:

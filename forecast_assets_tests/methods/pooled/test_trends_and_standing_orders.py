@@ -106,6 +106,14 @@ def test_one_missed_standing_order_is_passed_over_and_two_in_a_row_are_not(rando
     assert low <= forecast(values, 4, **WEEKLY)[0, 2] <= high
 
 
+def test_a_peak_in_december_and_sometimes_january_is_no_order_of_every_eleventh_month(random):
+    months = np.arange(121)
+    means = 100 + 900 * (months % 12 == 11) + 700 * (months % 12 == 0) * (months % 48 != 12) * (months < 100)
+    values = random.poisson(means[:119], (20, 119)) * 1.0
+    assert not standing.has_standing_order(history_of(values)).any()
+    assert standing.has_standing_order(history_of(100 + 900.0 * (months[None] % 9 == 0))).all()
+
+
 def test_a_standing_order_comes_on_a_date_that_has_had_none(random):
     mean, days = 100.0 * (np.arange(328) % 14 == 11), np.datetime64("2018-01-01", "us") + np.arange(328).astype("m8[D]")
     history = replace(history_of(mean[:300] * random.normal(1, 0.1, 300), **DAILY), times=days)

@@ -6,7 +6,7 @@ import numpy as np
 
 from forecast_assets.core.compiled import INTEGER, TABLE, compiled
 from forecast_assets.methods.base import Array, History, Mask
-from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.methods.demand.rows import Counts, blocks
 from forecast_assets.methods.pooled.factors.cycles import own_cycle
 from forecast_assets.methods.pooled.shrinkage import TINY, share
 
@@ -27,14 +27,37 @@ def standing_orders(demand: Array, exposure: Array, history: History, horizon: i
     """
     times, rate = np.arange(demand.shape[1] + horizon), share(demand, exposure)
     intervals, factor, outdated = _intervals(rate), np.ones((len(demand), len(times))), np.zeros(demand.shape, bool)
-    calendar = (0, 1, *history.seasons, *(_MONTH if history.frequency == "day" else ()))
-    for interval in np.setdiff1d(intervals, calendar):
+    for interval in np.setdiff1d(intervals, _of_the_calendar(history)):
         rows = intervals == interval
         outdated[rows] = _outdated(rate[rows], exposure[rows], int(interval))
         outdated[rows] |= _missed(rate[rows], exposure[rows] * ~outdated[rows], int(interval))
         sold, due = (each[rows] * ~outdated[rows] for each in (demand, exposure))
         factor[rows] = own_cycle(sold, share(sold.sum(axis=1), due.sum(axis=1))[:, None] * due, times % interval)
     return factor, outdated
+
+
+def has_standing_order(history: History) -> Mask:
+    """One that a seasonal pattern cannot hold: its interval does not divide the season, or an order was missed."""
+    if has_standing_order not in history.derived:
+        parts = [_beyond_the_season(history.values[rows], history) for rows in blocks(*history.values.shape)]
+        history.derived[has_standing_order] = np.concatenate(parts)
+    return np.asarray(history.derived[has_standing_order])
+
+
+def _beyond_the_season(values: Array, history: History) -> Mask:
+    intervals = _intervals(rate := np.fmax(values, 0, order="C"))
+    found = np.zeros(len(values), bool)
+    for interval in np.setdiff1d(intervals, _of_the_calendar(history)):
+        rows = intervals == interval
+        is_missed = _missed(rate[rows], np.isfinite(values[rows], order="C") * 1.0, int(interval)).any(axis=1)
+        found[rows] = is_missed | (history.seasons[0] % interval > 0)
+    return found
+
+
+def _of_the_calendar(history: History) -> tuple[int, ...]:
+    """A yearly peak that lasts two periods, or moves as Easter does, can seem to come a period early or late."""
+    year = (history.seasons[0] - 1, history.seasons[0] + 1) if history.frequency in ("month", "week") else ()
+    return (0, 1, *history.seasons, *year, *(_MONTH if history.frequency == "day" else ()))
 
 
 @compiled()
