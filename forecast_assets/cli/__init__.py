@@ -3,13 +3,14 @@
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
+from typer.core import TyperGroup
 
 from forecast_assets.cli import operate, planning, results, rulings, start
 from forecast_assets.cli.options import complain
-from forecast_assets.cli.terminal import printing_safely, show_progress, stopping_in_a_line
+from forecast_assets.cli.terminal import FLAGS, printing_safely, show_progress, stopping_in_a_line
 from forecast_assets.core.errors import ForecastAssetsError
 
 app = typer.Typer(
@@ -42,6 +43,8 @@ def _project(
     ] = False,
 ) -> None:
     context.obj = project
+    command = cast(TyperGroup, context.command).commands[str(context.invoked_subcommand)]
+    FLAGS.set([flag for parameter in command.params for flag in parameter.opts])
 
 
 for _command in (

@@ -2,27 +2,39 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextvars import ContextVar
 from typing import Any, TextIO
 
 from forecast_assets.core.printing import printable
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _PROGRESS_SECONDS = 5.0
+_SETTING = re.compile(r"(--[a-z-]+)(?: or --[a-z-]+| ([^()]{1,40}?))? \(config key `(\w+)`\)")
+FLAGS: ContextVar[Collection[str] | None] = ContextVar("flags", default=None)  # of the command that is running
+
+
+def _as_it_can_be_set(found: re.Match[str]) -> str:
+    """Messages name a setting as a flag and as a config key, but most commands take it only from the config."""
+    flag, value, key = found.groups()
+    if (flags := FLAGS.get()) is None or flag in flags:
+        return found[0]
+    return f"`{key}: {value}` in the config" if value else f"the config key `{key}`"
 
 
 class _Printable:
-    """A text stream that spells out control characters."""
+    """A text stream that spells out control characters, and names no flag that the command lacks."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        self._stream.write(printable(text))
+        self._stream.write(printable(_SETTING.sub(_as_it_can_be_set, text) if "(config key" in text else text))
         return len(text)
 
     def __getattr__(self, name: str) -> Any:

@@ -42,21 +42,21 @@ def _total(given: Mapping[str, str] | Sequence[str] | None) -> Mapping[str, str]
     return values or None
 
 
-def _committed(product: Product, request: Request) -> Entry | None:
+def _committed(product: Product, request: Request) -> list[Entry]:
     target = adjusting.Target(request.series, _total(request.total), request.variable, request.period, request.through)
     signed = adjusting.Signature(request.reason, *([] if request.author is None else [request.author]))
     if sum(each is not None for each in (request.to, request.by, request.file, request.lift or None)) != 1:
         raise InputError("Give one of --to NUMBER, --by AMOUNT, --file WORKBOOK and --lift.")
     if request.lift:
-        return adjusting.lift(product, target, signed, request.number)
+        return [adjusting.lift(product, target, signed, request.number)]
     if request.number is not None:
         raise InputError("--number names an adjustment to lift, and goes with --lift.")
     if request.file is None:
-        return adjusting.adjust(product, target, signed, request.to, request.by)
+        return [adjusting.adjust(product, target, signed, request.to, request.by)]
     if target != adjusting.Target():
         raise InputError("A workbook names its own series and periods. Give --file with only --reason and --author.")
     path = Path(request.file)
-    return adjusting.add_rules(product, signed, lambda published: typed_over(published, path))
+    return adjusting.hand_back(product, signed, lambda published: typed_over(published, path, signed.author))
 
 
 def carry_out(product: Product, request: Request) -> list[str]:
@@ -65,8 +65,9 @@ def carry_out(product: Product, request: Request) -> list[str]:
     in_place = request.file is not None and Path(request.file).resolve() == output / WORKBOOK
     # An error after the commit would invite making the adjustment twice.
     refuse_taken(output, (name for name in RESULTS if not (in_place and name == WORKBOOK)))
-    entry = _committed(product, request)
-    said = list(what_was_adjusted(Published(product), entry)) if entry else ["Those numbers are in force already."]
+    entries, published = _committed(product, request), Published(product)
+    said = [line for entry in entries for line in what_was_adjusted(published, entry)]
+    said = said or ["Those numbers have been taken before, and nothing changes."]
     if in_place and request.file:
         said.append(f"The workbook that you edited is now {put_aside(Path(request.file).resolve())}.")
     return said

@@ -40,6 +40,7 @@ class Entry(BaseModel):
     evidence: str | None = None  # its row of the evidence's history, which outlives a pruned evaluation
     author: str | None = None
     adjustments: str | None = None  # of an `adjust` or `unadjust`: all that stand after it
+    working_copy: str | None = None  # of those too: a fingerprint of the workbook that was handed back, and its path
 
 
 class Ledger:

@@ -197,3 +197,11 @@ def test_a_month_that_lacks_a_day_is_unknown_and_a_quarters_budget_is_not_a_mont
     done("--project", tmp_path, "run")
     assert table(shop.product, "panel").filter(VALUE.is_null())["time"].to_list() == [utc(2023, 6, 1)]
     assert set(table(shop.product, "sources")["source"]) == {"sales_team"}
+
+
+def test_a_message_names_no_flag_that_the_command_lacks(tmp_path):
+    shop = Shop(tmp_path).send(pl.DataFrame({"series": "a", "time": ["03/04/2024"], "value": 1}))
+    said = cli(shop, "run").err
+    assert "Give the config key `day_first`." in said and "--" not in said
+    said = command("forecast", tmp_path / "inbox/sales.csv", "--out", tmp_path / "out").err
+    assert "--day-first or --month-first" in said

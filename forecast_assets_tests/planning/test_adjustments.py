@@ -142,7 +142,7 @@ def test_cells_typed_over_in_place_show_in_every_output_with_their_reason(octobe
     assert "<td>=&lt;b&gt;own</td>" in (october.output / "report.html").read_text()
     assert "Adjusted by hand in 1 forecast: fair" in done("--project", october.root, "explain", "--series", FIRST)
     (kept,) = october.output.glob(".forecast-assets/edited-*/forecasts.xlsx")
-    assert adjust(october, file=kept) == ["Those numbers are in force already."]
+    assert adjust(october, file=kept) == ["Those numbers have been taken before, and nothing changes."]
     lifted = forecast_assets.adjust("sales", project=october.root, reason="no fair", lift=True, number=2)
     assert "statistical" not in lifted.columns
 

@@ -56,7 +56,7 @@ def test_a_total_that_is_typed_over_is_set_unless_it_only_follows_its_series(oct
 
     typed = edited(typed, tmp_path / "all.xlsx", typing((2, 2, rest + 40), (3, 2, 70), (1, 3, 80), (4, 4, 9)), "Totals")
     adjust(product, file=typed)
-    assert adjust(product, file=typed) == ["Those numbers are in force already."]
+    assert adjust(product, file=typed) == ["Those numbers have been taken before, and nothing changes."]
     assert table(product, "adjustments")["series", "total", "after"].rows() == [
         (FIRST, None, 40),
         (None, "total", pytest.approx(80)),
@@ -66,3 +66,44 @@ def test_a_total_that_is_typed_over_is_set_unless_it_only_follows_its_series(oct
     assert table(product, "totals").filter(total="south")["forecast"][0] == pytest.approx(70)
     adjust(product, lift=True, total={"item": "007", "region": "north"})
     assert first(product)[2] != 9
+
+
+def test_a_cell_that_is_typed_back_is_lifted_in_its_own_copy_alone(october, tmp_path):
+    workbook, mine, before = october.output / "forecasts.xlsx", tmp_path / "mine.xlsx", first(october)
+    adjust(october, file=edited(workbook, mine, typing((1, 2, 40))))
+    adjust(october, file=edited(workbook, tmp_path / "theirs.xlsx", typing((1, 3, 50))))
+    adjust(october, series=FIRST, period="2023-12", to=60)
+    adjust(october, file=edited(workbook, mine, typing((1, 2, 41))))
+    assert first(october) == [41, 50, 60]
+    assert adjust(october, file=edited(workbook, mine, typing()))[0] == "Lifted 2 adjusted numbers:"
+    assert first(october) == [before[0], 50, 60]
+    adjust(october, file=edited(workbook, mine, typing((1, 2, 41), (2, 2, 7))))
+    adjust(october, file=edited(mine, tmp_path / "shorter.xlsx", lambda rows: rows.pop(1)))
+    assert first(october) == [41, 50, 60]
+    adjust(october, file=edited(workbook, tmp_path / "saved as.xlsx", typing((2, 2, 7), (1, 4, 70))))
+    assert first(october) == [before[0], 50, 70]
+
+
+def test_a_total_that_is_typed_back_is_lifted(october, tmp_path):
+    run(product := shop(october.root, until=date(2023, 10, 1), totals=["region"]))
+    write_outputs(Published(product))
+    workbook, mine, before = product.output / "forecasts.xlsx", tmp_path / "mine.xlsx", first(product)
+    adjust(product, file=edited(workbook, mine, typing((2, 2, 900)), "Totals"))
+    adjust(product, file=edited(workbook, mine, typing((1, 3, 50))))
+    assert first(product) == [before[0], 50, before[2]]
+
+
+def test_a_working_copy_brings_back_no_number_that_was_replaced_or_lifted(october, tmp_path):
+    before, mine = first(october), tmp_path / "mine.xlsx"
+    adjust(october, file=edited(october.output / "forecasts.xlsx", mine, typing((1, 2, 40), (1, 3, 50))))
+    adjust(october, series=FIRST, period="2023-10", to=70)
+    adjust(october, lift=True, period="2023-11")
+    adjust(october, file=edited(mine, mine, typing((1, 4, 60))))
+    assert first(october) == [70, before[1], 60]
+
+
+def test_what_can_be_read_in_two_ways_is_refused_with_advice_that_can_be_followed(october, tmp_path):
+    with pytest.raises(InputError, match=r"settles it\. Type it as a number, not as text\.$"):
+        adjust(october, file=edited(october.output / "forecasts.xlsx", tmp_path / "1.xlsx", typing((1, 2, "1,234"))))
+    with pytest.raises(InputError, match=r"more than one date\. Write it as 2024-03 or 2024-03-15\.$"):
+        adjust(october, series=FIRST, period="10/11/2023", to=1)

@@ -22,6 +22,10 @@ _LISTED_COLUMNS = 15
 class AmbiguousError(InputError):
     """A column can be read in two ways, and nothing in it says which is meant."""
 
+    def __init__(self, doubt: str, advice: str = "") -> None:
+        super().__init__(f"{doubt} {advice}".rstrip())
+        self.doubt = doubt
+
 
 def setting(key: str, value: str = "") -> str:
     """How a message names a setting: as a flag and as a config key."""

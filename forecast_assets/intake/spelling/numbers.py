@@ -124,7 +124,8 @@ def _decide(table: RawTable, columns: Sequence[str], texts: pl.Series) -> Number
         return Numbers(readings[mark], mark, note)
     raise AmbiguousError(
         f"{where}: '{text}' is {as_point:g} with a decimal point and {as_comma:g} with a decimal comma, "
-        f"and no other value settles it. Give the decimal mark with {setting('decimal')}."
+        "and no other value settles it.",
+        f"Give the decimal mark with {setting('decimal')}.",
     )
 
 

@@ -101,7 +101,7 @@ def _order(spelled: dict[str, Spelled], day_first: bool | None, locate: Locate) 
             return orders[0]
     where, text = locate(text for text, one in spelled.items() if len(set(one.meanings.values())) > 1)
     meanings = " or ".join(f"{day.day} {day:%B %Y}" for day in dict.fromkeys(spelled[text].meanings.values()))
-    raise AmbiguousError(f"{where}: '{text}' can be {meanings}, and no other date settles it. Give {_DAY_ORDER}.")
+    raise AmbiguousError(f"{where}: '{text}' can be {meanings}, and no other date settles it.", f"Give {_DAY_ORDER}.")
 
 
 def _refuse_days_without_year(spelled: dict[str, Spelled], locate: Locate) -> None:

@@ -1,9 +1,10 @@
-"""Checking and committing adjustments. Each call is one ledger entry, or an error that changes nothing."""
+"""Checking and committing adjustments. All is checked before a ledger entry is written, so an error changes nothing."""
 
 import getpass
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -14,7 +15,7 @@ from forecast_assets.core.calendar import TICK, Calendar
 from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.errors import InputError
-from forecast_assets.intake.formats.raw import RawTable, listed
+from forecast_assets.intake.formats.raw import AmbiguousError, RawTable, listed
 from forecast_assets.intake.spelling.times import Dating, parse_times
 from forecast_assets.panel.inputs import successors
 from forecast_assets.pipeline.tables.published import Published, is_planned, levels
@@ -44,10 +45,20 @@ class Signature:
     author: str = field(default_factory=getpass.getuser)
 
 
+@dataclass(frozen=True)
+class HandedBack:
+    working_copy: str
+    typed: pl.DataFrame  # new rules, which may have reasons of their own
+    typed_back: pl.DataFrame  # the rules to lift
+
+
 def _span(config: ProductConfig, text: str, flag: str) -> tuple[int, int]:
     """The first and last period that a text names: the one that holds a date, or all that start in a longer span."""
     calendar, table = config.calendar, RawTable.of(pl.DataFrame({"period": [text]}), flag, config.observations)
-    times = parse_times(table, "period", Dating.of(config, config.observations))
+    try:
+        times = parse_times(table, "period", Dating.of(config, config.observations))
+    except AmbiguousError:
+        raise InputError(f"{flag}: '{text}' can be more than one date. Write it as 2024-03 or 2024-03-15.") from None
     if (start := times.instants[0]) is None:
         raise InputError(f"{flag}: '{text}' is not a period. Write it as 2024-03 or 2024-03-15.")
     if times.grain == "week" and re.fullmatch(r"\d{4}\W?(0?\d|1[012])", text.strip()):
@@ -140,9 +151,8 @@ def _check(published: Published, new: pl.DataFrame) -> None:
             )
 
 
-def _commit(
-    product: Product, action: Action, signed: Signature, change: Callable[[Published], pl.DataFrame | None]
-) -> Entry | None:
+@contextmanager
+def _opened(product: Product, signed: Signature) -> Iterator[Published]:
     if not (signed.reason.strip() and signed.author.strip()):
         raise InputError("Give a reason and an author for the adjustment.")
     if not is_planned(product.config):
@@ -150,49 +160,56 @@ def _commit(
     with (store := product.store).in_use(), store.locked():
         require_whole(store)
         published = Published(product)
-        if (last := published.ledger.last()) is None or published.table("forecasts").is_empty():
+        if published.ledger.last() is None or published.table("forecasts").is_empty():
             raise InputError(f"{product.name} has no forecast to adjust yet. Run it first.")
-        if (rules := change(published)) is None:
-            return None
-        name, state = store.keep(RULES.name, rules) if rules.height else None, published.ledger.state()
-        return published.ledger.append(
-            action, last.release_id, state, reason=signed.reason, author=signed.author, adjustments=name
-        )
+        yield published
 
 
-def add_rules(product: Product, signed: Signature, made: Callable[[Published], pl.DataFrame]) -> Entry | None:
-    """`made` gives the new rules, which may have reasons of their own. If it gives none, nothing is committed."""
+def _commit(published: Published, action: Action, signed: Signature, rules: pl.DataFrame, copy: str | None) -> Entry:
+    ledger, name = published.ledger, published.store.keep(RULES.name, rules) if rules.height else None
+    details = {"reason": signed.reason, "author": signed.author, "adjustments": name, "working_copy": copy}
+    return ledger.append(action, ledger.entries()[-1].release_id, ledger.state(), **details)
 
-    def change(published: Published) -> pl.DataFrame | None:
-        if (new := RULES.conform(made(published))).is_empty():
-            return None
-        _check(published, new)
-        new = new.with_columns(
-            pl.col("reason").fill_null(signed.reason),
-            adjustment=len(published.ledger.entries()) + 1,
-            made_at=datetime.now(UTC),
-            author=pl.lit(signed.author),
-        )
-        start = published.table("forecasts").select(pl.min("valid_time")).item()
-        return RULES.concat([rules_in_force(published.ledger).filter(pl.col("valid_time") >= start), new])
 
-    return _commit(product, "adjust", signed, change)
+def _add(published: Published, signed: Signature, new: pl.DataFrame, copy: str | None = None) -> Entry:
+    _check(published, new := RULES.conform(new))
+    new = new.with_columns(
+        pl.col("reason").fill_null(signed.reason),
+        adjustment=len(published.ledger.entries()) + 1,
+        made_at=datetime.now(UTC),
+        author=pl.lit(signed.author),
+    )
+    start = published.table("forecasts").select(pl.min("valid_time")).item()
+    rules = RULES.concat([rules_in_force(published.ledger).filter(pl.col("valid_time") >= start), new])
+    return _commit(published, "adjust", signed, rules, copy)
+
+
+def _remove(published: Published, signed: Signature, gone: pl.DataFrame, copy: str | None = None) -> Entry:
+    rules = rules_in_force(published.ledger).join(gone, on=RULE, how="anti", nulls_equal=True, maintain_order="left")
+    return _commit(published, "unadjust", signed, rules, copy)
+
+
+def hand_back(product: Product, signed: Signature, read: Callable[[Published], HandedBack]) -> list[Entry]:
+    """One entry sets what was typed over, and one lifts what was typed back. Either is made only if it has a rule."""
+    with _opened(product, signed) as published:
+        found = read(published)
+        gone = found.typed_back.filter(pl.col("valid_time") >= _first_open(published))
+        steps = ((_add, found.typed), (_remove, gone))
+        return [step(published, signed, rules, found.working_copy) for step, rules in steps if rules.height]
 
 
 def adjust(
     product: Product, target: Target, signed: Signature, to: float | None = None, by: str | float | None = None
-) -> Entry | None:
-    def made(published: Published) -> pl.DataFrame:
+) -> Entry:
+    with _opened(product, signed) as published:
         rule = {**_change(to, by), **_what(published, target), "variable": _variable(published, target)}
-        return _periods(product.config, target).to_frame().with_columns(**{k: pl.lit(v) for k, v in rule.items()})
+        periods = _periods(product.config, target).to_frame()
+        return _add(published, signed, periods.with_columns(**{name: pl.lit(value) for name, value in rule.items()}))
 
-    return add_rules(product, signed, made)
 
-
-def lift(product: Product, target: Target, signed: Signature, number: int | None = None) -> Entry | None:
+def lift(product: Product, target: Target, signed: Signature, number: int | None = None) -> Entry:
     """End the adjustments that match all that is given."""
-
-    def change(published: Published) -> pl.DataFrame:
+    with _opened(product, signed) as published:
         wanted = {"adjustment": number, "variable": target.variable}
         wanted |= _what(published, target) if target.series is not None or target.total is not None else {}
         matches = [pl.col(name) == value for name, value in wanted.items() if value is not None and name != "series"]
@@ -206,6 +223,4 @@ def lift(product: Product, target: Target, signed: Signature, number: int | None
         rules = rules_in_force(published.ledger)
         if (gone := rules.filter(*matches, pl.col("valid_time") >= _first_open(published))).is_empty():
             raise InputError(f"No adjustment in force matches that. `export {product.name} adjustments` lists them.")
-        return rules.join(gone, on=RULE, how="anti", nulls_equal=True, maintain_order="left")
-
-    return _commit(product, "unadjust", signed, change)
+        return _remove(published, signed, gone)

@@ -16,27 +16,26 @@ from forecast_assets.core.config.planning import GRAND
 from forecast_assets.core.errors import InputError
 from forecast_assets.core.identity import fingerprint
 from forecast_assets.core.tables import KEY
-from forecast_assets.intake.formats.raw import RawTable, listed
+from forecast_assets.intake.formats.raw import AmbiguousError, RawTable, listed
 from forecast_assets.intake.formats.styles import percentages
 from forecast_assets.intake.formats.workbooks import read_own_sheet, sheet_names
 from forecast_assets.intake.layouts.side import Kind, read_side_table
 from forecast_assets.intake.spelling.ids import series_key
 from forecast_assets.panel.inputs import successors
+from forecast_assets.pipeline.commands.adjusting import HandedBack
 from forecast_assets.pipeline.commands.one_shot import PROJECT_FOLDER
 from forecast_assets.pipeline.tables.published import Published, levels
-from forecast_assets.planning.adjustments import CELL, adjusting_entries, total_of
-from forecast_assets.planning.value_added import rule_log
+from forecast_assets.planning.adjustments import CELL, RULES, adjusting_entries, rules_in_force, total_of
 from forecast_assets.report.planner import period_titles
+from forecast_assets.report.planning.working_copy import TOTAL_CELL, WorkingCopy, differs
 from forecast_assets.report.sheet import Sheet
 from forecast_assets.store.project import Product
 
 FORECAST, TOTALS = "Forecast", "Totals"
 _COPY, _TOTALS_COPY, _REASON = "As written ", "Totals as written", "Reason"
 _PERIOD = "period_{}"
-_ROUNDING = 1e-8  # spreadsheets keep 15 digits, and fewer are read from a column that has text in it
 
 _AMOUNT, _WRITTEN = pl.col("amount"), pl.col("written")
-_TOTAL_CELL = ["level", "total", "variable", "valid_time"]
 
 
 def how_to_adjust(product: Product) -> str:
@@ -66,7 +65,10 @@ def _cells(published: Published, sheet: RawTable, ids: list[str], periods: dict[
     """A row for each cell: its row, ids, series, variable, reason, column, valid time and amount."""
     kinds: dict[str, Kind] = {**dict.fromkeys(periods, "number"), "variable": "text", _REASON: "text"}
     kinds = {name: kind for name, kind in kinds.items() if name not in ids}
-    rows = read_side_table(sheet, published.config, Path.cwd(), ids, kinds, required=periods).frame
+    try:
+        rows = read_side_table(sheet, published.config, Path.cwd(), ids, kinds, required=periods).frame
+    except AmbiguousError as error:
+        raise InputError(f"{error.doubt} Type it as a number, not as text.") from None
     variables = list(published.panels.variables)
     rows = rows.select(
         "row",
@@ -86,19 +88,15 @@ def _refuse(path: Path, sheet: str, cells: pl.DataFrame, fault: str) -> None:
         raise InputError(f"{path}, sheet {sheet}, row {cell['row']}: {fault.format(**cell)}")
 
 
-def _differs(one: pl.Expr, other: pl.Expr) -> pl.Expr:
-    return ((one - other).abs() > _ROUNDING * (1 + other.abs())).fill_null(one.is_not_null())
-
-
 def _without_extras(cells: pl.DataFrame, written: pl.Series) -> pl.DataFrame:
     """Without empty lines, footnotes, and rows that only add the others up."""
     is_own = pl.col("series").is_in(written.implode())
-    cells = cells.with_columns(is_new=_differs(_AMOUNT, _AMOUNT.filter(is_own).sum().over("column")))
+    cells = cells.with_columns(is_new=differs(_AMOUNT, _AMOUNT.filter(is_own).sum().over("column")))
     return cells.filter(is_own | pl.col("is_new").any().over("row")).drop("is_new")
 
 
 def _compared(published: Published, path: Path, sheet: str, copy_name: str, id_count: int) -> pl.DataFrame:
-    """Each cell as it was `written`, and where it has been typed over, with its `amount`, row, column and reason."""
+    """Each cell as it was `written`, with its row, column and reason, and an `amount` if it has been typed over."""
     config, typed, copy = published.config, read_own_sheet(path, sheet), read_own_sheet(path, copy_name)
     found, written = typed.columns, copy.columns
     numbers = [int(match[1]) for each in written if (match := re.fullmatch(_PERIOD.format(r"(-?\d+)"), each))]
@@ -115,27 +113,29 @@ def _compared(published: Published, path: Path, sheet: str, copy_name: str, id_c
     refuse(cells.filter(pl.len().over(CELL) > 1), "'{series}' has more than one row.")
     refuse(cells.join(before, on=CELL, how="anti"), "'{series}' was not in the workbook. Add no rows.")
     before = before.select(*CELL, "ids", written="amount")
-    cells = cells.drop("ids").join(before, on=CELL)
-    refuse(cells.filter(_AMOUNT.is_null(), _WRITTEN.is_not_null()), "{column} is blank. For no demand, type 0.")
-    if (cells := cells.filter(_differs(_AMOUNT, _WRITTEN))).height:
+    cells = cells.drop("ids").join(before, on=CELL, how="right")
+    blank = cells.drop_nulls(["row", "written"]).filter(_AMOUNT.is_null())
+    refuse(blank, "{column} is blank. For no demand, type 0.")
+    cells = cells.with_columns(pl.when(differs(_AMOUNT, _WRITTEN)).then(_AMOUNT))
+    if cells["amount"].count():
         shares = [(row, found[place - 1]) for row, place in percentages(path, sheet) if place <= len(found)]
         shown = pl.DataFrame(shares, schema=cells["row", "column"].schema, orient="row")
         advice = "{column} is a percentage. Type the number of units, or move the forecast with --by."
-        refuse(cells.join(shown, on=shown.columns), advice)
-    return before.join(cells.drop("ids", "written"), on=CELL, how="left")
+        refuse(cells.drop_nulls("amount").join(shown, on=shown.columns), advice)
+    return cells
 
 
-def _typed_series(published: Published, path: Path, copy_name: str) -> pl.DataFrame:
+def _series(published: Published, path: Path, copy_name: str) -> pl.DataFrame:
     """Under their new ids. A number that was typed for one of several series is not that of what they have become."""
     cells = _compared(published, path, FORECAST, copy_name, len(published.manifest.id_columns))
     current = set(published.table("forecasts")["series"].unique())
     renamed = {old: new for old, new in successors(published.store).items() if old not in current}
     today = cells["series"].unique().replace(renamed)
-    cells = cells.drop_nulls("amount").with_columns(pl.col("series").replace(renamed))
-    merged = cells.filter(pl.col("series").is_in(today.filter(today.is_duplicated()).implode()))
+    cells = cells.drop_nulls("row").with_columns(pl.col("series").replace(renamed))
+    is_merged = pl.col("series").is_in(today.filter(today.is_duplicated()).implode())
     advice = "it is now only a part of '{series}'. Type that series' number in the current workbook."
-    _refuse(path, FORECAST, merged, advice)
-    return cells
+    _refuse(path, FORECAST, cells.drop_nulls("amount").filter(is_merged), advice)
+    return cells.filter(~is_merged)
 
 
 def _with_members(published: Published, path: Path, cells: pl.DataFrame) -> pl.DataFrame:
@@ -148,30 +148,23 @@ def _with_members(published: Published, path: Path, cells: pl.DataFrame) -> pl.D
         members = known.series.to_frame().with_columns(**names, level=pl.lit(",".join(columns) or GRAND))
         own = own.with_columns(shown=pl.col("ids").list.last()).drop("series", "level")
         gone = own.join(members, on="shown", how="anti") if level in known.columns else own
-        _refuse(path, TOTALS, gone, "there is no total '{shown}' any more.")
+        _refuse(path, TOTALS, gone.drop_nulls("amount"), "there is no total '{shown}' any more.")
         parts.append(own.join(members, on="shown"))
     return pl.concat(parts)
 
 
-def _typed_totals(published: Published, path: Path, series: pl.DataFrame) -> pl.DataFrame | None:
-    """A row for each of their series. A total that only follows the typed `series`, as by a formula, is left out."""
-    if (cells := _compared(published, path, TOTALS, _TOTALS_COPY, 2).drop_nulls("amount")).is_empty():
+def _totals(published: Published, path: Path, series: pl.DataFrame) -> pl.DataFrame | None:
+    """A row for each of their series. A total that only follows the typed `series`, as by a formula, is not typed."""
+    cells = _compared(published, path, TOTALS, _TOTALS_COPY, 2).drop_nulls("row")
+    if not cells["amount"].count() and not rules_in_force(published.ledger)["level"].count():
         return None
     changes = series.select(*CELL, change=_AMOUNT - _WRITTEN)
     cells = _with_members(published, path, cells).join(changes, on=CELL, how="left")
-    return cells.filter(_differs(_AMOUNT, _WRITTEN + pl.col("change").sum().over(_TOTAL_CELL))).drop("change")
+    is_typed = differs(_AMOUNT, _WRITTEN + pl.col("change").sum().over(TOTAL_CELL))
+    return cells.with_columns(pl.when(is_typed).then(_AMOUNT)).drop("change")
 
 
-def _not_taken(published: Published, cells: pl.DataFrame, keys: list[str], copy_name: str) -> pl.DataFrame:
-    """Without those that were set so since the workbook was written. Setting them again would undo what followed."""
-    since = int(number) if (number := copy_name.removeprefix(_COPY).partition(" ")[2]).isdigit() else 0
-    log = rule_log(published.ledger).filter(pl.col("adjustment") > since, how="to")
-    log = log.with_columns(pl.col("series").replace(successors(published.store))).unique(keys, keep="last")
-    taken = log.filter(pl.col("lifted_at").is_null()).select(*keys, taken="amount")
-    return cells.join(taken, on=keys, how="left").filter(_differs(_AMOUNT, pl.col("taken"))).drop("taken")
-
-
-def typed_over(published: Published, path: Path) -> pl.DataFrame:
+def typed_over(published: Published, path: Path, author: str) -> HandedBack:
     """As rules. Those that have been made already are left out, so a workbook can come back again and again."""
     if not path.is_file():
         raise InputError(f"{path}: there is no such file.")
@@ -182,20 +175,26 @@ def typed_over(published: Published, path: Path) -> pl.DataFrame:
             f"{path} is {whose} workbook. Type over the sheet {FORECAST} in a copy of "
             f"{published.product.output / 'forecasts.xlsx'}, and keep its other sheets."
         )
-    series = _typed_series(published, path, name)
-    totals = _typed_totals(published, path, series) if {TOTALS, _TOTALS_COPY} <= set(names) else None
-    if series.is_empty() and totals is None:
-        raise InputError(f"{path}: no number in {FORECAST} or {TOTALS} has been typed over. No other sheet is read.")
+    series = _series(published, path, name)
+    totals = _totals(published, path, series) if {TOTALS, _TOTALS_COPY} <= set(names) else None
+    cells = pl.concat([series, *([] if totals is None else [totals.drop("series").unique(TOTAL_CELL)])], how="diagonal")
+    since = int(number) if (number := name.removeprefix(_COPY).partition(" ")[2]).isdigit() else 0
+    copy = WorkingCopy(published.ledger, fingerprint(name, str(path.resolve())), since, author, RULES.conform(cells))
+    if (typed_back := copy.typed_back()).is_empty() and not cells["amount"].count():
+        raise InputError(
+            f"{path}: no number in {FORECAST} or {TOTALS} has been typed over. No other sheet is read. "
+            "To end an adjustment, use --lift."
+        )
     shown = published.table("forecasts").drop_nulls("adjustment_reason").select(*CELL, amount="forecast")
-    series = _not_taken(published, series, CELL, name).join(shown, on=[*CELL, "amount"], how="anti")
+    series = copy.not_taken(series, CELL).join(shown, on=[*CELL, "amount"], how="anti")
     rules = [series.sort("row", "valid_time").select(*CELL, "reason", "amount")]
     if totals is not None:
-        totals = _not_taken(published, totals, _TOTAL_CELL, name)
+        totals = copy.not_taken(totals, TOTAL_CELL)
         twice = pl.concat([series[CELL], totals[CELL]]).filter(pl.len().over(CELL) > 1)
         advice = (
             "{column} of '{shown}' is typed over, and so is another number that holds '{series}'. "
             "Hand back one of them, and then type the other in the new workbook."
         )
         _refuse(path, TOTALS, totals.join(twice, on=CELL, how="semi"), advice)
-        rules.append(totals.unique(_TOTAL_CELL).sort("row", "valid_time").select(*_TOTAL_CELL, "reason", "amount"))
-    return pl.concat(rules, how="diagonal").with_columns(how=pl.lit("to"))
+        rules.append(totals.unique(TOTAL_CELL).sort("row", "valid_time").select(*TOTAL_CELL, "reason", "amount"))
+    return HandedBack(copy.name, pl.concat(rules, how="diagonal").with_columns(how=pl.lit("to")), typed_back)
