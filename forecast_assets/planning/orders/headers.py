@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
+from unicodedata import category
 
 import polars as pl
 
@@ -11,14 +12,16 @@ from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.errors import InputError
 from forecast_assets.intake.formats.raw import RawTable, listed
 from forecast_assets.intake.layouts.columns import date_columns
+from forecast_assets.intake.layouts.contents import holds_numbers
 from forecast_assets.intake.spelling.numbers import parse_numbers
 
 _DAYS = {"day": 1, "week": 7, "month": 30.4375}
 _UNITS, _SPAN = "(qty|quantity|units|pcs)", f"(in)?(periods|(?P<unit>{'|'.join(_DAYS)})s?)?"
+_EXPECTED = "(expected|planned|promised|confirmed|estimated)"
 _SPELLINGS = {  # of a name's letters alone
     "quantity": f"{_UNITS}|menge|bestand|{_UNITS}?(current)?((stock)?onhand|(in)?stock(level)?|inventory){_UNITS}?",
-    "on_order": f"{_UNITS}?(onorder|open(po|order|purchaseorder)s?|intransit|incoming|inbound){_UNITS}?",
-    "due": "(expected|planned)?(date)?(due|eta|delivery|arrival)(date|on)?|expected(date)?|liefer(termin|datum)",
+    "on_order": f"{_UNITS}?(onorder|open(po|purchaseorder)s?|intransit|incoming|inbound){_UNITS}?",
+    "due": f"{_EXPECTED}?(date)?(due|eta|delivery|arrival|receipt)(date|on)?|{_EXPECTED}(date)?|liefer(termin|datum)",
     "lead_time": f"(supplier|vendor)?leadtime{_SPAN}",
     "review": f"review(period|interval)?{_SPAN}",
     "service_level": "(target)?servicelevel(target)?",
@@ -27,12 +30,23 @@ _SPELLINGS = {  # of a name's letters alone
     "pack": f"(case)?pack(size|{_UNITS})?|case(size|{_UNITS})|ordermultiple",
     "minimum": f"moq|min(imum)?order{_UNITS}?",
 }
-_OF_A_BATCH = re.compile("expir|bestbefore|useby|received|receipt|produc|manufactur|counted|last")
+_OF_A_BATCH = re.compile("expir|bestbefore|useby|received|produced|production(date)?$|manufactur|counted|last")
+_ON_THE_SHELF = re.compile("onhand|stock|inventory|bestand")
 _NEARLY = 0.05  # of a period: 31 days are one month
+_LIKE_DAYS = 7  # weeks or months of lead time
 
 
 def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _can_be(table: RawTable, header: str, name: str) -> bool:
+    """Whatever its letters say, a sum of money or a percentage is no number of units, and a number is no date."""
+    if "%" in header:
+        return name == "service_level"
+    if any(category(sign) == "Sc" for sign in header):
+        return name.endswith("_cost")
+    return name != "due" or bool(re.search("dat|termin", _letters(header))) or not holds_numbers(table.frame[header])
 
 
 def _noted(table: RawTable, frame: pl.DataFrame, note: str) -> RawTable:
@@ -70,14 +84,36 @@ def _refuse_other_dates(table: RawTable, ids: Sequence[str]) -> None:
             )
 
 
+def _refuse_unclear(table: RawTable, calendar: Calendar) -> None:
+    """Of the headers as the table has them."""
+    for header in table.columns:
+        if re.fullmatch(f"{_UNITS}?openorders?{_UNITS}?", _letters(header)):
+            raise InputError(
+                f"{table.at(header)}: these can be your orders or your customers'. If they are to be delivered to you, "
+                "name the column `on_order`. Otherwise name it `customer_orders`, which is not used."
+            )
+        is_bare = header != "lead_time" and re.fullmatch("(supplier|vendor)?leadtime", _letters(header))
+        if is_bare and calendar.length > timedelta(1) and (parse_numbers(table, header).values >= _LIKE_DAYS).any():
+            raise InputError(
+                f"{table.at(header)}: these can be days or periods. Name the column `Lead time (days)`, or "
+                "`lead_time` for periods."
+            )
+
+
 def as_stock(table: RawTable, ids: Sequence[str], calendar: Calendar) -> RawTable:
     """With the columns under their own names, spans in periods and percentages as chances."""
+    _refuse_unclear(table.without(*ids), calendar)
+    is_on_shelf = False
     for name, spelling in _SPELLINGS.items():
         others = [own] if (own := table.find(name)) else table.without(*ids).columns
         found = {each: match for each in others if (match := re.fullmatch(spelling, _letters(each)))}
+        found = {each: match for each, match in found.items() if _can_be(table, each, name)}
+        if name == "due" and is_on_shelf and not table.find("on_order"):
+            continue  # the date is that of something else
         if len(found) > 1:
             raise InputError(f"{table.name}: {listed(found)} can each be `{name}`. Give the right one that name.")
         for header, match in found.items():
+            is_on_shelf |= name == "quantity" and bool(_ON_THE_SHELF.search(match[0]))
             if unit := match.groupdict().get("unit"):
                 table = _in_periods(table, header, unit, calendar)
             if name == "service_level":
