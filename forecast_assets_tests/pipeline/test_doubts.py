@@ -47,6 +47,13 @@ HELD = {
     "a period late": ("long", lambda rows: rows.with_columns(VALUE.shift(20)).drop_nulls(), "one period later"),
     "one item in other units": ("long", lambda rows: where(rows, NUMBER == 3, value=VALUE * 12), "'003' would rise"),
     "cases for pieces": ("long", lambda rows: where(rows, NEW, value=VALUE * 12), "times the usual"),
+    "sixes for pieces": ("long", lambda rows: where(rows, NEW, value=VALUE * 6), "times the usual"),
+    "pieces in sixes": ("lines", lambda rows: where(rows, NEW, value=VALUE / 6), "1/"),
+    "three items' month": ("long", lambda rows: where(rows, NEW & (NUMBER < 4), value=VALUE * 100), "is usual"),
+    "a third of the lines twice": ("lines", lambda rows: pl.concat([rows, rows.filter(NEW, NUMBER > 13)]), "28 have"),
+    "last month's file again": ("long", lambda rows: months(rows, 14, 15).with_columns(time=month(15)), "old export"),
+    "a file a month early": ("long", lambda rows: rows.filter(NEW).with_columns(time=month(14)), "is still due"),
+    "all a year late": ("long", lambda rows: rows.with_columns(TIME.dt.offset_by("1y")), "old export"),
     "thousands": ("lines", lambda rows: where(rows, NEW, value=VALUE / 1000), "1/"),
     "one item's month": ("long", lambda rows: where(rows, NEW & (NUMBER == 3), value=VALUE * 1000), "'003' has"),
     "respelled from now on": ("long", lambda rows: rows.filter(NEW).with_columns(NUMBER), "'001' as '1'"),
@@ -93,6 +100,40 @@ def test_a_month_without_the_best_seller_is_held_and_one_without_a_small_item_is
     shop.take_in()
     assert "no row of '020'" in shop.send(rows.filter(~NEW | (NUMBER != 20))).take_in()
     assert shop.send(rows.filter(~NEW | (NUMBER != 2))).take_in() is None
+
+
+REGIONS = TABLE.with_columns(series=pl.format("R{}", NUMBER % 5), item=NUMBER // 5 % 4)
+PARTS = {
+    "no rows": (lambda rows, part: rows.filter(~part), "any series of 'R1'"),
+    "zeros": (lambda rows, part: where(rows, part, value=0.0), "any series of 'R1'"),
+    "another name": (lambda rows, part: where(rows, part, series=pl.lit("North")), "any series of 'R1'"),
+    "other units": (lambda rows, part: where(rows, part, value=VALUE * 12), "affects 'R1 | 0'"),
+}
+
+
+@pytest.mark.parametrize("case", PARTS)
+def test_a_fault_in_one_region_is_held_and_an_item_that_ends_in_all_is_not(case, tmp_path):
+    spoil, words = PARTS[case]
+    rows = pl.concat([REGIONS, REGIONS.with_columns(VALUE + 7, item=pl.col("item") + 4)])
+    (shop := Shop(tmp_path, id=["series", "item"]).send(months(rows, 0, 15))).take_in()
+    before = shop.history()
+    assert words in shop.send(spoil(rows, NEW & (SERIES == "R1"))).take_in()
+    assert_frame_equal(shop.history(), before)
+    rows = rows.filter(~NEW | (pl.col("item") != 1))
+    assert shop.send(rows).take_in() is None
+    assert shop.history()["value"].sum() == rows["value"].sum()
+
+
+def test_a_week_is_held_if_a_fifth_or_all_of_the_steady_sellers_stop_or_it_follows_a_missed_one(tmp_path):
+    weeks = pl.DataFrame({"time": pl.date_range(date(2023, 11, 6), date(2024, 3, 25), "1w", eager=True)})
+    rows = weeks.filter(date(2023, 12, 25) != TIME).join(order_lines(30, 1, [1]).select("series"), how="cross")
+    rows, last = rows.with_columns(value=order_lines(30, 20, [1])["value"]), date(2024, 3, 25) == TIME
+    shop = Shop(tmp_path, settings={"frequency": "week"}, gaps="zero").send(rows.filter(~last))
+    shop.take_in()
+    assert "6 of the 30 series" in shop.send(rows.filter(last, NUMBER <= 24)).take_in()
+    assert "30 of the 30 series" in shop.send(rows.filter(last).with_columns(value=0)).take_in()
+    assert "1 period from 2024-03-25" in shop.send(rows.filter(last).with_columns(time=date(2024, 4, 1))).take_in()
+    assert shop.send(rows.filter(last)).take_in() is None
 
 
 def test_a_till_whose_lines_often_repeat_is_not_held_until_all_do(tmp_path):

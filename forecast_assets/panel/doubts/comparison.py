@@ -10,6 +10,7 @@ import polars as pl
 from forecast_assets.core.calendar import Calendar
 from forecast_assets.intake.formats.raw import listed
 from forecast_assets.intake.observations.known import EDGES
+from forecast_assets.intake.spelling.ids import split_keys
 
 CELL = ("series", "time")
 
@@ -40,6 +41,7 @@ class Comparison:
     zeros: bool = False
     reach: Reach = Reach()
     shards: int = 1  # these series are a random one of so many parts of the panel
+    id_count: int = 1  # of columns
 
     @cached_property
     def revised(self) -> pl.DataFrame:
@@ -48,6 +50,12 @@ class Comparison:
         return self.changed.join(before, on=CELL).with_columns(
             pl.col("value").fill_null(0), blank=pl.col("value").is_null()
         )
+
+    def group_of(self, series: pl.Series) -> pl.Series:
+        """Each one's value in the id column that has the fewest, such as the region. Null if there is none."""
+        ids = split_keys(series, [str(place) for place in range(self.id_count)]).drop("series")
+        broad = [column for column in ids if 1 < column.n_unique() < len(series)]
+        return min(broad, key=pl.Series.n_unique, default=series.clear(len(series))).alias("group")
 
     def day(self, time: datetime) -> str:
         return str(self.calendar.date_at(time))

@@ -13,10 +13,11 @@ _EARLIER = 8  # periods that show what is usual
 _FEWEST = 8  # series or values, for a pattern among them to be no chance
 _IN_ORDER, _OUT_OF_ORDER = 0.7, 0.4  # the least usual rank correlation, and the fall from it
 _MOST = 0.7
+_COPIES = 15  # lines beyond those that are usual
 
 
 def doubled_lines(data: Comparison) -> Iterator[str]:
-    """Periods in which each order line has an exact copy, where that has not been the way of these exports."""
+    """Periods in which order lines have exact copies, where that has not been the way of these exports."""
     stored = data.reach.stored.sort("period")
     if not data.is_demand or are_doubled(stored.tail(_EARLIER)):
         return
@@ -30,6 +31,15 @@ def doubled_lines(data: Comparison) -> Iterator[str]:
                 "the lines before. The rows may have been exported twice."
             )
             return
+    share = pl.col("copied") / pl.col("lines")
+    if (earlier := stored.filter(pl.col("lines") > 0)).height >= _EARLIER:
+        most = earlier.select(share.filter(pl.col("lines") >= pl.col("lines").median() / 2).max()).item()
+        is_far = (share >= most + 0.15) & (pl.col("copied") >= 1.5 * most * pl.col("lines") + _COPIES)
+        for period, copied, lines in unseen.filter(is_far).select("period", "copied", "lines").head(1).iter_rows():
+            yield (
+                f"Of the {lines:,} order lines in the period from {data.day(period)}, {copied:,} have an exact copy, "
+                "which is far more than ever before. A part of the rows may have been exported twice."
+            )
 
 
 def fractions(data: Comparison) -> Iterator[str]:
@@ -94,4 +104,21 @@ def shifted_periods(data: Comparison) -> Iterator[str]:
             yield (
                 f"{moved.height:,} stored values would move one period {direction}, as if a column were shifted. "
                 f"It affects {named(moved['series'].unique())}."
+            )
+
+
+def repeated_period(data: Comparison) -> Iterator[str]:
+    """A new period with the very values of a stored one. Series that often repeat a value are no sign of that."""
+    new = data.given.filter(data.end <= _TIME, _VALUE != 0)
+    if not data.is_demand or new.is_empty() or data.calendar.minutes is not None:
+        return
+    new = new.filter(_TIME.min() == _TIME)
+    same = data.stored.join(new, on=["series", "value"], how="semi").filter(data.end > _TIME)
+    same = same.filter(pl.len().over("series") == 1)
+    once = same.group_by("time").agg(pl.len(), kinds=_VALUE.n_unique()).filter(pl.col("kinds") >= _FEWEST)
+    for time in once.sort("len", "time")["time"].tail(1):
+        if data.stored.filter(time=time).join(new, on=["series", "value"]).height >= 0.9 * new.height:
+            yield (
+                f"The period from {data.day(new['time'][0])} has the same values as that from {data.day(time)}, as if "
+                f"an old export had new dates. It affects {named(new['series'])}."
             )

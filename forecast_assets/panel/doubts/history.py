@@ -75,6 +75,23 @@ def last_years_dates(data: Comparison) -> Iterator[str]:
         )
 
 
+def misdated_file(data: Comparison) -> Iterator[str]:
+    """A file of one stored period that moves nearly all its values, up and down, while no new period has come."""
+    if not data.is_demand or data.through > data.end or data.revised.is_empty():
+        return
+    index = data.calendar.index_at
+    alone = [data.calendar.start_at(index(first)) for first, last in data.reach.files if index(first) == index(last)]
+    moved = data.revised.filter(_TIME.is_in(alone), (_VALUE - _WAS).abs() > 0.005 * _WAS.abs())
+    found = moved.group_by("time").agg("series", pl.len(), up=(_VALUE > _WAS).mean())
+    found = found.join(data.stored.filter(_VALUE != 0).group_by("time").agg(stored=pl.len()), on="time")
+    found = found.filter(pl.col("len") >= (0.8 * pl.col("stored")).clip(8), pl.col("up").is_between(0.1, 0.9))
+    for time, series in found.sort("time").select("time", "series").head(1).iter_rows():
+        yield (
+            f"A file would replace nearly all values of the period from {data.day(time)}, and that from "
+            f"{data.day(data.end)} is still due. Its dates may be wrong. It affects {named(series)}."
+        )
+
+
 def _stopped(data: Comparison) -> pl.Series:
     """The steady sellers that have nothing in the new periods."""
     recent = data.stored["time"].unique().top_k(_RECENT)
@@ -113,6 +130,7 @@ def rewritten_periods(data: Comparison) -> Iterator[str]:
         return
     totals = data.stored.group_by("time").agg(was=_VALUE.abs().sum())
     usual = totals.filter(_WAS > 0).select(_WAS.median()).item()
+    is_being_filled = (pl.lit(totals["time"].max()) == _TIME) & (0.8 * usual > _WAS)
     found = (
         data.revised.group_by("time")
         .agg("series", change=(_VALUE.abs() - _WAS.abs()).sum())
@@ -120,8 +138,7 @@ def rewritten_periods(data: Comparison) -> Iterator[str]:
         .with_columns(value=_WAS + pl.col("change"))
         .filter(
             pl.col("series").list.len() >= 3,
-            # The newest period is often still being filled.
-            (_VALUE * _FAR <= _WAS) | ((_VALUE >= _FAR * _WAS) & (pl.lit(totals["time"].max()) > _TIME)),
+            (_VALUE * _FAR <= _WAS) | ((_VALUE >= _FAR * _WAS) & ~is_being_filled),
             (_VALUE / usual).log().abs() > (_WAS / usual).log().abs(),
         )
         .sort("time")

@@ -22,7 +22,7 @@ _LARGE = (0.02, 0.1)  # of the total: a series is large at three times the avera
 THIN = 0.7  # of the series that were to be expected
 
 
-def _is_christmas(calendar: Calendar, start: datetime, end: datetime) -> bool:
+def is_christmas(calendar: Calendar, start: datetime, end: datetime) -> bool:
     """Whether this time is short, and lies in or beside the days from Christmas Eve to New Year."""
     days = (calendar.date_at(start) + timedelta(days=each) for each in range((end - start).days + 1))
     return end - start < _MONTH and any(
@@ -53,7 +53,9 @@ def skipped_periods(data: Comparison) -> Iterator[str]:
         # A silence inside one file is a closing, unless it is very long. Where it is unknown, it does little harm.
         is_missed = data.zeros and not any(first <= start and end <= last for first, last in data.reach.files)
         is_long = end - start >= (_WEEK if is_missed else 2 * _MONTH) and (is_missed or skipped > 1.5 * longest + 1)
-        if end >= data.end and is_long and not _is_christmas(calendar, start, end):
+        if is_christmas(calendar, start, end):
+            continue
+        if end >= data.end and is_long:
             series = data.stored.filter(calendar.start_at(before) == _TIME)["series"]
             yield (
                 f"No series has a row in the {counted(skipped, 'period')} from {data.day(start)}, though later ones "
@@ -67,8 +69,9 @@ def skipped_days(data: Comparison) -> Iterator[str]:
     calendar, edges = data.calendar, data.reach.stored.sort("period")
     if not data.is_demand or data.through <= data.end or edges.height < 3:
         return
-    pause = (pl.col("first") - pl.col("last").shift()).max()
-    longest, covered, rows = edges.select(pause, pl.max("last"), pl.col("rows").tail(_EARLIER).median()).row(0)
+    pauses = zip(edges["last"], edges["first"][1:], strict=False)
+    longest = max((end - start for start, end in pauses if not is_christmas(calendar, start, end)), default=_WEEK)
+    covered, rows = edges.select(pl.max("last"), pl.col("rows").tail(_EARLIER).median()).row(0)
     for first, last in sorted(data.reach.files):
         gap, number = first - covered, calendar.index_at(covered)
         inside = min(first, data.through) - max(covered, data.end)  # the part in new, complete periods
@@ -77,7 +80,7 @@ def skipped_days(data: Comparison) -> Iterator[str]:
             and inside >= _WEEK
             and rows * (inside / calendar.length) >= _DUE_ROWS
             and calendar.index_at(first) <= number + 1
-            and not _is_christmas(calendar, covered, first)
+            and not is_christmas(calendar, covered, first)
         ):
             yield (
                 f"No export covers the days between {data.day(covered)} and {data.day(first)}, so a period's total "
@@ -111,7 +114,7 @@ def _thin(data: Comparison, calendar: Calendar, rows: pl.DataFrame, share: float
         cohort, stayed, step = present(since), staying(since, period), period - since
         earlier = [each for each in range(since - step, since - step - lag * _EARLIER, -lag) if present(each).height]
         shares = [staying(each, each + step).height / present(each).height for each in earlier]
-        if not shares or _is_christmas(calendar, calendar.start_at(period), calendar.start_at(period + 1)):
+        if not shares or is_christmas(calendar, calendar.start_at(period), calendar.start_at(period + 1)):
             continue
         usual = float(np.median(shares))
         expected, chance = usual * cohort.height, min(usual, 0.96)
@@ -157,7 +160,7 @@ def missing_seller(data: Comparison) -> Iterator[str]:
     """A large series that has not missed a week or month, and has no row in the newest. A small one is a stock-out."""
     calendar = data.calendar
     last = calendar.start_at(calendar.index_at(data.through) - 1)
-    if not data.is_demand or last < data.end or calendar.length < _WEEK or _is_christmas(calendar, last, data.through):
+    if not data.is_demand or last < data.end or calendar.length < _WEEK or is_christmas(calendar, last, data.through):
         return
     times = data.stored["time"].unique().top_k(round(15 * _MONTH / calendar.length) + _EARLIER)
     past = data.stored.filter(_TIME.is_in(times.implode()), _VALUE > 0)
@@ -178,53 +181,4 @@ def missing_seller(data: Comparison) -> Iterator[str]:
         yield (
             f"The period from {data.day(last)} has no row of '{series}', which sells about {amount(value)} in every "
             f"period, or {value / total / data.shards:.0%} of the total.{others}"
-        )
-
-
-def other_units(data: Comparison, *, broad_only: bool = False) -> Iterator[str]:
-    """A period that is many times its usual size throughout, or one steady series that is hundreds of times its own."""
-    if not data.is_demand or data.changed.is_empty():
-        return
-    past, given = (rows.filter(_VALUE != 0).with_columns(_VALUE.abs()) for rows in (data.stored, data.changed))
-    totals = past.group_by("time").agg(_VALUE.sum()).sort("time")
-    if totals.height < 3:
-        return
-    recent = totals["time"].tail(12 if data.calendar.length >= _WEEK else _MONTH // data.calendar.length)
-    is_recent, size = recent[0] <= _TIME, totals.select(_VALUE.median()).item()
-    sums = given.group_by("time").agg(_VALUE.sum(), most=_VALUE.max())
-    low, high = totals.select(low=_VALUE.quantile(0.02, "lower") / 4, high=4 * _VALUE.max()).row(0)
-    if sums.filter(~_VALUE.is_between(low, high, "none") | (pl.col("most") > size)).is_empty():
-        return
-    own = past.group_by("series").agg(usual=_VALUE.filter(is_recent).median(), most=_VALUE.max(), sold=is_recent.sum())
-    given = given.join(own.drop_nulls("usual"), on="series").with_columns(ratio=_VALUE / pl.col("usual"))
-    ratio, count = pl.col("ratio"), pl.len()
-    factor = pl.when(count >= 3).then(7).otherwise(float("inf") if broad_only else 70)
-    # A short period can be all but closed. Fractions of what used to be whole numbers tell it from other units.
-    can_shrink = pl.lit(data.calendar.length >= _WEEK) | (_VALUE.round() != _VALUE).any()
-    shrunk = ratio.median() * (factor if data.calendar.length >= _MONTH else factor.clip(70)) <= 1
-    found = (
-        given.group_by("time")
-        .agg(
-            "series",
-            ratio.median(),
-            larger=(ratio.median() >= factor) & (_VALUE.sum() >= high),
-            smaller=shrunk & can_shrink & (_VALUE.sum() <= low),
-        )
-        .filter(pl.col("larger") | (pl.col("smaller") & (recent[-1] <= _TIME)))
-        .sort("time")
-    )
-    for row in found.head(1).iter_rows(named=True):
-        times = f"{amount(row['ratio'])} times" if row["larger"] else f"1/{amount(1 / row['ratio'])} of"
-        yield (
-            f"The values of the period from {data.day(row['time'])} are {times} the usual ones, as if in other units. "
-            f"It affects {named(row['series'])}."
-        )
-        return
-    huge = given.filter(
-        ratio >= 300, 100 * pl.col("most") <= _VALUE, pl.col("sold") >= 0.8 * len(recent), size < _VALUE
-    )
-    for row in huge.sort(-ratio).head(0 if broad_only else 1).iter_rows(named=True):
-        yield (
-            f"'{row['series']}' has {amount(row['value'])} in the period from {data.day(row['time'])}, where about "
-            f"{amount(row['usual'])} is usual and {amount(row['most'])} was the most."
         )

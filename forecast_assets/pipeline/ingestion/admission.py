@@ -30,7 +30,8 @@ from forecast_assets.panel.arrivals import as_given
 from forecast_assets.panel.doubts import Comparison
 from forecast_assets.panel.doubts.comparison import Reach
 from forecast_assets.panel.doubts.garbled import doubled_lines, misplaced_values
-from forecast_assets.panel.doubts.new_periods import other_units, thin_periods
+from forecast_assets.panel.doubts.new_periods import thin_periods
+from forecast_assets.panel.doubts.units import other_units
 from forecast_assets.panel.inputs import IDS_KEY, Extent, Inputs, Manifest, Memory
 from forecast_assets.pipeline.ingestion.comparing import Comparing, Ruling
 from forecast_assets.pipeline.ingestion.gathering import Gathered
@@ -129,7 +130,7 @@ def _odd_last_period(config: ProductConfig, observed: Observed) -> Iterator[str]
             yield from doubled_lines(data) if earlier.height else ()
             yield from misplaced_values(data)
             yield from thin_periods(data, 0.4)
-            yield from other_units(data, broad_only=True)
+            yield from other_units(data, plain_only=True)
 
 
 def _widest_edges(export: Gathered) -> list[Any]:
