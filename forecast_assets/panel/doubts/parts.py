@@ -53,7 +53,7 @@ def missing_part(data: Comparison) -> Iterator[str]:
     series, sold = _sold(data, days)
     if sold.shape[1] <= _STEADY + 3:  # too short to show how many usually stop
         return
-    steady = sliding_window_view(sold[:, :-1], _STEADY, axis=1).all(axis=2)
+    steady = np.asarray(sliding_window_view(sold[:, :-1], _STEADY, axis=1).all(axis=2))
     stopped = steady & ~sold[:, _STEADY:]
     shares = stopped.sum(axis=0) / steady.sum(axis=0).clip(1)
     if sold[:, -1].any() and (groups := _missing_groups(data, series, sold)):
