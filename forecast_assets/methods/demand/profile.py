@@ -9,7 +9,7 @@ from forecast_assets.methods.demand.rows import by_period, counted, known, lengt
 from forecast_assets.methods.pooled.factors.shifts import settled, shifts
 from forecast_assets.methods.pooled.factors.standing import has_standing_order
 
-ADI_LIMIT = 1.32
+_ADI_LIMIT = 1.32
 CV2_LIMIT = 0.49
 CLASSES = ("smooth", "erratic", "intermittent", "lumpy")
 SPARSE_CLASSES = CLASSES[2:]
@@ -25,11 +25,11 @@ def mature_length(season: int) -> int:
 
 def is_sparse(history: History) -> Mask:
     """Whether the mean interval between non-zero periods is long. A series of zeros is sparse."""
-    return _is_sparse(history.values)
+    return sparse_rows(history.values)
 
 
 def is_dense(history: History) -> Mask:
-    return ~_is_sparse(history.values)
+    return ~sparse_rows(history.values)
 
 
 def is_steep(history: History) -> Mask:
@@ -44,9 +44,9 @@ def is_steep(history: History) -> Mask:
     return np.asarray(np.abs(changes.mean(axis=1)) > np.maximum(np.log(_STEEP), _CLEARLY * noise))
 
 
-def _is_sparse(values: Array) -> Mask:
+def sparse_rows(values: Array) -> Mask:
     present = known(values)
-    return present >= ADI_LIMIT * (present - counted(values == 0))
+    return present >= _ADI_LIMIT * (present - counted(values == 0))
 
 
 def profile(history: History, *, as_recorded: bool = False) -> pl.DataFrame:
@@ -88,7 +88,7 @@ def _profile(values: Array, lag: int) -> pl.DataFrame:
     fractional = (values > np.floor(values)).any(axis=1)
     return pl.DataFrame(
         {
-            "demand_class": pl.Series(CLASSES).gather(2 * _is_sparse(values) + varied),
+            "demand_class": pl.Series(CLASSES).gather(2 * sparse_rows(values) + varied),
             "length": lengths(values).astype(np.int32),
             "scale": scale,
             "squared_scale": _first_positive(*squared),

@@ -14,7 +14,7 @@ from scipy.special import gammaincinv
 
 from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.methods.demand.profile import ADI_LIMIT, CV2_LIMIT
+from forecast_assets.methods.demand.profile import CV2_LIMIT, sparse_rows
 from forecast_assets.methods.demand.rows import Counts, ratio
 from forecast_assets.methods.pooled.factors.shifts import settled, shifts
 from forecast_assets.planning.trials import Trial
@@ -59,7 +59,7 @@ class Noise:
 
         level, known, sold = mean(values), (~np.isnan(values)).sum(axis=1), np.where(values > 0, values, np.nan)
         short, seasonal = (mean((values[:, lag:] - values[:, :-lag]) ** 2) / 2 for lag in (1, season))
-        is_sparse = known >= ADI_LIMIT * (values > 0).sum(axis=1)
+        is_sparse = sparse_rows(values)
         variance = np.where(is_sparse | (known < 2 * season), short, np.fmin(short, seasonal))
         # A young series is taken to be a count whose level is a third off.
         level, youth = np.nan_to_num(level), 1 / (1 + (known / 3) ** 3)
