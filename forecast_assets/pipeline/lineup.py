@@ -36,7 +36,7 @@ from forecast_assets.serving.releases import method_key
 from forecast_assets.serving.served import InForce
 from forecast_assets.store.project import Product
 
-_VERSION = 3  # part of the name of every fold, score table and evaluation; raise it when their content changes
+_VERSION = 4  # part of the name of every fold, score table and evaluation; raise it when their content changes
 _BEST_FIRST = ("evaluated", "failed", "pending")
 
 

@@ -1,52 +1,19 @@
 """What is decided about simulated series, on many seeded variations of each shape and of its opposite."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import numpy as np
-import polars as pl
 import pytest
 
 from forecast_assets.core.calendar import Calendar
-from forecast_assets.core.config.overrides import Override
 from forecast_assets.panel.shape.engine import decide
-from forecast_assets.panel.shape.overrides import stated_by
 from forecast_assets.panel.shape.states import PeriodState, Stated
-
-MANY = 200
+from forecast_assets_tests.panel.shapes import MANY, alone, shape_of, share, starts, steady
 
 
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
-
-
-def starts(frequency, count):
-    """From Monday 1 January 2018."""
-    calendar = Calendar(frequency)
-    first = calendar.index_at(datetime(2018, 1, 1, tzinfo=UTC))
-    return pl.select(calendar.local(calendar.start(pl.int_range(first, first + count)))).to_series().to_numpy()
-
-
-def shape_of(values, frequency, horizon=14, *overrides):
-    values = np.atleast_2d(values).astype(float)
-    edges = starts(frequency, values.shape[1] + horizon + 1)
-    names = pl.Series([f"item {row}" for row in range(len(values))])
-    stated = stated_by([Override(**each) for each in overrides], names, edges)
-    return decide(values, edges[:-1], Calendar(frequency), stated)
-
-
-def alone(values, frequency, horizon=14):
-    """Each series as a panel of its own."""
-    return [shape_of(row, frequency, horizon) for row in values]
-
-
-def share(shape, state):
-    return (shape.states == state).any(axis=1).mean()
-
-
-def steady(random, periods, count=MANY):
-    return random.poisson(random.uniform(40, 400, (count, 1)), (count, periods)).astype(float)
 
 
 @pytest.mark.parametrize("blank", [0, np.nan])
@@ -202,42 +169,6 @@ def test_slow_and_skewed_items_are_left_as_they_are(random, frequency, periods, 
         assert np.nanmean(shape.values) == pytest.approx(values.mean(), rel=0.02)
 
 
-def test_a_short_silence_of_a_steady_seller_is_a_stock_out(random):
-    values = steady(random, 80, 4)
-    values[0, -4:], values[1, 40:45], values[2, -4:], values[3, -30:] = 0, 0, np.nan, np.nan
-    shape = shape_of(values, "week")
-    assert ((shape.states[:, :80] == PeriodState.STOCK_OUT) == (values == 0)).all()
-    assert 0.5 < shape.factor[0, 0] < 1 and (shape.factor[1:] == 1).all()
-    assert shape.ended.tolist() == [False, False, False, True]
-
-
-def with_silences(random, weeks, length):
-    """Steady sellers, each silent once for a length that is drawn from a law. Those that outlast the data go on."""
-    values = steady(random, weeks, 600)
-    first = random.integers(30, weeks - 4, (len(values), 1))
-    silent = (np.arange(weeks) >= first) & (np.arange(weeks) < first + length(len(values))[:, None])
-    return np.where(silent, 0, values)
-
-
-@pytest.mark.parametrize("rate", [0.5, 1, 2])
-def test_a_silent_item_is_expected_back_as_soon_as_the_panels_others_came_back(random, rate):
-    values = with_silences(random, 150, lambda count: np.floor(2 * random.random(count) ** (-1 / rate)))
-    values[0] = np.where(np.arange(150) < 147, 100, 0)
-    back = 1 - (3 / (3 + np.arange(1, 7))) ** rate
-    assert shape_of(values, "week", 6).factor[0] == pytest.approx(back, abs=0.07)
-
-
-@pytest.mark.parametrize(("others", "state"), [(13, "STOCK_OUT"), (4, "DEAD"), (150, "DEAD")])
-def test_a_long_silence_is_death_unless_the_panels_long_silences_end(random, others, state):
-    values = with_silences(random, 150, lambda count: np.full(count, others))
-    values[:2] = np.where(np.arange(150) < [[138], [90]], 100, 0)
-    shape = shape_of(values, "week", 8)
-    assert (shape.states[0, 138:150] == PeriodState[state]).all()
-    assert shape.factor[0, -1] > 0.7 if state == "STOCK_OUT" else not shape.factor[0].any()
-    assert shape.states[1, -1] == PeriodState.DEAD
-    assert not shape.factor[1].any()
-
-
 def test_a_stated_stock_out_is_learnt_from_only_if_it_sold_more_than_usual(random):
     values, stated = random.poisson(100, (4, 60)) * 1.0, Stated.nothing(4, 64)
     values[:, -3:] = [[250, 260, 240], [40, 20, 0], [105, 100, 95], [1500, 0, 0]]
@@ -246,13 +177,6 @@ def test_a_stated_stock_out_is_learnt_from_only_if_it_sold_more_than_usual(rando
     assert shape.values[0, -3:].tolist() == [250, 260, 240]
     assert np.isnan(shape.values[1:3, -3:]).all() and np.nanmax(shape.values[3]) < 140
     assert (shape.states[:3, 57:60] == PeriodState.STOCK_OUT).all()
-
-
-def test_a_series_that_came_back_from_as_long_a_silence_is_neither_dead_nor_ended(random):
-    values = steady(random, 150, 2)
-    values[:, 10:30] = values[:, -15:] = [[0], [np.nan]]
-    shape = shape_of(values, "week")
-    assert share(shape, PeriodState.DEAD) == 0 and not shape.ended.any()
 
 
 @pytest.mark.parametrize(("frequency", "periods"), [("month", 12), ("month", 40), ("week", 78), ("day", 400)])

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import forecast_assets
 from forecast_assets.backtest.history import Origin
 from forecast_assets.core.config import parse_config
 from forecast_assets.core.errors import ConfigError, LeakageError
@@ -152,3 +153,34 @@ def test_the_audit_catches_a_shape_that_is_decided_from_later_sales(tmp_path, sa
     monkeypatch.setattr(Origin, "at", peeking)
     with pytest.raises(LeakageError):
         run(write_product(tmp_path, "shop", sales, **QUICK))
+
+
+def weekly(change, **options):
+    """Four items that sell about 100 a week, after `change` has been made to their sales."""
+    values = np.random.default_rng(0).normal(100, 15, (4, 80)).round()
+    change(values)
+    times = pl.date_range(date(2023, 1, 2), date(2025, 1, 1), "1w", eager=True)[:80]
+    return forecast_assets.evaluate(long(times, **dict(zip("ABCD", values, strict=True))), **QUICK, **options)
+
+
+@pytest.mark.parametrize("weeks", [[76], [79], [70, 71]])
+def test_safety_stock_covers_no_one_off_order(weeks):
+    plain, bulk = (
+        weekly(lambda values, sale=sale: values[0].put(weeks, sale), horizon=6, lead_time=2).orders["order"].to_numpy()
+        for sale in (100, 2000)
+    )
+    assert bulk == pytest.approx(plain, rel=0.05)
+
+
+def test_a_shutdown_neither_lowers_the_forecasts_nor_widens_their_bands():
+    forecasts = weekly(lambda values: values[:, -2:].fill(0), horizon=6).forecasts
+    assert forecasts.select("lo_80", "forecast", "hi_80").mean().row(0) == pytest.approx((81, 100, 119), abs=7)
+
+
+def test_a_silence_with_stray_sales_is_listed_with_them():
+    def change(values):
+        values[0, -30:], values[1, -4:] = np.arange(30) == 29, [0, 1, 0, 2]
+
+    details = dict(weekly(change, horizon=6).exceptions.select("series", "detail").rows())
+    assert details["A"] == "Only 1 sold from 2023-12-18 on, which is too little to be chance. The forecast is 0."
+    assert details["B"].startswith("Only 3 sold from 2024-06-17 to 2024-07-08, which is unlike it. The forecast is low")

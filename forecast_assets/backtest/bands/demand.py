@@ -20,6 +20,7 @@ from forecast_assets.methods.demand.rows import known, ratio
 
 _SHAPING = ["series", "demand_class", "length", "noise", "level", "dispersion", "count_unit"]
 _FEWEST_FOR_COUNTS = 4  # periods: a shorter history says nothing of its dispersion
+_FEWEST_IN_A_SHUTDOWN = 3  # series
 _MOST_CASES = 1_000_000  # of earlier folds. Beyond them, only some steps are read.
 _LIKE_HISTORY = 0.7  # of the latest fold's
 _CLEAR_MISS = 3.0  # standard errors of the coverage
@@ -77,7 +78,7 @@ def _is_shut(fold: FoldForecasts, method: str) -> Mask:
 
 
 def _earlier_errors(earlier: Sequence[ScoredFold], method: str, now: FoldForecasts) -> Errors:
-    """Not those from a far shorter history, which had yet to show its season, nor those near a shift."""
+    """Not those from a far shorter history, which had yet to show its season, nor near a shift or a shutdown."""
     like, horizon = now.series[_SHAPING], now.fold.horizon
     folds = [fold for fold in earlier if method in fold.points]
     lengths = [fold.series["length"].to_numpy().max(initial=0) for fold in folds]
@@ -87,13 +88,19 @@ def _earlier_errors(earlier: Sequence[ScoredFold], method: str, now: FoldForecas
     for fold in folds:
         reached, truth = steps[steps < fold.fold.horizon], np.where(_is_shut(fold, method), np.nan, fold.truth)
         is_silent = fold.comeback()[:, 0] < 1
-        truth[np.repeat(is_silent | _near_a_shift(fold, now), fold.fold.horizon)] = np.nan
+        truth[((is_silent | _near_a_shift(fold, now))[:, None] | _shutdown(fold)).ravel()] = np.nan
         series.append(fold.series[_SHAPING])
         for found, values in ((points, fold.points[method]), (truths, truth)):
             values = values.reshape(-1, fold.fold.horizon)[:, reached]
             found.append(np.pad(values, ((0, 0), (0, len(steps) - len(reached))), constant_values=np.nan))
     errors = Errors(pl.concat(series), np.vstack(points), np.vstack(truths), steps)
     return errors.rows(known(errors.point - errors.truth) > 0)
+
+
+def _shutdown(fold: ScoredFold) -> Mask:
+    """The steps at which none of several dense series sold."""
+    dense = fold.truth.reshape(-1, fold.fold.horizon)[~is_sparse_class(fold.series)]
+    return np.asarray(((dense == 0).sum(axis=0) >= _FEWEST_IN_A_SHUTDOWN) & ~(dense > 0).any(axis=0))
 
 
 def _near_a_shift(fold: FoldForecasts, now: FoldForecasts) -> Mask:

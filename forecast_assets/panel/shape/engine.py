@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts, blocks, counted, known
-from forecast_assets.panel.shape.opening import Opening
+from forecast_assets.panel.shape.opening import Opening, shutdown
 from forecast_assets.panel.shape.orders import one_offs, sell_outs, shared
 from forecast_assets.panel.shape.returns import Returns
 from forecast_assets.panel.shape.seasonal import mark_seasons
 from forecast_assets.panel.shape.seasons import Year
 from forecast_assets.panel.shape.silences import Silences, mark_silences
 from forecast_assets.panel.shape.states import PeriodState, Stated, States
+from forecast_assets.panel.shape.strays import cut_short, without_strays
 
 _PRIOR_ZEROS = (0.02, 0.5)
 _RUSH, _SINCE_A_RUSH, _BEFORE_A_RUSH = 2, 4, 4  # periods
@@ -52,7 +53,8 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
     stated = stated or Stated.nothing(count, len(times))
     sellers, zero_share = _survey(values)
     opening = Opening.of(sellers, times, calendar.periods_a_day) if calendar.periods_a_day else None
-    year, long = Year.of(times, calendar), calendar.long_silence
+    year, long = Year.of(times, calendar, width), calendar.long_silence
+    shut_from = width if opening else width - shutdown(sellers, (long - 1) // 2)
     shape = Shape(
         times,
         stated.states.copy(),
@@ -83,11 +85,12 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
             orders.append((seasons.rows[row] + rows.start, column, seasons.orders[row, column]))
             live[seasons.rows], factor[seasons.rows] = seasons.levelled()
 
-        mean = np.fmax(live, 0).sum(axis=1) / np.maximum(counted(live > 0), 1)
-        prior = np.maximum(zero_share, 1 / (1 + mean)).clip(*_PRIOR_ZEROS)
+        was_shut = (live[:, shut_from:] == 0) & detect[:, [PeriodState.CLOSED]]
+        past[:, shut_from:][was_shut], live[:, shut_from:][was_shut] = PeriodState.CLOSED, np.nan
+
         dead_after = np.full(len(live), long)
         dead_after[seasons.rows] = seasons.lengths
-        silences.append(mark_silences(live, states, detect, prior, dead_after, rows.start))
+        silences.append(_silences(live, states, detect, zero_share, dead_after, rows.start))
         if (was_out := (past[seasons.rows] == PeriodState.STOCK_OUT) & (seasons.sales == 0)).any():
             live[seasons.rows], factor[seasons.rows] = seasons.levelled(without=was_out)
         is_shut = states[:, width:] >= PeriodState.CLOSED
@@ -113,9 +116,19 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
     return shape
 
 
+def _silences(live: Array, states: States, detect: Mask, zero_share: float, long: Counts, first_row: int) -> Counts:
+    """Marks a block's silences and the periods that they cut short, and gives its part of `Silences`."""
+    mean = np.fmax(live, 0).sum(axis=1) / np.maximum(counted(live > 0), 1)
+    prior = np.maximum(zero_share, 1 / (1 + mean)).clip(*_PRIOR_ZEROS)
+    found = mark_silences(without_strays(live), states, detect, prior, long, first_row)
+    own = Silences.of([found])
+    states[:, : live.shape[1]][cut_short(live, own.row - first_row, own.first, own.length)] = PeriodState.IGNORED
+    return found
+
+
 def _settle(shape: Shape, silences: Silences) -> None:
     """Lower the forecast of each series that is still silent, and take it for dead if it is unlikely to return."""
-    returns, going = Returns.of(silences), silences.going_on()
+    returns, going = Returns.of(silences, shape.values.shape[1]), silences.going_on()
     shares, is_final = returns.shares(going, shape.factor.shape[1]), returns.are_final(going)
     shape.factor[going.row] *= shares
     shape.comeback[going.row[~is_final]] = shares[~is_final][:, [0, -1]]

@@ -24,6 +24,7 @@ _LEAST_DOUBT = 0.1
 _HOLIDAY = 0.1  # of the series that usually sell then
 _FEWEST_SELLERS = 7
 _HOLIDAY_WEEKS = 9
+_OPEN_BEFORE, _FEWEST_IN_A_SHUTDOWN = 8, 3  # periods, and the series that sold in each
 _CHANCE_OF_ALL, _CHANCE_IF_USUAL = 1e-8, 0.03  # for a series that is clearly shut on feasts, and then for each one
 
 
@@ -97,6 +98,15 @@ class Opening:
         for cycle in self.cycles:
             cycle.close(sold, size, states)
         _close_feasts(sold, states, self.feast, self.holidays[None], self.per_day)
+
+
+def shutdown(sellers: Counts, longest: int) -> int:
+    """For how many of the last weeks or months the whole business has been shut, if for no more than the `longest`."""
+    for periods in range(1, min(longest, len(sellers) - _OPEN_BEFORE) + 1):
+        least = sellers[-periods - _OPEN_BEFORE : -periods].min()
+        if least >= _FEWEST_IN_A_SHUTDOWN and sellers[-periods:].max() <= _HOLIDAY * least:
+            return periods
+    return 0
 
 
 def _mean_sale(values: Array | Counts, sold: Mask) -> Array:

@@ -17,11 +17,13 @@ from forecast_assets.core.compiled import INTEGER, PLACES, TABLE, compiled
 from forecast_assets.methods.base import Array, Mask
 from forecast_assets.methods.demand.rows import Counts, ratio
 
+_DAYS_A_YEAR = 365.25
 _CHANCE = 2e-3
 _CHANCE_IF_CLEAN = 0.15  # large, even sales in every period of the season: as much as two years of months can show
 _TRICKLE = 0.03  # of the typical unit's sale; anything less is no sale
 _MOST_TRICKLE = 0.05  # of all sales
 _LARGE = 10.0
+_BREAK = 1 / 8  # of the year
 _LIFTED = 1.25  # times the other years' sales
 _THIN = 0.25  # of the season's mean; dividing by less would magnify noise
 
@@ -33,15 +35,17 @@ class Year:
     length: int  # in periods
 
     @classmethod
-    def of(cls, times: NDArray[np.datetime64], calendar: Calendar) -> "Year":
-        """Days and weeks go by the day of the year, since no whole number of them makes one."""
-        day = (times.astype("M8[D]") - times.astype("M8[Y]")).astype(np.int64)
+    def of(cls, times: NDArray[np.datetime64], calendar: Calendar, origin: int) -> "Year":
+        """No whole number of weeks makes a year, so each goes with the nearest by date after the `origin`."""
+        days, length = times.astype("M8[D]"), calendar.length.days
         if calendar.length <= timedelta(days=1):
+            day = (days - times.astype("M8[Y]")).astype(np.int64)
             return cls(np.minimum(day, 364), 365, timedelta(days=365) // calendar.length)
         phases = calendar.seasons[0]
-        is_counted = calendar.length > timedelta(days=14)
-        phase = np.arange(len(times)) % phases if is_counted else np.minimum(day // calendar.length.days, phases - 1)
-        return cls(phase, phases, phases)
+        if calendar.length > timedelta(days=14):
+            return cls(np.arange(len(times)) % phases, phases, phases)
+        day = ((days - days[origin]).astype(np.int64) + length // 2) % _DAYS_A_YEAR
+        return cls(np.minimum(day // length, phases - 1).astype(np.int64), phases, phases)
 
     def off_season(self, values: Array) -> Mask:
         """(series, phases), from values that are NaN only where a series could not sell."""
@@ -71,7 +75,9 @@ class Year:
             for size in (1 + self.phases // 100 * 2, 1 + self.phases // 24 * 2)
         )
         trickle = ratio((sums * off).sum(axis=1), (counts * off).sum(axis=1))[:, None]
-        usual = np.where(off, np.nan_to_num(trickle), np.where(level >= _LARGE, narrow, wide))
+        # Models find the season of an item that only has a break, and with less noise than one or two years' sales.
+        has_a_break = off.mean(axis=1, keepdims=True) <= _BREAK
+        usual = np.select([off, has_a_break, level >= _LARGE], [np.nan_to_num(trickle), level, narrow], wide)
         profile = np.nan_to_num(usual / level, nan=1.0)[:, self.phase]
         # Seasons begin and end a little early or late, so a phase that some year's pause reached shows no level.
         pauses = np.pad(off[:, phase].cumsum(axis=1), ((0, 0), (1, 0)))

@@ -37,7 +37,7 @@ class Silences:
     @classmethod
     def of(cls, found: Sequence[Counts]) -> Self:
         """From the tables of `mark_silences`."""
-        row, first, long, noticed, length, is_over, may_be_dead = np.vstack(found).T
+        row, first, long, noticed, length, is_over, may_be_dead = np.vstack(found).T.copy()
         return cls(row, first, long, noticed, length, is_over > 0, may_be_dead > 0)
 
     def going_on(self) -> Self:

@@ -25,7 +25,7 @@ from forecast_assets.planning.orders.tables import BASIS, ORDER_REPLAY, current_
 from forecast_assets.planning.stored import keep, kept
 from forecast_assets.planning.totals.own import own_forecasts
 from forecast_assets.planning.totals.tables import BANDS, MOVES, TOTALS_ACCURACY, Reconciled, reconcile
-from forecast_assets.planning.trials import trials
+from forecast_assets.planning.trials import trials, without_one_offs
 
 
 def _folds(published: Published, partition: Partition, variable: str) -> list[FoldForecasts]:
@@ -99,9 +99,10 @@ def make_orders(run: Run) -> Figures:
         panel, folds = published.panels.whole.variables[variable], _folds(published, partition, variable)
         tried = trials(panel, folds, forecasts, series, partition.cutoff)
         calendar, backorders = config.calendar, config.orders.backorders
+        ordinary = without_one_offs(tried, published.table("shapes").filter(variable=variable), series, calendar)
         tables = {
             STOCK.name: stock,
-            BASIS: with_spread(terms, tried, calendar),
+            BASIS: with_spread(terms, ordinary, calendar),
             ORDER_REPLAY.name: replay_table(terms, tried, calendar, backorders=backorders),
         }
         keep(store, partition.cutoff, tables)

@@ -112,7 +112,12 @@ def _found(
     yield listed(series.filter(pl.col("forecast").is_null()), "no_forecast", "last_known", why)
 
     series, shapes = series.drop_nulls("forecast"), shapes.drop_nulls("forecast")
-    silent = pl.format("No sale since {}, which is too long to be chance. The forecast is 0.", when("last_sale"))
+    since = either(
+        pl.col("recorded") > 0,
+        pl.format("Only {} sold from {} on, which is too little", _number("recorded"), when("first")),
+        pl.format("No sale since {}, which is too long", when("last_sale")),
+    )
+    silent = pl.format("{} to be chance. The forecast is 0.", since)
     stated = pl.format("The config ends it: the forecast is 0 from {}.", when("first"))
     dead = shapes.filter(shape="dead")
     yield listed(dead, "dead", "first", either(pl.col("stated"), stated, silent))
@@ -137,12 +142,13 @@ def _found(
         pl.format("for {}", when("first")),
     )
     follows = either(
-        pl.col("last") > pl.col("last_sale"),
+        (pl.col("last") > pl.col("last_sale")) | (pl.col("last") >= latest),
         "The forecast is lowered in case it has ended; `ignore` under `overrides` restores it.",
         "Those zeros are not learnt from.",
     )
     out = out.sort("first").unique("series", keep="last")
-    guessed = pl.format("No sale {}, which is unlike it. {}", lasted, follows)
+    sold = either(pl.col("recorded") > 0, pl.format("Only {} sold", _number("recorded")), "No sale")
+    guessed = pl.format("{} {}, which is unlike it. {}", sold, lasted, follows)
     known = pl.format("It is marked as out of stock {}. The forecast is of its demand once it is back.", lasted)
     yield listed(out, "stock_out", "first", either(pl.col("stated"), known, guessed))
 
