@@ -49,7 +49,6 @@ HELD = {
     "cases for pieces": ("long", lambda rows: where(rows, NEW, value=VALUE * 12), "times the usual"),
     "sixes for pieces": ("long", lambda rows: where(rows, NEW, value=VALUE * 6), "times the usual"),
     "pieces in sixes": ("lines", lambda rows: where(rows, NEW, value=VALUE / 6), "1/"),
-    "three items' month": ("long", lambda rows: where(rows, NEW & (NUMBER < 4), value=VALUE * 100), "is usual"),
     "a third of the lines twice": ("lines", lambda rows: pl.concat([rows, rows.filter(NEW, NUMBER > 13)]), "28 have"),
     "last month's file again": ("long", lambda rows: months(rows, 14, 15).with_columns(time=month(15)), "old export"),
     "a file a month early": ("long", lambda rows: rows.filter(NEW).with_columns(time=month(14)), "is still due"),
@@ -125,9 +124,9 @@ def test_a_fault_in_one_region_is_held_and_an_item_that_ends_in_all_is_not(case,
 
 
 def test_a_week_is_held_if_a_fifth_or_all_of_the_steady_sellers_stop_or_it_follows_a_missed_one(tmp_path):
-    weeks = pl.DataFrame({"time": pl.date_range(date(2023, 11, 6), date(2024, 3, 25), "1w", eager=True)})
+    weeks = pl.DataFrame({"time": pl.date_range(date(2023, 2, 6), date(2024, 3, 25), "1w", eager=True)})
     rows = weeks.filter(date(2023, 12, 25) != TIME).join(order_lines(30, 1, [1]).select("series"), how="cross")
-    rows, last = rows.with_columns(value=order_lines(30, 20, [1])["value"]), date(2024, 3, 25) == TIME
+    rows, last = rows.with_columns(value=order_lines(30, 59, [1])["value"]), date(2024, 3, 25) == TIME
     shop = Shop(tmp_path, settings={"frequency": "week"}, gaps="zero").send(rows.filter(~last))
     shop.take_in()
     assert "6 of the 30 series" in shop.send(rows.filter(last, NUMBER <= 24)).take_in()

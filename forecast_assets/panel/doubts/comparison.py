@@ -42,6 +42,7 @@ class Comparison:
     reach: Reach = Reach()
     shards: int = 1  # these series are a random one of so many parts of the panel
     id_count: int = 1  # of columns
+    first: datetime | None = None  # of the stored periods, of which `stored` may have only the recent ones
 
     @cached_property
     def revised(self) -> pl.DataFrame:

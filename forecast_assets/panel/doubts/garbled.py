@@ -14,6 +14,8 @@ _FEWEST = 8  # series or values, for a pattern among them to be no chance
 _IN_ORDER, _OUT_OF_ORDER = 0.7, 0.4  # the least usual rank correlation, and the fall from it
 _MOST = 0.7
 _COPIES = 15  # lines beyond those that are usual
+_VARIED, _RECENT = 7, 12  # different values in so many periods: more than the lengths of months can cause
+_SAMPLE = 500  # series
 
 
 def doubled_lines(data: Comparison) -> Iterator[str]:
@@ -35,6 +37,7 @@ def doubled_lines(data: Comparison) -> Iterator[str]:
     if (earlier := stored.filter(pl.col("lines") > 0)).height >= _EARLIER:
         most = earlier.select(share.filter(pl.col("lines") >= pl.col("lines").median() / 2).max()).item()
         is_far = (share >= most + 0.15) & (pl.col("copied") >= 1.5 * most * pl.col("lines") + _COPIES)
+        is_far &= pl.col("lines") <= 1.2 * pl.lit(earlier["lines"].max())  # at a busier till, more are alike by chance
         for period, copied, lines in unseen.filter(is_far).select("period", "copied", "lines").head(1).iter_rows():
             yield (
                 f"Of the {lines:,} order lines in the period from {data.day(period)}, {copied:,} have an exact copy, "
@@ -108,17 +111,18 @@ def shifted_periods(data: Comparison) -> Iterator[str]:
 
 
 def repeated_period(data: Comparison) -> Iterator[str]:
-    """A new period with the very values of a stored one. Series that often repeat a value are no sign of that."""
+    """A new period with the very values of a stored one. Only series that vary tell, and standing orders do not."""
     new = data.given.filter(data.end <= _TIME, _VALUE != 0)
     if not data.is_demand or new.is_empty() or data.calendar.minutes is not None:
         return
     new = new.filter(_TIME.min() == _TIME)
-    same = data.stored.join(new, on=["series", "value"], how="semi").filter(data.end > _TIME)
-    same = same.filter(pl.len().over("series") == 1)
-    once = same.group_by("time").agg(pl.len(), kinds=_VALUE.n_unique()).filter(pl.col("kinds") >= _FEWEST)
-    for time in once.sort("len", "time")["time"].tail(1):
-        if data.stored.filter(time=time).join(new, on=["series", "value"]).height >= 0.9 * new.height:
-            yield (
-                f"The period from {data.day(new['time'][0])} has the same values as that from {data.day(time)}, as if "
-                f"an old export had new dates. It affects {named(new['series'])}."
-            )
+    stored = data.stored.join(new.top_k(_SAMPLE, by=["value", "series"]), on="series", how="semi")
+    recent = stored.filter(_TIME.is_in(stored["time"].unique().top_k(_RECENT).implode()))
+    varied = new.join(recent.filter(_VALUE.n_unique().over("series") >= _VARIED), on="series", how="semi")
+    same = stored.filter(data.end > _TIME).join(varied, on=["series", "value"], how="semi")
+    found = same.group_by("time").agg(pl.len(), kinds=_VALUE.n_unique())
+    for time in found.filter(pl.col("len") >= 0.9 * varied.height, pl.col("kinds") >= _FEWEST)["time"].top_k(1):
+        yield (
+            f"The period from {data.day(new['time'][0])} has the same values as that from {data.day(time)}, as if "
+            f"an old export had new dates. It affects {named(new['series'])}."
+        )

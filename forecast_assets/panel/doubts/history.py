@@ -6,12 +6,13 @@ from datetime import timedelta
 import polars as pl
 
 from forecast_assets.intake.observations.quality import counted
-from forecast_assets.panel.doubts.comparison import Comparison, amount, named
+from forecast_assets.panel.doubts.comparison import CELL, Comparison, amount, named
 
 _TIME, _VALUE, _WAS = pl.col("time"), pl.col("value"), pl.col("was")
 _FAR = 1.8  # a factor, so that a history that is counted twice is beyond it
 _RECENT = 6  # periods
 _LOST, _MANY_ROWS = 0.25, 20
+_AS_FAR = 1 / 3  # of values move as far as from the period before. Another period's do so in half of the series.
 
 
 def cut_short(data: Comparison) -> Iterator[str]:
@@ -76,15 +77,19 @@ def last_years_dates(data: Comparison) -> Iterator[str]:
 
 
 def misdated_file(data: Comparison) -> Iterator[str]:
-    """A file of one stored period that moves nearly all its values, up and down, while no new period has come."""
+    """A file of one stored period whose values are as unlike the stored ones as another period's, and none is new."""
     if not data.is_demand or data.through > data.end or data.revised.is_empty():
         return
     index = data.calendar.index_at
     alone = [data.calendar.start_at(index(first)) for first, last in data.reach.files if index(first) == index(last)]
-    moved = data.revised.filter(_TIME.is_in(alone), (_VALUE - _WAS).abs() > 0.005 * _WAS.abs())
-    found = moved.group_by("time").agg("series", pl.len(), up=(_VALUE > _WAS).mean())
-    found = found.join(data.stored.filter(_VALUE != 0).group_by("time").agg(stored=pl.len()), on="time")
-    found = found.filter(pl.col("len") >= (0.8 * pl.col("stored")).clip(8), pl.col("up").is_between(0.1, 0.9))
+    if (moved := data.revised.filter(_TIME.is_in(alone))).is_empty():
+        return
+    sold = data.stored.filter(_VALUE != 0)
+    steps = sold.sort("time").select(*CELL, step=(_VALUE - _VALUE.shift().over("series")).abs())
+    is_far = ((_VALUE - _WAS).abs() >= pl.col("step")).mean() >= _AS_FAR
+    found = moved.join(steps, on=CELL).group_by("time").agg("series", pl.len(), far=is_far, up=(_VALUE > _WAS).mean())
+    found = found.join(sold.group_by("time").agg(stored=pl.len()), on="time")
+    found = found.filter("far", pl.col("len") >= (0.8 * pl.col("stored")).clip(8), pl.col("up").is_between(0.1, 0.9))
     for time, series in found.sort("time").select("time", "series").head(1).iter_rows():
         yield (
             f"A file would replace nearly all values of the period from {data.day(time)}, and that from "
@@ -130,7 +135,8 @@ def rewritten_periods(data: Comparison) -> Iterator[str]:
         return
     totals = data.stored.group_by("time").agg(was=_VALUE.abs().sum())
     usual = totals.filter(_WAS > 0).select(_WAS.median()).item()
-    is_being_filled = (pl.lit(totals["time"].max()) == _TIME) & (0.8 * usual > _WAS)
+    before = totals.sort("time")["was"].tail(2)[0]
+    is_being_filled = (pl.lit(totals["time"].max()) == _TIME) & (0.8 * max(usual, before) > _WAS)
     found = (
         data.revised.group_by("time")
         .agg("series", change=(_VALUE.abs() - _WAS.abs()).sum())

@@ -170,7 +170,7 @@ class Comparing:
         sizes = census.join(given, on="variable", how="left").select("variable", pl.max_horizontal("rows", "len"))
         cuts = {name: len(cut_for(config, rows * sizes.height, series)) for name, rows in sizes.iter_rows()}
         compare = partial(Comparison, config.calendar, end=end, through=through, zeros=self.zeros, reach=self.reach)
-        self.judge = Judge(config, partial(compare, id_count=len(export.id_columns)), cuts)
+        self.judge = Judge(config, partial(compare, id_count=len(export.id_columns), first=first), cuts)
 
     def _is_after(self, archive: Archive, recent: _Stored) -> bool:
         export = self.export
