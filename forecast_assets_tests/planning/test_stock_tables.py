@@ -46,6 +46,10 @@ def ordered(root, text, dispersion=0.0):
         ("Item,Qty,Stock ($),Min order (€)\nA,12,1200,500", 12, 0, 8),
         ("Item,Qty,Expected receipt date\nA,12,\nA,50,2024-05-20", 12, 0, 8),
         ("Item,Qty,Receipt date\nA,5,2023-10-02\nA,7,2023-11-20", 12, 0, 8),
+        ("Item,On hand,Receipt date\nA,5,2023-10-02\nA,7,2023-11-20", 12, 0, 8),
+        ("Item,Qty,Confirmed,Receipt\nA,12,yes,GR-1001", 12, 0, 8),
+        ("Item,On hand,On order,Open orders\nA,12,5,3", 12, 5, 3),
+        ("Item,Qty,lead_time,Supplier lead time\nA,12,1,14", 12, 0, 8),
         ("Item,Date,Warehouse,quantity\nA,2023-12-31,N,5\nA,2023-12-31,S,7", 12, 0, 8),
     ],
 )
@@ -75,6 +79,7 @@ def test_the_safety_stock_is_what_the_other_columns_leave(tmp_path, stock, left)
         ("Item,Stock,On order,ETA\nA,5,1,2024-01-20\nA,5,2,2024-02-20", "row 3: .* the same 5"),
         ("Item,quantity,Open orders\nA,5,1", "your orders or your customers'"),
         ("Item,quantity,Lead time\nA,5,14", "can be days or periods"),
+        ("Item,quantity,Review period\nA,5,30", "can be days or periods"),
         ("Item,quantity,Holding cost %,shortage_cost\nA,5,20,3", "only one of holding_cost"),
         ("Item,quantity,On order\nA,5,-1", "-1 is not a number of units"),
         ("Item,quantity,Lead time (days)\nA,5,-3", "-3 is not a whole number"),

@@ -21,7 +21,8 @@ _EXPECTED = "(expected|planned|promised|confirmed|estimated)"
 _SPELLINGS = {  # of a name's letters alone
     "quantity": f"{_UNITS}|menge|bestand|{_UNITS}?(current)?((stock)?onhand|(in)?stock(level)?|inventory){_UNITS}?",
     "on_order": f"{_UNITS}?(onorder|open(po|purchaseorder)s?|intransit|incoming|inbound){_UNITS}?",
-    "due": f"{_EXPECTED}?(date)?(due|eta|delivery|arrival|receipt)(date|on)?|{_EXPECTED}(date)?|liefer(termin|datum)",
+    "due": f"{_EXPECTED}?((date)?(due|eta|delivery|arrival)(date|on)?|receiptdate)|{_EXPECTED}(date|receipt)|expected"
+    "|liefer(termin|datum)",
     "lead_time": f"(supplier|vendor)?leadtime{_SPAN}",
     "review": f"review(period|interval)?{_SPAN}",
     "service_level": "(target)?servicelevel(target)?",
@@ -31,9 +32,10 @@ _SPELLINGS = {  # of a name's letters alone
     "minimum": f"moq|min(imum)?order{_UNITS}?",
 }
 _OF_A_BATCH = re.compile("expir|bestbefore|useby|received|produced|production(date)?$|manufactur|counted|last")
+_ONCE_RECEIVED = re.compile("(goods)?receipt(date)?")  # beside what is on the shelf
 _ON_THE_SHELF = re.compile("onhand|stock|inventory|bestand")
 _NEARLY = 0.05  # of a period: 31 days are one month
-_LIKE_DAYS = 7  # weeks or months of lead time
+_LIKE_DAYS = 7  # weeks or months of lead time or between orders
 
 
 def _letters(name: str) -> str:
@@ -46,7 +48,8 @@ def _can_be(table: RawTable, header: str, name: str) -> bool:
         return name == "service_level"
     if any(category(sign) == "Sc" for sign in header):
         return name.endswith("_cost")
-    return name != "due" or bool(re.search("dat|termin", _letters(header))) or not holds_numbers(table.frame[header])
+    is_dated = re.search("dat|termin|eta|due", _letters(header))
+    return name != "due" or bool(is_dated) or not holds_numbers(table.frame[header])
 
 
 def _noted(table: RawTable, frame: pl.DataFrame, note: str) -> RawTable:
@@ -84,25 +87,30 @@ def _refuse_other_dates(table: RawTable, ids: Sequence[str]) -> None:
             )
 
 
-def _refuse_unclear(table: RawTable, calendar: Calendar) -> None:
-    """Of the headers as the table has them."""
+def _refuse_open_orders(table: RawTable) -> None:
+    if any(re.fullmatch(_SPELLINGS["on_order"], _letters(each)) for each in table.columns):
+        return
     for header in table.columns:
         if re.fullmatch(f"{_UNITS}?openorders?{_UNITS}?", _letters(header)):
             raise InputError(
                 f"{table.at(header)}: these can be your orders or your customers'. If they are to be delivered to you, "
                 "name the column `on_order`. Otherwise name it `customer_orders`, which is not used."
             )
-        is_bare = header != "lead_time" and re.fullmatch("(supplier|vendor)?leadtime", _letters(header))
-        if is_bare and calendar.length > timedelta(1) and (parse_numbers(table, header).values >= _LIKE_DAYS).any():
-            raise InputError(
-                f"{table.at(header)}: these can be days or periods. Name the column `Lead time (days)`, or "
-                "`lead_time` for periods."
-            )
+
+
+def _refuse_bare_span(table: RawTable, header: str, name: str, calendar: Calendar) -> None:
+    if header == name or "periods" in _letters(header) or calendar.length <= timedelta(1):
+        return
+    if (parse_numbers(table, header).values >= _LIKE_DAYS).any():
+        raise InputError(
+            f"{table.at(header)}: these can be days or periods. Name the column `{header} (days)`, or `{name}` for "
+            "periods."
+        )
 
 
 def as_stock(table: RawTable, ids: Sequence[str], calendar: Calendar) -> RawTable:
     """With the columns under their own names, spans in periods and percentages as chances."""
-    _refuse_unclear(table.without(*ids), calendar)
+    _refuse_open_orders(table.without(*ids))
     is_on_shelf = False
     for name, spelling in _SPELLINGS.items():
         others = [own] if (own := table.find(name)) else table.without(*ids).columns
@@ -116,10 +124,13 @@ def as_stock(table: RawTable, ids: Sequence[str], calendar: Calendar) -> RawTabl
             is_on_shelf |= name == "quantity" and bool(_ON_THE_SHELF.search(match[0]))
             if unit := match.groupdict().get("unit"):
                 table = _in_periods(table, header, unit, calendar)
+            elif "unit" in match.groupdict():
+                _refuse_bare_span(table, header, name, calendar)
             if name == "service_level":
                 table = _as_chances(table, header)
             if not own:
                 table = _noted(table, table.frame.rename({header: name}), f"'{header}' is read as `{name}`.")
     if not table.find("due"):
-        _refuse_other_dates(table, ids)
+        received = [each for each in table.columns if is_on_shelf and _ONCE_RECEIVED.fullmatch(_letters(each))]
+        _refuse_other_dates(table.without(*received), ids)
     return table
