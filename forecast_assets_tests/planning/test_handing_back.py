@@ -84,6 +84,21 @@ def test_a_cell_that_is_typed_back_is_lifted_in_its_own_copy_alone(october, tmp_
     assert first(october) == [before[0], 50, 70]
 
 
+def test_a_cell_is_typed_back_as_it_was_shown(october, tmp_path):
+    workbook, mine, before = october.output / "forecasts.xlsx", tmp_path / "mine.xlsx", first(october)
+    adjust(october, file=edited(workbook, mine, typing((1, 2, 40), (1, 3, 50))))
+    for _ in range(2):
+        adjust(october, file=edited(mine, mine, typing((1, 2, round(before[0], 2)))))
+        assert first(october) == [before[0], 50, before[2]]
+
+
+def test_a_colleague_who_types_the_same_zeros_lifts_nothing(october, tmp_path):
+    workbook, zeros = october.output / "forecasts.xlsx", [(1, 2, 0), (1, 3, 0)]
+    adjust(october, file=edited(workbook, tmp_path / "mine.xlsx", typing(*zeros, (1, 4, 60))))
+    adjust(october, file=edited(workbook, tmp_path / "theirs.xlsx", typing(*zeros, (2, 2, 9))))
+    assert first(october) == [0, 0, 60]
+
+
 def test_a_total_that_is_typed_back_is_lifted(october, tmp_path):
     run(product := shop(october.root, until=date(2023, 10, 1), totals=["region"]))
     write_outputs(Published(product))

@@ -34,6 +34,7 @@ from forecast_assets.store.project import Product
 FORECAST, TOTALS = "Forecast", "Totals"
 _COPY, _TOTALS_COPY, _REASON = "As written ", "Totals as written", "Reason"
 _PERIOD = "period_{}"
+_UNSEEN = 0.005  # a cell shows two decimals
 
 _AMOUNT, _WRITTEN = pl.col("amount"), pl.col("written")
 
@@ -96,7 +97,7 @@ def _without_extras(cells: pl.DataFrame, written: pl.Series) -> pl.DataFrame:
 
 
 def _compared(published: Published, path: Path, sheet: str, copy_name: str, id_count: int) -> pl.DataFrame:
-    """Each cell as it was `written`, with its row, column and reason, and an `amount` if it has been typed over."""
+    """Each cell as it was `written`, with its row, column, reason and `change`, and an `amount` if it is typed over."""
     config, typed, copy = published.config, read_own_sheet(path, sheet), read_own_sheet(path, copy_name)
     found, written = typed.columns, copy.columns
     numbers = [int(match[1]) for each in written if (match := re.fullmatch(_PERIOD.format(r"(-?\d+)"), each))]
@@ -116,7 +117,9 @@ def _compared(published: Published, path: Path, sheet: str, copy_name: str, id_c
     cells = cells.drop("ids").join(before, on=CELL, how="right")
     blank = cells.drop_nulls(["row", "written"]).filter(_AMOUNT.is_null())
     refuse(blank, "{column} is blank. For no demand, type 0.")
-    cells = cells.with_columns(pl.when(differs(_AMOUNT, _WRITTEN)).then(_AMOUNT))
+    is_as_shown = (((_AMOUNT - _WRITTEN).abs() <= _UNSEEN) & (_AMOUNT != 0)).fill_null(False)
+    is_typed = differs(_AMOUNT, _WRITTEN) & ~is_as_shown
+    cells = cells.with_columns(pl.when(is_typed).then(_AMOUNT), change=_AMOUNT - _WRITTEN)
     if cells["amount"].count():
         shares = [(row, found[place - 1]) for row, place in percentages(path, sheet) if place <= len(found)]
         shown = pl.DataFrame(shares, schema=cells["row", "column"].schema, orient="row")
@@ -155,11 +158,10 @@ def _with_members(published: Published, path: Path, cells: pl.DataFrame) -> pl.D
 
 def _totals(published: Published, path: Path, series: pl.DataFrame) -> pl.DataFrame | None:
     """A row for each of their series. A total that only follows the typed `series`, as by a formula, is not typed."""
-    cells = _compared(published, path, TOTALS, _TOTALS_COPY, 2).drop_nulls("row")
+    cells = _compared(published, path, TOTALS, _TOTALS_COPY, 2).drop_nulls("row").drop("change")
     if not cells["amount"].count() and not rules_in_force(published.ledger)["level"].count():
         return None
-    changes = series.select(*CELL, change=_AMOUNT - _WRITTEN)
-    cells = _with_members(published, path, cells).join(changes, on=CELL, how="left")
+    cells = _with_members(published, path, cells).join(series.select(*CELL, "change"), on=CELL, how="left")
     is_typed = differs(_AMOUNT, _WRITTEN + pl.col("change").sum().over(TOTAL_CELL))
     return cells.with_columns(pl.when(is_typed).then(_AMOUNT)).drop("change")
 

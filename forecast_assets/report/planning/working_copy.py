@@ -42,24 +42,28 @@ class WorkingCopy:
 
     @cached_property
     def _own(self) -> pl.DataFrame:
-        """Those from this file, or from one that it was saved from: it still has a number of that adjustment."""
+        """Those from this file, or from one that it can be saved from: it still has a number of that adjustment.
+
+        A colleague can type the same number, above all 0. So that `is_sure` only if half of the other numbers are kept.
+        """
         entries = [each for each in adjusting_entries(self.ledger) if each.working_copy]
         in_place = [each.sequence for each in entries if each.working_copy == self.name]
-        is_kept = (~differs(_AMOUNT, pl.col("typed"))).any().over(_NUMBER)
+        is_kept, is_here = ~differs(_AMOUNT, pl.col("typed")), _NUMBER.is_in(in_place)
+        is_sure = is_here | (is_kept.filter(_AMOUNT != 0).mean().over(_NUMBER) >= 0.5)
         typed_back = pl.Series([each.written_at for each in entries], dtype=self._set.schema["lifted_at"])
-        return self._set.filter(
+        return self._set.with_columns(is_sure=is_sure).filter(
             _NUMBER.is_in([each.sequence for each in entries]),
-            _NUMBER.is_in(in_place) | is_kept,
+            is_here | is_kept.any().over(_NUMBER),
             ~_LIFTED.is_in(typed_back.implode()).fill_null(False),
         )
 
     def not_taken(self, cells: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         """The typed cells, without those that were set so before. Setting them again would undo what followed."""
         standing = self._set.unique(_ANY_CELL, keep="last").filter(_LIFTED.is_null())
-        last = pl.concat([standing, self._own.unique(_ANY_CELL, keep="last")])
+        last = pl.concat([standing, self._own.drop("is_sure").unique(_ANY_CELL, keep="last")])
         return cells.drop_nulls("amount").join(last.filter(~differs(_AMOUNT, pl.col("typed"))), on=keys, how="anti")
 
     def typed_back(self) -> pl.DataFrame:
         """The author's own rules, whose cells are as they were written again."""
-        rules = self._own.filter(pl.col("typed").is_null(), _LIFTED.is_null(), author=self.author)
+        rules = self._own.filter("is_sure", pl.col("typed").is_null(), _LIFTED.is_null(), author=self.author)
         return rules.with_columns(series="made_for").select(RULE)
