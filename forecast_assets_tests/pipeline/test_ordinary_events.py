@@ -67,6 +67,11 @@ def test_a_range_may_end_unless_it_has_sold_all_year(part, tmp_path):
     assert "no sales of" in held(tmp_path / "all year", "week", rows.filter(AGE != 20, ~(part & NEW)))
 
 
+def test_the_few_slow_sellers_that_never_paused_may_do_so(tmp_path):
+    rows = drawn(panel("month", 15, 0.5, 60))
+    assert held(tmp_path, "month", where(rows, ITEM < 2, value=(~NEW).cast(float))) is None
+
+
 def test_a_closing_is_taken_in_the_second_time(tmp_path):
     assert held(tmp_path, "week", times(drawn(panel("week", 70)), AGE.is_in([0, 53]), 0)) is None
 

@@ -86,7 +86,7 @@ def misdated_file(data: Comparison) -> Iterator[str]:
         return
     sold = data.stored.filter(_VALUE != 0)
     steps = sold.sort("time").select(*CELL, step=(_VALUE - _VALUE.shift().over("series")).abs())
-    is_far = ((_VALUE - _WAS).abs() >= pl.col("step")).mean() >= _AS_FAR
+    is_far = ((_VALUE - _WAS).abs() >= pl.col("step")).filter(pl.col("step") > 0).mean() >= _AS_FAR
     found = moved.join(steps, on=CELL).group_by("time").agg("series", pl.len(), far=is_far, up=(_VALUE > _WAS).mean())
     found = found.join(sold.group_by("time").agg(stored=pl.len()), on="time")
     found = found.filter("far", pl.col("len") >= (0.8 * pl.col("stored")).clip(8), pl.col("up").is_between(0.1, 0.9))

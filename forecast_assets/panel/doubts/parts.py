@@ -19,6 +19,7 @@ _WEEK, _YEAR = timedelta(days=7), timedelta(days=364)
 _MEMORY = timedelta(days=400)  # a closing can come some weeks later than last year's
 _STEADY = 8  # weeks or months, at the least
 _FEWEST, _SHARE = 6, 0.15  # steady sellers that stop, and their share
+_NO_LUCK = 0.1  # of the series that sell are steady. Among many slow sellers, a few seem so by chance.
 _GROUP_SHARE = 0.01  # of the series that sell
 _CHANCE = 0.005  # that any group sells nothing, if each series skips periods as often as it has
 
@@ -67,7 +68,7 @@ def missing_part(data: Comparison) -> Iterator[str]:
     stopped = steady & ~sold[:, 0]
     if is_open and (groups := _missing_groups(data, series, sold)):
         yield f"From {data.day(start)} on there are no sales of any series of {named(groups)}, which sells all year."
-    elif stopped.sum() >= max(_FEWEST, _SHARE * steady.sum()):
+    elif stopped.sum() >= max(_FEWEST, _SHARE * steady.sum()) and steady.sum() >= _NO_LUCK * sold[:, 1].sum():
         yield (
             f"From {data.day(start)} on there are no sales of {stopped.sum():,} of the {steady.sum():,} series that "
             f"sell in every period: {named(series.filter(stopped))}."
