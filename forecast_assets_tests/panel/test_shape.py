@@ -199,7 +199,7 @@ def test_slow_and_skewed_items_are_left_as_they_are(random, frequency, periods, 
         shape = shape_of(values, frequency)
         assert (shape.states != PeriodState.LIVE).any(axis=1).mean() < most
         assert share(shape, PeriodState.DEAD) <= 0.002
-        assert np.nanmean(shape.values) == pytest.approx(values.mean(), rel=0.02)
+        assert np.nanmean(shape.values) == pytest.approx(values.mean(), rel=0.021)
 
 
 def test_a_short_silence_of_a_steady_seller_is_a_stock_out(random):

@@ -4,6 +4,7 @@ A second high period in a row is a step until sales fall back, and spikes that r
 in a steady seller is a one-off too, since it often takes back such an order.
 """
 
+from collections.abc import Iterator
 from math import exp, log, sqrt
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 
 from forecast_assets.core.compiled import INTEGER, MASKS, TABLE, compiled
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.methods.demand.rows import Counts, known
+from forecast_assets.methods.pooled.factors.standing import SLACK, intervals_of, third_largest
 
 _NEAR = 8  # sales on each side
 _FEWEST_SALES = 4
@@ -23,6 +25,7 @@ _STEADY = 0.2  # a spread
 _KEPT_SPREADS = 3.0  # beyond that one: the more erratic a series, the more of a large order is its nature
 _TRENDING = 2.0  # mean changes from one sale to the next
 _SOLD_OUT = 1.25  # times the largest of the sales before it
+_ABOVE_ORDERS = 1.25  # times the third largest sale, up to which a sale may be a standing order
 _LONG = 48  # periods, in which two orders are not yet a habit
 _MOST_RETURNS, _SALES_A_RETURN = 2, 12
 _CALM = 20  # periods, and at least a year, after which two orders close together are no season
@@ -72,34 +75,39 @@ def _twin(sales: Array, sums: Array, sale: int) -> int:
 
 
 @compiled()
-def _spread_if_alone(series: Array, columns: Counts, rises: Array, sale: int, twin: int, year: int) -> float:
-    """The spread of the other sales' logarithms; infinite if this one has its likes.
+def _has_likes(sales: Array, columns: Counts, rises: Array, sale: int, twin: int, year: int) -> bool:
+    """Whether other sales of at least half its size make this one a step, a season or a habit."""
+    first, second = min(sale, twin), max(sale, twin)
+    is_burst = first < second and columns[first] - columns[0] >= max(year, _CALM)
+    is_over = is_burst and second + 1 < len(sales)
+    rivals = 0
+    for other in range(len(sales)):
+        if other != sale and sales[other] >= sales[sale] / 2:
+            apart = abs(columns[other] - columns[sale])
+            is_step = abs(other - sale) == 1 and apart <= _NEAR and not (is_over and other == twin)
+            if is_step or abs(apart - year) <= year // 40:
+                return True
+            rivals += (other == twin or rises[other] >= _RAISED) and apart <= max(2 * year, _LONG)
+    may_have_one = is_burst or columns[-1] - columns[0] >= _LONG
+    return bool(rivals > may_have_one)
+
+
+@compiled()
+def _spread(sales: Array, rises: Array, sale: int, twin: int) -> float:
+    """Of the logarithms of the sales, without this one, its twin and the spikes of at least half its size.
 
     It is the mean of two. Their rises miss how skewed sales can be, and their changes overstate it by every dip.
     """
-    column, reach, slack = columns[sale], max(2 * year, _LONG), year // 40
-    half, rivals, last = series[column] / 2, 0, 0.0
-    first, second = min(sale, twin), max(sale, twin)
-    is_burst = first < second and columns[first] - columns[0] >= max(year, _CALM)
-    is_over = is_burst and second + 1 < len(columns)
-    risen, above, changed, changes = _STEADY**2, 1, _STEADY**2, 1
-    for other in range(len(columns)):
-        value, apart = series[columns[other]], abs(columns[other] - column)
-        if other == sale:
-            continue
-        is_step = abs(other - sale) == 1 and apart <= _NEAR and not (is_over and other == twin)
-        if value >= half and (is_step or abs(apart - year) <= slack):
-            return np.inf
-        if other == twin or (value >= half and rises[other] >= _RAISED):
-            rivals += value >= half and apart <= reach
+    risen, above, changed, changes, last = _STEADY**2, 1, _STEADY**2, 1, 0.0
+    for other, value in enumerate(sales):
+        if other in (sale, twin) or (value >= sales[sale] / 2 and rises[other] >= _RAISED):
             continue
         if rises[other] > 1:
             risen, above = risen + log(rises[other]) ** 2, above + 1
         if last:
             changed, changes = changed + log(value / last) ** 2 / 2, changes + 1
         last = value
-    may_have_one = is_burst or columns[-1] - columns[0] >= _LONG
-    return (sqrt(risen / above) + sqrt(changed / changes)) / 2 if rivals <= may_have_one else np.inf
+    return (sqrt(risen / above) + sqrt(changed / changes)) / 2
 
 
 @compiled()
@@ -123,9 +131,40 @@ def _reached(sales: Array, sale: int, twin: int) -> float:
     return float(sales[stop - 1]) if is_trend else 0.0
 
 
-@compiled(TABLE, INTEGER)
 def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
     """What counts of each one-off order and 0 elsewhere, and how many series were raised in each period."""
+    usual, raised = _one_offs(values, year)
+    for row, orders, bulk, interval in _standing_orders_beside_bulk(values, year):
+        between, among = np.where(orders, np.nan, values[row]), np.where(orders | bulk, values[row], np.nan)
+        if np.count_nonzero(between[~bulk] > 0) < _FEWEST_SALES:
+            continue
+        as_sale, as_order = _one_offs(np.array([between, among]), year)[0]
+        for column in np.flatnonzero(bulk):
+            is_due = interval - interval // SLACK <= np.abs(np.flatnonzero(orders) - column).min() <= 2 * interval
+            usual[row, column] = as_order[column] if is_due and as_sale[column] else as_sale[column]
+    return usual, raised
+
+
+def _standing_orders_beside_bulk(values: Array, year: int) -> Iterator[tuple[int, Mask, Mask, int]]:
+    """Each row with a standing order and a far larger sale: its periods of both kinds, and the order's interval.
+
+    Such orders are no spread. The larger sale is judged by the sales between them, and also by them if one was due.
+    """
+    sales = np.fmax(values, 0)
+    size = third_largest(sales)
+    rows = np.flatnonzero(sales.max(axis=1, initial=0) > _RAISED * size)
+    sales, size = sales[rows], size[rows, None]
+    mean = np.minimum(sales, size).sum(axis=1, keepdims=True) / known(values[rows])[:, None]
+    bulk = sales > _ABOVE_ORDERS * size
+    orders = (sales > np.maximum(size / 2, mean)) & ~bulk
+    without, with_bulk = intervals_of(1.0 * orders), intervals_of(1.0 * (orders | bulk))
+    intervals = np.where(without > 0, without, with_bulk)  # it may have come in an order's place
+    for each in np.flatnonzero((intervals > 1) & (intervals < year - 1)):
+        yield rows[each], orders[each], bulk[each], intervals[each]
+
+
+@compiled(TABLE, INTEGER)
+def _one_offs(values: Array, year: int) -> tuple[Array, Counts]:
     width = values.shape[1]
     usual, raised = np.zeros(values.shape), np.zeros(width, np.int64)
     columns, twins = np.empty(width, np.int64), np.empty(width, np.int64)
@@ -154,7 +193,9 @@ def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
                 level = value / rises[sale]
                 if is_whole and value - level < _COUNT_SPREADS * sqrt(level):
                     continue
-                spread = _spread_if_alone(values[row], columns[:count], rises, sale, twins[sale], year)
+                if _has_likes(sales[:count], columns[:count], rises, sale, twins[sale], year):
+                    continue
+                spread = _spread(sales[:count], rises, sale, twins[sale])
                 if log(rises[sale]) > (_SPREADS + 12 / count) * spread:
                     level *= exp(_KEPT_SPREADS * max(spread - _STEADY, 0))
                     level = _reached(sales, sale, twins[sale]) or level

@@ -83,7 +83,7 @@ def test_an_order_that_comes_a_day_early_or_late_keeps_its_total(random):
 @pytest.mark.parametrize("chance", [0.03, 0.15, 0.5])
 def test_sales_at_random_times_are_no_standing_order(random, chance):
     values = random.poisson(20, (3000, 120)) * (random.random((3000, 120)) < chance)
-    assert np.mean(standing._intervals(1.0 * values) > 1) < 0.01
+    assert np.mean(standing.intervals_of(1.0 * values) > 1) < 0.01
 
 
 @pytest.mark.parametrize("beside", [0, 20])

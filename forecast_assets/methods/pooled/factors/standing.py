@@ -13,7 +13,7 @@ from forecast_assets.methods.pooled.shrinkage import TINY, share
 _LATEST, _VERY_LATEST, _FEWEST = 12, 4, 3  # intervals
 _LARGE, _LARGE_BEFORE = 0.5, 0.2  # of the third largest sale; the second finds an order that has grown
 _CLEAR = 7.0  # the log likelihood by which regular intervals must be ahead of chance
-_SLACK = 7  # an order may be off by one period in so many
+SLACK = 7  # an order may be off by one period in so many
 _CHANGED, _CHANGED_IF_FEW = 2.0, 10.0  # how many times a change must cut the squared error, and more over few orders
 _MISSED, _ORDERS_A_MISS = 0.35, 8  # of the usual order; and the fewest orders for each miss that is rare
 _MONTH = (30, 31)  # days
@@ -26,7 +26,7 @@ def standing_orders(demand: Array, exposure: Array, history: History, horizon: i
     own factors.
     """
     times, rate = np.arange(demand.shape[1] + horizon), share(demand, exposure)
-    intervals, factor, outdated = _intervals(rate), np.ones((len(demand), len(times))), np.zeros(demand.shape, bool)
+    intervals, factor, outdated = intervals_of(rate), np.ones((len(demand), len(times))), np.zeros(demand.shape, bool)
     for interval in np.setdiff1d(intervals, _of_the_calendar(history)):
         rows = intervals == interval
         outdated[rows] = _outdated(rate[rows], exposure[rows], int(interval))
@@ -45,7 +45,7 @@ def has_standing_order(history: History) -> Mask:
 
 
 def _beyond_the_season(values: Array, history: History) -> Mask:
-    intervals = _intervals(rate := np.fmax(values, 0, order="C"))
+    intervals = intervals_of(rate := np.fmax(values, 0, order="C"))
     found = np.zeros(len(values), bool)
     for interval in np.setdiff1d(intervals, _of_the_calendar(history)):
         rows = intervals == interval
@@ -110,7 +110,7 @@ def _outdated(rate: Array, weight: Array, interval: int) -> Mask:
 @compiled(TABLE, TABLE, INTEGER)
 def _missed(rate: Array, weight: Array, interval: int) -> Mask:
     """The periods in which an order was due and none came, if that is rare. Two in a row may be its end."""
-    found, slack = np.zeros(rate.shape, np.bool_), interval // _SLACK
+    found, slack = np.zeros(rate.shape, np.bool_), interval // SLACK
     for row in range(len(rate)):
         sold = np.bincount(np.arange(rate.shape[1]) % interval, rate[row] * (weight[row] > 0))
         due = np.arange(sold.argmax(), rate.shape[1], interval)
@@ -129,7 +129,7 @@ def _usual(gaps: Array) -> int:
     found, best, count = 0, _CLEAR, len(gaps)
     rare = 1 - count / max(gaps.sum(), 1)
     for usual in gaps[: count if count >= _FEWEST and rare > 0 else 0]:
-        slack, hits, total = usual // _SLACK, 0, 0.0
+        slack, hits, total = usual // SLACK, 0, 0.0
         for gap in gaps:
             hits, total = hits + (abs(gap - usual) <= slack), total + gap * (abs(gap - usual) <= slack)
         chance, kept = rare ** (usual - slack - 1) - rare ** (usual + slack), hits / count
@@ -147,16 +147,28 @@ def _interval(rate: Array, large: float) -> int:
             gaps[count] = later - period
             count, later = count + (later >= 0), period
     usual, lately = _usual(gaps[:count]), _usual(gaps[: min(count, _VERY_LATEST)])
-    return lately if lately and abs(lately - usual) > usual // _SLACK else usual
+    return lately if lately and abs(lately - usual) > usual // SLACK else usual
+
+
+@compiled()
+def _third_largest(rate: Array) -> float:
+    first = second = third = 0.0
+    for value in rate:
+        first, second, third = max(first, value), max(second, min(first, value)), max(third, min(second, value))
+    return third
 
 
 @compiled(TABLE)
-def _intervals(rate: Array) -> Counts:
+def third_largest(rate: Array) -> Array:
+    """Of each row. It is the size of a standing order, beside up to two larger sales."""
+    return np.array([_third_largest(row) for row in rate])
+
+
+@compiled(TABLE)
+def intervals_of(rate: Array) -> Counts:
     """The periods between each row's latest large sales, if they are too regular for chance. Else 0."""
     found = np.zeros(len(rate), np.int64)
     for row in range(len(rate)):
-        first = second = third = 0.0
-        for value in rate[row]:
-            first, second, third = max(first, value), max(second, min(first, value)), max(third, min(second, value))
+        third = _third_largest(rate[row])
         found[row] = _interval(rate[row], _LARGE * third) or _interval(rate[row], _LARGE_BEFORE * third)
     return found
