@@ -48,7 +48,7 @@ class _Member:
         model = MODELS[self.name]
         model = replace(model, applies=self.applies or model.applies, params=self.params, minor=self.minor)
         if self.name in (GLOBAL, STRUCTURAL, *STATISTICAL) and model.factory:
-            return replace(model, factory=partial(on_baseline, model.factory), version="6", adjusted=True)
+            return replace(model, factory=partial(on_baseline, model.factory), version="7", adjusted=True)
         return model
 
 
@@ -131,7 +131,7 @@ def blend_and_members(config: ProductConfig) -> list[Method]:
             "combiner",
             Blend,
             {"priors": priors, "references": _REFERENCES},
-            "5",
+            "6",
             needs,
             family="ensemble",
             cost=0,

@@ -17,7 +17,7 @@ from forecast_assets.methods.pooled.factors.drivers import Drivers, Slopes, Term
 from forecast_assets.methods.pooled.factors.launches import launch_factors, launch_orders
 from forecast_assets.methods.pooled.factors.rhythm import rhythm
 from forecast_assets.methods.pooled.factors.shifts import shifts
-from forecast_assets.methods.pooled.factors.standing import on_top, standing_orders
+from forecast_assets.methods.pooled.factors.standing import base_shifts, on_top, standing_orders
 from forecast_assets.methods.pooled.factors.trend import trend
 from forecast_assets.methods.pooled.factors.yearly import year_of, yearly
 from forecast_assets.methods.pooled.lessons import recalled, taught
@@ -176,7 +176,16 @@ class _Block:
         factor = shifts(share(self.demand[self.dense], exposure[self.dense], np.nan), self.history)
         shifted = (factor != 1).any(axis=1)
         rows = np.flatnonzero(self.dense)[shifted]
-        even = self.demand[rows] / factor[shifted]
+        self._replace(rows, self.demand[rows] / factor[shifted])
+
+    def restate_base(self, exposure: Array) -> bool:
+        """The same for a shift in the sales between standing orders. Whether any series had one."""
+        added = base_shifts(self.demand, exposure, self.history)
+        rows = np.flatnonzero(added.any(axis=1))
+        self._replace(rows, np.maximum(self.demand[rows] + added[rows], 0))
+        return len(rows) > 0
+
+    def _replace(self, rows: Counts, even: Array) -> None:
         mean = even.sum(axis=1, keepdims=True) / self.present[rows].sum(axis=1, keepdims=True)
         self.demand[rows], self.unit[rows] = even / mean, self.unit[rows] * mean
 
@@ -218,10 +227,11 @@ def _orders_and_cycles(block: _Block, driven: Array, alone: Array | None) -> tup
 
     `alone` are the cycles as fitted beside nothing, if no covariate counts. With no standing order either, they stand.
     """
+    is_restated = block.restate_base(block.exposed(driven))
     orders, outdated = standing_orders(block.demand, block.exposed(driven), block.history, block.horizon)
     block.leave_out(outdated)
     due = orders[:, : block.periods] > _BETWEEN_ORDERS  # a weekday or date on which no order fell is not a weak one
-    is_plain = alone is not None and (orders == 1).all() and not outdated.any()
+    is_plain = alone is not None and (orders == 1).all() and not outdated.any() and not is_restated
     part = block.pool.learnt("cycles", lambda: "alone" if is_plain else "driven")
     if alone is not None and is_plain and part == "alone":
         cycles = alone

@@ -6,8 +6,9 @@ import numpy as np
 
 from forecast_assets.core.compiled import INTEGER, TABLE, compiled
 from forecast_assets.methods.base import Array, History, Mask
-from forecast_assets.methods.demand.rows import Counts, blocks
+from forecast_assets.methods.demand.rows import Counts, blocks, known, ratio, zero_filled
 from forecast_assets.methods.pooled.factors.cycles import own_cycle
+from forecast_assets.methods.pooled.factors.shifts import shifts
 from forecast_assets.methods.pooled.shrinkage import TINY, share
 
 _LATEST, _VERY_LATEST, _FEWEST = 12, 4, 3  # intervals
@@ -16,6 +17,7 @@ _CLEAR = 7.0  # the log likelihood by which regular intervals must be ahead of c
 SLACK = 7  # an order may be off by one period in so many
 _CHANGED, _CHANGED_IF_FEW = 2.0, 10.0  # how many times a change must cut the squared error, and more over few orders
 _MISSED, _ORDERS_A_MISS = 0.35, 8  # of the usual order; and the fewest orders for each miss that is rare
+_LIFT = 0.05  # of the mean sale between orders, so that a step to 0 has a logarithm
 _MONTH = (30, 31)  # days
 
 
@@ -36,8 +38,39 @@ def standing_orders(demand: Array, exposure: Array, history: History, horizon: i
     return factor, outdated
 
 
+def base_shifts(demand: Array, exposure: Array, history: History) -> Array:
+    """What to add to the demand from before a clear shift in the sales between standing orders that kept their size."""
+    rate, added = share(demand, exposure), np.zeros(demand.shape)
+    intervals, times = intervals_of(rate), np.arange(demand.shape[1])
+    for interval in np.setdiff1d(intervals, _of_the_calendar(history)):
+        rows = intervals == interval
+        is_due = times % interval == _place(rate[rows], interval)
+        is_order = is_due | (rate[rows] > _LARGE * third_largest(rate[rows])[:, None])
+        is_known = exposure[rows] > 0
+        added[rows] = _base_shifts(np.where(is_known, rate[rows], np.nan), is_order & is_known, history)
+    return added * exposure
+
+
+def _base_shifts(rate: Array, is_order: Mask, history: History) -> Array:
+    """The base under an order is the sale before it. A series whose orders shifted too is left to `shifts`."""
+    latest = np.maximum.accumulate(np.where(is_order, 0, np.arange(rate.shape[1])), axis=1)
+    base = np.take_along_axis(np.where(is_order, np.nan, rate), latest, axis=1).clip(0)
+    lifted = base + _LIFT * ratio(zero_filled(base).sum(axis=1), known(base))[:, None]
+    factor = shifts(lifted, history)
+    before = factor != 1
+    most = np.where(before, 0, zero_filled(base)).max(axis=1, keepdims=True)  # or a stray sale would be blown up
+    added = zero_filled(np.clip(lifted / factor - lifted, -base, most))
+
+    def mean_order(values: Array, periods: Mask) -> Array:
+        return share(np.where(is_order & periods, values, 0).sum(axis=1), (is_order & periods).sum(axis=1), np.nan)
+
+    since = mean_order(rate, ~before)
+    off_if_kept, off_if_shifted = (np.abs(mean_order(each, before) - since) for each in (rate + added, rate / factor))
+    return np.where((off_if_shifted < off_if_kept)[:, None], 0.0, added)
+
+
 def has_standing_order(history: History) -> Mask:
-    """One that a seasonal pattern cannot hold: its interval does not divide the season, or an order was missed."""
+    """One that a seasonal pattern cannot hold. It can hold two peaks a season, if they keep their time and base."""
     if has_standing_order not in history.derived:
         parts = [_beyond_the_season(history.values[rows], history) for rows in blocks(*history.values.shape)]
         history.derived[has_standing_order] = np.concatenate(parts)
@@ -46,12 +79,19 @@ def has_standing_order(history: History) -> Mask:
 
 def _beyond_the_season(values: Array, history: History) -> Mask:
     intervals = intervals_of(rate := np.fmax(values, 0, order="C"))
-    found = np.zeros(len(values), bool)
-    for interval in np.setdiff1d(intervals, _of_the_calendar(history)):
-        rows = intervals == interval
-        is_missed = _missed(rate[rows], np.isfinite(values[rows], order="C") * 1.0, int(interval)).any(axis=1)
-        found[rows] = is_missed | (history.seasons[0] % interval > 0)
+    found, half = ~np.isin(intervals, _of_the_calendar(history)), history.seasons[0] // 2
+    if (rows := found & (2 * intervals == history.seasons[0])).any():
+        rate, present = rate[rows], np.isfinite(values[rows], order="C") * 1.0
+        outdated = _outdated(rate, present, half)
+        moved = outdated & (_place(rate * outdated, half) != _place(rate * ~outdated, half))
+        found[rows] = (moved | _missed(rate, present, half) | (base_shifts(rate, present, history) != 0)).any(axis=1)
     return found
+
+
+def _place(rate: Array, interval: int) -> Counts:
+    """(series, 1): the period of the interval that sold most."""
+    places = np.arange(rate.shape[1])[:, None] % interval == np.arange(interval)
+    return np.asarray((rate @ places).argmax(axis=1, keepdims=True))
 
 
 def _of_the_calendar(history: History) -> tuple[int, ...]:
