@@ -9,7 +9,6 @@ import polars as pl
 
 from forecast_assets.backtest.grid import Grid
 from forecast_assets.backtest.records import Fold, FoldForecasts
-from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array
 from forecast_assets.panel.crossed import Crossed
 from forecast_assets.panel.panel import VariablePanel
@@ -29,30 +28,6 @@ class Trial:
 def demand(panel: VariablePanel, series: pl.Series, first: int, end: int, as_of: datetime) -> Array:
     periods = pl.select(valid_time=panel.config.calendar.start(pl.int_range(first, end)))
     return panel.outcomes(Crossed(series.to_frame("series"), periods), as_of).reshape(len(series), end - first)
-
-
-def without_one_offs(
-    trials: Sequence[Trial], shapes: pl.DataFrame, series: pl.Series, calendar: Calendar
-) -> list[Trial]:
-    """Each one-off order in the table `shapes` counts for as much as it did in the forecast."""
-    orders = shapes.filter(shape="one_off").join(series.to_frame("series").with_row_index(), on="series")
-    spans = pl.int_ranges(calendar.index(pl.col("first")), calendar.index(pl.col("last")) + 1).alias("period")
-    rows, periods, counted = map(np.asarray, orders.select("index", spans, "counted").explode("period"))
-
-    def tamed(values: Array, first: int) -> Array:
-        if (inside := (periods >= first) & (periods < first + values.shape[1])).any():
-            values = values.copy()
-            np.minimum.at(values, (rows[inside], periods[inside] - first), counted[inside])
-        return values
-
-    return [
-        replace(
-            each,
-            history=tamed(each.history, each.fold.end - each.history.shape[1]),
-            truth=tamed(each.truth, each.fold.end),
-        )
-        for each in trials
-    ]
 
 
 def as_grid(rows: pl.DataFrame, column: str, series: pl.Series, horizon: int) -> Array:

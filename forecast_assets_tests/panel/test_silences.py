@@ -56,9 +56,9 @@ def test_a_series_that_came_back_from_as_long_a_silence_is_neither_dead_nor_ende
 
 
 @pytest.mark.parametrize("count", [4, 200])
-@pytest.mark.parametrize(("frequency", "shut"), [("week", 1), ("week", 4), ("month", 2)])
+@pytest.mark.parametrize(("frequency", "shut"), [("week", 1), ("week", 4), ("month", 2), ("day", 23)])
 def test_a_business_that_has_just_been_shut_sells_as_before(random, frequency, shut, count):
-    values = steady(random, 40, count)
+    values = steady(random, 90, count)
     values[:, -shut:] = 0
     shape = shape_of(values, frequency, 6)
     assert (shape.factor == 1).all()
@@ -114,6 +114,14 @@ def test_a_fall_to_slow_sales_and_a_full_return_are_learnt_from(random, last):
     values = np.append(random.poisson(100, 60), last)
     shape = shape_of(values, "week")
     assert (shape.values[0, values > 0] == values[values > 0]).all() and (shape.factor == 1).all()
+
+
+@pytest.mark.parametrize(("frequency", "silent"), [("month", 5), ("month", 10), ("week", 30)])
+@pytest.mark.parametrize("since", [[60, 60], [60, 50, 70], [150, 0, 0]])
+def test_an_item_that_comes_back_small_after_a_long_silence_starts_anew(random, frequency, silent, since):
+    shape = shape_of(np.concatenate([random.poisson(1000, 25), np.zeros(silent), since]), frequency)
+    assert shape.values[shape.values > 0].tolist() == [each for each in since if each]
+    assert shape.factor.min() > 0.6
 
 
 @pytest.mark.parametrize("weeks", [106, 131, 158])

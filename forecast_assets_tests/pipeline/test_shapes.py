@@ -172,6 +172,23 @@ def test_safety_stock_covers_no_one_off_order(weeks):
     assert bulk == pytest.approx(plain, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("step", "periods", "is_open", "lead_time"),
+    [("1mo", 36, lambda at: (at + 1) % 12 < 4, 2), ("1d", 140, lambda at: at % 7 < 5, 6)],
+    ids=["one season", "weekdays"],
+)
+def test_safety_stock_is_for_the_noise_of_the_open_periods(step, periods, is_open, lead_time):
+    mean = 300 * is_open(np.arange(periods + lead_time + 1))
+    values = np.random.default_rng(0).normal(mean[:periods], 0.12 * mean[:periods], (12, periods)).round()
+    values[0, -2] += 4000 * (step == "1d")  # booked on a Saturday
+    times = pl.date_range(date(2018, 1, 1), date(2025, 1, 1), step, eager=True)[:periods]
+    sales = long(times, **{f"item {row}": each for row, each in enumerate(values)})
+    orders = forecast_assets.evaluate(sales, horizon=7, lead_time=lead_time, **QUICK).orders["order"].to_numpy()
+    enough = mean[periods:].sum() + 1.645 * 0.12 * np.linalg.norm(mean[periods:])
+    assert 0.98 < orders.mean() / enough < 1.15  # the true mean is not known, which takes more stock
+    assert orders.max() < 1.4 * enough
+
+
 def test_a_shutdown_neither_lowers_the_forecasts_nor_widens_their_bands():
     forecasts = weekly(lambda values: values[:, -2:].fill(0), horizon=6).forecasts
     assert forecasts.select("lo_80", "forecast", "hi_80").mean().row(0) == pytest.approx((81, 100, 119), abs=7)

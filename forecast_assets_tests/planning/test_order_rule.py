@@ -6,9 +6,10 @@ from scipy import stats
 
 from forecast_assets.backtest.records import Fold
 from forecast_assets.core.calendar import Calendar
+from forecast_assets.planning.orders.noise import Noise
 from forecast_assets.planning.orders.replay import replay
 from forecast_assets.planning.orders.rule import Terms, advise
-from forecast_assets.planning.orders.spread import Noise, Spread, spread_at
+from forecast_assets.planning.orders.spread import Spread, spread_at
 from forecast_assets.planning.trials import Trial
 from forecast_assets_tests.products import utc
 

@@ -19,7 +19,7 @@ from forecast_assets.panel.shape.seasonal import mark_seasons
 from forecast_assets.panel.shape.seasons import Year
 from forecast_assets.panel.shape.silences import Silences, mark_silences
 from forecast_assets.panel.shape.states import PeriodState, Stated, States
-from forecast_assets.panel.shape.strays import cut_short, without_strays
+from forecast_assets.panel.shape.strays import misleading, without_strays
 
 _PRIOR_ZEROS = (0.02, 0.5)
 _RUSH, _SINCE_A_RUSH, _BEFORE_A_RUSH = 2, 4, 4  # periods
@@ -54,7 +54,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
     sellers, zero_share = _survey(values)
     opening = Opening.of(sellers, times, calendar.periods_a_day) if calendar.periods_a_day else None
     year, long = Year.of(times, calendar, width), calendar.long_silence
-    shut_from = width if opening else width - shutdown(sellers, (long - 1) // 2)
+    shut_from = width - shutdown(sellers, calendar)
     shape = Shape(
         times,
         stated.states.copy(),
@@ -117,12 +117,14 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
 
 
 def _silences(live: Array, states: States, detect: Mask, zero_share: float, long: Counts, first_row: int) -> Counts:
-    """Marks a block's silences and the periods that they cut short, and gives its part of `Silences`."""
+    """Marks a block's silences and the misleading periods around them, and gives its part of `Silences`."""
     mean = np.fmax(live, 0).sum(axis=1) / np.maximum(counted(live > 0), 1)
     prior = np.maximum(zero_share, 1 / (1 + mean)).clip(*_PRIOR_ZEROS)
-    found = mark_silences(without_strays(live), states, detect, prior, long, first_row)
+    found = mark_silences(without_strays(live, long), states, detect, prior, long, first_row)
     own = Silences.of([found])
-    states[:, : live.shape[1]][cut_short(live, own.row - first_row, own.first, own.length)] = PeriodState.IGNORED
+    past = states[:, : live.shape[1]]
+    ignored = misleading(live, own.row - first_row, own.first, own.length, own.long)
+    past[ignored & (past == PeriodState.LIVE)] = PeriodState.IGNORED
     return found
 
 

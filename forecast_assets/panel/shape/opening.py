@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d, median_filter
 
+from forecast_assets.core.calendar import Calendar
 from forecast_assets.core.compiled import INTEGER, MASKS, PLACES, ROW, compiled
 from forecast_assets.core.feasts import feast_of
 from forecast_assets.methods.base import Array, Mask
@@ -24,7 +25,8 @@ _LEAST_DOUBT = 0.1
 _HOLIDAY = 0.1  # of the series that usually sell then
 _FEWEST_SELLERS = 7
 _HOLIDAY_WEEKS = 9
-_OPEN_BEFORE, _FEWEST_IN_A_SHUTDOWN = 8, 3  # periods, and the series that sold in each
+_SHUT_WEEKS = 4
+_OPEN_BEFORE, _FEWEST_IN_A_SHUTDOWN = 8, 3  # weeks or months, and the series that sold in each
 _CHANCE_OF_ALL, _CHANCE_IF_USUAL = 1e-8, 0.03  # for a series that is clearly shut on feasts, and then for each one
 
 
@@ -100,13 +102,16 @@ class Opening:
         _close_feasts(sold, states, self.feast, self.holidays[None], self.per_day)
 
 
-def shutdown(sellers: Counts, longest: int) -> int:
-    """For how many of the last weeks or months the whole business has been shut, if for no more than the `longest`."""
-    for periods in range(1, min(longest, len(sellers) - _OPEN_BEFORE) + 1):
-        least = sellers[-periods - _OPEN_BEFORE : -periods].min()
-        if least >= _FEWEST_IN_A_SHUTDOWN and sellers[-periods:].max() <= _HOLIDAY * least:
-            return periods
-    return 0
+def shutdown(sellers: Counts, calendar: Calendar) -> int:
+    """For how many of the last periods the whole business has been shut, if not for so long that it may have ended."""
+    week = 7 * calendar.periods_a_day or 1
+    longest = _SHUT_WEEKS * week if calendar.periods_a_day else (calendar.long_silence - 1) // 2
+    latest = sellers[-longest - week :]
+    periods = int((latest[::-1] > _HOLIDAY * latest.max(initial=0)).argmax())
+    before = sellers[: len(sellers) - periods][-_OPEN_BEFORE * week :]
+    if periods > longest or len(before) < _OPEN_BEFORE * week:
+        return 0
+    return periods * int(before.reshape(-1, week).max(axis=1).min() >= _FEWEST_IN_A_SHUTDOWN)
 
 
 def _mean_sale(values: Array | Counts, sold: Mask) -> Array:

@@ -23,7 +23,7 @@ _CHANCE_IF_CLEAN = 0.15  # large, even sales in every period of the season: as m
 _TRICKLE = 0.03  # of the typical unit's sale; anything less is no sale
 _MOST_TRICKLE = 0.05  # of all sales
 _LARGE = 10.0
-_BREAK = 1 / 8  # of the year
+BREAK = 1 / 8  # of the year
 _LIFTED = 1.25  # times the other years' sales
 _THIN = 0.25  # of the season's mean; dividing by less would magnify noise
 
@@ -76,7 +76,7 @@ class Year:
         )
         trickle = ratio((sums * off).sum(axis=1), (counts * off).sum(axis=1))[:, None]
         # Models find the season of an item that only has a break, and with less noise than one or two years' sales.
-        has_a_break = off.mean(axis=1, keepdims=True) <= _BREAK
+        has_a_break = off.mean(axis=1, keepdims=True) <= BREAK
         usual = np.select([off, has_a_break, level >= _LARGE], [np.nan_to_num(trickle), level, narrow], wide)
         profile = np.nan_to_num(usual / level, nan=1.0)[:, self.phase]
         # Seasons begin and end a little early or late, so a phase that some year's pause reached shows no level.

@@ -33,19 +33,27 @@ def _sales_before(series: Array, column: int) -> tuple[float, float]:
 
 
 @compiled()
-def _silence_from(series: Array, first: int, limit: float) -> int:
-    """The end of the run under the limit, if it has zeros and few sales; else `first`."""
-    end, zeros, strays = first, 0, 0
+def _silence_from(series: Array, first: int, limit: float, long: int) -> int:
+    """The end of the run under the limit, if it has zeros and few sales; else `first`.
+
+    Two sales in a row that end a long run are no strays, since the item would be dead while it sells.
+    """
+    end, zeros, strays, quiet_until, since = first, 0, 0, first, 0
     while end < len(series) and not series[end] >= limit:
-        end, zeros, strays = end + 1, zeros + (series[end] == 0), strays + (series[end] > 0)
+        zeros, strays, since = zeros + (series[end] == 0), strays + (series[end] > 0), since + (series[end] > 0)
+        if series[end] <= 0:
+            quiet_until, since = end + 1, 0
+        end += 1
+    if since > 1 and end - first >= long:
+        end, strays = quiet_until, strays - since
     return end if strays <= min(zeros, _MOST_STRAYS) and zeros > 0 else first
 
 
-@compiled(TABLE)
-def without_strays(values: Array) -> Array:
+@compiled(TABLE, PLACES)
+def without_strays(values: Array, long: Counts) -> Array:
     """With 0 in place of the returns and the few tiny sales that would break up a silence."""
     found = values.copy()
-    for series in found:
+    for row, series in enumerate(found):
         last = 0.0
         for column in range(len(series)):
             if last > 0 and series[column] < last * _PART:
@@ -53,20 +61,32 @@ def without_strays(values: Array) -> Array:
                 limit = min(_OF_THE_USUAL * usual, _OF_THE_LEAST * least)
                 if limit > 0:
                     first = column + (series[column] >= limit)  # the period before a silence can be cut short
-                    series[first : _silence_from(series, first, limit)] *= 0
+                    series[first : _silence_from(series, first, limit, long[row])] *= 0
             last = last if np.isnan(series[column]) else series[column]
     return found
 
 
-@compiled(TABLE, PLACES, PLACES, PLACES)
-def cut_short(values: Array, rows: Counts, firsts: Counts, lengths: Counts) -> Mask:
-    """The periods at either end of these silences that sold far less than the ones before: stock ran out in them."""
+@compiled()
+def _is_back_small(since: Array, limit: float) -> bool:
+    """Whether the periods since a silence hold a few sales, all under the limit."""
+    return bool(0 < (since > 0).sum() <= _BEFORE and not (since >= limit).any())
+
+
+@compiled(TABLE, PLACES, PLACES, PLACES, PLACES)
+def misleading(values: Array, rows: Counts, firsts: Counts, lengths: Counts, long: Counts) -> Mask:
+    """The periods around these silences that do not show a series' level.
+
+    Those are the ones at either end in which stock ran out. But an item that has long sold next to nothing starts anew.
+    """
     found = np.zeros(values.shape, np.bool_)
-    for each in range(len(rows)):
-        series = values[rows[each]]
-        before, after = _known_from(series, firsts[each] - 1, -1), _known_from(series, firsts[each] + lengths[each], 1)
-        least = _sales_before(series, before)[1]
+    for each, row in enumerate(rows):
+        series, first = values[row], firsts[each]
+        before, after = _known_from(series, first - 1, -1), _known_from(series, first + lengths[each], 1)
+        limit = _PART * _sales_before(series, before)[1]
+        if len(series) - first >= long[each] and _is_back_small(series[after:], limit):
+            found[row, :first] = ~np.isnan(series[:first])
+            continue
         for column in (before, after):
-            if 0 <= column < len(series) and 0 < series[column] < _PART * least:
-                found[rows[each], column] = True
+            if 0 <= column < len(series) and 0 < series[column] < limit:
+                found[row, column] = True
     return found

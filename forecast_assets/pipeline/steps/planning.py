@@ -20,12 +20,13 @@ from forecast_assets.pipeline.steps.served import decided, keep_as_published
 from forecast_assets.pipeline.tables.published import Published, adjusted_members, as_served, levels
 from forecast_assets.pipeline.tables.results import evaluation_of, published_at
 from forecast_assets.planning.adjustments import members_name, servings
+from forecast_assets.planning.orders.learnt import as_learnt
 from forecast_assets.planning.orders.stock import STOCK, read_stock, terms_of
 from forecast_assets.planning.orders.tables import BASIS, ORDER_REPLAY, current_orders, replay_table, with_spread
 from forecast_assets.planning.stored import keep, kept
 from forecast_assets.planning.totals.own import own_forecasts
 from forecast_assets.planning.totals.tables import BANDS, MOVES, TOTALS_ACCURACY, Reconciled, reconcile
-from forecast_assets.planning.trials import trials, without_one_offs
+from forecast_assets.planning.trials import trials
 
 
 def _folds(published: Published, partition: Partition, variable: str) -> list[FoldForecasts]:
@@ -98,12 +99,11 @@ def make_orders(run: Run) -> Figures:
         variable, terms = forecasts["variable"][0], terms_of(config.orders, stock, series)
         panel, folds = published.panels.whole.variables[variable], _folds(published, partition, variable)
         tried = trials(panel, folds, forecasts, series, partition.cutoff)
-        calendar, backorders = config.calendar, config.orders.backorders
-        ordinary = without_one_offs(tried, published.table("shapes").filter(variable=variable), series, calendar)
+        noises, ordinary = as_learnt(panel, tried, series)
         tables = {
             STOCK.name: stock,
-            BASIS: with_spread(terms, ordinary, calendar),
-            ORDER_REPLAY.name: replay_table(terms, tried, calendar, backorders=backorders),
+            BASIS: with_spread(terms, ordinary, noises),
+            ORDER_REPLAY.name: replay_table(terms, tried, noises, backorders=config.orders.backorders),
         }
         keep(store, partition.cutoff, tables)
         order = current_orders(store, config, forecasts, save=True)["order"]

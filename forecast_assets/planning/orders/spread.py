@@ -12,68 +12,21 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaincinv
 
-from forecast_assets.core.calendar import Calendar
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.methods.demand.profile import CV2_LIMIT, sparse_rows
 from forecast_assets.methods.demand.rows import Counts, ratio
-from forecast_assets.methods.pooled.factors.shifts import settled, shifts
+from forecast_assets.planning.orders.noise import Noise
 from forecast_assets.planning.trials import Trial
 from forecast_assets.stats.counts import negative_binomial_quantiles
 
 _GROWTH = 0.4  # of the variance with the number of periods, beyond that of independent errors
-_HALF_LIFE, _MEMORY = 18, 6  # periods, or a season where that is more; and how many half-lives are read
 _LEAST_COUNTED, _LARGEST_COUNT = 1.02, 200  # a dispersion and a mean
-_UNSEEN_LEVEL = 0.6  # the error of the level of an item that has not sold yet, as a share of it
 _FAR_ABOVE = 2  # times the highest forecast. Beyond that, the variance grows only as the mean does.
 _UNFORESEEN = 2  # changes of the usual size that are imagined beside the backtest's
 _NOTHING, _LARGEST_DRAW = 1e-9, 1e15
-_FITTED_CASES, _FEW_SERIES = 3000, 20
+_FITTED_CASES = 3000
 _PRIOR = 0.5  # the loss that it takes to move a setting by one step of its size
 _FACTORS = tuple(1.25 ** np.arange(-12, 12))
 _SHARED = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6)
-
-
-@dataclass(frozen=True)
-class Noise:
-    """What each series' recent history says."""
-
-    level: Array
-    dispersion: Array  # the variance of a period over its mean
-    kind: Counts  # 0 if it sells in most periods; else 1, or 2 if its amounts vary much
-    doubt: Array  # the error of a young series' level, as a share of it
-    change: Array  # the mean square of the change from one period to the next
-    settled: Array  # the periods since a clear shift in its level had shown, or NaN
-
-    @classmethod
-    def of(cls, history: Array, calendar: Calendar) -> Self:
-        # Many series show how often a level shifts, which is a risk to cover. A few would make one shift their habit.
-        shift = shifts(history, calendar) if len(history) < _FEW_SERIES else np.ones((len(history), 1))
-        season = calendar.seasons[0]
-        half_life = max(_HALF_LIFE, season / 2)
-        values = np.maximum((history / shift)[:, -int(_MEMORY * half_life) :], 0)
-        values = np.where(np.logical_or.accumulate(values > 0, axis=1), values, np.nan)
-
-        def mean(values: Array) -> Array:
-            weights = 0.5 ** (np.arange(values.shape[1])[::-1] / half_life)
-            return ratio(np.nan_to_num(values) @ weights, ~np.isnan(values) @ weights)
-
-        level, known, sold = mean(values), (~np.isnan(values)).sum(axis=1), np.where(values > 0, values, np.nan)
-        short, seasonal = (mean((values[:, lag:] - values[:, :-lag]) ** 2) / 2 for lag in (1, season))
-        is_sparse = sparse_rows(values)
-        variance = np.where(is_sparse | (known < 2 * season), short, np.fmin(short, seasonal))
-        # A young series is taken to be a count whose level is a third off.
-        level, youth = np.nan_to_num(level), 1 / (1 + (known / 3) ** 3)
-        young = 1 + level / 9
-        dispersion = young + (1 - youth) * np.nan_to_num(ratio(variance, level) - young)
-        is_lumpy = mean(sold**2) >= (1 + CV2_LIMIT) * mean(sold) ** 2
-        dispersion = np.where(is_sparse, np.maximum(dispersion, 1), dispersion)
-        doubt = _UNSEEN_LEVEL * youth / np.sqrt(1 + known)
-        return cls(level, dispersion, is_sparse * (1 + is_lumpy), doubt, 2 * short, settled(shift, calendar))
-
-    def less_foreseen(self, unforeseen: Array) -> Self:
-        """A promotion or a season that the forecasts follow is no noise. Only regular series show enough of that."""
-        left = np.where(self.kind == 0, ratio(unforeseen * self.change / 2, self.level), np.nan)
-        return replace(self, dispersion=np.where(unforeseen < 1, np.fmin(self.dispersion, left), self.dispersion))
 
 
 @dataclass(frozen=True)
@@ -145,16 +98,18 @@ def _fitted(spread: Spread, point: Array, truth: Array, chance: Array) -> tuple[
     return best
 
 
-def _if_aware(trial: Trial, shown: Array) -> Trial:
-    """Without the truth of the series whose level had a shift that showed only after this origin."""
-    return replace(trial, truth=np.where((trial.fold.end < shown)[:, None], np.nan, trial.truth))
+def _if_aware(trial: Trial, then: Noise, now: Noise, end: int) -> Trial:
+    """Without the truth of the series whose season, or a shift in whose level, showed only after this origin."""
+    is_unaware = (trial.fold.end < end - now.settled) | (now.is_seasonal & ~then.is_seasonal)
+    return replace(trial, truth=np.where(is_unaware[:, None], np.nan, trial.truth))
 
 
 def _unforeseen(trials: Sequence[Trial], change: Array) -> Array:
     """The share of each series' squared changes that the earlier trials' forecasts missed, as known at the last."""
     missed = happened = _UNFORESEEN * change
     for trial in trials[:-1]:
-        truth, point = (np.diff(each[:, : trials[-1].fold.end - trial.fold.end]) for each in (trial.truth, trial.point))
+        if_open = np.where(trial.point == 0, np.nan, trial.point)
+        truth, point = (np.diff(each[:, : trials[-1].fold.end - trial.fold.end]) for each in (trial.truth, if_open))
         missed = missed + np.nansum((truth - point) ** 2, axis=1)
         happened = happened + np.nansum((truth + 0 * point) ** 2, axis=1)
     return ratio(missed, happened)
@@ -162,7 +117,7 @@ def _unforeseen(trials: Sequence[Trial], change: Array) -> Array:
 
 def spread_at(trials: Sequence[Trial], noises: Sequence[Noise], periods: Counts, chance: Array) -> Spread:
     """At the last trial's origin, from the sums over `periods` that were known by then. `chance` is the aim."""
-    trials = [_if_aware(each, trials[-1].fold.end - noises[-1].settled) for each in trials]
+    trials = [_if_aware(*each, noises[-1], trials[-1].fold.end) for each in zip(trials, noises, strict=True)]
     unforeseen = _unforeseen(trials, noises[-1].change)
     noises = [each.less_foreseen(unforeseen) for each in noises]
     now, end, cases = noises[-1], trials[-1].fold.end, []

@@ -12,6 +12,7 @@ from forecast_assets.core.config import ProductConfig
 from forecast_assets.core.identity import fingerprint, frame_fingerprint, hash_order, row_hashes
 from forecast_assets.core.tables import KEY, Table
 from forecast_assets.methods.demand.rows import Counts
+from forecast_assets.planning.orders.noise import Noise
 from forecast_assets.planning.orders.replay import (
     AVERAGED_PERIODS,
     Reached,
@@ -21,7 +22,7 @@ from forecast_assets.planning.orders.replay import (
     replay,
 )
 from forecast_assets.planning.orders.rule import Terms, advise
-from forecast_assets.planning.orders.spread import Noise, Spread, spread_at, through
+from forecast_assets.planning.orders.spread import Spread, spread_at, through
 from forecast_assets.planning.orders.stock import STOCK, receipts_of
 from forecast_assets.planning.stored import keep, kept
 from forecast_assets.planning.trials import Trial, as_grid
@@ -74,9 +75,9 @@ def _some(trial: Trial, rows: Counts) -> Trial:
     return Trial(trial.fold, trial.history[rows], trial.point[rows], trial.truth[rows], trial.if_back[rows])
 
 
-def with_spread(rows: pl.DataFrame, trials: Sequence[Trial], calendar: Calendar) -> pl.DataFrame:
+def with_spread(rows: pl.DataFrame, trials: Sequence[Trial], noises: Sequence[Noise]) -> pl.DataFrame:
     """Each series' terms, and beside them the spread of its demand."""
-    terms, noises = _terms(rows), [Noise.of(each.history, calendar) for each in trials]
+    terms = _terms(rows)
     return rows.with_columns(**asdict(spread_at(trials, noises, terms.periods, terms.chance)))
 
 
@@ -136,7 +137,9 @@ def current_orders(store: Store, config: ProductConfig, forecasts: pl.DataFrame,
     return orders
 
 
-def replay_table(rows: pl.DataFrame, trials: Sequence[Trial], calendar: Calendar, *, backorders: bool) -> pl.DataFrame:
+def replay_table(
+    rows: pl.DataFrame, trials: Sequence[Trial], noises: Sequence[Noise], *, backorders: bool
+) -> pl.DataFrame:
     """Each origin's spread comes from the errors known then. Both rules learn of demand only at the origins."""
     length = trials[-1].fold.end - trials[0].fold.end
     usable = ((rows["lead_time"] + rows["review"]) <= length).to_numpy() & (np.nansum(trials[-1].history, axis=1) > 0)
@@ -146,7 +149,7 @@ def replay_table(rows: pl.DataFrame, trials: Sequence[Trial], calendar: Calendar
     some = np.sort(order[usable[order]][: max(_REPLAYED_ORDERS // length, 20)])
     terms, demand = _terms(rows[some]), trials[-1].history[some, -length:]
     trials = [_some(each, some) for each in trials[:-1]]
-    noises = [Noise.of(each.history, calendar) for each in trials]
+    noises = [each.rows(some) for each in noises]
     spreads = [spread_at(trials[:n], noises[:n], terms.periods, terms.chance) for n in range(1, len(trials) + 1)]
     opening = np.ceil(recent_average(trials[0].history) * terms.periods)
 

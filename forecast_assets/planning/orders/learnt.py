@@ -1,0 +1,53 @@
+"""What safety stock is sized from: sales as the models learnt from them, without closings, stock-outs and one-offs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from forecast_assets.backtest.history import Origin
+from forecast_assets.methods.base import Array
+from forecast_assets.panel.panel import VariablePanel
+from forecast_assets.panel.shape.seasons import BREAK
+from forecast_assets.panel.shape.states import PeriodState
+from forecast_assets.planning.orders.noise import Noise
+from forecast_assets.planning.trials import Trial
+from forecast_assets.policies.catalog import policy_of
+
+
+def as_learnt(panel: VariablePanel, trials: Sequence[Trial], series: pl.Series) -> tuple[list[Noise], list[Trial]]:
+    """The noise at each origin, and the trials without the sales that the last origin knows to be exceptional."""
+    reads_shapes, noises = policy_of(panel.config).recipe.reads_shapes, []
+    for trial in trials:
+        origin = Origin.at(panel, trial.fold.origin, trial.fold.window, reads_shapes=reads_shapes)
+        noise = Noise.of(_lined_up(origin.history.values, origin, series), panel.config.calendar)
+        noises.append(replace(noise, is_seasonal=_lined_up(_is_seasonal(origin), origin, series) == 1))
+    most = _lined_up(_most_that_counts(origin), origin, series)
+    return noises, [_capped(each, most[:, most.shape[1] - (origin.window.end - each.fold.end) :]) for each in trials]
+
+
+def _lined_up(values: Array, origin: Origin, series: pl.Series) -> Array:
+    """The origin's rows in the order of `series`, and NaN for those that it lacks."""
+    rows = series.replace_strict(origin.series, np.arange(len(values)), default=-1, return_dtype=pl.Int64)
+    return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[rows.to_numpy()]
+
+
+def _is_seasonal(origin: Origin) -> Array:
+    if origin.shape is None:
+        return np.zeros(len(origin.series))
+    return np.asarray(1.0 * ((origin.shape.states == PeriodState.OUT_OF_SEASON).mean(axis=1) > BREAK))
+
+
+def _most_that_counts(origin: Origin) -> Array:
+    """Of a one-off order, and of a sale that was booked in a closed period. NaN elsewhere."""
+    values = origin.history.values
+    states = np.zeros(values.shape) if origin.shape is None else origin.shape.states[:, : values.shape[1]]
+    return np.select([states == PeriodState.ONE_OFF, states == PeriodState.CLOSED], [values, 0], np.nan)
+
+
+def _capped(trial: Trial, most: Array) -> Trial:
+    """`most` begins at the trial's origin."""
+    truth, known = trial.truth.copy(), min(most.shape[1], trial.truth.shape[1])
+    np.copyto(truth[:, :known], most[:, :known], where=most[:, :known] < truth[:, :known])
+    return replace(trial, truth=truth)
