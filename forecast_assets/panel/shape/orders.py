@@ -1,7 +1,7 @@
 """One-off orders: a sale far above those around it, of a size that the series has not made a habit of.
 
 A second high period in a row is a step until sales fall back, and spikes that recur are demand. A rare return
-in a steady seller is a one-off too, since it often takes back such an order.
+in a steady seller is a one-off too, since it often takes back such an order. A strong season is taken out first.
 """
 
 from collections.abc import Iterator
@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from forecast_assets.core.compiled import INTEGER, MASKS, TABLE, compiled
 from forecast_assets.methods.base import Array, Mask
-from forecast_assets.methods.demand.rows import Counts, known
+from forecast_assets.methods.demand.rows import Counts, known, row_mean
 from forecast_assets.methods.pooled.factors.standing import SLACK, intervals_of, third_largest
+from forecast_assets.panel.shape.yearly import Yearly
 
 _NEAR = 8  # sales on each side
 _FEWEST_SALES = 4
@@ -134,6 +135,9 @@ def _reached(sales: Array, sale: int, twin: int) -> float:
 def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
     """What counts of each one-off order and 0 elsewhere, and how many series were raised in each period."""
     usual, raised = _one_offs(values, year)
+    if yearly := Yearly.of(values, year):
+        by_season = _for_the_time_of_year(values[yearly.rows], yearly, year)
+        usual[yearly.rows] = np.where(np.isnan(by_season), usual[yearly.rows], by_season)
     for row, orders, bulk, interval in _standing_orders_beside_bulk(values, year):
         between, among = np.where(orders, np.nan, values[row]), np.where(orders | bulk, values[row], np.nan)
         if np.count_nonzero(between[~bulk] > 0) < _FEWEST_SALES:
@@ -143,6 +147,21 @@ def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
             is_due = interval - interval // SLACK <= np.abs(np.flatnonzero(orders) - column).min() <= 2 * interval
             usual[row, column] = as_order[column] if is_due and as_sale[column] else as_sale[column]
     return usual, raised
+
+
+def _for_the_time_of_year(values: Array, yearly: Yearly, year: int) -> Array:
+    """What counts of each one-off order, judged without the season. NaN where the other years cannot tell."""
+    season = yearly.usual / row_mean(yearly.usual)[:, None]
+    usual = _one_offs(values / season, year)[0] * season
+    is_whole = ~(values % 1 > 0).any(axis=1, keepdims=True)
+    is_chance = is_whole & (values - usual < _COUNT_SPREADS * np.sqrt(usual))
+    beside = np.pad(values, ((0, 0), (1, 1)), constant_values=np.nan)
+    is_level = values < _RAISED * np.fmin(beside[:, :-2], beside[:, 2:])
+    usual[(values > 0) & (usual > 0) & (is_chance | is_level | (values < yearly.most))] = 0
+    # Orders of one size are a habit, though they differ as multiples of the season.
+    habit = third_largest(np.where(values > _TIMES_USUAL * yearly.usual, values, 0))[:, None]
+    usual[(usual > 0) & (values < 2 * habit)] = np.nan
+    return np.where(is_whole, np.rint(usual), usual)
 
 
 def _standing_orders_beside_bulk(values: Array, year: int) -> Iterator[tuple[int, Mask, Mask, int]]:
