@@ -26,6 +26,10 @@ _LARGE = 10.0
 _BREAK = 1 / 8  # of the year
 _LIFTED = 1.25  # times the other years' sales
 _THIN = 0.25  # of the season's mean; dividing by less would magnify noise
+_FEWEST_PAIRS = 3  # of sales a year apart
+_LEAST_RATE, _MOST_RATE = log(1.2), log(2)  # from season to season: to count, and to go on
+_ERRORS = 4.0  # standard errors of that rate
+_DOUBT = 3  # steps from season to season, after which half of the rate goes on
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,35 @@ class Year:
         """
         width, is_plain = values.shape[1], ~promoted & (values > 0)
         plain = ratio(self._by_phase(np.where(is_plain, values, 0)), self._by_phase(is_plain))[:, self.phase[:width]]
-        profile, telling = self._profile(np.where(promoted & (values > _LIFTED * plain), np.nan, values), off)
+        ordinary = np.where(promoted & (values > _LIFTED * plain), np.nan, values)
+        growth = self._growth(ordinary, off)
+        profile, telling = self._profile(ordinary / growth[:, :width], off)
+        profile *= growth
         return values / np.where(telling, profile[:, :width], np.nan), profile[:, width:]
+
+    def _growth(self, values: Array, off: Mask) -> Array:
+        """Each period's season over the latest one, if every season has clearly grown or fallen at about one rate.
+
+        Models would take such steps for noise and go back towards the older seasons. A part of the rate goes on.
+        """
+        growth, width = np.ones((len(values), len(self.phase))), values.shape[1]
+        for row in np.flatnonzero(off.mean(axis=1) > _BREAK):
+            sales, is_off = values[row], off[row, self.phase[:width]]
+            sold = (sales > 0) & ~is_off
+            again = self.length + np.flatnonzero(sold[self.length :] & sold[: -self.length])
+            if len(again) < _FEWEST_PAIRS:
+                continue
+            season = (np.arange(len(self.phase)) - is_off.argmax()) // self.length
+            now, before = sales[again], sales[again - self.length]
+            seasons = np.unique(season[again], return_inverse=True)[1]
+            steps = np.log(np.bincount(seasons, now) / np.bincount(seasons, before))
+            rate = log(now.sum() / before.sum())
+            error = np.linalg.norm(now / now.sum() - before / before.sum())
+            if abs(rate) > max(_LEAST_RATE, _ERRORS * error) and (np.abs(steps - rate) < abs(rate) / 2).all():
+                since = season - season[:width][sold][-1]
+                goes_on = len(steps) / (len(steps) + _DOUBT) * min(rate, _MOST_RATE)
+                growth[row] = np.exp(np.where(since > 0, goes_on, rate * since))
+        return growth
 
     def _profile(self, values: Array, off: Mask) -> tuple[Array, Mask]:
         """Each period's usual sales over the season's mean, and the past periods that show the series' level."""
