@@ -40,6 +40,13 @@ def test_a_bulk_order_counts_as_the_usual_sale_for_its_time_of_year(
     assert np.median([shape.values[0, at] for shape in shapes]) == pytest.approx(mean[at], rel=0.2)
 
 
+@pytest.mark.parametrize(("frequency", "year"), YEARS.items())
+def test_a_bulk_order_is_found_in_a_peak_that_the_panel_shares(random, frequency, year):
+    values = noisy(random, wave(3 * year, year, -1, 0.6))
+    values[:5, -1] *= 10
+    assert np.nonzero(shape_of(values, frequency, year).states == PeriodState.ONE_OFF)[0].tolist() == [0, 1, 2, 3, 4]
+
+
 def test_a_bulk_order_is_found_where_no_other_year_can_tell(random):
     values = noisy(random, wave(37, 12, 0))
     values[:, 0] *= 10

@@ -189,6 +189,15 @@ def test_safety_stock_is_for_the_noise_of_the_open_periods(step, periods, is_ope
     assert orders.max() < 1.4 * enough
 
 
+@pytest.mark.parametrize("open_days", [(5, 6), (1, 3, 5), (0, 1, 2, 3, 4)])
+def test_a_daily_table_without_its_zeros_is_forecast_by_the_day(open_days):
+    times = pl.date_range(date(2024, 1, 1), date(2024, 5, 19), eager=True)
+    is_open, random = np.isin(np.arange(140) % 7, open_days), np.random.default_rng(0)
+    sales = long(times, **{f"{mean}": random.poisson(mean * is_open) for mean in (100, 0.3, 0.2)})
+    found = forecast_assets.forecast(sales.filter(pl.col("value") > 0), horizon=7, **QUICK).filter(series="100")
+    assert found["forecast"].to_numpy() == pytest.approx(100 * is_open[:7], rel=0.1)
+
+
 def test_a_shutdown_neither_lowers_the_forecasts_nor_widens_their_bands():
     forecasts = weekly(lambda values: values[:, -2:].fill(0), horizon=6).forecasts
     assert forecasts.select("lo_80", "forecast", "hi_80").mean().row(0) == pytest.approx((81, 100, 119), abs=7)

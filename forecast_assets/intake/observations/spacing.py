@@ -15,6 +15,7 @@ from forecast_assets.intake.spelling.calendars import lie_on
 STREAM = ("series", "variable")
 _SAMPLE_ROWS = 300_000
 _FEWEST_STEPS = 5  # fewer can share a factor by chance
+_FEWEST_DAYS = 12
 _MINUTES = [minutes for minutes in range(1, 1441) if 1440 % minutes == 0]
 
 
@@ -51,6 +52,18 @@ class Spacing:
             return "unknown" if self.frequency and self.zeros >= 0.05 else "zero"
         omits_zeros = not self.zeros and not self.is_quoted and self.density < (1 if self.whole else 0.9)
         return "zero" if omits_zeros and self.step >= timedelta(days=1) else "unknown"
+
+
+def is_table_of_days(rows: pl.DataFrame, spacing: Spacing) -> bool:
+    """Whether sparse rows are a day's sales each. An item that sells on every open day would have some day twice."""
+    if spacing.frequency != "day" or spacing.documents or spacing.shared:
+        return False
+    time = pl.col("time")
+    open_days = (time.max() - time.min()).dt.total_days() * time.dt.weekday().n_unique() / 7
+    days = rows.group_by(STREAM).agg(
+        is_full=(pl.len() >= _FEWEST_DAYS) & (pl.len() >= 0.9 * open_days), is_once=time.n_unique() == pl.len()
+    )
+    return days["is_full"].any() and days["is_once"].all()
 
 
 def _of_days(days: pl.Series) -> str:

@@ -34,7 +34,7 @@ from forecast_assets.intake.observations.reading import (
     read_observations,
     warn_of_ignored,
 )
-from forecast_assets.intake.observations.spacing import Spacing
+from forecast_assets.intake.observations.spacing import Spacing, is_table_of_days
 from forecast_assets.intake.periods.sensors import propose_variables, variable_notes
 from forecast_assets.intake.propose.calendars import propose_calendar
 from forecast_assets.intake.propose.proposal import Proposal
@@ -223,7 +223,7 @@ def _propose_table(settings: Settings, root: Path, forecasts: Path | None, *, no
     if not stated.value and len(values := roles.columns.get("value", [])) > 1 and not (is_log or signed or has_sources):
         raise ask(table, "value", values)
     may_be_lines = stated.layout == "auto" and not (signed or has_sources or read.wide)
-    lines = stated.layout == "lines" or (may_be_lines and spacing.is_lines)
+    lines = stated.layout == "lines" or (may_be_lines and spacing.is_lines and not is_table_of_days(rows, spacing))
     layout = "lines" if lines else roles.shape
     shown = {key: value for key, value in read.spelling.items() if key != "year_start"}
     sheets = {each.sheet for each in tables}

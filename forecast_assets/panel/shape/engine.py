@@ -69,10 +69,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         recorded = np.ascontiguousarray(values[rows])
         states, factor, detect = shape.states[rows], shape.factor[rows], stated.detect[rows].copy()
         past = states[:, :width]
-        sold_out = past == PeriodState.STOCK_OUT
-        if sold_out.any():
-            sold_out = sell_outs(recorded, past == PeriodState.LIVE, sold_out)
-            past[sold_out] = PeriodState.LIVE
+        sold_out = _take_in_sell_outs(recorded, past)
         if opening:
             found = states.copy()
             opening.mark(recorded, found)
@@ -81,8 +78,6 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
 
         seasons = mark_seasons(year, recorded, states, detect, [each[rows, :width] for each in stated.planned])
         if len(seasons.rows):
-            row, column = np.nonzero(seasons.orders)
-            orders.append((seasons.rows[row] + rows.start, column, seasons.orders[row, column]))
             live[seasons.rows], factor[seasons.rows] = seasons.levelled()
 
         was_shut = (live[:, shut_from:] == 0) & detect[:, [PeriodState.CLOSED]]
@@ -98,22 +93,30 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
         past[_rushes(recorded, past, stated.states[rows, :width])] = PeriodState.IGNORED
         live[past != PeriodState.LIVE] = np.nan
 
-        usual, more = one_offs(live, year.length)
-        row, column = np.nonzero(usual > 0)
-        kept = detect[row, PeriodState.ONE_OFF] & ~np.isin(row, seasons.rows)
+        usual, more, compared = one_offs(live, year.length)
+        usual[seasons.rows], compared[seasons.rows] = seasons.orders, False
+        row, column = np.nonzero((usual > 0) & detect[:, [PeriodState.ONE_OFF]])
         raised += more
-        orders.append((row[kept] + rows.start, column[kept], usual[row, column][kept]))
+        orders.append((row + rows.start, column, usual[row, column], compared[row, column]))
         shape.ended[rows] = _ended(recorded, past, long)
         is_blank = np.isnan(live).all(axis=1)  # models need something, if only the zeros before a stated launch
         live[is_blank] = recorded[is_blank]
         shape.values[rows] = live
         past[sold_out] = PeriodState.STOCK_OUT
     _settle(shape, Silences.of(silences))
-    row, column, usual = map(np.concatenate, zip(*orders, strict=True))
+    row, column, usual, compared = map(np.concatenate, zip(*orders, strict=True))
     # A peak that many series share may be yearly. That matters only once its date comes round again.
-    alone = ~shared(raised, sellers)[column] | (column + year.length > len(times) + year.length // 40)
+    alone = compared | ~shared(raised, sellers)[column] | (column + year.length > len(times) + year.length // 40)
     shape.states[row[alone], column[alone]], shape.values[row[alone], column[alone]] = PeriodState.ONE_OFF, usual[alone]
     return shape
+
+
+def _take_in_sell_outs(recorded: Array, past: States) -> Mask:
+    """Makes the stated stock-outs live that sold more than usual, and gives them."""
+    if (sold_out := past == PeriodState.STOCK_OUT).any():
+        sold_out = sell_outs(recorded, past == PeriodState.LIVE, sold_out)
+        past[sold_out] = PeriodState.LIVE
+    return np.asarray(sold_out)
 
 
 def _silences(live: Array, states: States, detect: Mask, zero_share: float, long: Counts, first_row: int) -> Counts:

@@ -132,12 +132,17 @@ def _reached(sales: Array, sale: int, twin: int) -> float:
     return float(sales[stop - 1]) if is_trend else 0.0
 
 
-def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
-    """What counts of each one-off order and 0 elsewhere, and how many series were raised in each period."""
+def one_offs(values: Array, year: int) -> tuple[Array, Counts, Mask]:
+    """What counts of each one-off order and 0 elsewhere, and how many series were raised in each period.
+
+    Last come the sales that were judged against the same period of other years.
+    """
     usual, raised = _one_offs(values, year)
+    compared = np.zeros(values.shape, bool)
     if yearly := Yearly.of(values, year):
         by_season = _for_the_time_of_year(values[yearly.rows], yearly, year)
-        usual[yearly.rows] = np.where(np.isnan(by_season), usual[yearly.rows], by_season)
+        compared[yearly.rows] = ~np.isnan(by_season)
+        usual[compared] = by_season[compared[yearly.rows]]
     for row, orders, bulk, interval in _standing_orders_beside_bulk(values, year):
         between, among = np.where(orders, np.nan, values[row]), np.where(orders | bulk, values[row], np.nan)
         if np.count_nonzero(between[~bulk] > 0) < _FEWEST_SALES:
@@ -146,7 +151,7 @@ def one_offs(values: Array, year: int) -> tuple[Array, Counts]:
         for column in np.flatnonzero(bulk):
             is_due = interval - interval // SLACK <= np.abs(np.flatnonzero(orders) - column).min() <= 2 * interval
             usual[row, column] = as_order[column] if is_due and as_sale[column] else as_sale[column]
-    return usual, raised
+    return usual, raised, compared
 
 
 def _for_the_time_of_year(values: Array, yearly: Yearly, year: int) -> Array:

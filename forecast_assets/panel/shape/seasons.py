@@ -74,7 +74,7 @@ class Year:
         Models would take such steps for noise and go back towards the older seasons. A part of the rate goes on.
         """
         growth, width = np.ones((len(values), len(self.phase))), values.shape[1]
-        for row in np.flatnonzero(off.mean(axis=1) > _BREAK):
+        for row in np.flatnonzero(off.mean(axis=1) > BREAK):
             sales, is_off = values[row], off[row, self.phase[:width]]
             sold = (sales > 0) & ~is_off
             again = self.length + np.flatnonzero(sold[self.length :] & sold[: -self.length])
