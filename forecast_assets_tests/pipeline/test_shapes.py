@@ -195,7 +195,8 @@ def test_a_daily_table_without_its_zeros_is_forecast_by_the_day(open_days):
     is_open, random = np.isin(np.arange(140) % 7, open_days), np.random.default_rng(0)
     sales = long(times, **{f"{mean}": random.poisson(mean * is_open) for mean in (100, 0.3, 0.2)})
     found = forecast_assets.forecast(sales.filter(pl.col("value") > 0), horizon=7, **QUICK).filter(series="100")
-    assert found["forecast"].to_numpy() == pytest.approx(100 * is_open[:7], rel=0.1)
+    by_weekday = found.sort(pl.col("time").dt.weekday())["forecast"].to_numpy()
+    assert by_weekday == pytest.approx(100 * is_open[:7], rel=0.1)
 
 
 def test_a_shutdown_neither_lowers_the_forecasts_nor_widens_their_bands():
