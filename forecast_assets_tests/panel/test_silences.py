@@ -116,12 +116,25 @@ def test_a_fall_to_slow_sales_and_a_full_return_are_learnt_from(random, last):
     assert (shape.values[0, values > 0] == values[values > 0]).all() and (shape.factor == 1).all()
 
 
-@pytest.mark.parametrize(("frequency", "silent"), [("month", 5), ("month", 10), ("week", 30)])
+@pytest.mark.parametrize(("frequency", "silent"), [("month", 6), ("month", 10), ("week", 30)])
 @pytest.mark.parametrize("since", [[60, 60], [60, 50, 70], [150, 0, 0]])
 def test_an_item_that_comes_back_small_after_a_long_silence_starts_anew(random, frequency, silent, since):
     shape = shape_of(np.concatenate([random.poisson(1000, 25), np.zeros(silent), since]), frequency)
     assert shape.values[shape.values > 0].tolist() == [each for each in since if each]
     assert shape.factor.min() > 0.6
+
+
+@pytest.mark.parametrize(("peak", "silent", "since"), [(400, 4, [100] * 6), (400, 12, [100] * 3), (100, 9, [30])])
+def test_the_end_of_a_peak_and_a_late_restock_keep_the_history(random, peak, silent, since):
+    history = random.poisson(np.repeat([100, peak], [40, 8]))
+    shape = shape_of(np.concatenate([history, np.zeros(silent), since]), "week")
+    assert shape.values[0, :48].tolist() == history.tolist()
+
+
+def test_a_range_that_one_item_has_replaced_is_no_shutdown(random):
+    values = random.poisson(50, (12, 100)) * (np.arange(100) < 75)
+    values[0] = 500 * (np.arange(100) >= 75)
+    assert shape_of(values, "day").factor[1:] == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("weeks", [106, 131, 158])

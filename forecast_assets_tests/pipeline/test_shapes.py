@@ -163,10 +163,13 @@ def weekly(change, **options):
     return forecast_assets.evaluate(long(times, **dict(zip("ABCD", values, strict=True))), **QUICK, **options)
 
 
-@pytest.mark.parametrize("weeks", [[76], [79], [70, 71]])
-def test_safety_stock_covers_no_one_off_order(weeks):
+@pytest.mark.parametrize(
+    ("weeks", "overrides"), [([76], []), ([79], []), ([70, 71], []), ([75], {"series": "A", "ignore": "2024-06-10"})]
+)
+def test_safety_stock_covers_no_one_off_order(weeks, overrides):
+    options = {"horizon": 6, "lead_time": 2, "overrides": overrides}
     plain, bulk = (
-        weekly(lambda values, sale=sale: values[0].put(weeks, sale), horizon=6, lead_time=2).orders["order"].to_numpy()
+        weekly(lambda values, sale=sale: values[0].put(weeks, sale), **options).orders["order"].to_numpy()
         for sale in (100, 2000)
     )
     assert bulk == pytest.approx(plain, rel=0.05)
@@ -194,8 +197,10 @@ def test_a_daily_table_without_its_zeros_is_forecast_by_the_day(open_days):
     times = pl.date_range(date(2024, 1, 1), date(2024, 5, 19), eager=True)
     is_open, random = np.isin(np.arange(140) % 7, open_days), np.random.default_rng(0)
     sales = long(times, **{f"{mean}": random.poisson(mean * is_open) for mean in (100, 0.3, 0.2)})
-    found = forecast_assets.forecast(sales.filter(pl.col("value") > 0), horizon=7, **QUICK).filter(series="100")
-    by_weekday = found.sort(pl.col("time").dt.weekday())["forecast"].to_numpy()
+    sales = sales.filter((pl.col("value") > 0) | (pl.int_range(pl.len()) == 147))  # one zero is written
+    found = forecast_assets.forecast(sales, horizon=7, **QUICK)
+    assert found.filter(series="0.3")["forecast"].sum() == pytest.approx(0.3 * len(open_days), rel=0.6)
+    by_weekday = found.filter(series="100").sort(pl.col("time").dt.weekday())["forecast"].to_numpy()
     assert by_weekday == pytest.approx(100 * is_open[:7], rel=0.1)
 
 

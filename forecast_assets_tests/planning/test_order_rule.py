@@ -169,3 +169,10 @@ def test_promotions_that_the_forecasts_foresaw_need_no_safety_stock():
     spread = spread_at(trials, [Noise.of(each.history, Calendar("week")) for each in trials], own.periods, own.chance)
     orders = advise(trials[-1].point, spread, own, np.zeros((8, 3)), 4000, backorders=True).order
     assert stats.poisson(300).ppf(0.95) <= orders.mean() < 380  # their swings alone would call for 550
+
+
+def test_a_long_closing_does_not_make_an_item_new():
+    history = np.random.default_rng(0).poisson(100, (50, 400)) * 1.0
+    history[:, -200:] = np.nan
+    noise = Noise.of(history, Calendar("day"))
+    assert (noise.level.mean(), noise.dispersion.mean(), noise.doubt.max()) == pytest.approx((100, 1, 0), 0.2, 0.001)

@@ -41,14 +41,17 @@ class Spacing:
         return self.weekdays and not self.whole
 
     @property
+    def _is_sparse(self) -> bool:
+        return self.frequency == "day" and self.density < 0.6 and self.zeros < 0.05 and not self.is_quoted
+
+    @property
     def is_lines(self) -> bool:
         """Whether rows are events to add up. In a full grid a few rows with one stamp are a mistake instead."""
-        is_sparse = self.frequency == "day" and self.density < 0.6 and self.zeros < 0.05 and not self.is_quoted
-        return self.frequency is None or self.documents or is_sparse or (self.shared > 0.1 and not self.repeats)
+        return self.frequency is None or self.documents or self._is_sparse or (self.shared > 0.1 and not self.repeats)
 
     def gaps(self, *, lines: bool) -> Gaps:
         """A table that writes its zeros down does not mean zero by a missing row. Nor does a meter."""
-        if lines:
+        if lines or self._is_sparse:
             return "unknown" if self.frequency and self.zeros >= 0.05 else "zero"
         omits_zeros = not self.zeros and not self.is_quoted and self.density < (1 if self.whole else 0.9)
         return "zero" if omits_zeros and self.step >= timedelta(days=1) else "unknown"

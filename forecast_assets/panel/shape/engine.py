@@ -54,7 +54,7 @@ def decide(values: Array, times: NDArray[np.datetime64], calendar: Calendar, sta
     sellers, zero_share = _survey(values)
     opening = Opening.of(sellers, times, calendar.periods_a_day) if calendar.periods_a_day else None
     year, long = Year.of(times, calendar, width), calendar.long_silence
-    shut_from = width - shutdown(sellers, calendar)
+    shut_from = width - shutdown(values, sellers, calendar)
     shape = Shape(
         times,
         stated.states.copy(),

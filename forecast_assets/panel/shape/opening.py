@@ -102,12 +102,12 @@ class Opening:
         _close_feasts(sold, states, self.feast, self.holidays[None], self.per_day)
 
 
-def shutdown(sellers: Counts, calendar: Calendar) -> int:
+def shutdown(values: Array, sellers: Counts, calendar: Calendar) -> int:
     """For how many of the last periods the whole business has been shut, if not for so long that it may have ended."""
     week = 7 * calendar.periods_a_day or 1
     longest = _SHUT_WEEKS * week if calendar.periods_a_day else (calendar.long_silence - 1) // 2
-    latest = sellers[-longest - week :]
-    periods = int((latest[::-1] > _HOLIDAY * latest.max(initial=0)).argmax())
+    latest = np.array([sellers[-longest - week :], np.nansum(values[:, -longest - week :], axis=0)])
+    periods = int((latest > _HOLIDAY * latest.max(axis=1, keepdims=True)).any(axis=0)[::-1].argmax())
     before = sellers[: len(sellers) - periods][-_OPEN_BEFORE * week :]
     if periods > longest or len(before) < _OPEN_BEFORE * week:
         return 0

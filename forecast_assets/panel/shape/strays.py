@@ -67,9 +67,16 @@ def without_strays(values: Array, long: Counts) -> Array:
 
 
 @compiled()
-def _is_back_small(since: Array, limit: float) -> bool:
-    """Whether the periods since a silence hold a few sales, all under the limit."""
-    return bool(0 < (since > 0).sum() <= _BEFORE and not (since >= limit).any())
+def _starts_anew(before: Array, since: Array, limit: float, short_by: int) -> bool:
+    """Whether the few sales since a silence are under the limit, and small for any time of the item's earlier life.
+
+    The silence is `short_by` so many periods of a long one. Several small sales can make up for that.
+    """
+    sales = (since > 0).sum()
+    if not 0 < sales <= _BEFORE or short_by > sales * (sales > 1) or (since >= limit).any():
+        return False
+    earlier = np.sort(before[before > 0])
+    return not (since >= _PART * earlier[len(earlier) // 10]).any()
 
 
 @compiled(TABLE, PLACES, PLACES, PLACES, PLACES)
@@ -83,7 +90,7 @@ def misleading(values: Array, rows: Counts, firsts: Counts, lengths: Counts, lon
         series, first = values[row], firsts[each]
         before, after = _known_from(series, first - 1, -1), _known_from(series, first + lengths[each], 1)
         limit = _PART * _sales_before(series, before)[1]
-        if len(series) - first >= long[each] and _is_back_small(series[after:], limit):
+        if _starts_anew(series[:first], series[after:], limit, long[each] - lengths[each]):
             found[row, :first] = ~np.isnan(series[:first])
             continue
         for column in (before, after):

@@ -10,7 +10,7 @@ from forecast_assets.backtest.history import Origin
 from forecast_assets.methods.base import Array
 from forecast_assets.panel.panel import VariablePanel
 from forecast_assets.panel.shape.seasons import BREAK
-from forecast_assets.panel.shape.states import PeriodState
+from forecast_assets.panel.shape.states import PeriodState, States
 from forecast_assets.planning.orders.noise import Noise
 from forecast_assets.planning.trials import Trial
 from forecast_assets.policies.catalog import policy_of
@@ -23,11 +23,14 @@ def as_learnt(panel: VariablePanel, trials: Sequence[Trial], series: pl.Series) 
         origin = Origin.at(panel, trial.fold.origin, trial.fold.window, reads_shapes=reads_shapes)
         noise = Noise.of(_lined_up(origin.history.values, origin, series), panel.config.calendar)
         noises.append(replace(noise, is_seasonal=_lined_up(_is_seasonal(origin), origin, series) == 1))
-    most = _lined_up(_most_that_counts(origin), origin, series)
-    return noises, [_capped(each, most[:, most.shape[1] - (origin.window.end - each.fold.end) :]) for each in trials]
+    if (shape := origin.shape) is None:
+        return noises, list(trials)
+    states, values = (_lined_up(each, origin, series) for each in (shape.states, shape.values))
+    firsts = (values.shape[1] - (origin.window.end - each.fold.end) for each in trials)
+    return noises, [_ordinary(each, states[:, at:], values[:, at:]) for each, at in zip(trials, firsts, strict=True)]
 
 
-def _lined_up(values: Array, origin: Origin, series: pl.Series) -> Array:
+def _lined_up(values: Array | States, origin: Origin, series: pl.Series) -> Array:
     """The origin's rows in the order of `series`, and NaN for those that it lacks."""
     rows = series.replace_strict(origin.series, np.arange(len(values)), default=-1, return_dtype=pl.Int64)
     return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[rows.to_numpy()]
@@ -39,15 +42,16 @@ def _is_seasonal(origin: Origin) -> Array:
     return np.asarray(1.0 * ((origin.shape.states == PeriodState.OUT_OF_SEASON).mean(axis=1) > BREAK))
 
 
-def _most_that_counts(origin: Origin) -> Array:
-    """Of a one-off order, and of a sale that was booked in a closed period. NaN elsewhere."""
-    values = origin.history.values
-    states = np.zeros(values.shape) if origin.shape is None else origin.shape.states[:, : values.shape[1]]
-    return np.select([states == PeriodState.ONE_OFF, states == PeriodState.CLOSED], [values, 0], np.nan)
+def _ordinary(trial: Trial, states: Array, values: Array) -> Trial:
+    """With one-off orders as they count, and without ignored periods and closings that were not foreseen.
 
-
-def _capped(trial: Trial, most: Array) -> Trial:
-    """`most` begins at the trial's origin."""
-    truth, known = trial.truth.copy(), min(most.shape[1], trial.truth.shape[1])
-    np.copyto(truth[:, :known], most[:, :known], where=most[:, :known] < truth[:, :known])
+    The tables begin at the trial's origin.
+    """
+    known = min(values.shape[1], trial.truth.shape[1])
+    truth, states = trial.truth.copy(), states[:, :known]
+    truth[:, :known] = np.select(
+        [states == PeriodState.ONE_OFF, states == PeriodState.CLOSED, states == PeriodState.IGNORED],
+        [np.minimum(truth[:, :known], values[:, :known]), np.where(trial.point[:, :known] == 0, 0, np.nan), np.nan],
+        truth[:, :known],
+    )
     return replace(trial, truth=truth)

@@ -34,7 +34,7 @@ class Noise:
         shift = shifts(history, calendar) if len(history) < _FEW_SERIES else np.ones((len(history), 1))
         season = calendar.seasons[0]
         half_life = max(_HALF_LIFE, season / 2)
-        values = np.maximum((history / shift)[:, -int(_MEMORY * half_life) :], 0)
+        values = np.maximum(_last_known(history / shift, int(_MEMORY * half_life)), 0)
         has_begun = np.logical_or.accumulate(values > 0, axis=1)
         values = np.where(has_begun, values, np.nan)
 
@@ -66,6 +66,13 @@ class Noise:
         """
         left = np.where((self.kind == 0) & ~self.is_seasonal, ratio(unforeseen * self.change / 2, self.level), np.nan)
         return replace(self, dispersion=np.where(unforeseen < 1, np.fmin(self.dispersion, left), self.dispersion))
+
+
+def _last_known(values: Array, periods: int) -> Array:
+    """So many periods up to each row's last known one, since a closing or an off-season can outlast them."""
+    unknown = (~np.isnan(values))[:, ::-1].argmax(axis=1, keepdims=True)
+    columns = np.arange(values.shape[1])[-periods:] - unknown
+    return np.where(columns >= 0, np.take_along_axis(values, columns.clip(0), axis=1), np.nan)
 
 
 def _changes(values: Array) -> Array:

@@ -21,17 +21,13 @@ _LEAST_GAP = 0.03  # of the total
 class Way:
     name: str
     share: float  # of the full move
-    keeps_volume: bool = False  # whether each series' sum over the horizon stays, and only its course is moved
 
     def moved(self, point: Array, move: Array) -> Array:
-        if self.keeps_volume:
-            size = np.abs(np.nan_to_num(point))
-            move = move - size * np.nan_to_num(ratio(move.sum(axis=1), size.sum(axis=1)))[:, None]
         return point + self.share * move
 
 
 BOTTOM_UP = Way("bottom-up", 0.0)
-WAYS = (BOTTOM_UP, Way("course only", 0.5, keeps_volume=True), Way("halfway", 0.5), Way("least squares", 1.0))
+WAYS = (BOTTOM_UP, Way("halfway", 0.5), Way("least squares", 1.0))
 
 
 def gaps(matrix: csr_array, points: Sequence[Array], owns: Sequence[Array]) -> list[Array]:
