@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
 
 from forecast_assets.backtest.history import Origin
 from forecast_assets.methods.base import Array
+from forecast_assets.methods.demand.rows import lengths
 from forecast_assets.panel.panel import VariablePanel
 from forecast_assets.panel.shape.seasons import BREAK
 from forecast_assets.panel.shape.states import PeriodState, States
@@ -22,7 +24,7 @@ def as_learnt(panel: VariablePanel, trials: Sequence[Trial], series: pl.Series) 
     for trial in trials:
         origin = Origin.at(panel, trial.fold.origin, trial.fold.window, reads_shapes=reads_shapes)
         noise = Noise.of(_lined_up(origin.history.values, origin, series), panel.config.calendar)
-        noises.append(replace(noise, is_seasonal=_lined_up(_is_seasonal(origin), origin, series) == 1))
+        noises.append(noise.in_seasons(_lined_up(_seasons_seen(origin), origin, series)))
     if (shape := origin.shape) is None:
         return noises, list(trials)
     states, values = (_lined_up(each, origin, series) for each in (shape.states, shape.values))
@@ -36,10 +38,12 @@ def _lined_up(values: Array | States, origin: Origin, series: pl.Series) -> Arra
     return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[rows.to_numpy()]
 
 
-def _is_seasonal(origin: Origin) -> Array:
+def _seasons_seen(origin: Origin) -> Array:
+    """Of each item that sells in only a part of the year, and 0 for the others."""
     if origin.shape is None:
         return np.zeros(len(origin.series))
-    return np.asarray(1.0 * ((origin.shape.states == PeriodState.OUT_OF_SEASON).mean(axis=1) > BREAK))
+    years = np.ceil(lengths(origin.shape.values) / (timedelta(days=365) // origin.truth.calendar.length or 1))
+    return np.asarray(years * ((origin.shape.states == PeriodState.OUT_OF_SEASON).mean(axis=1) > BREAK))
 
 
 def _ordinary(trial: Trial, states: Array, values: Array) -> Trial:

@@ -59,6 +59,12 @@ class Noise:
     def rows(self, which: Counts) -> Self:
         return type(self)(*(getattr(self, each.name)[which] for each in fields(self)))
 
+    def in_seasons(self, seen: Array) -> Self:
+        """For items of one season that was `seen` so often. A profile of a few years takes up much of their noise."""
+        is_seasonal, seen = seen > 0, np.fmax(seen, 2)
+        dispersion = self.dispersion * np.where(is_seasonal, seen / (seen - 1), 1)
+        return replace(self, dispersion=dispersion, is_seasonal=is_seasonal)
+
     def less_foreseen(self, unforeseen: Array) -> Self:
         """A promotion or a season that the forecasts follow is no noise. Only regular series show enough of that.
 
