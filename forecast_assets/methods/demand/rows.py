@@ -50,6 +50,12 @@ def row_mean(values: Array) -> Array:
     return ratio(row_sum(values), known(values))
 
 
+def lower_median(values: Array, axis: int = 1) -> Array:
+    """Of the known values, and the lower of two middle ones. The axis is kept, with NaN where none is known."""
+    middle = (np.count_nonzero(~np.isnan(values), axis=axis, keepdims=True) - 1) // 2
+    return np.take_along_axis(np.sort(values, axis=axis), middle, axis)
+
+
 def median_of(members: Sequence[Array]) -> Array:
     """Place by place, over the members that are known there."""
     parts = blocks(len(members[0]), 8 * len(members))

@@ -1,6 +1,6 @@
 """What an item that sells all year usually sells at each time of the year, if its season is strong.
 
-That is each year's level times a profile. Both are medians, so a bulk order moves neither.
+That is each year's level times a profile. Both are lower medians, so a bulk order moves neither.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from forecast_assets.methods.base import Array
-from forecast_assets.methods.demand.rows import Counts, counted, known, last_columns, row_mean
+from forecast_assets.methods.demand.rows import Counts, counted, known, last_columns, lower_median, row_mean
 
 _PERIODS_A_YEAR = range(4, 54)  # in finer data, the sales around one are of the same time of year
 _SELLING = 0.9  # of the periods
@@ -37,12 +37,12 @@ class Yearly:
         years = -(-width // year)
         logs = last_columns(np.log(np.where(values[rows] > 0, values[rows], np.nan)), years * year)
         logs = logs.reshape(len(rows), years, year)
-        level = _median(logs - _median(logs, 1), 2)
-        level = _median(logs - _median(logs - level, 1), 2)
+        level = lower_median(logs - lower_median(logs, 1), 2)
+        level = lower_median(logs - lower_median(logs - level, 1), 2)
         levelled = logs - level
-        profile = _median(levelled, 1)
+        profile = lower_median(levelled, 1)
         swing = row_mean(np.abs(profile[:, 0] - row_mean(profile[:, 0])[:, None]))
-        noise = _median(np.abs(np.diff(levelled, axis=1)).reshape(len(rows), -1), 1)[:, 0]
+        noise = lower_median(np.abs(np.diff(levelled, axis=1)).reshape(len(rows), -1), 1)[:, 0]
         is_strong = (swing > np.maximum(_STRONG, _CLEAR * noise)) & ~np.isnan(profile).any(axis=(1, 2))
         if not is_strong.any():
             return None
@@ -51,12 +51,6 @@ class Yearly:
         is_shown = (sold.sum(axis=1, keepdims=True) > 1) & (sold.sum(axis=2, keepdims=True) > 2)
         tables = (np.where(is_shown, level + profile, np.nan), _most_of_other_years(logs, level))
         return cls(rows[is_strong], *(np.exp(each.reshape(len(logs), -1)[:, -width:]) for each in tables))
-
-
-def _median(values: Array, axis: int) -> Array:
-    """Of the known values, and the lower of two middle ones, since the higher may be an order."""
-    middle = (np.count_nonzero(~np.isnan(values), axis=axis, keepdims=True) - 1) // 2
-    return np.take_along_axis(np.sort(values, axis=axis), middle, axis)
 
 
 def _most_of_other_years(logs: Array, level: Array) -> Array:

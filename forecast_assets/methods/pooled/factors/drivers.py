@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forecast_assets.methods.base import Array, History, Lessons
-from forecast_assets.methods.demand.rows import Counts, zero_filled
+from forecast_assets.methods.demand.rows import Counts, lower_median, zero_filled
 from forecast_assets.methods.pooled.loops import centred, local_means
 from forecast_assets.methods.pooled.pool import Pool
 from forecast_assets.methods.pooled.shrinkage import TINY, NormalEquations, share
@@ -113,15 +113,10 @@ class _Distance:
     def unbounded(self, values: Array, periods: int) -> Array:
         if self.logged:
             values = np.log(np.maximum(values, TINY))
-        usual = _median(values[:, max(0, periods - self.span) : periods]) if self.usual is None else self.usual
+        usual = lower_median(values[:, max(0, periods - self.span) : periods]) if self.usual is None else self.usual
         if self.usual is None:
-            usual = np.where(np.isnan(usual), _median(values), usual)
+            usual = np.where(np.isnan(usual), lower_median(values), usual)
         return np.asarray((values - usual) / self.scale)
-
-
-def _median(values: Array) -> Array:
-    middle = np.maximum((~np.isnan(values)).sum(axis=1, keepdims=True) - 1, 0) // 2
-    return np.take_along_axis(np.sort(values, axis=1), middle, axis=1)
 
 
 def _terms(history: History, name: str, horizon: int, span: int) -> Iterator[Term]:
